@@ -1,0 +1,12 @@
+verbsmith_layer(support support)
+verbsmith_layer(driver driver)
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS verbs/*.cpp cm/*.cpp mlx5/*.cpp)
+add_library(verbsmith ${library_sources}
+  $<TARGET_OBJECTS:verbsmith_support>
+  $<TARGET_OBJECTS:verbsmith_driver>)
+add_library(verbsmith::verbsmith ALIAS verbsmith)
+target_compile_features(verbsmith PUBLIC cxx_std_20)
+target_include_directories(verbsmith PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_include_directories(verbsmith SYSTEM PUBLIC $<BUILD_INTERFACE:${RDMA_CORE_INCLUDE_DIR}>)
+target_link_libraries(verbsmith PRIVATE $<BUILD_INTERFACE:verbsmith_settings> Threads::Threads ${CMAKE_DL_LIBS})

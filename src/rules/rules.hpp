@@ -1,0 +1,48 @@
+// What the verbs specification allows. The soft device refuses by these rules, and the library
+// explains any driver's refusal by them.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace verbsmith::rules {
+
+/// Empty if the request is allowed. Otherwise the field, its value, and what would be right.
+using Fault = std::optional<std::string>;
+
+/// `access` holds ibv_access_flags. Optional flags (IBV_ACCESS_OPTIONAL_RANGE) are always allowed.
+Fault mr_access_fault(unsigned access);
+
+Fault cq_size_fault(std::int64_t entries, const ibv_device_attr& device);
+
+/// `own_receive_queue` is false for a QP that takes its receives from an SRQ or has none.
+Fault qp_capacity_fault(const ibv_qp_cap& capacity, bool own_receive_queue, const ibv_device_attr& device);
+
+Fault srq_capacity_fault(const ibv_srq_attr& capacity, const ibv_device_attr& device);
+
+/// The change of state itself, and attributes that `mask` lacks or must not have.
+Fault qp_transition_fault(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to, int mask);
+
+/// The values of the attributes in `mask`, the address included. `port` is the port that the QP will use.
+Fault qp_attribute_fault(const ibv_qp_attr& attributes, int mask, const ibv_device_attr& device,
+                         const ibv_port_attr& port);
+
+/// The port number, RoCE's need of a global route, and the range of the GID index.
+Fault address_fault(const ibv_ah_attr& address, const ibv_device_attr& device, const ibv_port_attr& port);
+
+bool supports_opcode(ibv_qp_type type, ibv_wr_opcode opcode) noexcept;
+
+/// The wait that the 5-bit `min_rnr_timer` code stands for.
+std::int64_t rnr_delay_ns(std::uint8_t code) noexcept;
+
+/// The wait that a QP's `timeout` stands for; 0, which means no limit, for the code 0.
+constexpr std::int64_t ack_timeout_ns(std::uint8_t code) noexcept {
+  return code == 0 ? 0 : std::int64_t{4096} << code;
+}
+
+constexpr std::uint32_t mtu_bytes(ibv_mtu mtu) noexcept { return 128U << static_cast<unsigned>(mtu); }
+
+}  // namespace verbsmith::rules

@@ -1,0 +1,13 @@
+find_package(GTest REQUIRED)
+
+# verbsmith_tests(FOLDER [LIBRARY...]) builds the folder's sources into the program FOLDER_tests.
+function(verbsmith_tests folder)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${folder}/*.cpp")
+  add_executable(${folder}_tests ${sources})
+  target_include_directories(${folder}_tests PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
+  target_link_libraries(${folder}_tests PRIVATE verbsmith_settings GTest::gmock_main ${ARGN})
+  # Optimising test bodies costs more build time than it saves in running them.
+  target_compile_options(${folder}_tests PRIVATE -O0)
+  add_test(NAME ${folder} COMMAND ${folder}_tests)
+  set_tests_properties(${folder} PROPERTIES TIMEOUT 600)
+endfunction()
