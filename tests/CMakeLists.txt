@@ -11,3 +11,5 @@ function(verbsmith_tests folder)
   add_test(NAME ${folder} COMMAND ${folder}_tests)
   set_tests_properties(${folder} PROPERTIES TIMEOUT 600)
 endfunction()
+
+verbsmith_tests(rules verbsmith_rules verbsmith_support)

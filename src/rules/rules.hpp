@@ -13,6 +13,12 @@ namespace verbsmith::rules {
 /// Empty if the request is allowed. Otherwise the field, its value, and what would be right.
 using Fault = std::optional<std::string>;
 
+/// "RESET", "RTS" and so on; "unknown" for a value that is no state.
+const char* qp_state_name(ibv_qp_state state) noexcept;
+
+/// "RC", "XRC_SEND" and so on; "unknown" for a value that is no type.
+const char* qp_type_name(ibv_qp_type type) noexcept;
+
 /// `access` holds ibv_access_flags. Optional flags (IBV_ACCESS_OPTIONAL_RANGE) are always allowed.
 Fault mr_access_fault(unsigned access);
 
@@ -27,6 +33,8 @@ Fault srq_capacity_fault(const ibv_srq_attr& capacity, const ibv_device_attr& de
 Fault qp_transition_fault(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to, int mask);
 
 /// The values of the attributes in `mask`, the address included. `port` is the port that the QP will use.
+/// Drivers cut PSNs, QP numbers, retry counts, the RNR timer and the service level to the width of their
+/// field, so any value of those is allowed.
 Fault qp_attribute_fault(const ibv_qp_attr& attributes, int mask, const ibv_device_attr& device,
                          const ibv_port_attr& port);
 
