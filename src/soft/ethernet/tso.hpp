@@ -1,0 +1,39 @@
+// TCP segmentation: the header of each frame that a large send is cut into.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "soft/ethernet/headers.hpp"
+
+namespace verbsmith::soft {
+
+class TsoSegmenter {
+ public:
+  static constexpr std::size_t max_header_size = 256;
+
+  /// Copies `header`: Ethernet, any VLAN tags, IPv4 or IPv6, and TCP with its options. Empty if it is cut
+  /// short, is not TCP, goes on past the TCP options or `max_header_size`, or if `mss` is 0.
+  static std::optional<TsoSegmenter> parse(std::span<const std::byte> header, std::uint16_t mss,
+                                           bool fill_checksums) noexcept;
+
+  [[nodiscard]] std::size_t header_size() const noexcept { return layout_.payload; }
+
+  /// Writes the header in front of the payload, which the caller has put at `frame[header_size()]` and on.
+  /// `payload_offset`, a multiple of the MSS, is where that payload starts in the whole send. The frame must
+  /// be under 64 KiB, so that IP can state its length.
+  void finish_frame(std::span<std::byte> frame, std::size_t payload_offset, bool last) const noexcept;
+
+ private:
+  TsoSegmenter() = default;
+
+  std::array<std::byte, max_header_size> header_{};
+  FrameLayout layout_;
+  std::uint16_t mss_ = 0;
+  bool fill_checksums_ = false;
+};
+
+}  // namespace verbsmith::soft

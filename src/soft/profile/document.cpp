@@ -1,0 +1,159 @@
+#include "soft/profile/document.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <nlohmann/json.hpp>
+#include <set>
+#include <sstream>
+
+#include "support/format.hpp"
+
+namespace verbsmith::soft {
+namespace {
+
+using Kind = JsonNode::Kind;
+using support::format;
+
+std::size_t count_newlines(std::string_view text) { return std::count(text.begin(), text.end(), '\n'); }
+
+/// Outside ASCII, JSON has only the content of strings and comments, so escapes can stand for the rest and
+/// leave the pairing of surrogates to the parser.
+std::string from_utf16(std::string_view bytes, bool big_endian) {
+  std::string text;
+  for (std::size_t at = 0; at + 1 < bytes.size(); at += 2) {
+    const unsigned high = static_cast<unsigned char>(bytes[at + (big_endian ? 0 : 1)]);
+    const unsigned unit = high << 8U | static_cast<unsigned char>(bytes[at + (big_endian ? 1 : 0)]);
+    if (unit < 0x80) {
+      text += static_cast<char>(unit);
+    } else if (unit != 0xfeff) {
+      text += format("\\u{:04x}", unit);
+    }
+  }
+  if (bytes.size() % 2 != 0)
+    throw DocumentError{count_newlines(text) + 1, "the UTF-16 text ends within a character"};
+  return text;
+}
+
+std::string decode(std::string_view bytes) {
+  // A document starts with an ASCII character, so a zero byte gives away UTF-16 that has no mark.
+  const bool big_endian = bytes.starts_with("\xfe\xff") || bytes.starts_with('\0');
+  const bool little_endian = bytes.starts_with("\xff\xfe") || (bytes.size() > 1 && bytes[1] == '\0');
+  std::string text = big_endian || little_endian ? from_utf16(bytes, big_endian) : std::string(bytes);
+  // The parser would take a zero byte for the end, and drop the rest in silence.
+  if (const std::size_t zero = text.find('\0'); zero != std::string::npos) {
+    throw DocumentError{count_newlines(text.substr(0, zero)) + 1,
+                        "a zero byte: this is not UTF-8 or UTF-16 text"};
+  }
+  return text;
+}
+
+class TreeBuilder final : public nlohmann::json::json_sax_t {
+ public:
+  explicit TreeBuilder(const std::string& text) : text_(text), input_(text) {}
+
+  JsonNode build() {
+    open_.push_back({&holder_, {}});
+    nlohmann::json::sax_parse(input_, this, nlohmann::json::input_format_t::json, /*strict=*/true,
+                              /*ignore_comments=*/true);
+    return std::move(holder_.children.front());
+  }
+
+  bool null() override { return add(Kind::other, "null"); }
+  bool boolean(bool value) override { return add(Kind::other, value ? "true" : "false"); }
+  bool number_integer(std::int64_t value) override { return add(Kind::other, std::to_string(value)); }
+  bool number_unsigned(std::uint64_t value) override {
+    return add(Kind::whole_number, std::to_string(value), value);
+  }
+  bool string(std::string& value) override { return add(Kind::string, value); }
+  bool binary(binary_t& /*value*/) override { return false; }
+  bool start_object(std::size_t /*size*/) override { return open(Kind::object, "an object"); }
+  bool start_array(std::size_t /*size*/) override { return open(Kind::array, "a list"); }
+  bool end_object() override { return close(); }
+  bool end_array() override { return close(); }
+
+  /// Tools that keep numbers as doubles write 4096.0, and round the largest 64-bit value up.
+  bool number_float(double value, const std::string& text) override {
+    if (value < 0 || value > 0x1p64 || value != std::floor(value)) return add(Kind::other, text);
+    return add(
+        Kind::whole_number, text,
+        value == 0x1p64 ? std::numeric_limits<std::uint64_t>::max() : static_cast<std::uint64_t>(value));
+  }
+
+  bool key(std::string& name) override {
+    if (!open_.back().keys.insert(name).second)
+      throw DocumentError{line(), format("the key \"{:.80}\" appears twice", name)};
+    key_ = name;
+    key_line_ = line();
+    return true;
+  }
+
+  bool parse_error(std::size_t /*position*/, const std::string& /*token*/,
+                   const nlohmann::json::exception& error) override {
+    // The message reads "[id] parse error at line 1, column 2: problem", or "[id] problem".
+    std::string_view problem = error.what();
+    const std::size_t column = problem.find("column ");
+    problem.remove_prefix(column != std::string_view::npos ? column : problem.find(' ') + 1);
+    throw DocumentError{line(), format("not valid JSON: {:.200}", problem)};
+  }
+
+ private:
+  struct Container {
+    JsonNode* node;
+    std::set<std::string> keys;
+  };
+
+  /// The line of the last character read.
+  std::size_t line() {
+    const auto read = static_cast<std::size_t>(input_.rdbuf()->pubseekoff(0, std::ios::cur, std::ios::in));
+    if (read > counted_ + 1) {
+      line_ += count_newlines(text_.substr(counted_, read - 1 - counted_));
+      counted_ = read - 1;
+    }
+    return line_;
+  }
+
+  bool add(Kind kind, std::string text, std::uint64_t number = 0) {
+    JsonNode& parent = *open_.back().node;
+    const bool keyed = parent.kind == Kind::object;
+    parent.children.push_back(
+        {kind, keyed ? key_ : "", std::move(text), number, keyed ? key_line_ : line(), {}});
+    return true;
+  }
+
+  bool open(Kind kind, const char* description) {
+    constexpr std::size_t max_depth = 16;
+    if (open_.size() > max_depth) throw DocumentError{line(), "the values are nested too deeply"};
+    add(kind, description);
+    open_.push_back({&open_.back().node->children.back(), {}});
+    return true;
+  }
+
+  bool close() {
+    open_.pop_back();
+    return true;
+  }
+
+  std::string_view text_;
+  std::istringstream input_;
+  JsonNode holder_;
+  std::vector<Container> open_;
+  std::string key_;
+  std::size_t key_line_ = 1;
+  std::size_t line_ = 1;
+  std::size_t counted_ = 0;
+};
+
+}  // namespace
+
+const JsonNode* JsonNode::find(std::string_view child_key) const {
+  const auto found = std::ranges::find(children, child_key, &JsonNode::key);
+  return found == children.end() ? nullptr : &*found;
+}
+
+JsonNode parse_json(std::string_view bytes) {
+  const std::string text = decode(bytes);
+  return TreeBuilder(text).build();
+}
+
+}  // namespace verbsmith::soft

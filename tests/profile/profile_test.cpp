@@ -1,0 +1,173 @@
+#include "soft/profile/profile.hpp"
+
+#include <endian.h>
+#include <gmock/gmock.h>
+
+#include <random>
+
+#include "soft/refusal.hpp"
+
+namespace verbsmith::soft {
+namespace {
+
+using testing::HasSubstr;
+
+std::string with_device(const std::string& members) {
+  return R"({"version": 1, "devices": [{)" + members + "}]}";
+}
+DeviceProfile device(const std::string& members) {
+  return parse_profile(with_device(members), "p.json").at(0);
+}
+
+template <typename Call>
+std::string refusal_of(Call call) {
+  try {
+    call();
+  } catch (const Refusal& refusal) {
+    return refusal.detail;
+  }
+  return "accepted";
+}
+
+std::string fault(const std::string& text) {
+  return refusal_of([&] { parse_profile(text, "p.json"); });
+}
+
+TEST(Profile, MissingKeysKeepTheirDefaults) {
+  const DeviceProfile own = default_profile();
+  for (const DeviceProfile& found :
+       {device(""), device(R"("ports": [{}])"), parse_profile("{}", "p").at(0)}) {
+    EXPECT_EQ(found.name, "soft0");
+    EXPECT_EQ(found.attributes.orig_attr.max_qp, own.attributes.orig_attr.max_qp);
+    EXPECT_EQ(found.attributes.orig_attr.device_cap_flags, own.attributes.orig_attr.device_cap_flags);
+    EXPECT_EQ(found.ports.at(0).flags, own.ports[0].flags);
+    EXPECT_FALSE(found.mlx5);
+  }
+}
+
+TEST(Profile, LowersLimitsAndFeaturesButNeverRaisesThem) {
+  const ibv_device_attr_ex own = default_profile().attributes;
+  const ibv_device_attr_ex found = device(R"("max_qp_wr": 64, "max_sge": 4000000000, "hca_core_clock": 156250,
+      "device_cap_flags": ["XRC", "AUTO_PATH_MIG", "0x100000000"], "completion_timestamp_mask": 0,
+      "tso_caps": {"max_tso": 65536}, "odp_caps": {"per_transport_caps": {"ud_odp_caps": ["SEND", "READ"]}})")
+                                       .attributes;
+  EXPECT_EQ(found.orig_attr.max_qp_wr, 64);
+  EXPECT_EQ(found.orig_attr.max_sge, own.orig_attr.max_sge);
+  EXPECT_EQ(found.hca_core_clock, own.hca_core_clock);
+  EXPECT_EQ(found.completion_timestamp_mask, 0U);
+  EXPECT_EQ(found.orig_attr.device_cap_flags, IBV_DEVICE_XRC);
+  EXPECT_EQ(found.device_cap_flags_ex, IBV_DEVICE_XRC);
+  EXPECT_EQ(found.tso_caps.max_tso, 65536U);
+  EXPECT_EQ(found.tso_caps.supported_qpts, own.tso_caps.supported_qpts);
+  EXPECT_EQ(found.odp_caps.per_transport_caps.ud_odp_caps, IBV_ODP_SUPPORT_SEND);
+}
+
+TEST(Profile, GivesEachDeviceAndInfinibandPortAnIdentity) {
+  const auto devices = parse_profile(R"({"devices": [
+      {"ports": [{"link_layer": "InfiniBand", "state": "DOWN", "lid": 65535}, {"link_layer": "infiniband", "lid": 1}]},
+      {"ports": [{"link_layer": "InfiniBand", "lid": 1, "max_mtu": 2048}]}]})",
+                                     "p");
+  ASSERT_EQ(devices.size(), 2U);
+  EXPECT_EQ(devices[1].name, "soft1");
+  EXPECT_NE(devices[0].attributes.orig_attr.node_guid, devices[1].attributes.orig_attr.node_guid);
+  EXPECT_EQ(devices[0].attributes.orig_attr.phys_port_cnt, 2);
+  EXPECT_EQ(devices[0].attributes.tso_caps.max_tso, 0U);
+  EXPECT_EQ(devices[0].ports[0].state, IBV_PORT_ACTIVE);
+  EXPECT_EQ(devices[0].ports[0].flags, 0);
+  EXPECT_EQ(devices[0].ports[0].lid, 2);
+  EXPECT_EQ(devices[0].ports[1].lid, 1);
+  EXPECT_EQ(devices[1].ports[0].lid, 3);
+  EXPECT_EQ(devices[1].ports[0].active_mtu, IBV_MTU_2048);
+}
+
+TEST(Profile, BuiltInNamesNeedNoFile) {
+  EXPECT_EQ(load_profile("ib").at(0).ports.at(0).link_layer, IBV_LINK_LAYER_INFINIBAND);
+  const DeviceProfile mlx5 = load_profile("mlx5").at(0);
+  EXPECT_THAT(mlx5.attributes.orig_attr.fw_ver, HasSubstr("illustration"));
+  EXPECT_EQ(mlx5.mlx5.value().striding_rq_caps.supported_qpts, 1U << IBV_QPT_RAW_PACKET);
+}
+
+TEST(Profile, LoadsHoweverItWasSaved) {
+  const std::u16string wide = u"{\r\n\"devices\": [{\"fw_ver\": \"\u00e9\U0001f600\"}] // \u00e9\r\n}\r\n";
+  std::string little;
+  std::string big;
+  for (const char16_t unit : wide) {
+    little += {static_cast<char>(unit), static_cast<char>(unit >> 8U)};
+    big += {static_cast<char>(unit >> 8U), static_cast<char>(unit)};
+  }
+  const std::string utf8 = "\xef\xbb\xbf{\r\n\"devices\": [{\"fw_ver\": \"\u00e9\U0001f600\"}]\r\n}";
+  for (const std::string& bytes : {utf8, little, big, "\xff\xfe" + little, "\xfe\xff" + big}) {
+    EXPECT_STREQ(parse_profile(bytes, "p").at(0).attributes.orig_attr.fw_ver, "\u00e9\U0001f600");
+  }
+  EXPECT_THAT(fault(little + "x"), HasSubstr("line 4: the UTF-16 text ends within a character"));
+}
+
+TEST(Profile, TakesNumbersAsOtherToolsRewriteThem) {
+  const ibv_device_attr found =
+      device(R"("max_qp": 4.0, "max_cq": "5", "max_pd": "0x10", "max_mr_size": 18446744073709552000)")
+          .attributes.orig_attr;
+  EXPECT_EQ(found.max_qp, 4);
+  EXPECT_EQ(found.max_cq, 5);
+  EXPECT_EQ(found.max_pd, 16);
+  EXPECT_EQ(found.max_mr_size, default_profile().attributes.orig_attr.max_mr_size);
+}
+
+TEST(Profile, FaultsNameTheFileAndThePlace) {
+  EXPECT_EQ(
+      fault(with_device("\n\n\"tso_caps\": {\"max_tos\": 1\n}")),
+      R"(profile p.json, line 3: devices[0].tso_caps.max_tos is an unknown key; did you mean "max_tso"?)");
+  const std::pair<std::string, std::string> cases[] = {
+      {"", "line 1: not valid JSON"},
+      {"{\n\"devices\": [}\n", "line 2: not valid JSON: column 13"},
+      {"{} {}", "not valid JSON"},
+      {R"({"version": 1e999})", "not valid JSON: number overflow"},
+      {std::string("{}\n\0{", 5), "line 2: a zero byte"},
+      {"[]", "the profile is a list, but must be an object"},
+      {std::string(100'000, '['), "nested too deeply"},
+      {R"({"new": 1, "version": 2})", "version is 2, but this release of Verbsmith reads version 1"},
+      {R"({"colour of the card": 1})", "colour of the card is an unknown key"},
+      {R"({"devices": {}})", "devices is an object, but must be a list"},
+      {R"({"devices": [{"name": "soft1"}, {}]})", R"(devices[1] has the name "soft1")"},
+      {with_device(R"("max_qp": 1, "max_qp": 2)"), R"("max_qp" appears twice)"},
+      {with_device(R"("max_qp": -1)"), "max_qp is -1, but must be a whole number"},
+      {with_device(R"("max_qp": 1.5)"), "max_qp is 1.5"},
+      {with_device(R"("max_qp": null)"), "max_qp is null"},
+      {with_device(R"("name": "a/b")"), R"(name is "a/b")"},
+      {with_device(R"("node_guid": "12")"), "must be a GUID"},
+      {with_device(R"("fw_ver": ")" + std::string(64, 'x') + '"'), "at most 63 bytes"},
+      {with_device(R"("device_cap_flags": ["XRC", "XCR"])"),
+       R"(device_cap_flags[1] is "XCR", but must be one of)"},
+      {with_device(R"("mlx5": true)"), "mlx5 is true, but must be an object"},
+      {with_device(R"("ports": [])"), "ports is empty"},
+      {with_device(R"("ports": [{},{},{},{},{},{},{},{},{}])"), "over the limit of 8"},
+      {with_device(R"("ports": [{"lid": 65536}])"), "ports[0].lid is 65536, but must be at most 65535"},
+      {with_device(R"("ports": [{"active_mtu": 1500}])"), "256, 512, 1024, 2048 or 4096"},
+      {with_device(R"("ports": [{"active_mtu": 1024, "max_mtu": 512}])"), "active_mtu over its max_mtu"},
+      {with_device(R"("ports": [{"gid_tbl_len": 0}])"), "gid_tbl_len of 1 or more"},
+  };
+  for (const auto& [text, expected] : cases) EXPECT_THAT(fault(text), HasSubstr(expected));
+}
+
+TEST(Profile, FilesThatCannotBeReadSayWhy) {
+  EXPECT_THAT(refusal_of([] { load_profile("/no/such.json"); }),
+              HasSubstr("/no/such.json cannot be read: No such file"));
+  EXPECT_THAT(refusal_of([] { load_profile("/"); }), HasSubstr("Is a directory"));
+  EXPECT_THAT(refusal_of([] { load_profile("/dev/zero"); }),
+              HasSubstr("/dev/zero goes on past byte 1048576"));
+}
+
+TEST(Profile, DamagedTextLoadsOrIsRefusedInPlainAscii) {
+  const std::string good =
+      with_device(R"("name": "a", "mlx5": {"flags": ["CQE_V1"]}, "ports": [{"lid": 3}])");
+  std::mt19937 random(3);
+  for (int round = 0; round < 1000; ++round) {
+    std::string text = good;
+    text[random() % text.size()] = static_cast<char>(random());
+    const std::string message = fault(text);
+    EXPECT_TRUE(message == "accepted" || message.starts_with("profile p.json, line ")) << message;
+    EXPECT_THAT(message, testing::Each(testing::AllOf(testing::Ge(' '), testing::Le('~'))));
+  }
+}
+
+}  // namespace
+}  // namespace verbsmith::soft
