@@ -37,6 +37,7 @@
   X(join_multicast_ex, rdma_join_multicast_ex, "RDMACM_1.1")         \
   X(leave_multicast, rdma_leave_multicast, "RDMACM_1.0")             \
   X(listen, rdma_listen, "RDMACM_1.0")                               \
+  X(migrate_id, rdma_migrate_id, "RDMACM_1.0")                       \
   X(notify, rdma_notify, "RDMACM_1.0")                               \
   X(reject, rdma_reject, "RDMACM_1.0")                               \
   X(reject_ece, rdma_reject_ece, "RDMACM_1.3")                       \
