@@ -1,0 +1,57 @@
+// An IP address with a port: how the connection manager names an endpoint.
+#pragma once
+
+#include <sys/socket.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace verbsmith {
+
+struct ResolveOptions {
+  /// The address is one to bind: without a host it is the wildcard, not the loopback address.
+  bool passive = false;
+  /// The host must be an address. No name service is asked.
+  bool numeric = false;
+  /// AF_INET or AF_INET6. By default either, and IPv4 for a name that has both.
+  int family = AF_UNSPEC;
+};
+
+class SocketAddress {
+ public:
+  /// No address.
+  SocketAddress() noexcept = default;
+  /// Copies an IPv4, IPv6 or InfiniBand address. Null gives no address.
+  explicit SocketAddress(const sockaddr* address) noexcept;
+
+  /// `host` is a name, an IPv4 or IPv6 address ("fe80::1%eth0" too), or empty. A name that does not resolve
+  /// throws ENXIO. Asking a name service takes as long as the system's resolver allows.
+  [[nodiscard]] static SocketAddress resolve(std::string_view host, std::uint16_t port = 0,
+                                             const ResolveOptions& options = {});
+  /// `service` is a port number or a service's name.
+  [[nodiscard]] static SocketAddress resolve(std::string_view host, std::string_view service,
+                                             const ResolveOptions& options = {});
+
+  explicit operator bool() const noexcept { return family() != AF_UNSPEC; }
+  [[nodiscard]] int family() const noexcept { return storage_.ss_family; }
+  /// In numeric form; empty if there is no address.
+  [[nodiscard]] std::string host() const;
+  [[nodiscard]] std::uint16_t port() const noexcept;
+  [[nodiscard]] bool is_wildcard() const noexcept;
+
+  /// Null if there is no address. librdmacm's functions lack the const, but only read it.
+  [[nodiscard]] sockaddr* native() const noexcept {
+    return *this ? reinterpret_cast<sockaddr*>(const_cast<sockaddr_storage*>(&storage_)) : nullptr;
+  }
+
+  friend bool operator==(const SocketAddress& left, const SocketAddress& right) noexcept;
+
+ private:
+  sockaddr_storage storage_{};
+};
+
+/// "192.0.2.1:7471" or "[::1]:7471".
+[[nodiscard]] std::string to_string(const SocketAddress& address);
+
+}  // namespace verbsmith
