@@ -1,0 +1,220 @@
+// Several requests posted at once through an extended queue pair.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <utility>
+
+#include "verbsmith/address_handle.hpp"
+#include "verbsmith/memory_window.hpp"
+#include "verbsmith/work_request.hpp"
+
+namespace verbsmith {
+
+namespace detail {
+[[noreturn, gnu::cold]] void throw_missing_operation(const char* operation);
+[[noreturn, gnu::cold]] void throw_batch_misuse(const char* message);
+[[noreturn, gnu::cold]] void throw_batch_failure(ibv_qp_ex* qp, int result);
+[[noreturn, gnu::cold]] void throw_not_extended();
+
+/// Devices leave null the builders that a QP was not created with.
+template <typename Builder>
+Builder require(Builder builder, const char* operation) {
+  if (builder == nullptr) throw_missing_operation(operation);
+  return builder;
+}
+
+/// A request's memory: slices, bytes to copy inline, or nothing.
+inline void attach(ibv_qp_ex* qp, const Slice& local) {
+  ibv_wr_set_sge(qp, local.lkey(), local.address(), local.size());
+}
+inline void attach(ibv_qp_ex* qp, Slices local) { ibv_wr_set_sge_list(qp, local.count(), local.native()); }
+inline void attach(ibv_qp_ex* qp, std::span<const std::byte> bytes) {
+  ibv_wr_set_inline_data(qp, const_cast<std::byte*>(bytes.data()), bytes.size());
+}
+inline void attach(ibv_qp_ex*, std::nullptr_t) {}
+}  // namespace detail
+
+/// What a batch sends: a Slice, a contiguous range of slices, or bytes, which are copied inline.
+template <typename Data>
+concept Payload =
+    std::convertible_to<const Data&, Slices> || std::convertible_to<const Data&, std::span<const std::byte>>;
+
+/// Nothing is posted until `submit()`; a batch that is dropped posts nothing. Devices lock the send queue
+/// meanwhile, so do not post to the same QP in another way. The QP must outlive the batch.
+///
+///     auto batch = qp.batch();
+///     batch.write(source.slice(0, 512), remote);
+///     batch.send(source.slice(512, 8)).signaled(id);
+///     batch.submit();
+class Batch {
+ public:
+  /// The request being added, which joins the batch at the end of its statement: devices need its id and
+  /// flags first. It is unsignaled unless it says otherwise.
+  template <typename Build, typename Data>
+  class Request {
+   public:
+    Request(const Request&) = delete;
+    Request& operator=(const Request&) = delete;
+    [[gnu::always_inline]] ~Request() {
+      ibv_qp_ex* const qp = batch_.qp_;
+      batch_.adding_ = false;
+      if (qp->qp_base.qp_type == IBV_QPT_UD && destination_.route == nullptr) [[unlikely]] {
+        batch_.unaddressed_ = true;
+        return;
+      }
+      qp->wr_id = id_;
+      qp->wr_flags = to_native(flags_);
+      build_(qp);
+      if (destination_.route != nullptr && qp->qp_base.qp_type == IBV_QPT_UD) {
+        ibv_wr_set_ud_addr(qp, destination_.route, destination_.qp_num, destination_.qkey);
+      }
+      if (has_remote_srq_ && qp->qp_base.qp_type == IBV_QPT_XRC_SEND) ibv_wr_set_xrc_srqn(qp, remote_srq_);
+      detail::attach(qp, data_);
+    }
+
+    Request&& id(std::uint64_t id) && noexcept {
+      id_ = id;
+      return std::move(*this);
+    }
+    Request&& flags(SendFlags flags) && noexcept {
+      flags_ |= flags;
+      return std::move(*this);
+    }
+    Request&& signaled(std::uint64_t id = 0) && noexcept {
+      if (id != 0) id_ = id;
+      return std::move(*this).flags(SendFlags::signaled);
+    }
+    /// Required on a UD QP.
+    Request&& to(const Destination& destination) && noexcept {
+      destination_ = destination;
+      return std::move(*this);
+    }
+    /// Required on an XRC QP.
+    Request&& to_srq(std::uint32_t number) && noexcept {
+      remote_srq_ = number;
+      has_remote_srq_ = true;
+      return std::move(*this);
+    }
+
+   private:
+    friend class Batch;
+    Request(Batch& batch, Build build, Data data) noexcept : batch_(batch), build_(build), data_(data) {}
+
+    Batch& batch_;
+    Build build_;
+    Data data_;
+    std::uint64_t id_ = 0;
+    SendFlags flags_ = SendFlags::none;
+    Destination destination_{};
+    std::uint32_t remote_srq_ = 0;
+    bool has_remote_srq_ = false;
+  };
+
+ private:
+  /// The request calls `builder(qp, arguments...)`. Defined first, since the calls below deduce its type.
+  template <typename Data, typename Builder, typename... Arguments>
+  [[gnu::always_inline]] auto add(const Data& data, Builder builder, const char* operation,
+                                  Arguments... arguments) {
+    check_idle();
+    auto build = [=, call = detail::require(builder, operation)](ibv_qp_ex* qp) { call(qp, arguments...); };
+    adding_ = true;
+    if constexpr (std::same_as<Data, Slice> || std::same_as<Data, std::nullptr_t>) {
+      return Request<decltype(build), Data>(*this, build, data);
+    } else if constexpr (std::convertible_to<const Data&, Slices>) {
+      return Request<decltype(build), Slices>(*this, build, data);
+    } else {
+      return Request<decltype(build), std::span<const std::byte>>(*this, build, data);
+    }
+  }
+
+ public:
+  Batch(const Batch&) = delete;
+  Batch& operator=(const Batch&) = delete;
+  ~Batch() {
+    if (open_) ibv_wr_abort(qp_);
+  }
+
+  template <Payload Data = Slices>
+  auto send(const Data& data) {
+    return add(data, qp_->wr_send, "send");
+  }
+  /// Immediate data is in host byte order.
+  template <Payload Data = Slices>
+  auto send(const Data& data, std::uint32_t immediate) {
+    return add(data, qp_->wr_send_imm, "send_with_immediate", htobe32(immediate));
+  }
+  template <Payload Data = Slices>
+  auto send_with_invalidate(const Data& data, std::uint32_t rkey) {
+    return add(data, qp_->wr_send_inv, "send_with_invalidate", rkey);
+  }
+  template <Payload Data = Slices>
+  auto write(const Data& data, const RemoteSlice& remote) {
+    return add(data, qp_->wr_rdma_write, "write", remote.rkey, remote.address);
+  }
+  template <Payload Data = Slices>
+  auto write(const Data& data, const RemoteSlice& remote, std::uint32_t immediate) {
+    return add(data, qp_->wr_rdma_write_imm, "write_with_immediate", remote.rkey, remote.address,
+               htobe32(immediate));
+  }
+  template <std::convertible_to<Slices> Data = Slices>
+  auto read(const Data& local, const RemoteSlice& remote) {
+    return add(local, qp_->wr_rdma_read, "read", remote.rkey, remote.address);
+  }
+  auto fetch_add(const Slice& previous, const RemoteSlice& remote, std::uint64_t addend) {
+    return add(previous, qp_->wr_atomic_fetch_add, "fetch_add", remote.rkey, remote.address, addend);
+  }
+  auto compare_swap(const Slice& previous, const RemoteSlice& remote, std::uint64_t expected,
+                    std::uint64_t desired) {
+    return add(previous, qp_->wr_atomic_cmp_swp, "compare_swap", remote.rkey, remote.address, expected,
+               desired);
+  }
+  /// Writes 8 bytes that the peer sees all at once.
+  auto atomic_write(const std::uint64_t& value, const RemoteSlice& remote) {
+    return add(nullptr, qp_->wr_atomic_write, "atomic_write", remote.rkey, remote.address, &value);
+  }
+  template <std::convertible_to<Slices> Data = Slices>
+  auto send_tso(const Data& payload, const Segmentation& segmentation) {
+    detail::check(segmentation);
+    return add(payload, qp_->wr_send_tso, "tso", const_cast<std::byte*>(segmentation.header.data()),
+               static_cast<std::uint16_t>(segmentation.header.size()), segmentation.mss);
+  }
+  auto invalidate(std::uint32_t rkey) { return add(nullptr, qp_->wr_local_inv, "local_invalidate", rkey); }
+  /// Binds a type 2 window under a new key, which `window.rkey()` then gives.
+  auto bind(const MemoryWindow& window, const WindowBinding& binding) {
+    check_idle();
+    detail::require(qp_->wr_bind_mw, "bind_window");
+    const ibv_mw_bind_info info = binding.native();
+    const std::uint32_t rkey = window.bound(binding, ibv_inc_rkey(window.rkey())).rkey;
+    return add(nullptr, &bind_window, "bind_window", window.native(), rkey, info);
+  }
+
+  /// Posts all of the requests, or throws and posts none.
+  [[gnu::always_inline]] void submit() {
+    check_idle();
+    if (unaddressed_) detail::throw_batch_misuse("a request on a UD QP has no destination: add .to(...)");
+    open_ = false;
+    const int result = ibv_wr_complete(qp_);
+    if (result != 0) detail::throw_batch_failure(qp_, result);
+  }
+
+ private:
+  friend class QueuePair;
+  explicit Batch(ibv_qp_ex* qp) : qp_(qp) { ibv_wr_start(qp); }
+
+  void check_idle() const {
+    if (!open_) detail::throw_batch_misuse("it has been submitted already");
+    if (adding_) detail::throw_batch_misuse("a request is still being added: do not keep one in a variable");
+  }
+  static void bind_window(ibv_qp_ex* qp, ibv_mw* window, std::uint32_t rkey, ibv_mw_bind_info info) {
+    ibv_wr_bind_mw(qp, window, rkey, &info);
+  }
+
+  ibv_qp_ex* qp_;
+  bool open_ = true;
+  bool adding_ = false;
+  bool unaddressed_ = false;
+};
+
+}  // namespace verbsmith

@@ -1,0 +1,57 @@
+// The devices of this host.
+#pragma once
+
+#include <cerrno>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "verbsmith/context.hpp"
+
+namespace verbsmith {
+
+class Device {
+ public:
+  /// The device of that name, or the first one for "". Otherwise throws ENODEV, listing the known ones.
+  [[nodiscard]] static Device find(std::string_view name = {});
+
+  [[nodiscard]] std::string_view name() const noexcept { return native()->name; }
+  /// In host byte order.
+  [[nodiscard]] std::uint64_t guid() const;
+  /// The kernel's index of the device, or -1.
+  [[nodiscard]] int index() const;
+  [[nodiscard]] NodeType node_type() const noexcept { return NodeType{native()->node_type}; }
+  [[nodiscard]] Transport transport() const noexcept { return Transport{native()->transport_type}; }
+  [[nodiscard]] ibv_device* native() const noexcept { return device_.get(); }
+
+  [[nodiscard]] Context open() const;
+
+  /// Lets a provider open the device its own way. `opener(ibv_device*)` returns an `ibv_context*` that
+  /// ibv_close_device can close, or null with errno set.
+  template <typename Opener>
+  [[nodiscard]] Context open_with(Opener&& opener) const {
+    errno = 0;
+    return adopt_opened(std::forward<Opener>(opener)(native()));
+  }
+
+ private:
+  friend class Context;
+  friend std::vector<Device> devices();
+
+  explicit Device(std::shared_ptr<ibv_device> device) noexcept : device_(std::move(device)) {}
+  Context adopt_opened(ibv_context* opened) const;
+
+  std::shared_ptr<ibv_device> device_;
+};
+
+[[nodiscard]] std::vector<Device> devices();
+
+/// "system" or "soft": what VERBSMITH_DRIVER chose for this process.
+[[nodiscard]] std::string_view driver_name();
+
+/// Makes registered memory safe across fork() on old kernels. Call it before registering any.
+void enable_fork_support();
+[[nodiscard]] ForkStatus fork_status();
+
+}  // namespace verbsmith

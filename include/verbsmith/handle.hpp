@@ -1,0 +1,122 @@
+// What all resources share: counted ownership, and the way to and from rdma-core's raw pointers.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "verbsmith/error.hpp"
+
+namespace verbsmith {
+
+class AddressHandle;
+class CompletionChannel;
+class CompletionQueue;
+class Context;
+class Counters;
+class DeviceMemory;
+class ExtendedCompletionQueue;
+class Flow;
+class IndirectionTable;
+class MemoryRegion;
+class MemoryWindow;
+class ProtectionDomain;
+class QueuePair;
+class SharedReceiveQueue;
+class ThreadDomain;
+class WorkQueue;
+class XrcDomain;
+
+namespace detail {
+class Resource;
+struct Internals;
+}  // namespace detail
+
+/// A counted reference to any resource. Copies are cheap and refer to the same resource, which is
+/// destroyed with the last of them and of its children, so no order of destruction is wrong.
+///
+/// A default-constructed, moved-from or closed handle is empty. Calls on it throw EBADF, except for the
+/// inline ones (posting, polling, reading a field), which require a handle that is not empty.
+class AnyHandle {
+ public:
+  AnyHandle() noexcept = default;
+  AnyHandle(const AnyHandle&) noexcept = default;
+  AnyHandle(AnyHandle&& other) noexcept
+      : native_(std::exchange(other.native_, nullptr)), resource_(std::move(other.resource_)) {}
+  AnyHandle& operator=(const AnyHandle&) noexcept = default;
+  AnyHandle& operator=(AnyHandle&& other) noexcept {
+    native_ = std::exchange(other.native_, nullptr);
+    resource_ = std::move(other.resource_);
+    return *this;
+  }
+  ~AnyHandle() = default;
+
+  explicit operator bool() const noexcept { return native_ != nullptr; }
+  friend bool operator==(const AnyHandle& left, const AnyHandle& right) noexcept {
+    return left.native_ == right.native_;
+  }
+
+  /// Empties this handle, as a destructor would. But if that destroys the resource and the device
+  /// refuses, it throws and the handle stays as it was. Harmless on an empty handle.
+  void close();
+
+ protected:
+  explicit AnyHandle(std::shared_ptr<detail::Resource> resource) noexcept;
+
+  void* native_ = nullptr;
+
+ private:
+  friend class Parent;
+  friend struct detail::Internals;
+
+  std::shared_ptr<detail::Resource> resource_;
+};
+
+/// Something that a resource keeps alive until after its own destruction: a handle, or any shared_ptr.
+class Parent {
+ public:
+  Parent(const AnyHandle& handle) noexcept : resource_(handle.resource_) {}
+  template <typename Object>
+  Parent(std::shared_ptr<Object> object) noexcept : object_(std::move(object)) {}
+
+ private:
+  friend class detail::Resource;
+
+  std::shared_ptr<detail::Resource> resource_;
+  std::shared_ptr<const void> object_;
+};
+
+/// Written in braces: `{pd, cq}`. Empty handles are ignored.
+using Parents = std::vector<Parent>;
+
+namespace detail {
+enum class Ownership : bool { borrowed, owned };
+
+template <typename Native>
+std::shared_ptr<Resource> wrap(Native* native, Ownership ownership, Parents parents);
+}  // namespace detail
+
+template <typename Derived, typename Native>
+class Handle : public AnyHandle {
+ public:
+  Handle() noexcept = default;
+  explicit Handle(std::shared_ptr<detail::Resource> resource) noexcept : AnyHandle(std::move(resource)) {}
+
+  /// Valid while the resource lives; null if the handle is empty. A pointer of the soft device may be
+  /// passed to libibverbs' inline functions, but to its exported ones only under `verbsmith run`.
+  [[nodiscard]] Native* native() const noexcept { return static_cast<Native*>(native_); }
+
+  /// Uses an object that someone else destroys: perhaps the deleter of a shared_ptr among `parents`.
+  [[nodiscard]] static Derived borrow(Native* native, Parents parents = {}) {
+    return Derived(detail::wrap(native, detail::Ownership::borrowed, std::move(parents)));
+  }
+
+  /// Takes over an object made by the process's driver, and destroys it before letting `parents` go.
+  [[nodiscard]] static Derived adopt(Native* native, Parents parents = {}) {
+    return Derived(detail::wrap(native, detail::Ownership::owned, std::move(parents)));
+  }
+};
+
+}  // namespace verbsmith

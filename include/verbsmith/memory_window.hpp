@@ -1,0 +1,43 @@
+// Remote access to part of a region, which can be granted and withdrawn on the data path.
+#pragma once
+
+#include <cstdint>
+
+#include "verbsmith/enums.hpp"
+#include "verbsmith/memory_region.hpp"
+
+namespace verbsmith {
+
+/// What a window opens. The region needs `Access::window_bind`.
+struct WindowBinding {
+  MemoryRegion region;
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+  Access access = Access::remote_read | Access::remote_write;
+
+  /// Throws ERANGE unless it lies within the region.
+  [[nodiscard]] ibv_mw_bind_info native() const;
+};
+
+/// Bind it with `QueuePair::post_bind`. It then keeps the region alive until it is bound again.
+class MemoryWindow : public Handle<MemoryWindow, ibv_mw> {
+ public:
+  using Handle::Handle;
+
+  [[nodiscard]] ProtectionDomain pd() const;
+  [[nodiscard]] WindowType type() const noexcept { return static_cast<WindowType>(native()->type); }
+  /// The key of the latest binding that the library posted.
+  [[nodiscard]] std::uint32_t rkey() const noexcept { return native()->rkey; }
+
+  /// Holds `region` in place of the one held so far. Only needed after binding by a raw work request.
+  void keep_alive(const MemoryRegion& region) const;
+
+ private:
+  friend class Batch;
+  friend class QueuePair;
+
+  /// Records a binding under `rkey`, and returns what the peer needs to use it.
+  RemoteSlice bound(const WindowBinding& binding, std::uint32_t rkey) const;
+};
+
+}  // namespace verbsmith

@@ -1,0 +1,93 @@
+// Pieces of registered memory, here and at a peer.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <span>
+
+namespace verbsmith {
+
+namespace detail {
+[[noreturn, gnu::cold]] void throw_bad_slice(std::uint64_t offset, std::uint64_t length, std::uint64_t size);
+
+/// Never adds the two, since their sum may overflow.
+constexpr void check_range(std::uint64_t offset, std::uint64_t length, std::uint64_t size) {
+  if (offset > size || length > size - offset) throw_bad_slice(offset, length, size);
+}
+}  // namespace detail
+
+/// Bytes of a local memory region, as a work request names them. Like a span, it keeps nothing alive:
+/// a request whose region is gone fails with a protection error.
+class Slice {
+ public:
+  constexpr Slice() noexcept = default;
+  /// Unchecked: the device judges it.
+  constexpr explicit Slice(const ibv_sge& entry) noexcept : entry_(entry) {}
+
+  [[nodiscard]] constexpr std::uint64_t address() const noexcept { return entry_.addr; }
+  [[nodiscard]] constexpr std::uint32_t size() const noexcept { return entry_.length; }
+  [[nodiscard]] constexpr std::uint32_t lkey() const noexcept { return entry_.lkey; }
+  [[nodiscard]] constexpr const ibv_sge& native() const noexcept { return entry_; }
+
+  /// Throws ERANGE unless it lies within this slice.
+  [[nodiscard]] constexpr Slice slice(std::size_t offset, std::size_t length) const {
+    detail::check_range(offset, length, size());
+    return Slice({address() + offset, static_cast<std::uint32_t>(length), lkey()});
+  }
+  [[nodiscard]] constexpr Slice slice(std::size_t offset) const { return slice(offset, size() - offset); }
+
+ private:
+  ibv_sge entry_{};
+};
+
+static_assert(sizeof(Slice) == sizeof(ibv_sge), "an array of slices is handed to the device as it is");
+
+/// A parameter that takes one slice, several in braces, a contiguous range of them, or `{}` for none.
+class Slices {
+ public:
+  constexpr Slices() noexcept = default;
+  constexpr Slices(const Slice& slice) noexcept : slices_(&slice, 1) {}
+  constexpr Slices(std::initializer_list<Slice> slices) noexcept : slices_(slices.begin(), slices.size()) {}
+  template <std::convertible_to<std::span<const Slice>> Range>
+  constexpr Slices(const Range& slices) noexcept : slices_(slices) {}
+
+  [[nodiscard]] constexpr int count() const noexcept { return static_cast<int>(slices_.size()); }
+  /// rdma-core's structs lack the const, but devices only read the list.
+  [[nodiscard]] ibv_sge* native() const noexcept {
+    return reinterpret_cast<ibv_sge*>(const_cast<Slice*>(slices_.data()));
+  }
+
+ private:
+  std::span<const Slice> slices_;
+};
+
+/// Bytes of a peer's memory: the target of a read, a write or an atomic.
+struct RemoteSlice {
+  std::uint64_t address = 0;
+  std::uint64_t size = 0;
+  std::uint32_t rkey = 0;
+
+  /// Throws ERANGE unless it lies within this slice.
+  [[nodiscard]] constexpr RemoteSlice slice(std::uint64_t offset, std::uint64_t length) const {
+    detail::check_range(offset, length, size);
+    return {address + offset, length, rkey};
+  }
+  [[nodiscard]] constexpr RemoteSlice slice(std::uint64_t offset) const {
+    return slice(offset, size - offset);
+  }
+
+  /// A form that is the same on every architecture, and fits in a connection's private data.
+  using Bytes = std::array<std::byte, 20>;
+  [[nodiscard]] Bytes to_bytes() const noexcept;
+  /// Reads the start of `bytes`, since private data arrives padded.
+  [[nodiscard]] static RemoteSlice from_bytes(std::span<const std::byte> bytes);
+
+  friend bool operator==(const RemoteSlice&, const RemoteSlice&) = default;
+};
+
+}  // namespace verbsmith

@@ -1,0 +1,101 @@
+// How long a blocking call may take, and what else may end it.
+#pragma once
+
+#include <poll.h>
+
+#include <chrono>
+#include <cstddef>
+#include <initializer_list>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+
+namespace verbsmith {
+
+/// Lets one thread end the waits of others. Copies share one state, and it cannot be undone.
+class Cancellation {
+ public:
+  Cancellation();
+
+  /// Safe in a signal handler.
+  void cancel() const noexcept;
+  [[nodiscard]] bool cancelled() const noexcept;
+  /// Readable once cancelled.
+  [[nodiscard]] int fd() const noexcept { return *descriptor_; }
+
+ private:
+  std::shared_ptr<const int> descriptor_;
+};
+
+/// The argument of every blocking call: pass a duration, a deadline, or nothing for no limit.
+/// The call throws Error with ETIMEDOUT when time is up, and with ECANCELED when cancelled.
+class Wait {
+ public:
+  using Clock = std::chrono::steady_clock;
+  using SignalCheck = void (*)(void* argument);
+
+  constexpr Wait() noexcept = default;
+
+  /// Counted from the start of each call. Zero or less looks once, without sleeping.
+  template <typename Rep, typename Period>
+  constexpr Wait(std::chrono::duration<Rep, Period> timeout) noexcept {
+    // Compared as floating point, since converting hours::max() to nanoseconds would overflow.
+    if (std::chrono::duration<double>(timeout) >= longest) return;
+    limit_ = Limit::timeout;
+    if (timeout > timeout.zero()) time_ = std::chrono::ceil<Clock::duration>(timeout);
+  }
+
+  constexpr Wait(Clock::time_point deadline) noexcept
+      : time_(deadline.time_since_epoch()), limit_(Limit::deadline) {}
+
+  [[nodiscard]] static constexpr Wait forever() noexcept { return {}; }
+
+  /// Also ends when `descriptor` is readable. It must stay open during the wait.
+  [[nodiscard]] constexpr Wait cancelled_by(int descriptor) const noexcept {
+    Wait copy = *this;
+    copy.cancel_descriptor_ = descriptor;
+    return copy;
+  }
+  [[nodiscard]] Wait cancelled_by(const Cancellation& cancellation) const noexcept {
+    return cancelled_by(cancellation.fd());
+  }
+  Wait cancelled_by(Cancellation&&) const = delete;
+
+  /// A wait goes on after a signal. With this it first calls `check`, which may throw to end it.
+  /// `check` also runs before each sleep, for a signal that came while the call was spinning.
+  [[nodiscard]] constexpr Wait on_signal(SignalCheck check, void* argument = nullptr) const noexcept {
+    Wait copy = *this;
+    copy.signal_check_ = check;
+    copy.signal_argument_ = argument;
+    return copy;
+  }
+
+  /// Fixes the deadline now, so that several steps share one timeout.
+  [[nodiscard]] Wait started() const noexcept;
+  /// The same wait, but over within `timeout` from now.
+  [[nodiscard]] Wait at_most(Clock::duration timeout) const noexcept;
+  /// Empty if there is no limit; never negative.
+  [[nodiscard]] std::optional<Clock::duration> remaining() const noexcept;
+  [[nodiscard]] bool expired() const noexcept { return remaining() == Clock::duration::zero(); }
+
+  /// poll(2) under this wait. False means that time is up. Throws if cancelled.
+  [[nodiscard]] bool poll(std::span<pollfd> descriptors) const;
+
+  /// The position of the first descriptor that is readable or hung up; negative ones are ignored.
+  /// `what` completes the message "timed out waiting for ...".
+  // NOLINTNEXTLINE(modernize-use-nodiscard): with one descriptor the result says nothing
+  std::size_t until_readable(std::initializer_list<int> descriptors, std::string_view what) const;
+
+ private:
+  enum class Limit : char { none, timeout, deadline };
+  static constexpr std::chrono::hours longest{24 * 365 * 100};
+
+  Clock::duration time_{};
+  SignalCheck signal_check_ = nullptr;
+  void* signal_argument_ = nullptr;
+  int cancel_descriptor_ = -1;
+  Limit limit_ = Limit::none;
+};
+
+}  // namespace verbsmith

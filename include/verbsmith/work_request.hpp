@@ -1,0 +1,70 @@
+// What a single posted request may carry besides its memory.
+#pragma once
+
+#include <endian.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "verbsmith/flags.hpp"
+#include "verbsmith/slice.hpp"
+
+namespace verbsmith {
+
+/// A QP that is not `xrc_send` ignores `remote_srq`.
+struct PostOptions {
+  std::uint64_t id = 0;  ///< comes back in the completion
+  SendFlags flags = SendFlags::signaled;
+  std::uint32_t remote_srq = 0;
+};
+
+/// For sends and writes, which can also hand the receiver 32 bits, given in host byte order.
+struct SendOptions {
+  std::uint64_t id = 0;
+  SendFlags flags = SendFlags::signaled;
+  std::optional<std::uint32_t> immediate;
+  std::uint32_t remote_srq = 0;
+};
+
+/// How the device cuts a TCP payload into frames.
+struct Segmentation {
+  std::span<const std::byte> header;  ///< Ethernet, IP and TCP; copied in front of each frame
+  std::uint16_t mss = 0;              ///< the most payload bytes in a frame
+};
+
+namespace detail {
+[[noreturn, gnu::cold]] void throw_bad_segmentation(std::size_t header_size, std::uint16_t mss);
+
+inline void check(const Segmentation& segmentation) {
+  if (segmentation.mss == 0 || segmentation.header.size() > UINT16_MAX) {
+    throw_bad_segmentation(segmentation.header.size(), segmentation.mss);
+  }
+}
+
+/// Leaves alone the fields that only some opcodes use: clearing all 128 bytes would cost more than C does.
+template <typename Options>
+void fill(ibv_send_wr& request, ibv_wr_opcode opcode, Slices local, const Options& options) noexcept {
+  request.wr_id = options.id;
+  request.next = nullptr;
+  request.sg_list = local.native();
+  request.num_sge = local.count();
+  request.opcode = opcode;
+  request.send_flags = to_native(options.flags);
+  request.imm_data = 0;
+  request.qp_type.xrc.remote_srqn = options.remote_srq;
+}
+
+inline void add_immediate(ibv_send_wr& request, ibv_wr_opcode opcode, const SendOptions& options) noexcept {
+  if (!options.immediate) return;
+  request.opcode = opcode;
+  request.imm_data = htobe32(*options.immediate);
+}
+
+inline ibv_recv_wr receive_request(Slices local, std::uint64_t id) noexcept {
+  return {id, nullptr, local.native(), local.count()};
+}
+}  // namespace detail
+
+}  // namespace verbsmith
