@@ -1,0 +1,90 @@
+#include "soft/cm/channel.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "soft/link/fabric_socket.hpp"
+#include "soft/refusal.hpp"
+
+namespace verbsmith::soft::cm {
+namespace {
+
+int open_eventfd(int flags) {
+  const int fd = ::eventfd(0, EFD_CLOEXEC | flags);
+  if (fd < 0) refuse_errno("open an event channel");
+  return fd;
+}
+
+}  // namespace
+
+void Event::carry(const PrivateData& data, std::uint8_t room) {
+  private_data = data;
+  param.conn.private_data = private_data.data();
+  param.conn.private_data_len = room;
+}
+
+Channel::Channel() : rdma_event_channel{open_eventfd(0)}, epoch_(fork_epoch()) { ::sem_init(&wakeup_, 0, 0); }
+
+Channel::~Channel() {
+  close();
+  ::sem_destroy(&wakeup_);
+}
+
+void Channel::close() {
+  if (fd >= 0) ::close(std::exchange(fd, -1));
+}
+
+bool Channel::blocks() const { return fd < 0 || (::fcntl(fd, F_GETFL) & O_NONBLOCK) == 0; }
+
+// A forked child shares the descriptor's counter with its parent, and the queued events are the parent's.
+void Channel::leave_parent() {
+  if (epoch_ == fork_epoch()) return;
+  if (fd >= 0) {
+    const int own = open_eventfd(blocks() ? 0 : EFD_NONBLOCK);
+    ::dup3(own, fd, O_CLOEXEC);
+    ::close(own);
+  }
+  events_.clear();
+  sleepers_ = 0;
+  epoch_ = fork_epoch();
+}
+
+void Channel::push(Events events) {
+  leave_parent();
+  if (events.empty()) return;
+  events_.splice(events_.end(), events);
+  // Written each time, for those who use edge-triggered epoll.
+  ::eventfd_write(fd, 1);
+  for (; sleepers_ > 0; --sleepers_) ::sem_post(&wakeup_);
+}
+
+void Channel::clear_if_empty() {
+  // The descriptor may be a blocking one that the application has read itself.
+  pollfd state{.fd = fd, .events = POLLIN};
+  eventfd_t count = 0;
+  if (events_.empty() && ::poll(&state, 1, 0) == 1) ::eventfd_read(fd, &count);
+}
+
+std::unique_ptr<Event> Channel::pop() {
+  leave_parent();
+  if (events_.empty()) return nullptr;
+  auto event = std::move(events_.front());
+  events_.pop_front();
+  clear_if_empty();
+  return event;
+}
+
+Channel::Events Channel::extract(const Id& owner) {
+  leave_parent();
+  Events extracted;
+  for (auto next = events_.begin(); next != events_.end();) {
+    const auto event = next++;
+    if ((*event)->owner == &owner) extracted.splice(extracted.end(), events_, event);
+  }
+  if (!extracted.empty()) clear_if_empty();
+  return extracted;
+}
+
+}  // namespace verbsmith::soft::cm

@@ -1,0 +1,166 @@
+// The calls that make, refuse and end a connection.
+#include <algorithm>
+#include <cstring>
+
+#include "soft/cm/events.hpp"
+#include "soft/cm/handshake.hpp"
+#include "soft/cm/queue_pairs.hpp"
+#include "soft/soft.hpp"
+
+namespace verbsmith::soft::cm {
+namespace {
+
+constexpr rdma_conn_param default_terms{
+    .responder_resources = RDMA_MAX_RESP_RES,
+    .initiator_depth = RDMA_MAX_INIT_DEPTH,
+    .retry_count = 7,
+    .rnr_retry_count = 7,
+};
+
+PrivateData padded(const void* data, std::size_t size, std::size_t room, const char* message) {
+  PrivateData result{};
+  if (data == nullptr) return result;
+  if (size > room)
+    refuse(EINVAL, "{} bytes of private data do not fit: {} has room for {}", size, message, room);
+  std::memcpy(result.data(), data, size);
+  return result;
+}
+
+/// The largest value of the field asks for as much as the device and the peer allow.
+std::uint8_t read_depth(const char* field, std::uint8_t asked, int device_limit, int peer_limit) {
+  if (asked == RDMA_MAX_RESP_RES) return std::min(device_limit, peer_limit);
+  if (asked > device_limit) refuse(EINVAL, "{} is {}; the device's limit is {}", field, asked, device_limit);
+  return asked;
+}
+
+Offer make_offer(const Id& id, const rdma_conn_param& terms) {
+  const ibv_device_attr& limits = id.device().limits;
+  Offer offer = id.own;
+  offer.qp_num = id.qp != nullptr ? id.qp->qp_num : terms.qp_num;
+  offer.qp_type = id.qp != nullptr ? id.qp->qp_type : id.qp_type;
+  offer.srq = id.qp != nullptr ? id.qp->srq != nullptr : terms.srq != 0;
+  offer.mtu = id.path.mtu;
+  if (id.is_datagram()) return offer;
+  offer.responder_resources =
+      read_depth("responder_resources", terms.responder_resources, limits.max_qp_rd_atom,
+                 id.passive ? id.peer.initiator_depth : UINT8_MAX);
+  offer.initiator_depth = read_depth("initiator_depth", terms.initiator_depth, limits.max_qp_init_rd_atom,
+                                     id.passive ? id.peer.responder_resources : UINT8_MAX);
+  offer.flow_control = terms.flow_control != 0;
+  offer.retry_count = id.passive ? 0 : std::min(terms.retry_count, default_terms.retry_count);
+  offer.rnr_retry_count = std::min(terms.rnr_retry_count, default_terms.rnr_retry_count);
+  return offer;
+}
+
+int reject_for(Reason reason, rdma_cm_id* handle, const void* data, std::uint8_t size) {
+  return with_id(handle, [&](Id& id) {
+    id.require({State::requested, State::replied}, "reject");
+    const auto room = id.is_datagram() ? private_room::datagram_reply : private_room::reject;
+    send_reject(id, reason, padded(data, size, room, "a rejection"));
+  });
+}
+
+void require_external_qp(const Id& id, const char* call) {
+  if (id.qp != nullptr) refuse(EINVAL, "{} is for an id whose QP the application manages", call);
+}
+
+}  // namespace
+
+int connect(rdma_cm_id* handle, rdma_conn_param* given) {
+  return start_and_complete(handle, [&](Id& id) {
+    id.require({State::route_resolved}, "connect");
+    const rdma_conn_param& terms = given != nullptr ? *given : default_terms;
+    const auto room = id.is_datagram() ? private_room::datagram_request : private_room::request;
+    id.unsent = std::make_unique<Message>(Message{
+        .kind = Message::Kind::request,
+        .offer = make_offer(id, terms),
+        .source = id.source,
+        .destination = id.destination,
+        .private_data = padded(terms.private_data, terms.private_data_len, room, "a request"),
+    });
+    id.own = id.unsent->offer;
+    send_request(id);
+    if (id.state == State::route_resolved) id.state = State::connecting;
+  });
+}
+
+int accept(rdma_cm_id* handle, rdma_conn_param* given) {
+  const int result = with_id(handle, [&](Id& id) {
+    id.require({State::requested}, "accept");
+    const rdma_conn_param& terms = given != nullptr ? *given : default_terms;
+    const auto room = id.is_datagram() ? private_room::datagram_reply : private_room::reply;
+    const Message reply{
+        .kind = Message::Kind::reply,
+        .offer = make_offer(id, terms),
+        .private_data = padded(terms.private_data, terms.private_data_len, room, "a reply"),
+    };
+    id.own = reply.offer;
+    if (id.qp != nullptr && !id.is_datagram()) make_qp_ready(id);
+    send(id, reply);
+    id.state = id.is_datagram() ? State::finished : State::accepted;
+    if (id.is_datagram()) id.hang_up();
+  });
+  return result != 0 || handle->qp_type == IBV_QPT_UD ? result : complete(handle);
+}
+
+int reject(rdma_cm_id* handle, const void* data, std::uint8_t size) {
+  return reject_for(Reason::consumer, handle, data, size);
+}
+
+int reject_ece(rdma_cm_id* handle, const void* data, std::uint8_t size) {
+  return reject_for(Reason::vendor_option, handle, data, size);
+}
+
+int establish(rdma_cm_id* handle) {
+  return with_id(handle, [](Id& id) {
+    require_external_qp(id, "rdma_establish");
+    id.require({State::replied}, "be established");
+    confirm(id);
+  });
+}
+
+int notify(rdma_cm_id* handle, ibv_event_type event) {
+  return with_id(handle, [&](Id& id) {
+    if (event != IBV_EVENT_COMM_EST)
+      refuse(EINVAL, "only IBV_EVENT_COMM_EST concerns the connection manager");
+    if (id.state == State::established) refuse(EISCONN, "the connection is established already");
+    id.require({State::accepted}, "be established");
+    id.state = State::established;
+    id.post(RDMA_CM_EVENT_ESTABLISHED);
+  });
+}
+
+int disconnect(rdma_cm_id* handle) {
+  bool has_event = false;
+  const int result = with_id(handle, [&](Id& id) {
+    if (id.is_datagram()) refuse(EINVAL, "a datagram id has no connection to end");
+    id.require({State::connecting, State::replied, State::requested, State::accepted, State::established,
+                State::disconnecting, State::finished},
+               "disconnect");
+    fail_qp(id);
+    send_disconnect(id);
+    has_event = !id.queue->empty();
+  });
+  return has_event ? complete(handle) : result;
+}
+
+int set_local_ece(rdma_cm_id* handle, ibv_ece* ece) {
+  return with_id(handle, [&](Id& id) {
+    require_external_qp(id, "rdma_set_local_ece");
+    if (ece == nullptr || ece->vendor_id == 0 || ece->comp_mask != 0) {
+      refuse(EINVAL, "the ECE options need a vendor id, and a comp_mask of 0");
+    }
+    id.own.ece_vendor = ece->vendor_id;
+    id.own.ece_options = ece->options;
+  });
+}
+
+int get_remote_ece(rdma_cm_id* handle, ibv_ece* ece) {
+  return with_id(handle, [&](const Id& id) {
+    require_external_qp(id, "rdma_get_remote_ece");
+    if (ece == nullptr) refuse(EINVAL, "the place for the ECE options is null");
+    *ece = {.vendor_id = id.peer.ece_vendor, .options = id.peer.ece_options};
+  });
+}
+
+}  // namespace verbsmith::soft::cm

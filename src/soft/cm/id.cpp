@@ -1,0 +1,127 @@
+#include "soft/cm/id.hpp"
+
+#include <algorithm>
+#include <random>
+
+#include "soft/cm/manager.hpp"
+#include "soft/refusal.hpp"
+
+namespace verbsmith::soft::cm {
+namespace {
+
+constexpr std::uint16_t default_pkey = 0xffff;
+constexpr std::uint8_t packet_lifetime = 16;
+constexpr std::uint8_t selector_exactly = 2;
+constexpr std::uint32_t psn_mask = 0xffffff;
+
+const char* describe(State state) {
+  switch (state) {
+    case State::idle: return "has no address";
+    case State::bound: return "is only bound";
+    case State::listening: return "is listening";
+    case State::address_resolved: return "has resolved an address but no route";
+    case State::route_resolved: return "has resolved a route and is not connected";
+    case State::connecting:
+    case State::replied:
+    case State::accepted: return "is connecting";
+    case State::incoming:
+    case State::requested: return "stands for an unanswered request";
+    case State::established: return "is connected";
+    case State::disconnecting: return "is disconnected";
+    case State::finished: break;
+  }
+  return "has finished with its peer";
+}
+
+}  // namespace
+
+Id::Id(std::shared_ptr<Channel> events, rdma_port_space space, ibv_qp_type type)
+    : rdma_cm_id{.channel = events.get(), .ps = space, .qp_type = type}, queue(std::move(events)) {
+  own.psn = std::random_device()() & psn_mask;
+}
+
+Id::~Id() {
+  if (inherited()) return;
+  hang_up();
+  Manager::get().cancel_alarm(*this);
+}
+
+Id& Id::of(rdma_cm_id* handle) {
+  if (handle == nullptr) refuse(EINVAL, "the id is null");
+  auto& id = static_cast<Id&>(*handle);
+  if (id.inherited()) refuse(EINVAL, "the id belongs to the process that this one was forked from");
+  return id;
+}
+
+void Id::require(std::initializer_list<State> allowed, const char* action) const {
+  if (std::ranges::find(allowed, state) == allowed.end()) {
+    refuse(EINVAL, "an id that {} cannot {}", describe(state), action);
+  }
+}
+
+Device& Id::device() const {
+  if (local.device == nullptr) {
+    refuse(EINVAL, "the id has no device yet: bind it to an address of one, or resolve an address");
+  }
+  return *local.device;
+}
+
+void Id::set_source(const Address& address) {
+  source = address;
+  source.store(route.addr.src_storage);
+}
+
+void Id::set_destination(const Address& address, const Attachment& attachment) {
+  destination = address;
+  destination.store(route.addr.dst_storage);
+  remote = attachment;
+  route.addr.addr.ibaddr.dgid = remote.gid;
+}
+
+void Id::attach(const Attachment& attachment) {
+  local = attachment;
+  verbs = local.device->context;
+  port_num = local.port_number;
+  if (pd == nullptr) pd = local.device->default_pd;
+  route.addr.addr.ibaddr.sgid = local.gid;
+  route.addr.addr.ibaddr.pkey = default_pkey;
+}
+
+void Id::fill_path() {
+  path = {
+      .dgid = remote.gid,
+      .sgid = local.gid,
+      .dlid = htons(remote.port.lid),
+      .slid = htons(local.port.lid),
+      .hop_limit = path_to_peer().grh.hop_limit,
+      .traffic_class = tos,
+      .reversible = 1,
+      .numb_path = 1,
+      .pkey = default_pkey,
+      .mtu_selector = selector_exactly,
+      .mtu = static_cast<std::uint8_t>(local.port.active_mtu),
+      .rate_selector = selector_exactly,
+      .packet_life_time_selector = selector_exactly,
+      .packet_life_time = packet_lifetime,
+  };
+  route.path_rec = &path;
+  route.num_paths = 1;
+}
+
+Event& Id::post(rdma_cm_event_type type, int status) {
+  Channel::Events events;
+  Event& posted = *events.emplace_back(std::make_unique<Event>());
+  posted.id = posted.owner = this;
+  posted.event = type;
+  posted.status = status;
+  posted.epoch = epoch;
+  queue->push(std::move(events));
+  return posted;
+}
+
+void Id::hang_up() {
+  Manager::get().unwatch(*this);
+  socket.reset();
+}
+
+}  // namespace verbsmith::soft::cm

@@ -1,0 +1,110 @@
+// The state behind an `rdma_cm_id`. All of it is guarded by the manager's lock.
+#pragma once
+
+#include <rdma/rdma_cma.h>
+
+#include <chrono>
+#include <list>
+#include <memory>
+#include <optional>
+#include <unordered_map>
+
+#include "soft/cm/channel.hpp"
+#include "soft/cm/devices.hpp"
+#include "soft/cm/message.hpp"
+#include "soft/cm/ports.hpp"
+
+namespace verbsmith::soft::cm {
+
+enum class State {
+  idle,
+  bound,
+  listening,
+  address_resolved,
+  route_resolved,
+  connecting,  ///< active: waits for the reply
+  replied,     ///< active: has the reply, and has not confirmed it
+  incoming,    ///< passive: the request has yet to be read from the socket
+  requested,   ///< passive: waits for the application to accept or reject
+  accepted,    ///< passive: waits for the confirmation
+  established,
+  disconnecting,  ///< one side has disconnected
+  finished,
+};
+
+struct Membership {
+  Address group;
+  ibv_gid gid{};
+  std::uint16_t lid = 0;
+  bool send_only = false;
+  bool attached = false;
+};
+
+struct Id : rdma_cm_id {
+  Id(std::shared_ptr<Channel> events, rdma_port_space space, ibv_qp_type type);
+  Id(const Id&) = delete;
+  Id& operator=(const Id&) = delete;
+  ~Id();
+
+  /// Refuses null, and an id that was inherited over fork.
+  static Id& of(rdma_cm_id* handle);
+
+  [[nodiscard]] bool inherited() const { return epoch != fork_epoch(); }
+  [[nodiscard]] bool is_datagram() const { return qp_type == IBV_QPT_UD; }
+  /// Refuses unless the id is in one of the states.
+  void require(std::initializer_list<State> allowed, const char* action) const;
+  /// Refuses an id that has no device yet.
+  [[nodiscard]] Device& device() const;
+
+  void set_source(const Address& address);
+  void set_destination(const Address& address, const Attachment& attachment);
+  void attach(const Attachment& attachment);
+  void fill_path();
+  [[nodiscard]] ibv_ah_attr path_to_peer() const {
+    return path_from(local, remote.gid, remote.port.lid, tos);
+  }
+
+  /// Queues an event. The caller may fill it in for as long as it holds the lock.
+  Event& post(rdma_cm_event_type type, int status = 0);
+  void hang_up();
+
+  std::shared_ptr<Channel> queue;
+  bool synchronous = false;
+  unsigned epoch = fork_epoch();
+  unsigned unacknowledged = 0;
+  State state = State::idle;
+
+  Address source;
+  Address destination;
+  Attachment local;
+  Attachment remote;
+  ibv_sa_path_rec path{};
+  PortClaim port_claim;
+
+  std::uint8_t tos = 0;
+  std::optional<std::uint8_t> ack_timeout;
+  bool reuse_address = false;
+  bool ipv6_only = false;
+
+  /// To the peer, or for a listener the one that requests arrive at.
+  FabricFd socket;
+  std::optional<std::chrono::steady_clock::time_point> alarm;
+
+  bool passive = false;
+  bool disconnect_called = false;
+  Offer own;
+  Offer peer;
+  /// The request, while the listener's socket is too busy to take it.
+  std::unique_ptr<Message> unsent;
+
+  /// A listener owns the ids of requests until the application takes their events.
+  std::unordered_map<Id*, std::unique_ptr<Id>> requests;
+  Id* listener = nullptr;
+  std::size_t backlog = 0;
+  /// What `rdma_create_ep` leaves for `rdma_get_request`.
+  std::optional<ibv_qp_init_attr> request_qp;
+
+  std::list<Membership> memberships;
+};
+
+}  // namespace verbsmith::soft::cm
