@@ -90,7 +90,7 @@ class Listener {
 
   explicit operator bool() const noexcept { return static_cast<bool>(id_); }
   /// Empties this handle.
-  void close() noexcept { id_.close(); }
+  void close() noexcept { *this = {}; }
   [[nodiscard]] const CmId& id() const noexcept { return id_; }
   [[nodiscard]] SocketAddress address() const { return id_.local_address(); }
   [[nodiscard]] std::uint16_t port() const { return address().port(); }
@@ -98,8 +98,11 @@ class Listener {
   [[nodiscard]] int fd() const { return id_.fd(); }
 
  private:
+  struct State;
+  [[nodiscard]] State& state() const;
+
   CmId id_;
-  ConnectionOptions options_;
+  std::shared_ptr<State> state_;
 };
 
 }  // namespace verbsmith

@@ -65,6 +65,10 @@ class CmId {
   [[nodiscard]] CmEvent peer_event() const;
   /// Whether it is established, and neither side has been seen to disconnect.
   [[nodiscard]] bool connected() const;
+  /// Whether it has been seen to be disconnected or rejected, or to fail.
+  [[nodiscard]] bool has_ended() const;
+  /// Whether it came from a listener.
+  [[nodiscard]] bool is_passive() const;
   /// Readable when there is news for the id: a request, say, or the peer's disconnecting.
   [[nodiscard]] int fd() const;
 

@@ -1,0 +1,118 @@
+// What the handles CmChannel and CmId refer to.
+#pragma once
+
+#include <unistd.h>
+
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <unordered_map>
+
+#include "driver/driver.hpp"
+#include "verbsmith/cm/channel.hpp"
+
+namespace verbsmith::detail {
+
+inline const driver::Cm& cm() { return driver::get().cm; }
+
+/// Throws for a call of librdmacm that has just failed. `hint` serves if the driver has no explanation.
+[[noreturn]] void throw_cm_failure(int code, std::string_view action, std::string_view hint = {});
+
+inline void check_cm(int result, std::string_view action) {
+  if (result != 0) throw_cm_failure(errno, action);
+}
+
+/// Why `event` is a failure, or "". `detail` is what the driver said about it.
+std::string describe_failure(const rdma_cm_event& event, std::string detail);
+
+/// The one handle of a context of librdmacm, and the PD that its ids share.
+Context shared_context(ibv_context* native);
+ProtectionDomain shared_pd(ibv_context* native);
+
+/// A forked child shares the kernel's objects with its parent, and must leave their destruction to it.
+class ProcessMark {
+ public:
+  [[nodiscard]] bool inherited() const noexcept { return creator_ != ::getpid(); }
+
+ private:
+  pid_t creator_ = ::getpid();
+};
+
+class ChannelState : public std::enable_shared_from_this<ChannelState> {
+ public:
+  ChannelState();
+  ChannelState(const ChannelState&) = delete;
+  ChannelState& operator=(const ChannelState&) = delete;
+  ~ChannelState();
+
+  /// Takes and acknowledges an event, and lets its id know.
+  std::optional<CmEvent> poll();
+  /// The state for an id that is on this channel.
+  std::shared_ptr<IdState> enrol(rdma_cm_id* id, bool synchronous);
+
+  rdma_event_channel* const native;
+  /// Guards `ids`, and each id's `native->qp`, which librdmacm uses while it hands out an event.
+  std::recursive_mutex mutex;
+  std::unordered_map<const rdma_cm_id*, std::weak_ptr<IdState>> ids;
+};
+
+class IdState {
+ public:
+  using Lock = std::unique_lock<std::recursive_mutex>;
+  /// Sleeps until the descriptor is readable and returns true, or returns false for a reason of its own.
+  using Sleep = std::function<bool(int descriptor)>;
+
+  IdState(rdma_cm_id* id, std::shared_ptr<ChannelState> events, bool is_synchronous) noexcept
+      : native(id), channel(std::move(events)), synchronous(is_synchronous) {}
+  IdState(const IdState&) = delete;
+  IdState& operator=(const IdState&) = delete;
+  ~IdState();
+
+  /// Brings the state up to date with one of the id's events.
+  void note(const CmEvent& event);
+  void note_request(IdState& listener, const CmEvent& request);
+  void move_to(std::shared_ptr<ChannelState> target, bool make_synchronous);
+  void disconnect();
+  void shorten_rnr_delay() const noexcept;
+
+  /// One round of a synchronous id's wait, which any number of threads may be in. If the channel became
+  /// readable, an event has been noted and put in `inbox` when it returns.
+  void watch(Lock& lock, const Sleep& sleep);
+  /// Takes the events that are there, unless a waiting thread is about to.
+  void refresh();
+  /// The next event of a synchronous id.
+  CmEvent next_event(Lock& lock, const Wait& wait, std::string_view what);
+
+  rdma_cm_id* const native;
+  std::shared_ptr<ChannelState> channel;
+  bool synchronous;
+
+  /// Guards all that follows. Taken before the channel's.
+  std::recursive_mutex mutex;
+  ibv_context* request_device = nullptr;
+  ProtectionDomain pd;
+  QueuePair qp;
+  CmEvent peer_event;
+  std::deque<CmEvent> inbox;
+  /// What a synchronous call that has not come to its end waits for.
+  std::optional<CmEventType> awaited;
+  bool passive = false;
+  bool listening = false;
+  bool established = false;
+  bool ended = false;
+  bool disconnect_called = false;
+  bool peer_retries_for_ever = false;
+
+ private:
+  bool take_event();
+  void stop_watching(Lock& lock, bool readable);
+
+  ProcessMark mark_;
+  std::condition_variable_any round_over_;
+  unsigned watchers_ = 0;
+  unsigned round_ = 0;
+  bool readable_ = false;
+};
+
+}  // namespace verbsmith::detail
