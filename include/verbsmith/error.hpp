@@ -1,6 +1,8 @@
 // The exception that every call of the library throws.
 #pragma once
 
+#include <cstddef>
+#include <stdexcept>
 #include <string>
 #include <system_error>
 
@@ -18,6 +20,18 @@ class Error : public std::system_error {
 
  private:
   std::runtime_error message_;  // a string whose copy cannot throw
+};
+
+/// The device refused a work request. Those before it in its chain were posted, those after it were not.
+class PostError : public Error {
+ public:
+  PostError(const Error& error, std::size_t position) noexcept : Error(error), position_(position) {}
+
+  /// Of the refused request in its chain, from 0.
+  [[nodiscard]] std::size_t position() const noexcept { return position_; }
+
+ private:
+  std::size_t position_;
 };
 
 }  // namespace verbsmith

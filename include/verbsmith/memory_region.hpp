@@ -53,6 +53,7 @@ class MemoryRegion : public Handle<MemoryRegion, ibv_mr> {
   /// Each changes one thing in place, and may change the keys. No other thread may be using the region.
   void reregister(Access access) const;
   void reregister(const ProtectionDomain& pd) const;
+  /// The region holds on to the owner of its old memory, unless `keep_alive` names a new one.
   void reregister(std::span<std::byte> memory, Parents keep_alive = {}) const;
   /// ibv_rereg_mr: `changes` holds ibv_rereg_mr_flags, which say which arguments count.
   void reregister(int changes, const ProtectionDomain& pd, void* address, std::size_t length, Access access,

@@ -19,7 +19,8 @@ struct WindowBinding {
   [[nodiscard]] ibv_mw_bind_info native() const;
 };
 
-/// Bind it with `QueuePair::post_bind`. It then keeps the region alive until it is bound again.
+/// Bind it with `QueuePair::post_bind`. It keeps alive the regions of its latest two bindings, since
+/// the earlier one is in force until the later one completes.
 class MemoryWindow : public Handle<MemoryWindow, ibv_mw> {
  public:
   using Handle::Handle;
@@ -29,7 +30,7 @@ class MemoryWindow : public Handle<MemoryWindow, ibv_mw> {
   /// The key of the latest binding that the library posted.
   [[nodiscard]] std::uint32_t rkey() const noexcept { return native()->rkey; }
 
-  /// Holds `region` in place of the one held so far. Only needed after binding by a raw work request.
+  /// Records `region` as that of the latest binding. Only needed after binding by a raw work request.
   void keep_alive(const MemoryRegion& region) const;
 
  private:

@@ -91,4 +91,7 @@ struct QpAttributes {
 #undef VERBSMITH_OPTIONAL_FIELD
 };
 
+/// The ibv_qp_attr_mask that a change of state needs, IBV_QP_STATE included; 0 if there is no such change.
+[[nodiscard]] int required_attributes(QpType type, QpState from, QpState to) noexcept;
+
 }  // namespace verbsmith

@@ -32,6 +32,9 @@ Fault srq_capacity_fault(const ibv_srq_attr& capacity, const ibv_device_attr& de
 /// The change of state itself, and attributes that `mask` lacks or must not have.
 Fault qp_transition_fault(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to, int mask);
 
+/// The bits of the mask, IBV_QP_STATE among them, that a change of state needs; 0 if there is no such change.
+int required_attributes(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to) noexcept;
+
 /// The values of the attributes in `mask`, the address included. `port` is the port that the QP will use.
 /// Drivers cut PSNs, QP numbers, retry counts, the RNR timer and the service level to the width of their
 /// field, so any value of those is allowed.

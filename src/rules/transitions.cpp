@@ -180,6 +180,11 @@ const char* qp_type_name(ibv_qp_type type) noexcept {
   return "unknown";
 }
 
+int required_attributes(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to) noexcept {
+  const std::optional<Attributes> attributes = attributes_for(type, from, to);
+  return attributes ? static_cast<int>(attributes->required | IBV_QP_STATE) : 0;
+}
+
 Fault qp_transition_fault(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to, int mask) {
   const std::optional<Attributes> attributes = attributes_for(type, from, to);
   if (!attributes) {

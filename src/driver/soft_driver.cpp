@@ -1,0 +1,14 @@
+#include "driver/tables.hpp"
+#include "soft/soft.hpp"
+
+namespace verbsmith::driver {
+
+#define VERBSMITH_SOFT_VERB(name, symbol, version) driver.verbs.name = soft::verbs::name;
+#define VERBSMITH_SOFT_CM(name, symbol, version) driver.cm.name = soft::cm::name;
+
+Driver soft_driver() {
+  Driver driver = refusing_driver("soft");
+  return driver;
+}
+
+}  // namespace verbsmith::driver

@@ -1,0 +1,107 @@
+#include "verbsmith/completion.hpp"
+
+#include "support/format.hpp"
+
+namespace verbsmith {
+namespace {
+
+using support::format;
+
+struct Explanation {
+  Status status;
+  std::string_view meaning;
+  std::string_view causes;
+};
+
+constexpr std::string_view only_reliable_datagram = "only reliable datagram QPs report this";
+
+constexpr Explanation explanations[] = {
+    {Status::success, "success", ""},
+    {Status::local_length_error, "local length error",
+     "the receive is shorter than the message (a datagram needs 40 more bytes), or the message is longer "
+     "than "
+     "the port allows"},
+    {Status::local_qp_operation_error, "local QP operation error",
+     "the request does not suit this QP: its opcode, its header or its number of slices"},
+    {Status::local_eec_operation_error, "local EE context operation error", only_reliable_datagram},
+    {Status::local_protection_error, "local protection error",
+     "a slice has a wrong lkey or lies outside its region, or the region is gone, is in another protection "
+     "domain, or lacks local write access"},
+    {Status::flushed, "work request flushed",
+     "the QP is in the error state, after a disconnect or an earlier failure: look at the first failed "
+     "completion"},
+    {Status::window_bind_error, "memory window bind error",
+     "the region lacks window_bind or the access asked for, or the range or the key is wrong"},
+    {Status::bad_response, "bad response", "the peer answered with an opcode that does not fit the request"},
+    {Status::local_access_error, "local access error",
+     "the peer's write with immediate data broke the protection of memory on this side"},
+    {Status::remote_invalid_request, "remote invalid request",
+     "the peer's receive is too short, its QP does not allow this operation, an atomic is not aligned to 8 "
+     "bytes, or too many reads are in flight"},
+    {Status::remote_access_error, "remote access error",
+     "the rkey is wrong or withdrawn, the range lies outside the peer's region, or the region or the peer's "
+     "QP "
+     "lacks that remote access"},
+    {Status::remote_operation_error, "remote operation error",
+     "the peer could not finish the request, most often because its receive names bad memory"},
+    {Status::retry_exceeded, "transport retries exceeded",
+     "the peer did not answer: it is gone, its QP is not in RTR or RTS, or the QP number, PSN, GID or MTU "
+     "given "
+     "when connecting is wrong"},
+    {Status::rnr_retry_exceeded, "receiver-not-ready retries exceeded",
+     "the peer had no receive posted: post receives earlier, or raise rnr_retry (7 retries for ever)"},
+    {Status::local_rdd_violation, "local RD domain violation", only_reliable_datagram},
+    {Status::remote_invalid_rd_request, "remote invalid RD request",
+     "the peer refused the Q_Key, or the XRC SRQ number or domain"},
+    {Status::remote_aborted, "remote abort", "the peer gave up the operation"},
+    {Status::invalid_eec_number, "invalid EE context number", only_reliable_datagram},
+    {Status::invalid_eec_state, "invalid EE context state", only_reliable_datagram},
+    {Status::fatal_error, "fatal error", "the device failed or was removed: see the kernel's log"},
+    {Status::response_timeout, "response timeout", "the peer did not answer in time"},
+    {Status::general_error, "general error", "the device gives no reason but its vendor error"},
+    {Status::tag_matching_error, "tag matching error",
+     "the tag to remove has been matched already, or the list is full"},
+    {Status::rendezvous_incomplete, "rendezvous incomplete",
+     "the matching receive is too short, so the program must fetch the data itself"},
+};
+
+Explanation explain(Status status) noexcept {
+  for (const Explanation& explanation : explanations) {
+    if (explanation.status == status) return explanation;
+  }
+  return {status, "unknown status", "the device reported a status that this library does not know"};
+}
+
+class StatusCategory final : public std::error_category {
+ public:
+  [[nodiscard]] const char* name() const noexcept override { return "completion status"; }
+  [[nodiscard]] std::string message(int status) const override {
+    return std::string(meaning(Status{status}));
+  }
+};
+
+std::string describe(const Completion& completion, std::string_view peer) {
+  std::string text = format("request {} on QP {}", completion.id(), completion.qp_num());
+  if (!peer.empty()) text += format(" to {}", peer);
+  text += format(" failed with status {}, {}", to_native(completion.status()), meaning(completion.status()));
+  if (completion.vendor_error() != 0) text += format(" (vendor error {:#x})", completion.vendor_error());
+  return format("{}: {}", text, likely_causes(completion.status()));
+}
+
+}  // namespace
+
+std::string_view meaning(Status status) noexcept { return explain(status).meaning; }
+
+std::string_view likely_causes(Status status) noexcept { return explain(status).causes; }
+
+const std::error_category& status_category() noexcept {
+  static const StatusCategory category;
+  return category;
+}
+
+void Completion::fail() const { throw CompletionError(*this); }
+
+CompletionError::CompletionError(const Completion& completion, std::string_view peer)
+    : Error(make_error_code(completion.status()), describe(completion, peer)), completion_(completion) {}
+
+}  // namespace verbsmith

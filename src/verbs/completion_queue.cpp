@@ -1,0 +1,178 @@
+#include "verbsmith/completion_queue.hpp"
+
+#include <algorithm>
+
+#include "verbs/completion_state.hpp"
+
+namespace verbsmith {
+
+using namespace detail;
+using namespace std::chrono_literals;
+
+namespace {
+
+/// Somewhat more than waking a thread takes, so that two peers in step never sleep.
+constexpr auto spin_time = 100us;
+constexpr int polls_between_clock_reads = 32;
+constexpr auto shortest_nap = 50us;
+constexpr auto longest_nap = 1000us;
+
+std::optional<Completion> spin(const CompletionQueue& cq, const Wait& wait) {
+  const Wait spinning = wait.at_most(spin_time);
+  while (!spinning.expired()) {
+    for (int attempt = 0; attempt < polls_between_clock_reads; ++attempt) {
+      if (std::optional<Completion> completion = cq.poll_one()) return completion;
+    }
+  }
+  return std::nullopt;
+}
+
+/// The right to sleep on a CQ's channel.
+class SleepPermit {
+ public:
+  explicit SleepPermit(CqState& state)
+      : state_(state), granted_(state.has_channel_to_itself() && !state.has_sleeper.test_and_set()) {}
+  SleepPermit(const SleepPermit&) = delete;
+  SleepPermit& operator=(const SleepPermit&) = delete;
+  ~SleepPermit() {
+    if (granted_) state_.has_sleeper.clear();
+  }
+
+  explicit operator bool() const noexcept { return granted_; }
+
+ private:
+  CqState& state_;
+  bool granted_;
+};
+
+}  // namespace
+
+namespace detail {
+
+CqState::CqState(ibv_cq* cq, Destroy destroy, Parents parents) noexcept
+    : Resource(cq, destroy, std::move(parents)),
+      channel_(static_cast<ChannelState*>(ancestor(cq->channel).get())) {}
+
+CqState::~CqState() {
+  if (channel_ == nullptr) return;
+  const std::lock_guard lock(channel_->mutex);
+  // The entry may by now be that of another handle, or of a new CQ at the same address.
+  const auto entry = channel_->queues.find(cq());
+  if (entry != channel_->queues.end() && entry->second.expired()) channel_->queues.erase(entry);
+}
+
+void CqState::on_shared(const std::shared_ptr<Resource>& self) {
+  if (channel_ == nullptr) return;
+  const std::lock_guard lock(channel_->mutex);
+  std::weak_ptr<Resource>& entry = channel_->queues[cq()];
+  if (entry.expired()) entry = self;
+}
+
+int CqState::destroy() noexcept {
+  if (std::exchange(poll.phase, PollState::Phase::idle) == PollState::Phase::at_entry) {
+    ibv_end_poll(static_cast<ibv_cq_ex*>(native()));
+  }
+  return Resource::destroy();
+}
+
+bool CqState::has_channel_to_itself() const {
+  if (cq()->channel == nullptr || cq()->channel->refcnt > 1) return false;
+  if (channel_ == nullptr) return true;
+  const std::lock_guard lock(channel_->mutex);
+  return channel_->queues.size() == 1;
+}
+
+template <>
+std::shared_ptr<Resource> wrap(ibv_cq* native, Ownership ownership, Parents parents) {
+  return wrap_as<CqState>(native, ownership, std::move(parents));
+}
+
+Fault cq_fault(const Context& context, std::int64_t entries, std::int64_t vector) {
+  if (vector < 0 || vector >= context.completion_vectors()) {
+    return format("the completion vector is {}, but the device has {}, from 0", vector,
+                  context.completion_vectors());
+  }
+  return rules::cq_size_fault(entries, context.query_device());
+}
+
+void throw_poll_failure(ibv_cq* cq, int result) { fail(result, cq->context, "poll a CQ"); }
+
+}  // namespace detail
+
+CompletionQueue Context::create_cq(int entries) const { return create_cq({.entries = entries}); }
+
+CompletionQueue Context::create_cq(const CqOptions& options) const {
+  const CompletionChannel channel = channel_for(*this, options);
+  ibv_cq* cq =
+      verbs().create_cq(live(*this), options.entries, options.user_context, channel.native(), options.vector);
+  if (cq != nullptr) return CompletionQueue::adopt(cq, {*this, channel});
+  throw Failure(see_errno).explained(native(), "create a CQ",
+                                     [&] { return cq_fault(*this, options.entries, options.vector); });
+}
+
+Context CompletionQueue::context() const { return parent_of<Context>(*this, live(*this)->context); }
+
+CompletionChannel CompletionQueue::channel() const {
+  return parent_of<CompletionChannel>(*this, live(*this)->channel);
+}
+
+Completion CompletionQueue::wait(const Wait& wait) const { return *wait_or_readable(-1, wait); }
+
+std::optional<Completion> CompletionQueue::wait_or_readable(int descriptor, const Wait& wait) const {
+  live(*this);
+  auto& state = Internals::state<CqState>(*this);
+  if (state.poll.phase == PollState::Phase::at_entry)
+    throw_out_of_order("wait within a batch: call end_poll first");
+  if (std::optional<Completion> completion = poll_one()) return completion;
+  const Wait fixed = wait.started();
+  if (std::optional<Completion> completion = spin(*this, fixed)) return completion;
+
+  for (auto nap = shortest_nap;; nap = std::min(2 * nap, longest_nap)) {
+    const SleepPermit permit(state);
+    std::array<pollfd, 2> events = {
+        {{descriptor, POLLIN, 0}, {permit ? native()->channel->fd : -1, POLLIN, 0}}};
+    if (permit) {
+      arm();
+      // An entry that came before the arming raises no event.
+      if (std::optional<Completion> completion = poll_one()) return completion;
+    }
+    static_cast<void>((permit ? fixed : fixed.at_most(nap)).poll(events));
+    if (events[1].revents != 0) static_cast<void>(channel().poll());
+
+    if (std::optional<Completion> completion = poll_one()) return completion;
+    if (events[0].revents != 0) return std::nullopt;
+    if (fixed.expired()) throw Error(ETIMEDOUT, "timed out waiting for a completion");
+  }
+}
+
+void CompletionQueue::arm(bool solicited_only) const {
+  ibv_cq* cq = live(*this);
+  check(ibv_req_notify_cq(cq, solicited_only ? 1 : 0), cq->context, "arm a CQ");
+}
+
+void CompletionQueue::resize(int entries) const {
+  ibv_cq* cq = live(*this);
+  if (Internals::state<CqState>(*this).poll.phase == PollState::Phase::at_entry) {
+    throw_out_of_order("resize within a batch: call end_poll first");
+  }
+  const int result = verbs().resize_cq(cq, entries);
+  if (result == 0) return;
+  throw Failure(result).explained(cq->context, "resize a CQ",
+                                  [&] { return cq_fault(context(), entries, 0); });
+}
+
+void CompletionQueue::moderate(std::uint16_t count, std::chrono::microseconds period) const {
+  if (period.count() < 0 || period.count() > UINT16_MAX) {
+    throw Error(EINVAL,
+                format("the moderation period is {} us, but must be 0 to {}", period.count(), UINT16_MAX));
+  }
+  modify(
+      {.attr_mask = IBV_CQ_ATTR_MODERATE, .moderate = {count, static_cast<std::uint16_t>(period.count())}});
+}
+
+void CompletionQueue::modify(ibv_modify_cq_attr attributes) const {
+  ibv_cq* cq = live(*this);
+  check(ibv_modify_cq(cq, &attributes), cq->context, "moderate a CQ");
+}
+
+}  // namespace verbsmith

@@ -1,0 +1,50 @@
+// What the handles of a completion channel, and of a CQ, share.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <unordered_map>
+
+#include "verbs/resource.hpp"
+#include "verbsmith/context.hpp"
+#include "verbsmith/extended_completion_queue.hpp"
+
+namespace verbsmith::detail {
+
+struct ChannelState final : Resource {
+  using Resource::Resource;
+
+  std::mutex mutex;
+  /// Leads from an event to its CQ's handle, which leaves `cq_context` to the user.
+  std::unordered_map<const ibv_cq*, std::weak_ptr<Resource>> queues;
+};
+
+class CqState final : public Resource {
+ public:
+  CqState(ibv_cq* cq, Destroy destroy, Parents parents) noexcept;
+  ~CqState() override;
+
+  /// Whether taking events from the CQ's channel robs no other CQ.
+  [[nodiscard]] bool has_channel_to_itself() const;
+
+  PollState poll;
+  /// An event wakes one thread only, so only one may rely on it.
+  std::atomic_flag has_sleeper;
+
+ private:
+  void on_shared(const std::shared_ptr<Resource>& self) override;
+  int destroy() noexcept override;
+  [[nodiscard]] ibv_cq* cq() const noexcept { return static_cast<ibv_cq*>(native()); }
+
+  ChannelState* channel_;  // a parent, or null
+};
+
+/// The channel for a new CQ with these options.
+template <typename Options>
+CompletionChannel channel_for(const Context& context, const Options& options) {
+  return options.channel || !options.own_channel ? options.channel : context.create_channel();
+}
+
+Fault cq_fault(const Context& context, std::int64_t entries, std::int64_t vector);
+
+}  // namespace verbsmith::detail

@@ -1,0 +1,45 @@
+#include "verbs/failure.hpp"
+
+#include <cerrno>
+#include <cstdlib>
+
+namespace verbsmith {
+
+Error::Error(int errno_value, const std::string& message)
+    : Error(std::error_code(errno_value, std::generic_category()),
+            message + " (" + std::generic_category().message(errno_value) + ")") {}
+
+Error::Error(std::error_code code, const std::string& message) : std::system_error(code), message_(message) {}
+
+namespace detail {
+
+const driver::Driver& chosen_driver() {
+  try {
+    return driver::get();
+  } catch (const std::system_error& error) {
+    throw Error(error.code(), error.what());
+  }
+}
+
+Failure::Failure(int result) : code_(result == see_errno ? errno : std::abs(result)) {
+  if (code_ == 0) code_ = EIO;  // some providers fail without setting errno
+  detail_ = chosen_driver().take_failure_detail();
+}
+
+Error Failure::error(const ibv_context* context, std::string_view action, const Fault& cause) const {
+  std::string message = format("cannot {}", action);
+  if (context != nullptr) message += format(" on {}", std::string_view(context->device->name));
+  if (cause || !detail_.empty()) {
+    message += ": " + cause.value_or(detail_);
+  } else if (code_ == EOPNOTSUPP) {
+    message += ": the device lacks this feature";
+  }
+  return {code_, message};
+}
+
+void fail(int result, const ibv_context* context, std::string_view action) {
+  throw Failure(result).error(context, action);
+}
+
+}  // namespace detail
+}  // namespace verbsmith

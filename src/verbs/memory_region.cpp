@@ -1,0 +1,204 @@
+#include "verbsmith/memory_region.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+
+#include "verbs/explain.hpp"
+#include "verbs/resource.hpp"
+#include "verbsmith/device_memory.hpp"
+#include "verbsmith/protection_domain.hpp"
+
+namespace verbsmith {
+
+using namespace detail;
+
+namespace {
+
+struct RegionState final : Resource {
+  RegionState(ibv_mr* region, Destroy destroy, Parents parents) noexcept
+      : Resource(region, destroy, std::move(parents)) {
+    cover(region->addr, region->length);
+  }
+
+  void cover(void* address, std::size_t size) noexcept {
+    view = {.iova = reinterpret_cast<std::uintptr_t>(address), .size = size};
+    if (address != nullptr) view.bytes = {static_cast<std::byte*>(address), size};
+  }
+
+  RegionView view;
+  Parents memory;  // apart from the parents, since re-registration replaces it
+};
+
+RegionState& state_of(const MemoryRegion& region) { return Internals::state<RegionState>(region); }
+
+/// For memory that has no address in this process, whatever the provider left in `addr`.
+MemoryRegion adopt_unmapped(ibv_mr* native, std::uint64_t iova, std::uint64_t size, Parents parents) {
+  MemoryRegion region = MemoryRegion::adopt(native, std::move(parents));
+  state_of(region).view = {.iova = iova, .size = size};
+  return region;
+}
+
+/// Fresh pages, so that registering them exposes no other data and fork support hides none.
+std::shared_ptr<void> map_pages(std::size_t size, bool huge) {
+  constexpr int huge_page_shift = 21;
+  constexpr std::size_t huge_page = std::size_t{1} << huge_page_shift;
+  std::size_t length = std::max<std::size_t>(size, 1);
+  int flags = MAP_PRIVATE | MAP_ANONYMOUS;
+  if (huge) {
+    length = ((length - 1) | (huge_page - 1)) + 1;
+    flags |= MAP_HUGETLB | huge_page_shift << MAP_HUGE_SHIFT;
+  }
+  void* pages = mmap(nullptr, length, PROT_READ | PROT_WRITE, flags, -1, 0);
+  if (pages == MAP_FAILED) {
+    const int code = errno;
+    throw Error(code, format("cannot allocate {} bytes{}", size,
+                             huge ? " in 2 MiB pages: reserve some in /proc/sys/vm/nr_hugepages" : ""));
+  }
+  return {pages, [length](void* mapped) { munmap(mapped, length); }};
+}
+
+ibv_mr* check_registered(ibv_mr* region, const ibv_pd* pd, const char* action, Access access) {
+  if (region != nullptr) return region;
+  throw Failure(see_errno).explained(pd->context, action,
+                                     [&] { return rules::mr_access_fault(to_native(access)); });
+}
+
+int unimport(void* region) {
+  verbs().unimport_mr(static_cast<ibv_mr*>(region));
+  return 0;
+}
+
+}  // namespace
+
+template <>
+std::shared_ptr<Resource> detail::wrap(ibv_mr* native, Ownership ownership, Parents parents) {
+  return wrap_as<RegionState>(native, ownership, std::move(parents));
+}
+
+void detail::throw_bad_slice(std::uint64_t offset, std::uint64_t length, std::uint64_t size) {
+  if (offset > size) {
+    throw Error(ERANGE,
+                format("a slice at offset {} is out of range: there are only {} bytes", offset, size));
+  }
+  if (length > size - offset) {
+    throw Error(ERANGE, format("a slice of {} bytes at offset {} is out of range: there are only {} bytes",
+                               length, offset, size));
+  }
+  throw Error(ERANGE, format("a slice of {} bytes is too long: each must be shorter than 4 GiB", length));
+}
+
+MemoryRegion ProtectionDomain::allocate(std::size_t size, Access access, RegisterOptions options) const {
+  const std::shared_ptr<void> pages = map_pages(size, has(access, Access::huge_pages));
+  options.keep_alive.emplace_back(pages);
+  return register_memory(pages.get(), size, access, std::move(options));
+}
+
+MemoryRegion ProtectionDomain::register_memory(const void* address, std::size_t size, Access access,
+                                               RegisterOptions options) const {
+  ibv_pd* pd = live(*this);
+  void* memory = const_cast<void*>(address);
+  const std::uint64_t iova =
+      options.iova.value_or(has(access, Access::zero_based) ? 0 : reinterpret_cast<std::uintptr_t>(address));
+  ibv_mr* registered = verbs().reg_mr_iova2(pd, memory, size, iova, to_native(access));
+  if (registered == nullptr) {
+    const Failure failure(see_errno);
+    throw failure.explained(pd->context, format("register {} bytes", size), [&] {
+      return registration_fault(context(), failure.code(), address, size, access);
+    });
+  }
+  MemoryRegion region = MemoryRegion::adopt(registered, {*this});
+  RegionState& state = state_of(region);
+  state.cover(memory, size);
+  state.view.iova = iova;
+  state.memory = std::move(options.keep_alive);
+  return region;
+}
+
+MemoryRegion ProtectionDomain::register_memory(std::span<std::byte> memory, Access access,
+                                               RegisterOptions options) const {
+  return register_memory(memory.data(), memory.size(), access, std::move(options));
+}
+
+MemoryRegion ProtectionDomain::register_address_space(Access access) const {
+  return register_memory(nullptr, SIZE_MAX, access | Access::on_demand);
+}
+
+MemoryRegion ProtectionDomain::register_dmabuf(int descriptor, std::uint64_t offset, std::size_t size,
+                                               Access access, std::uint64_t iova) const {
+  ibv_mr* region =
+      verbs().reg_dmabuf_mr(live(*this), offset, size, iova, descriptor, static_cast<int>(access));
+  return adopt_unmapped(check_registered(region, native(), "register a dma-buf", access), iova, size,
+                        {*this});
+}
+
+MemoryRegion ProtectionDomain::register_device_memory(const DeviceMemory& memory, std::uint64_t offset,
+                                                      std::size_t size, Access access) const {
+  ibv_mr* region = ibv_reg_dm_mr(live(*this), live(memory), offset, size, to_native(access));
+  check_registered(region, native(), "register device memory", access);
+  return adopt_unmapped(region, 0, size, {*this, memory});
+}
+
+MemoryRegion ProtectionDomain::create_null_region() const {
+  ibv_pd* pd = live(*this);
+  return adopt_unmapped(check(ibv_alloc_null_mr(pd), pd->context, "create a null region"), 0, SIZE_MAX,
+                        {*this});
+}
+
+MemoryRegion ProtectionDomain::import_region(std::uint32_t handle) const {
+  ibv_pd* pd = live(*this);
+  ibv_mr* imported = check(verbs().import_mr(pd, handle), pd->context, "import a memory region");
+  MemoryRegion region(wrap_as<RegionState>(imported, Ownership::owned, {*this}, unimport));
+  state_of(region).view.bytes = {};
+  return region;
+}
+
+void ProtectionDomain::advise(Advice advice, Slices slices, std::uint32_t flags) const {
+  ibv_pd* pd = live(*this);
+  check(ibv_advise_mr(pd, static_cast<ibv_advise_mr_advice>(advice), flags, slices.native(), slices.count()),
+        pd->context, "prefetch on-demand memory");
+}
+
+MemoryRegion::MemoryRegion(std::shared_ptr<Resource> resource) noexcept : Handle(std::move(resource)) {
+  if (*this) view_ = &state_of(*this).view;
+}
+
+ProtectionDomain MemoryRegion::pd() const { return parent_of<ProtectionDomain>(*this, live(*this)->pd); }
+
+void MemoryRegion::reregister(Access access) const {
+  reregister(IBV_REREG_MR_CHANGE_ACCESS, {}, nullptr, 0, access);
+}
+
+void MemoryRegion::reregister(const ProtectionDomain& pd) const {
+  reregister(IBV_REREG_MR_CHANGE_PD, pd, nullptr, 0, Access::none);
+}
+
+void MemoryRegion::reregister(std::span<std::byte> memory, Parents keep_alive) const {
+  reregister(IBV_REREG_MR_CHANGE_TRANSLATION, {}, memory.data(), memory.size(), Access::none,
+             std::move(keep_alive));
+}
+
+void MemoryRegion::reregister(int changes, const ProtectionDomain& pd, void* address, std::size_t length,
+                              Access access, Parents keep_alive) const {
+  ibv_mr* region = live(*this);
+  const ibv_pd* old_pd = region->pd;
+  const bool new_pd = (changes & IBV_REREG_MR_CHANGE_PD) != 0;
+  const int result = verbs().rereg_mr(region, changes, new_pd ? live(pd) : pd.native(), address, length,
+                                      static_cast<int>(access));
+  // That one code means that the change was made, and only fork support for the old range is in doubt.
+  if (result != 0 && result != IBV_REREG_MR_ERR_DO_FORK_OLD) {
+    const Failure failure(see_errno);
+    throw failure.explained(region->context, "re-register a memory region", [&] {
+      return registration_fault(this->pd().context(), failure.code(), address, length, access);
+    });
+  }
+
+  RegionState& state = state_of(*this);
+  if (new_pd) state.replace_parent(old_pd, pd);
+  if ((changes & IBV_REREG_MR_CHANGE_TRANSLATION) == 0) return;
+  // Without a new owner the range may well lie in the old one's memory, so that stays.
+  if (!keep_alive.empty()) state.memory = std::move(keep_alive);
+  state.cover(address, length);
+}
+
+}  // namespace verbsmith

@@ -1,0 +1,164 @@
+// Why a queue refused a work request: the cold half of the inline posting calls.
+#include "verbs/resource.hpp"
+#include "verbsmith/queue_pair.hpp"
+#include "verbsmith/work_queue.hpp"
+
+namespace verbsmith {
+
+using namespace detail;
+
+namespace {
+
+/// `explain(request, errno)` finds the cause.
+template <typename Request, typename Explain>
+[[noreturn]] void refuse(const Failure& failure, const ibv_context* context, std::string_view queue,
+                         const Request& first, const Request* refused, Explain explain) {
+  // Compared, never followed: a provider may leave `refused` unset when the fault is not one request's.
+  std::size_t position = 0;
+  const Request* request = &first;
+  for (; request != nullptr && request != refused; request = request->next) ++position;
+  if (request == nullptr) {
+    request = &first;
+    position = 0;
+  }
+  const std::string which =
+      first.next == nullptr ? "the request" : format("request {} of the list", position);
+  const std::string action = format("post {} (id {}) to {}", which, request->wr_id, queue);
+  throw PostError(failure.explained(context, action, [&] { return explain(*request, failure.code()); }),
+                  position);
+}
+
+Fault slice_count_fault(int count, std::uint32_t limit, const char* limit_name) {
+  if (static_cast<std::uint32_t>(count) <= limit) return std::nullopt;
+  return format("it has {} SGEs, but {} is {}", count, limit_name, limit);
+}
+
+Fault receive_fault(const ibv_recv_wr& request, int code, std::uint32_t depth, std::uint32_t max_sge) {
+  if (Fault fault = slice_count_fault(request.num_sge, max_sge, "the queue's limit")) return fault;
+  if (code != ENOMEM) return std::nullopt;
+  return format("the receive queue is full: it holds {} requests", depth);
+}
+
+Fault send_state_fault(ibv_qp_state state) {
+  if (state != IBV_QPS_RESET && state != IBV_QPS_INIT && state != IBV_QPS_RTR) return std::nullopt;
+  return format("the QP is in {}, and sends need RTS", rules::qp_state_name(state));
+}
+
+std::string send_queue_full(std::uint32_t depth) {
+  return format(
+      "the send queue is full: it holds {} requests, and a slot is freed only by polling the "
+      "completion of that request or of a later, signaled one",
+      depth);
+}
+
+Fault send_fault(const QueuePair& qp, const ibv_send_wr& request, int code) {
+  const auto [attributes, creation] = qp.query(IBV_QP_STATE | IBV_QP_CAP);
+  const ibv_qp_type type = qp.native()->qp_type;
+  if (type == IBV_QPT_XRC_RECV) return "an XRC receive QP has no send queue";
+  if (Fault fault = send_state_fault(attributes.qp_state)) return fault;
+  if (!rules::supports_opcode(type, request.opcode)) {
+    return format("a QP of type {} cannot do {}", rules::qp_type_name(type),
+                  to_string(static_cast<Opcode>(request.opcode)));
+  }
+  if (Fault fault = slice_count_fault(request.num_sge, creation.cap.max_send_sge, "max_send_sge"))
+    return fault;
+  if ((request.send_flags & IBV_SEND_INLINE) != 0) {
+    std::uint64_t length = 0;
+    for (const ibv_sge& entry : std::span(request.sg_list, request.num_sge)) length += entry.length;
+    if (length > creation.cap.max_inline_data) {
+      return format("it has {} bytes of inline data, but max_inline_data is {}", length,
+                    creation.cap.max_inline_data);
+    }
+  }
+  return code == ENOMEM ? Fault(send_queue_full(creation.cap.max_send_wr)) : std::nullopt;
+}
+
+}  // namespace
+
+void QueuePair::fail(int result, const ibv_send_wr& first, const ibv_send_wr* refused) const {
+  const Failure failure(result);
+  refuse(failure, native()->context, format("QP {}", number()), first, refused,
+         [&](const ibv_send_wr& request, int code) { return send_fault(*this, request, code); });
+}
+
+void QueuePair::fail(int result, const ibv_recv_wr& first, const ibv_recv_wr* refused) const {
+  const Failure failure(result);
+  refuse(failure, native()->context, format("QP {}", number()), first, refused,
+         [&](const ibv_recv_wr& request, int code) -> Fault {
+           if (native()->srq != nullptr) return "the QP takes its receives from an SRQ: post them there";
+           if (type() == QpType::xrc_send || type() == QpType::xrc_recv)
+             return "an XRC QP has no receive queue";
+           const auto [attributes, creation] = query(IBV_QP_STATE | IBV_QP_CAP);
+           if (attributes.qp_state == IBV_QPS_RESET)
+             return "the QP is in RESET, and receives need INIT or later";
+           return receive_fault(request, code, creation.cap.max_recv_wr, creation.cap.max_recv_sge);
+         });
+}
+
+void QueuePair::fail_unaddressed() const {
+  throw Error(EINVAL, format("cannot post to QP {}: a datagram needs a destination with an address handle",
+                             number()));
+}
+
+void SharedReceiveQueue::fail(int result, const ibv_recv_wr& first, const ibv_recv_wr* refused) const {
+  refuse(Failure(result), native()->context, "an SRQ", first, refused,
+         [&](const ibv_recv_wr& request, int code) {
+           const ibv_srq_attr capacity = query();
+           return receive_fault(request, code, capacity.max_wr, capacity.max_sge);
+         });
+}
+
+void SharedReceiveQueue::post(ibv_ops_wr& first) const {
+  ibv_ops_wr* refused = nullptr;
+  const int result = ibv_post_srq_ops(live(*this), &first, &refused);
+  if (result == 0) return;
+  refuse(Failure(result), native()->context, "the tag matching list of an SRQ", first, refused,
+         [](const ibv_ops_wr&, int code) {
+           return code == ENOMEM ? Fault("the list of tags, or the queue of operations, is full")
+                                 : std::nullopt;
+         });
+}
+
+void WorkQueue::fail(int result, const ibv_recv_wr& first, const ibv_recv_wr* refused) const {
+  refuse(Failure(result), native()->context, "a work queue", first, refused,
+         [](const ibv_recv_wr&, int code) {
+           return code == ENOMEM ? Fault("the queue is full") : std::nullopt;
+         });
+}
+
+namespace detail {
+
+void throw_bad_segmentation(std::size_t header_size, std::uint16_t mss) {
+  if (mss == 0) throw Error(EINVAL, "the MSS of a TSO request must not be 0");
+  throw Error(EINVAL, format("the TSO header has {} bytes, but its length must fit 16 bits", header_size));
+}
+
+void throw_missing_operation(const char* operation) {
+  throw Error(EOPNOTSUPP,
+              format("cannot add {} to the batch: the QP was not created with that operation", operation));
+}
+
+void throw_batch_misuse(const char* message) {
+  throw Error(EINVAL, format("cannot use the batch: {}", message));
+}
+
+void throw_not_extended() {
+  throw Error(EINVAL,
+              "the QP is not an extended one: create it with the operations that its batches will hold");
+}
+
+void throw_batch_failure(ibv_qp_ex* qp, int result) {
+  const Failure failure(result);
+  throw failure.explained(qp->qp_base.context, format("post a batch to QP {}", qp->qp_base.qp_num), [&] {
+    const auto [attributes, creation] = QueuePair::borrow(&qp->qp_base).query(IBV_QP_STATE | IBV_QP_CAP);
+    if (Fault fault = send_state_fault(attributes.qp_state)) return fault;
+    if (failure.has_detail()) return Fault();
+    // The requests are out of reach by now, and providers use these codes for more than one fault.
+    return Fault(format("either a request exceeds max_send_sge ({}) or max_inline_data ({}), or {}",
+                        creation.cap.max_send_sge, creation.cap.max_inline_data,
+                        send_queue_full(creation.cap.max_send_wr)));
+  });
+}
+
+}  // namespace detail
+}  // namespace verbsmith

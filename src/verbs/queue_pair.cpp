@@ -1,0 +1,236 @@
+// Creating a queue pair, and what it is asked apart from changes of state and posts.
+#include "verbsmith/queue_pair.hpp"
+
+#include <sys/random.h>
+
+#include <algorithm>
+
+#include "verbs/explain.hpp"
+#include "verbs/qp_resource.hpp"
+#include "verbsmith/protection_domain.hpp"
+
+namespace verbsmith {
+
+using namespace detail;
+
+namespace {
+
+std::uint32_t random_psn() noexcept {
+  std::uint32_t bits = 0;
+  return getrandom(&bits, sizeof(bits), GRND_NONBLOCK) > 0 ? bits >> 8 : 0;
+}
+
+bool asks_for(const ibv_qp_init_attr_ex& attributes, unsigned bit) {
+  return (attributes.comp_mask & bit) != 0;
+}
+
+/// The first object that the type needs and the struct lacks. Providers would follow the null pointer.
+const char* missing_object(const ibv_qp_init_attr_ex& attributes) {
+  if (attributes.qp_type == IBV_QPT_XRC_RECV) {
+    const bool present = asks_for(attributes, IBV_QP_INIT_ATTR_XRCD) && attributes.xrcd != nullptr;
+    return present ? nullptr : "an XRC domain, with IBV_QP_INIT_ATTR_XRCD in comp_mask";
+  }
+  if (!asks_for(attributes, IBV_QP_INIT_ATTR_PD) || attributes.pd == nullptr) {
+    return "a protection domain, with IBV_QP_INIT_ATTR_PD in comp_mask";
+  }
+  if (asks_for(attributes, IBV_QP_INIT_ATTR_IND_TABLE)) {
+    return attributes.rwq_ind_tbl == nullptr ? "the indirection table that comp_mask announces" : nullptr;
+  }
+  if (attributes.send_cq == nullptr) return "a send CQ";
+  return attributes.recv_cq == nullptr && attributes.qp_type != IBV_QPT_XRC_SEND ? "a receive CQ" : nullptr;
+}
+
+Fault creation_fault(const Context& context, const ibv_qp_init_attr_ex& attributes) {
+  const ibv_device_attr_ex device = context.query_device_ex();
+  for (const ibv_cq* cq : {attributes.send_cq, attributes.recv_cq}) {
+    if (cq != nullptr && cq->context->device != context.native()->device)
+      return "a CQ belongs to another device";
+  }
+  if (asks_for(attributes, IBV_QP_INIT_ATTR_MAX_TSO_HEADER) && device.tso_caps.max_tso == 0) {
+    return "the device lacks TSO";
+  }
+  if (attributes.qp_type == IBV_QPT_XRC_RECV) return std::nullopt;
+  const bool receives = attributes.srq == nullptr && attributes.qp_type != IBV_QPT_XRC_SEND;
+  return rules::qp_capacity_fault(attributes.cap, receives, device.orig_attr);
+}
+
+ibv_qp* create(ibv_context* context, ibv_qp_init_attr_ex& attributes) {
+  if (attributes.comp_mask == IBV_QP_INIT_ATTR_PD) {
+    ibv_qp_init_attr plain{attributes.qp_context, attributes.send_cq, attributes.recv_cq,   attributes.srq,
+                           attributes.cap,        attributes.qp_type, attributes.sq_sig_all};
+    ibv_qp* qp = verbs().create_qp(attributes.pd, &plain);
+    if (qp != nullptr) attributes.cap = plain.cap;
+    return qp;
+  }
+  if (const verbs_context* extended = verbs_get_ctx_op(context, create_qp_ex)) {
+    return extended->create_qp_ex(context, &attributes);
+  }
+  errno = EOPNOTSUPP;
+  return nullptr;
+}
+
+/// Devices round a queue's depth up, so a CQ of just the depth asked for could overrun.
+CompletionQueue cq_for(const Context& context, std::uint32_t depth) {
+  const std::int64_t limit = context.query_device().max_cqe;
+  return context.create_cq(static_cast<int>(std::min(2 * std::int64_t{depth} + 1, limit)));
+}
+
+}  // namespace
+
+namespace detail {
+
+QpResource::QpResource(ibv_qp* qp, Destroy destroy, Parents parents) noexcept
+    : Resource(qp, destroy, std::move(parents)), first_psn(random_psn()) {}
+
+// A device refuses to destroy a QP that is still in a group.
+int QpResource::destroy() noexcept {
+  if (!owned()) return 0;
+  for (const auto& [group, lid] : std::exchange(multicast_groups, {})) {
+    const ibv_gid gid = group.native();
+    verbs().detach_mcast(static_cast<ibv_qp*>(native()), &gid, lid);
+  }
+  return Resource::destroy();
+}
+
+template <>
+std::shared_ptr<Resource> wrap(ibv_qp* native, Ownership ownership, Parents parents) {
+  return wrap_as<QpResource>(native, ownership, std::move(parents));
+}
+
+}  // namespace detail
+
+QueuePair Context::create_qp(ibv_qp_init_attr_ex& attributes, Parents parents) const {
+  const char* type = rules::qp_type_name(attributes.qp_type);
+  if (const char* missing = missing_object(attributes)) {
+    throw Error(EINVAL, format("a QP of type {} needs {}", type, missing));
+  }
+  if (ibv_qp* qp = create(live(*this), attributes))
+    return QueuePair::adopt(qp, with(std::move(parents), *this));
+
+  const Failure failure(see_errno);
+  std::string action = format("create a QP of type {}", type);
+  if (asks_for(attributes, IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)) {
+    action += " for " + to_string(Operations{attributes.send_ops_flags});
+  }
+  if (attributes.cap.max_inline_data != 0)
+    action += format(" with max_inline_data {}", attributes.cap.max_inline_data);
+  throw failure.explained(native(), action, [&] { return creation_fault(*this, attributes); });
+}
+
+QueuePair ProtectionDomain::create_qp(ibv_qp_init_attr& attributes, Parents parents) const {
+  ibv_qp_init_attr_ex extended{attributes.qp_context, attributes.send_cq,  attributes.recv_cq,
+                               attributes.srq,        attributes.cap,      attributes.qp_type,
+                               attributes.sq_sig_all, IBV_QP_INIT_ATTR_PD, live(*this)};
+  QueuePair qp = context().create_qp(extended, with(std::move(parents), *this));
+  attributes.cap = extended.cap;
+  return qp;
+}
+
+QueuePair ProtectionDomain::create_qp(const QpOptions& options) const {
+  if (options.type == QpType::xrc_recv)
+    throw Error(EINVAL, "an XRC receive QP is made by XrcDomain::create_qp");
+  const Context owner = context();
+  ibv_qp_cap capacity = options.capacity.native();
+  const bool receives = options.type != QpType::xrc_send;
+  if (!receives || options.srq) capacity.max_recv_wr = capacity.max_recv_sge = 0;
+
+  const CompletionQueue send_cq = options.send_cq ? options.send_cq : cq_for(owner, capacity.max_send_wr);
+  CompletionQueue recv_cq = options.recv_cq;
+  if (!recv_cq && receives)
+    recv_cq = cq_for(owner, options.srq ? options.srq.query().max_wr : capacity.max_recv_wr);
+
+  ibv_qp_init_attr_ex attributes{.qp_context = options.user_context,
+                                 .send_cq = send_cq.native(),
+                                 .recv_cq = recv_cq.native(),
+                                 .srq = options.srq.native(),
+                                 .cap = capacity,
+                                 .qp_type = static_cast<ibv_qp_type>(options.type),
+                                 .sq_sig_all = options.signal_all ? 1 : 0,
+                                 .comp_mask = IBV_QP_INIT_ATTR_PD,
+                                 .pd = native(),
+                                 .create_flags = to_native(options.flags),
+                                 .max_tso_header = options.max_tso_header,
+                                 .source_qpn = options.source_qp_num,
+                                 .send_ops_flags = to_native(options.operations)};
+  if (options.flags != QpFlags::none) attributes.comp_mask |= IBV_QP_INIT_ATTR_CREATE_FLAGS;
+  if (options.max_tso_header != 0) attributes.comp_mask |= IBV_QP_INIT_ATTR_MAX_TSO_HEADER;
+  if (options.operations != Operations::none) attributes.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+  return owner.create_qp(attributes, {*this, send_cq, recv_cq, options.srq});
+}
+
+QueuePair::QueuePair(std::shared_ptr<Resource> resource) noexcept : Handle(std::move(resource)) {
+  if (*this) extended_ = verbs().qp_to_qp_ex(native());
+}
+
+Context QueuePair::context() const { return parent_of<Context>(*this, live(*this)->context); }
+
+ProtectionDomain QueuePair::pd() const { return parent_of<ProtectionDomain>(*this, live(*this)->pd); }
+
+CompletionQueue QueuePair::send_cq() const { return parent_of<CompletionQueue>(*this, live(*this)->send_cq); }
+
+CompletionQueue QueuePair::recv_cq() const { return parent_of<CompletionQueue>(*this, live(*this)->recv_cq); }
+
+SharedReceiveQueue QueuePair::srq() const { return parent_of<SharedReceiveQueue>(*this, live(*this)->srq); }
+
+QpQuery QueuePair::query(int mask) const {
+  ibv_qp* qp = live(*this);
+  QpQuery result{};
+  check(verbs().query_qp(qp, &result.attributes, mask, &result.creation), qp->context, "query a QP");
+  return result;
+}
+
+QpState QueuePair::state() const { return static_cast<QpState>(query(IBV_QP_STATE).attributes.qp_state); }
+
+QpCapacity QueuePair::capacity() const {
+  const ibv_qp_cap granted = query(IBV_QP_CAP).creation.cap;
+  return {granted.max_send_wr, granted.max_recv_wr, granted.max_send_sge, granted.max_recv_sge,
+          granted.max_inline_data};
+}
+
+void QueuePair::attach_multicast(const Gid& group, std::uint16_t lid) const {
+  const ibv_gid gid = group.native();
+  if (const int result = verbs().attach_mcast(live(*this), &gid, lid); result != 0) {
+    throw Failure(result).explained(native()->context, "attach a QP to a multicast group", [&]() -> Fault {
+      if (!group.is_multicast()) return format("{} is not a multicast address", to_string(group));
+      if (type() != QpType::ud && type() != QpType::raw_packet)
+        return "only a UD or raw packet QP can be attached";
+      return std::nullopt;
+    });
+  }
+  auto& state = Internals::state<QpResource>(*this);
+  const std::lock_guard lock(state.mutex);
+  state.multicast_groups.emplace_back(group, lid);
+}
+
+void QueuePair::detach_multicast(const Gid& group, std::uint16_t lid) const {
+  ibv_qp* qp = live(*this);
+  const ibv_gid gid = group.native();
+  check(verbs().detach_mcast(qp, &gid, lid), qp->context, "detach a QP from a multicast group");
+  auto& state = Internals::state<QpResource>(*this);
+  const std::lock_guard lock(state.mutex);
+  std::erase(state.multicast_groups, std::pair(group, lid));
+}
+
+void QueuePair::set_rate_limit(ibv_qp_rate_limit_attr limit) const {
+  ibv_qp* qp = live(*this);
+  check(ibv_modify_qp_rate_limit(qp, &limit), qp->context, "limit the rate of a QP");
+}
+
+ibv_ece QueuePair::query_ece() const {
+  ibv_qp* qp = live(*this);
+  ibv_ece options{};
+  check(verbs().query_ece(qp, &options), qp->context, "query a QP's ECE options");
+  return options;
+}
+
+ibv_ece QueuePair::set_ece(ibv_ece options) const {
+  ibv_qp* qp = live(*this);
+  check(verbs().set_ece(qp, &options), qp->context, "set a QP's ECE options");
+  return options;
+}
+
+bool QueuePair::writes_in_order(Opcode opcode, std::uint32_t flags) const {
+  return verbs().query_qp_data_in_order(live(*this), static_cast<ibv_wr_opcode>(opcode), flags) > 0;
+}
+
+}  // namespace verbsmith

@@ -1,0 +1,127 @@
+#include "verbsmith/request_builder.hpp"
+
+#include "verbs/resource.hpp"
+
+namespace verbsmith {
+
+using namespace detail;
+
+RequestBuilder::RequestBuilder(QueuePair qp) : qp_(std::move(qp)), ex_(qp_.native_ex()) {
+  live(qp_);
+  if (ex_ == nullptr) throw_not_extended();
+}
+
+void RequestBuilder::check_open() const {
+  if (!open_) throw_batch_misuse("none has been started");
+}
+
+void RequestBuilder::check_request() const {
+  check_open();
+  if (!has_request_) throw_batch_misuse("it has no request to complete yet");
+}
+
+template <typename Builder, typename... Arguments>
+void RequestBuilder::add(Builder builder, const char* operation, Arguments... arguments) {
+  check_open();
+  require(builder, operation)(ex_, arguments...);
+  has_request_ = true;
+  unaddressed_ |= std::exchange(needs_destination_, qp_.type() == QpType::ud);
+}
+
+void RequestBuilder::start() {
+  if (open_) throw_batch_misuse("it has been started already: complete or abort it first");
+  ibv_wr_start(ex_);
+  open_ = true;
+  has_request_ = needs_destination_ = unaddressed_ = false;
+}
+
+void RequestBuilder::complete() {
+  check_open();
+  if (unaddressed_ || needs_destination_) {
+    abort();
+    throw_batch_misuse("a request on a UD QP has no destination");
+  }
+  open_ = false;
+  if (const int result = ibv_wr_complete(ex_); result != 0) throw_batch_failure(ex_, result);
+}
+
+void RequestBuilder::abort() noexcept {
+  if (std::exchange(open_, false)) ibv_wr_abort(ex_);
+}
+
+void RequestBuilder::send() { add(ex_->wr_send, "send"); }
+
+void RequestBuilder::send_with_immediate(std::uint32_t immediate) {
+  add(ex_->wr_send_imm, "send_with_immediate", immediate);
+}
+
+void RequestBuilder::send_with_invalidate(std::uint32_t rkey) {
+  add(ex_->wr_send_inv, "send_with_invalidate", rkey);
+}
+
+void RequestBuilder::send_tso(const Segmentation& segmentation) {
+  detail::check(segmentation);
+  add(ex_->wr_send_tso, "tso", const_cast<std::byte*>(segmentation.header.data()),
+      static_cast<std::uint16_t>(segmentation.header.size()), segmentation.mss);
+}
+
+void RequestBuilder::write(std::uint32_t rkey, std::uint64_t address) {
+  add(ex_->wr_rdma_write, "write", rkey, address);
+}
+
+void RequestBuilder::write_with_immediate(std::uint32_t rkey, std::uint64_t address,
+                                          std::uint32_t immediate) {
+  add(ex_->wr_rdma_write_imm, "write_with_immediate", rkey, address, immediate);
+}
+
+void RequestBuilder::read(std::uint32_t rkey, std::uint64_t address) {
+  add(ex_->wr_rdma_read, "read", rkey, address);
+}
+
+void RequestBuilder::fetch_add(std::uint32_t rkey, std::uint64_t address, std::uint64_t addend) {
+  add(ex_->wr_atomic_fetch_add, "fetch_add", rkey, address, addend);
+}
+
+void RequestBuilder::compare_swap(std::uint32_t rkey, std::uint64_t address, std::uint64_t expected,
+                                  std::uint64_t desired) {
+  add(ex_->wr_atomic_cmp_swp, "compare_swap", rkey, address, expected, desired);
+}
+
+void RequestBuilder::atomic_write(std::uint32_t rkey, std::uint64_t address, const void* value) {
+  add(ex_->wr_atomic_write, "atomic_write", rkey, address, value);
+}
+
+void RequestBuilder::bind(const MemoryWindow& window, std::uint32_t rkey, const ibv_mw_bind_info& binding) {
+  if (binding.mr == nullptr) throw_empty(Kind<ibv_mr>::name);
+  add(ex_->wr_bind_mw, "bind_window", live(window), rkey, &binding);
+}
+
+void RequestBuilder::invalidate(std::uint32_t rkey) { add(ex_->wr_local_inv, "local_invalidate", rkey); }
+
+void RequestBuilder::set_slices(std::span<const ibv_sge> slices) {
+  check_request();
+  if (slices.size() == 1) return attach(ex_, Slice(slices.front()));
+  ibv_wr_set_sge_list(ex_, slices.size(), slices.data());
+}
+
+void RequestBuilder::set_inline_data(std::span<const ibv_data_buf> buffers) {
+  check_request();
+  if (buffers.size() == 1) return ibv_wr_set_inline_data(ex_, buffers.front().addr, buffers.front().length);
+  ibv_wr_set_inline_data_list(ex_, buffers.size(), buffers.data());
+}
+
+void RequestBuilder::set_destination(const Destination& destination) {
+  check_request();
+  if (qp_.type() != QpType::ud) throw_batch_misuse("only a request on a UD QP has a destination");
+  if (destination.route == nullptr) throw_empty(Kind<ibv_ah>::name);
+  ibv_wr_set_ud_addr(ex_, destination.route, destination.qp_num, destination.qkey);
+  needs_destination_ = false;
+}
+
+void RequestBuilder::set_remote_srq(std::uint32_t number) {
+  check_request();
+  if (qp_.type() != QpType::xrc_send) throw_batch_misuse("only a request on an XRC QP names a remote SRQ");
+  ibv_wr_set_xrc_srqn(ex_, number);
+}
+
+}  // namespace verbsmith
