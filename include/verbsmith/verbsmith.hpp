@@ -4,6 +4,8 @@
 #include "verbsmith/address.hpp"
 #include "verbsmith/address_handle.hpp"
 #include "verbsmith/batch.hpp"
+#include "verbsmith/cm/channel.hpp"
+#include "verbsmith/cm/connection.hpp"
 #include "verbsmith/completion.hpp"
 #include "verbsmith/completion_channel.hpp"
 #include "verbsmith/completion_queue.hpp"

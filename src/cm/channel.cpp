@@ -1,8 +1,7 @@
 #include "verbsmith/cm/channel.hpp"
 
-#include <fcntl.h>
-
 #include "cm/state.hpp"
+#include "verbs/descriptor.hpp"
 
 namespace verbsmith {
 namespace detail {
@@ -40,7 +39,7 @@ rdma_event_channel* open_channel() {
     throw_cm_failure(code, "open a connection manager channel",
                      absent ? "is the module rdma_ucm loaded?" : "");
   }
-  ::fcntl(channel->fd, F_SETFL, ::fcntl(channel->fd, F_GETFL) | O_NONBLOCK);
+  make_nonblocking(channel->fd);
   return channel;
 }
 

@@ -24,9 +24,8 @@ std::string describe_rejection(int status, const std::string& peer) {
 }  // namespace
 
 void detail::throw_cm_failure(int code, std::string_view action, std::string_view hint) {
-  std::string why = driver::get().take_failure_detail();
-  if (why.empty()) why = hint;
-  throw Error(code, support::format("cannot {}{}{}", action, why.empty() ? "" : ": ", why));
+  const Failure failure(code);
+  throw failure.error(nullptr, action, failure.has_detail() || hint.empty() ? Fault() : Fault(hint));
 }
 
 std::string detail::describe_failure(const rdma_cm_event& event, std::string detail) {

@@ -9,12 +9,12 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "driver/driver.hpp"
+#include "verbs/failure.hpp"
 #include "verbsmith/cm/channel.hpp"
 
 namespace verbsmith::detail {
 
-inline const driver::Cm& cm() { return driver::get().cm; }
+inline const driver::Cm& cm() { return chosen_driver().cm; }
 
 /// Throws for a call of librdmacm that has just failed. `hint` serves if the driver has no explanation.
 [[noreturn]] void throw_cm_failure(int code, std::string_view action, std::string_view hint = {});
