@@ -1,0 +1,168 @@
+"""Writes the enum modules of pyverbs from rdma-core's headers.
+
+constants.py COMPILER INCLUDE_FOLDER PACKAGE_FOLDER
+"""
+
+import ast
+import dataclasses
+import operator
+import pathlib
+import re
+import subprocess
+import sys
+from collections.abc import Callable
+
+Members = dict[str, int]
+
+
+@dataclasses.dataclass
+class Module:
+    """A Python module, and where its constants come from."""
+
+    path: str
+    library: str
+    headers: list[str]
+    names: str  # a pattern for the constants that belong here
+    # Enums that older headers lack in part or whole. Their values are ABI, and so never change.
+    supplement: dict[str, Members] = dataclasses.field(default_factory=dict)
+    underscored: list[str] = dataclasses.field(default_factory=list)  # macros that pyverbs spells _NAME
+
+
+MODULES = [
+    Module(
+        "libibverbs_enums.py",
+        "libibverbs",
+        ["infiniband/verbs.h", "infiniband/tm_types.h"],
+        names="IBV_",
+        supplement={
+            "ibv_access_flags": {"IBV_ACCESS_FLUSH_GLOBAL": 256, "IBV_ACCESS_FLUSH_PERSISTENT": 512},
+            "ibv_gid_type_sysfs": {"IBV_GID_TYPE_SYSFS_IB_ROCE_V1": 0, "IBV_GID_TYPE_SYSFS_ROCE_V2": 1},
+            "ibv_odp_transport_cap_bits": {"IBV_ODP_SUPPORT_FLUSH": 64, "IBV_ODP_SUPPORT_ATOMIC_WRITE": 128},
+            "ibv_placement_type": {"IBV_FLUSH_GLOBAL": 1, "IBV_FLUSH_PERSISTENT": 2},
+            "ibv_qp_create_send_ops_flags": {"IBV_QP_EX_WITH_FLUSH": 2048},
+            "ibv_query_qp_data_in_order_caps": {
+                "IBV_QUERY_QP_DATA_IN_ORDER_WHOLE_MSG": 1,
+                "IBV_QUERY_QP_DATA_IN_ORDER_ALIGNED_128_BYTES": 2,
+            },
+            "ibv_query_qp_data_in_order_flags": {"IBV_QUERY_QP_DATA_IN_ORDER_RETURN_CAPS": 1},
+            "ibv_selectivity_level": {"IBV_FLUSH_RANGE": 0, "IBV_FLUSH_MR": 1},
+            "ibv_wc_opcode": {"IBV_WC_FLUSH": 8},
+            "ibv_wr_opcode": {"IBV_WR_FLUSH": 14},
+        },
+        underscored=[
+            "IBV_ADVISE_MR_ADVICE_PREFETCH",
+            "IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT",
+            "IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE",
+            "IBV_ADVISE_MR_FLAG_FLUSH",
+            "IBV_ALLOCATOR_USE_DEFAULT",
+            "IBV_DEVICE_PCI_WRITE_END_PADDING",
+            "IBV_DEVICE_RAW_SCATTER_FCS",
+        ],
+    ),
+    Module("librdmacm_enums.py", "librdmacm", ["rdma/rdma_cma.h"], names="(RDMA_(?!UAPI|IB_IP)|RAI_)"),
+    Module("providers/mlx5/mlx5_enums.py", "libmlx5", ["infiniband/mlx5dv.h"], names="MLX5(DV)?_(?!IB_UAPI)"),
+]
+
+OPERATORS: dict[type[ast.operator], Callable[[int, int], int]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.LShift: operator.lshift,
+    ast.RShift: operator.rshift,
+    ast.BitOr: operator.or_,
+    ast.BitAnd: operator.and_,
+}
+POINTER_CAST = re.compile(r"\(void ?\*\)")
+
+
+class Header:
+    """The enums and the macros of some preprocessed headers."""
+
+    def __init__(self, text: str) -> None:
+        self.macros: dict[str, str] = dict(re.findall(r"^#define (\w+) (.+)$", text, re.MULTILINE))
+        self.enumerators: Members = {}
+        self.enums: list[tuple[str, Members]] = []
+        code = re.sub(r"^#.*$", "", text, flags=re.MULTILINE)
+        for name, body in re.findall(r"\benum\s+(\w*)\s*\{([^}]*)\}", code):
+            self.enums.append((name, self._read_enum(body)))
+
+    def value(self, expression: str) -> int | None:
+        """Return the value of a C expression, or None if it is not a plain integer constant."""
+        plain = re.sub(r"\b(0[xX][0-9a-fA-F]+|\d+)[uUlL]+\b", r"\1", POINTER_CAST.sub("", expression))
+        try:
+            value = self._evaluate(ast.parse(" ".join(plain.split()), mode="eval").body)
+        except (SyntaxError, LookupError):
+            return None
+        return value % (2 * sys.maxsize + 2) if POINTER_CAST.search(expression) else value
+
+    def _read_enum(self, body: str) -> Members:
+        members = {}
+        following: int | None = 0
+        for item in filter(str.strip, body.split(",")):
+            name, _, expression = map(str.strip, item.partition("="))
+            value = self.value(expression) if expression else following
+            following = None if value is None else value + 1
+            if value is not None:
+                members[name] = self.enumerators[name] = value
+        return members
+
+    def _evaluate(self, node: ast.expr) -> int:
+        match node:
+            case ast.Constant(int(value)):
+                return value
+            case ast.Name(name) if name in self.enumerators:
+                return self.enumerators[name]
+            case ast.Name(name) if self.macros[name] != name:
+                if (expanded := self.value(self.macros[name])) is not None:
+                    return expanded
+            case ast.UnaryOp(ast.USub(), operand):
+                return -self._evaluate(operand)
+            case ast.BinOp(left, operation, right):
+                return OPERATORS[type(operation)](self._evaluate(left), self._evaluate(right))
+        raise LookupError(ast.dump(node))
+
+
+def collect(module: Module, header: Header) -> tuple[dict[str, Members], Members]:
+    """Return the module's enums, and its constants that belong to no enum."""
+    enums: dict[str, Members] = {}
+    loose: Members = {}
+    for name, members in header.enums:
+        if wanted := {key: value for key, value in members.items() if re.match(module.names, key)}:
+            (enums.setdefault(name, {}) if name else loose).update(wanted)
+    for name, members in module.supplement.items():
+        enums[name] = enums.get(name, {}) | members
+    for name, expression in header.macros.items():
+        is_new = re.match(module.names, name) and name not in header.enumerators
+        if is_new and (value := header.value(expression)) is not None:
+            loose[name] = value
+    return enums, loose | {f"_{name}": loose[name] for name in module.underscored}
+
+
+def render(module: Module, enums: dict[str, Members], loose: Members) -> str:
+    """Return the source of the module."""
+    lines = [
+        f'"""The constants of {module.library}, by enum and by plain name. Generated from its headers."""'
+    ]
+    lines += ["", "import enum", "from typing import Final"]
+    for name, members in enums.items():
+        lines += ["", "", f"class {name}(enum.IntEnum):", f'    """`enum {name}`."""', ""]
+        lines += [f"    {key} = {value}" for key, value in members.items()]
+        lines += ["", "", *(f"{key}: Final = {name}.{key}" for key in members)]
+    lines += ["", *(f"{key}: Final = {value}" for key, value in loose.items())]
+    exported = [*enums, *(key for members in enums.values() for key in members), *loose]
+    return "\n".join([*lines, "", "__all__ = [", *(f'    "{name}",' for name in exported), "]", ""])
+
+
+def main(compiler: str, include_folder: str, package_folder: str) -> None:
+    """Write every module below the package's folder."""
+    for module in MODULES:
+        source = "".join(f"#include <{name}>\n" for name in module.headers)
+        command = [compiler, "-E", "-dD", "-x", "c", "-isystem", include_folder, "-"]
+        header = Header(subprocess.check_output(command, input=source, text=True))
+        target = pathlib.Path(package_folder, module.path)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_text(render(module, *collect(module, header)))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,1 @@
+"""RDMA verbs under the names of pyverbs, provided by Verbsmith."""

@@ -1,0 +1,183 @@
+"""The base classes."""
+
+from __future__ import annotations
+
+import ctypes
+import logging
+import textwrap
+import weakref
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from pyverbs import _native
+from pyverbs._binding import Attribute, Show, accessor, install_declarations, native
+from pyverbs.pyverbs_error import PyverbsRDMAError, PyverbsUserError
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+LOG_LEVEL = logging.INFO
+
+
+class PyverbsObject(_native.Object):
+    """The base of all classes. It prints the attributes that a class declares."""
+
+    __slots__ = ()
+    _c_type: ClassVar[str | None] = None
+    _shown: ClassVar[dict[str, Show]] = {}
+    _is_open: Attribute[bool] = accessor("bool", doc="Whether the object can be used.")
+
+    def __init_subclass__(cls, c_type: str | None = None, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if c_type:
+            cls._c_type = c_type
+            _native.install_class(cls)
+        inherited = {
+            name: show for base in cls.__bases__ for name, show in getattr(base, "_shown", {}).items()
+        }
+        cls._shown = inherited | install_declarations(cls)
+
+    @property
+    def logger(self) -> logging.Logger:
+        """The logger of this class, for subclasses to use."""
+        return logging.getLogger(type(self).__name__)
+
+    def set_log_level(self, val: int | str) -> None:
+        """Set the level of `logger`."""
+        self.logger.setLevel(val)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the printed attributes as plain values, ready for JSON."""
+        return {name: _plain(getattr(self, name)) for name in self._shown}
+
+    def __str__(self) -> str:
+        if not self._shown or not self._is_open:
+            return repr(self)
+        width = max(map(len, self._shown))
+        lines = []
+        for name, show in self._shown.items():
+            text = show(getattr(self, name))
+            is_block = "\n" in text
+            lines.append(
+                f"{name}:\n{textwrap.indent(text, '  ')}" if is_block else f"{name:{width}} : {text}\n"
+            )
+        return "".join(lines)
+
+    def __repr__(self) -> str:
+        if not self._shown:
+            return object.__repr__(self)
+        if not self._is_open:
+            return f"<closed {type(self).__name__}>"
+        return (
+            f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in self._shown)})"
+        )
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return value.to_dict() if isinstance(value, PyverbsObject) else value
+
+
+install_declarations(PyverbsObject)
+
+
+class PyverbsCM(PyverbsObject):
+    """An object that can be closed, and so a context manager. Once closed, it raises on any use."""
+
+    __slots__ = ()
+
+    def close(self) -> None:
+        """Release the object. Closing it again does nothing."""
+        self._release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @native
+    def _release(self) -> None: ...
+
+
+class Struct(_native.Struct, PyverbsObject):
+    """An object that owns the C struct which its class names as `c_type`."""
+
+    __slots__ = ()
+
+    @native
+    def _raw(self) -> bytes: ...
+
+    @native
+    def _load(self, raw: bytes) -> None: ...
+
+
+class Resource(_native.Resource, PyverbsCM):
+    """Something that the device holds. It keeps what it was made from alive, and is closed with it."""
+
+    _parents: tuple[Resource, ...] = ()
+    _children: weakref.WeakValueDictionary[int, Resource] | None = None
+
+    def close(self) -> None:
+        """Close what depends on this object, cancel waits on it, and release it. May be repeated."""
+        children, self._children = self._children, None
+        try:
+            for child in reversed(list(children.values()) if children else []):
+                child.close()
+        finally:
+            self._release()
+            self._leave(*self._parents)
+
+    def _depend_on(self, *parents: Resource | None) -> None:
+        for parent in parents:
+            if parent is not None:
+                if parent._children is None:
+                    parent._children = weakref.WeakValueDictionary()
+                parent._children[id(self)] = self
+                self._parents += (parent,)
+
+    def _leave(self, *parents: Resource) -> None:
+        for parent in parents:
+            if parent._children:
+                parent._children.pop(id(self), None)
+        self._parents = tuple(kept for kept in self._parents if not any(kept is parent for parent in parents))
+
+    def _check_open(self) -> None:
+        if not self._is_open:
+            raise PyverbsUserError(f"The {type(self).__name__} is closed")
+
+    @native
+    def _address(self) -> int: ...
+
+    @classmethod
+    def _blank(cls, *parents: Resource | None) -> Self:
+        """Return an instance for native code to open with `hold`."""
+        resource = cls.__new__(cls)
+        resource._depend_on(*parents)
+        return resource
+
+
+class Importable(Resource):
+    """A resource that another context of the same device can import by its handle."""
+
+    _imported = False
+
+    def unimport(self) -> None:
+        """Close an imported object, leaving the original as it is."""
+        if not self._imported:
+            raise PyverbsUserError(f"The {type(self).__name__} was not imported: use close()")
+        self.close()
+
+
+def PyverbsRDMAErrno(msg: str) -> PyverbsRDMAError:
+    """Return an error that carries this thread's C errno."""
+    return PyverbsRDMAError(msg, _errno_location().contents.value)
+
+
+_errno_location = ctypes.CDLL(None).__errno_location
+_errno_location.restype = ctypes.POINTER(ctypes.c_int)
+
+
+@native
+def inc_rkey(rkey: int) -> int:
+    """Return the key under which to bind a memory window next."""

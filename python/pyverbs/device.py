@@ -1,0 +1,252 @@
+"""Devices, open contexts and device memory."""
+
+from __future__ import annotations
+
+import errno
+from typing import TYPE_CHECKING
+
+from pyverbs import libibverbs_enums as e
+from pyverbs._binding import Buffer, at_least, expect, field, native
+from pyverbs._codecs import Nested
+from pyverbs._device_attributes import *  # noqa: F403
+from pyverbs._device_attributes import (
+    AsyncEvent,
+    DeviceAttr,
+    DeviceAttrEx,
+    GIDEntry,
+    PortAttr,
+    QueryDeviceExInput,
+)
+from pyverbs._device_words import *  # noqa: F403
+from pyverbs._device_words import guid_format, translate_node_type, translate_transport_type
+from pyverbs.addr import GID
+from pyverbs.base import Importable, PyverbsObject, Resource, Struct
+from pyverbs.pyverbs_error import PyverbsRDMAError, PyverbsUserError
+
+if TYPE_CHECKING:
+    from pyverbs.cmid import CMID
+
+
+class Device(PyverbsObject):
+    """An entry of `get_device_list`. The name is bytes and the GUID in network byte order, as in pyverbs."""
+
+    def __init__(self, name: bytes, guid: int, node_type: int, transport_type: int, index: int) -> None:
+        self._name, self._guid, self._index = name, guid, index
+        self._node_type, self._transport_type = node_type, transport_type
+
+    @property
+    def name(self) -> bytes:
+        """What `Context(name=...)` takes."""
+        return self._name
+
+    @property
+    def guid(self) -> int:
+        """The node GUID."""
+        return self._guid
+
+    @property
+    def node_type(self) -> int:
+        """An `ibv_node_type`."""
+        return self._node_type
+
+    @property
+    def transport_type(self) -> int:
+        """An `ibv_transport_type`."""
+        return self._transport_type
+
+    @property
+    def index(self) -> int:
+        """The kernel's index of the device, or -1."""
+        return self._index
+
+    def __str__(self) -> str:
+        return (
+            f"Device {self.name.decode()}, node type {translate_node_type(self.node_type)}, "
+            f"transport type {translate_transport_type(self.transport_type)}, "
+            f"guid {guid_format(self.guid)}, index {self.index}"
+        )
+
+
+def get_device_list() -> list[Device]:
+    """Return the devices of this process's driver."""
+    return [Device(name.encode(), *rest) for name, *rest in _list_devices()]
+
+
+def rdma_get_devices() -> list[Device]:
+    """Return the devices that the connection manager can use, which is all of them."""
+    return get_device_list()
+
+
+@native(failure="Failed to get devices list")
+def _list_devices() -> list[tuple[str, int, int, int, int]]: ...
+
+
+class Context(Resource, c_type="ibv_context"):
+    """An open device. Closing it closes everything that was made from it."""
+
+    num_comp_vectors = field()
+    cmd_fd = field(show=None)
+    async_fd = field(show=None, doc="Readable while an asynchronous event waits.")
+
+    def __init__(
+        self,
+        name: str | bytes | None = None,
+        *,
+        attr: object = None,
+        cmid: CMID | None = None,
+        cmd_fd: int | None = None,
+    ) -> None:
+        """Open the device `name`, view the context of `cmid`, or import one by a duplicate of its `cmd_fd`.
+
+        With a provider's `attr` the device is only found, and the provider's subclass opens it.
+        """
+        if cmid is not None:
+            from pyverbs.cmid import CMID  # it imports this module
+
+            expect(cmid, CMID, "Context: cmid")
+            self._share(cmid._require_context())
+            self._depend_on(cmid)
+        elif cmd_fd is not None:
+            self._import(cmd_fd)
+        elif name is None:
+            raise PyverbsUserError("Device name must be provided")
+        elif attr is None:
+            self._open(name)
+        else:
+            self._found_name = self._find(name)
+
+    @property
+    def name(self) -> str:
+        """The device's name."""
+        return getattr(self, "_found_name", None) or self._device_name()
+
+    @property
+    def context(self) -> int:
+        """The address of the `ibv_context`."""
+        return self._address()
+
+    @native(failure="Failed to query device")
+    def query_device(self) -> DeviceAttr:
+        """Return the device's identity and limits."""
+
+    @native(failure="Failed to query EX device")
+    def query_device_ex(self, ex_input: QueryDeviceExInput | None = None) -> DeviceAttrEx:
+        """Return the device's identity, limits and newer features."""
+
+    @native(failure="Failed to query port")
+    def query_port(self, port_num: int) -> PortAttr:
+        """Return the state of a port. They count from 1."""
+
+    @native(failure="Failed to query pkey")
+    def query_pkey(self, port_num: int, index: int) -> int:
+        """Return a P_Key, in network byte order."""
+
+    @native(failure="Failed to get pkey index")
+    def get_pkey_index(self, port_num: int, pkey: int) -> int:
+        """Return the index of a P_Key, which is given in network byte order."""
+
+    def query_gid(self, port_num: int, index: int) -> GID:
+        """Return a GID, which is zero for an empty slot."""
+        return Nested(GID).decode(self._query_gid(port_num, index))
+
+    def query_gid_type(self, port_num: int, index: int) -> int:
+        """Return the `ibv_gid_type_sysfs` of a slot."""
+        try:
+            is_routable = self.query_gid_ex(port_num, index).gid_type == e.IBV_GID_TYPE_ROCE_V2
+        except PyverbsRDMAError as error:
+            if error.error_code != errno.ENODATA:
+                raise
+            is_routable = False
+        return e.IBV_GID_TYPE_SYSFS_ROCE_V2 if is_routable else e.IBV_GID_TYPE_SYSFS_IB_ROCE_V1
+
+    @native(failure="Failed to query gid table")
+    def query_gid_ex(self, port_num: int, gid_index: int, flags: int = 0) -> GIDEntry:
+        """Return a slot of the GID table. An empty one raises ENODATA."""
+
+    def query_gid_table(self, max_entries: int, flags: int = 0) -> list[GIDEntry]:
+        """Return the filled slots of all ports. As in pyverbs, this call's `error_code` is negative."""
+        try:
+            return self._query_gid_table(max_entries, flags)
+        except PyverbsRDMAError as error:
+            error._error_code = -error.error_code
+            raise
+
+    @native(failure="Failed to query real time values")
+    def query_rt_values_ex(self, comp_mask: int = e.IBV_VALUES_MASK_RAW_CLOCK) -> tuple[int, int]:
+        """Return the device's clock as seconds and nanoseconds."""
+
+    @native(failure="Failed to get async event")
+    def get_async_event(self, timeout: float | None = None) -> AsyncEvent:
+        """Wait for the next asynchronous event."""
+
+    @native(failure="Failed to find device")
+    def _find(self, name: str | bytes) -> str: ...
+
+    @native(failure="Failed to open device")
+    def _open(self, name: str | bytes) -> None: ...
+
+    @native(failure="Failed to import device")
+    def _import(self, cmd_fd: int) -> None: ...
+
+    @native
+    def _share(self, other: Context) -> None: ...
+
+    @native
+    def _device_name(self) -> str: ...
+
+    @native(failure="Failed to query gid")
+    def _query_gid(self, port_num: int, index: int) -> bytes: ...
+
+    @native(failure="Failed to query gid tables")
+    def _query_gid_table(self, max_entries: int, flags: int) -> list[GIDEntry]: ...
+
+
+class AllocDmAttr(Struct, c_type="ibv_alloc_dm_attr"):
+    """How much device memory to allocate."""
+
+    __slots__ = ()
+    length = field()
+    log_align_req = field()
+    comp_mask = field()
+
+    def __init__(self, length: float, log_align_req: int = 0, comp_mask: int = 0) -> None:
+        self.length, self.log_align_req, self.comp_mask = at_least(length), log_align_req, comp_mask
+
+
+class DM(Importable, c_type="ibv_dm"):
+    """Memory on the device itself."""
+
+    handle = field()
+
+    def __init__(
+        self, context: Context, dm_attr: AllocDmAttr | None = None, *, handle: int | None = None
+    ) -> None:
+        """Allocate device memory, or import that with `handle`."""
+        if handle is not None:
+            self._import(context, handle)
+            self._imported = True
+        else:
+            expect(dm_attr, AllocDmAttr, "DM: dm_attr")
+            assert dm_attr is not None
+            try:
+                self._allocate(context, dm_attr)
+            except PyverbsRDMAError as error:
+                limit = context.query_device_ex().max_dm_size
+                sizes = f"of size {dm_attr.length} (Max available size {limit})"
+                error.args = (f"Failed to allocate device memory {sizes}: {error}",)
+                raise
+        self._depend_on(context)
+
+    @native(failure="Failed to copy to dm")
+    def copy_to_dm(self, dm_offset: int, data: str | Buffer, length: int) -> None:
+        """Write `length` bytes. Shorter data is filled up with zeros."""
+
+    @native(failure="Failed to copy from dm")
+    def copy_from_dm(self, dm_offset: int, length: int) -> bytes:
+        """Read `length` bytes."""
+
+    @native
+    def _allocate(self, context: Context, dm_attr: AllocDmAttr) -> None: ...
+
+    @native(failure="Failed to import DM")
+    def _import(self, context: Context, handle: int) -> None: ...

@@ -1,0 +1,282 @@
+"""Memory regions and memory windows."""
+
+from __future__ import annotations
+
+import errno
+import mmap
+from typing import TYPE_CHECKING
+
+from pyverbs import _native
+from pyverbs import libibverbs_enums as e
+from pyverbs._binding import (
+    Attribute,
+    Buffer,
+    accessor,
+    converted,
+    expect,
+    field,
+    link,
+    native,
+    padded,
+    whole,
+)
+from pyverbs._codecs import Nested, bits_of, one_of
+from pyverbs.base import Importable, PyverbsCM, Resource, Struct
+from pyverbs.device import DM
+from pyverbs.dmabuf import DmaBuf
+from pyverbs.mem_alloc import MAP_HUGETLB_
+from pyverbs.pd import PD, _pd_of_endpoint
+from pyverbs.pyverbs_error import PyverbsRDMAError, PyverbsUserError
+
+if TYPE_CHECKING:
+    from pyverbs.cmid import CMID
+
+HUGE_PAGE_SIZE = 2 * 1024 * 1024
+
+
+def _allocate(length: int, access: int) -> memoryview:
+    """Return zeroed pages. Python owns them, so that a view of an MR stays good after the MR is closed."""
+    is_huge = access & e.IBV_ACCESS_HUGETLB
+    size = -(-length // HUGE_PAGE_SIZE) * HUGE_PAGE_SIZE if is_huge else length
+    try:
+        return memoryview(mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE | (MAP_HUGETLB_ if is_huge else 0)))
+    except OSError as error:
+        what = f"{length} bytes of huge pages" if is_huge else f"{length} bytes"
+        raise PyverbsRDMAError(f"Failed to allocate {what} for an MR", error.errno or errno.ENOMEM) from None
+
+
+def _memory_at(address: int | Buffer) -> int | memoryview:
+    """Return an address as it is, and a buffer as a view that stops it from being resized."""
+    if isinstance(address, int):
+        return address
+    view = memoryview(address)
+    if not view.contiguous:
+        raise PyverbsUserError("An MR needs contiguous memory, but this buffer is strided")
+    return view
+
+
+class MR(_native.Region, Importable, c_type="ibv_mr"):
+    """Memory that the device may use. It is also a buffer: `memoryview(mr)` shows its bytes."""
+
+    buf: Attribute[int] = accessor(
+        "int", doc="The address of the memory, or 0 if the host has none.", show=hex
+    )
+    length = field()
+    lkey = field()
+    rkey = field()
+    handle = field()
+
+    def __init__(
+        self,
+        creator: PD | CMID | None = None,
+        length: int = 0,
+        access: int = 0,
+        address: int | Buffer | None = None,
+        implicit: bool = False,
+        *,
+        pd: PD | None = None,
+        handle: int | None = None,
+        iova: int | None = None,
+    ) -> None:
+        """Register new memory, or that at `address`, or import the MR with `handle`.
+
+        `address` may be any contiguous buffer, which is then kept alive, and registered whole if `length`
+        is 0. With `implicit`, the keys cover the whole address space. `pd` is the older name of `creator`.
+        """
+        creator = pd if creator is None else creator
+        length, access = whole(length, "MR: length", 63), whole(access, "MR: access", 32)
+        expect(creator, Resource, "MR: creator")
+        if isinstance(creator, PD):
+            self._pd = creator
+        else:
+            self._pd = _pd_of_endpoint(creator, "MR")
+            access |= e.IBV_ACCESS_LOCAL_WRITE
+        memory = (
+            None if address is None or (isinstance(address, int) and not address) else _memory_at(address)
+        )
+        if handle is not None:
+            self._import(self._pd, handle, memory)
+            self._imported = True
+        else:
+            if memory is None:
+                memory = _allocate(length, access)
+            elif isinstance(memory, memoryview):
+                length = length or memory.nbytes
+            self._register(self._pd, memory, length, access, implicit, iova)
+        self._depend_on(self._pd)
+
+    @native
+    def write(self, data: str | Buffer, length: int | None = None, offset: int = 0) -> None:
+        """Write `length` bytes, or else all of `data`. Shorter data is filled up with zeros."""
+
+    @native
+    def read(self, length: int, offset: int = 0) -> bytes:
+        """Return a copy of `length` bytes."""
+
+    def rereg(
+        self, flags: int, pd: PD | None = None, addr: int | Buffer = 0, length: int = 0, access: int = 0
+    ) -> None:
+        """Change the PD, the memory or the access, as `ibv_rereg_mr_flags` say. The keys may change."""
+        moves = whole(flags, "MR.rereg(): flags") & e.IBV_REREG_MR_CHANGE_PD
+        if moves and pd is None:
+            raise PyverbsUserError("IBV_REREG_MR_CHANGE_PD needs a pd")
+        self._reregister(flags, pd, _memory_at(addr), length, access)
+        if moves and pd is not None:
+            self._leave(self._pd)
+            self._depend_on(pd)
+            self._pd = pd
+
+    @native(failure="Failed to register a MR")
+    def _register(
+        self, pd: PD, address: int | memoryview, length: int, access: int, implicit: bool, iova: int | None
+    ) -> None: ...
+
+    @native(failure="Failed to import MR")
+    def _import(self, pd: PD, handle: int, address: int | memoryview | None) -> None: ...
+
+    @native(failure="Failed to rereg MR")
+    def _reregister(
+        self, flags: int, pd: PD | None, addr: int | memoryview, length: int, access: int
+    ) -> None: ...
+
+
+class DMMR(MR):
+    """A region of device memory. Work requests address it from 0."""
+
+    def __init__(self, pd: PD, length: int, access: int, dm: DM, offset: int) -> None:
+        self._register_dm(pd, length, access, dm, offset)
+        self._pd, self._dm, self._offset = pd, dm, offset
+        self._depend_on(pd, dm)
+
+    def write(self, data: str | Buffer, length: int | None = None, offset: int = 0) -> None:
+        """Copy to the device."""
+        length = _length_of(data, length)
+        self._dm.copy_to_dm(self._locate(length, offset, "to"), data, length)
+
+    def read(self, length: int, offset: int = 0) -> bytes:
+        """Copy from the device."""
+        return self._dm.copy_from_dm(self._locate(length, offset, "from"), length)
+
+    def _locate(self, length: int, offset: int, direction: str) -> int:
+        if whole(offset, "offset") + whole(length, "length") > self.length:
+            fault = f"{length} bytes at offset {offset} do not lie within the MR's {self.length}"
+            raise PyverbsRDMAError(f"Failed to copy {direction} dm: {fault}", errno.EFAULT)
+        return self._offset + offset
+
+    @native(failure="Failed to register a device MR")
+    def _register_dm(self, pd: PD, length: int, access: int, dm: DM, offset: int) -> None: ...
+
+
+def _length_of(data: str | Buffer, length: int | None) -> int:
+    if length is not None:
+        return whole(length, "length")
+    return len(data.encode()) if isinstance(data, str) else memoryview(data).nbytes
+
+
+class DmaBufMR(MR):
+    """A region of a dma-buf, such as a GPU's memory. Work requests address it from `offset`."""
+
+    def __init__(
+        self,
+        pd: PD,
+        length: int,
+        access: int,
+        dmabuf: DmaBuf | int | None = None,
+        offset: int = 0,
+        gpu: int = 0,
+        gtt: int = 0,
+    ) -> None:
+        """Register part of a DmaBuf or of a dma-buf's descriptor; with neither, allocate one on `gpu`."""
+        expect(pd, PD, "DmaBufMR: pd")
+        self._dmabuf = DmaBuf(length + offset, gpu, gtt) if dmabuf is None else dmabuf
+        self._pd, self._offset = pd, offset
+        owner = self._dmabuf if isinstance(self._dmabuf, DmaBuf) else None
+        self._register_dmabuf(pd, length, access, owner.fd if owner else self._dmabuf, offset)
+        self._depend_on(pd, owner)
+
+    @property
+    def offset(self) -> int:
+        """Where the region begins in the dma-buf."""
+        self._check_open()
+        return self._offset
+
+    @property
+    def dmabuf(self) -> DmaBuf | int:
+        """What was registered."""
+        self._check_open()
+        return self._dmabuf
+
+    def write(self, data: str | Buffer, length: int | None = None, offset: int = 0) -> None:
+        """Write through a mapping of the dma-buf."""
+        length = _length_of(data, length)
+        with self._map(length, offset) as mapping:
+            mapping.write(padded(data, length))
+
+    def read(self, length: int, offset: int = 0) -> bytes:
+        """Read through a mapping of the dma-buf."""
+        with self._map(length, offset) as mapping:
+            return mapping.read(int(length))
+
+    def _map(self, length: int, offset: int) -> mmap.mmap:
+        if whole(offset, "offset") + whole(length, "length") > self.length:
+            raise PyverbsUserError(
+                f"{length} bytes at offset {offset} do not lie within the MR's {self.length}"
+            )
+        source = self._dmabuf
+        descriptor, start = (source.drm_fd, source.map_offset) if isinstance(source, DmaBuf) else (source, 0)
+        mapping = mmap.mmap(descriptor, self._offset + self.length, offset=start)
+        mapping.seek(int(self._offset + offset))
+        return mapping
+
+    @native(failure="Failed to register a dma-buf MR")
+    def _register_dmabuf(
+        self, pd: PD, length: int, access: int, dmabuf: DmaBuf | int, offset: int
+    ) -> None: ...
+
+
+class MWBindInfo(Struct, PyverbsCM, c_type="ibv_mw_bind_info"):
+    """The part of a region that a window opens."""
+
+    __slots__ = ("_links",)
+    addr = field(show=hex)
+    length = field()
+    mw_access_flags = field(show=bits_of(e.ibv_access_flags))
+    mr = link(MR, doc="The region, which needs IBV_ACCESS_MW_BIND.")
+
+    def __init__(self, mr: MR, addr: int, length: int, mw_access_flags: int) -> None:
+        expect(mr, MR, "MWBindInfo: mr")
+        self.mr, self.addr, self.length, self.mw_access_flags = mr, addr, length, mw_access_flags
+
+
+class MWBind(Struct, PyverbsCM, c_type="ibv_mw_bind"):
+    """The request that binds a window of type 1."""
+
+    __slots__ = ("_links",)
+    wr_id = field()
+    send_flags = field(show=bits_of(e.ibv_send_flags))
+    bind_info = converted(Nested(MWBindInfo))
+    mr = link(MR, doc="The region.")
+
+    def __init__(self, info: MWBindInfo, send_flags: int, wr_id: int = 0) -> None:
+        self.bind_info = info
+        self.mr, self.send_flags, self.wr_id = info.mr, send_flags, wr_id
+
+
+class MW(Resource, c_type="ibv_mw"):
+    """Remote access to part of a region, which work requests grant and withdraw."""
+
+    handle = field()
+    rkey = field()
+    type = field(show=one_of(e.ibv_mw_type))
+
+    def __init__(self, pd: PD, mw_type: int) -> None:
+        self._create(pd, mw_type)
+        self._depend_on(pd)
+
+    @native(failure="Failed to allocate MW")
+    def _create(self, pd: PD, mw_type: int) -> None: ...
+
+
+def mwtype2str(mw_type: int) -> str:
+    """Name an `ibv_mw_type`."""
+    return next((kind.name for kind in e.ibv_mw_type if kind == mw_type), f"Unknown MW type ({mw_type})")

@@ -1,0 +1,30 @@
+"""The exceptions."""
+
+import os
+
+
+class PyverbsError(Exception):
+    """The base of all errors. `error_code` is an errno, or -1 if there is none."""
+
+    def __init__(self, msg: str, error_code: int = -1) -> None:
+        if error_code != -1:
+            msg = f"{msg}. Errno: {error_code}, {os.strerror(abs(error_code))}"
+        super().__init__(msg)
+        self._error_code = error_code
+
+    @property
+    def error_code(self) -> int:
+        """The errno."""
+        return self._error_code
+
+
+class PyverbsRDMAError(PyverbsError):
+    """The device or its driver refused a call."""
+
+
+class PyverbsTimeoutError(PyverbsRDMAError, TimeoutError):
+    """A wait reached its `timeout`."""
+
+
+class PyverbsUserError(PyverbsError):
+    """A call that cannot be right, such as one on a closed object. It never reached the device."""

@@ -1,0 +1,115 @@
+// pyverbs.cq.
+#include <algorithm>
+#include <cerrno>
+
+#include "framework/function.hpp"
+#include "framework/threads.hpp"
+#include "links.hpp"
+#include "verbsmith/context.hpp"
+#include "verbsmith/extended_completion_queue.hpp"
+
+namespace verbsmith::python {
+namespace {
+
+nb::object poll(const CompletionQueue& cq, std::uint32_t wanted) {
+  std::array<ibv_wc, 64> few;
+  std::vector<ibv_wc> many;
+  std::span buffer(few.data(), std::min<std::size_t>(wanted, few.size()));
+  if (wanted > few.size()) {
+    many.resize(std::min<std::size_t>(wanted, cq.capacity()));
+    buffer = many;
+  }
+  const std::span entries = cq.poll(buffer);
+  return checked(to_python(std::pair(entries.size(), entries)));
+}
+
+void bind_channel() {
+  def("CompChannel._create", [](Resource& self, Context& context) { hold(self, context.create_channel()); });
+  def("CompChannel.get_cq_event", [](CompletionChannel& self, CompletionQueue& expected, Timeout timeout) {
+    if (blocking({&self, &expected}, timeout, [&](const Wait& wait) { return self.wait(wait); }) !=
+        expected) {
+      throw Error(EINVAL, "the event is for another CQ of this channel");
+    }
+  });
+}
+
+void bind_queue() {
+  def("cqe_status_to_str", [](Status status) { return meaning(status); });
+  def("CQ._create",
+      [](Resource& self, Context& context, int entries, CompletionChannel* channel, int vector) {
+        hold(self, context.create_cq({.entries = entries,
+                                      .channel = channel ? *channel : CompletionChannel(),
+                                      .own_channel = false,
+                                      .vector = vector}));
+      });
+  def("CQ.poll", [](CompletionQueue& self, std::uint32_t wanted) { return poll(self, wanted); });
+  def("CQ._resize", [](CompletionQueue& self, int entries) { self.resize(entries); });
+  def("BaseCQ.req_notify", [](CompletionQueue& self, bool solicited_only) { self.arm(solicited_only); });
+  def("BaseCQ.ack_events", [](CompletionQueue& /*self*/, std::uint32_t /*count*/) {});
+  def("WC.__init__",
+      [](ibv_wc& self, std::uint64_t id, std::uint32_t status, std::uint32_t opcode,
+         std::uint32_t vendor_error, std::uint32_t byte_len, std::uint32_t qp_num, std::uint32_t src_qp,
+         std::uint32_t immediate, std::uint32_t flags, std::uint16_t pkey_index, std::uint16_t slid,
+         std::uint8_t sl, std::uint8_t path_bits) {
+        self = {id,
+                ibv_wc_status(status),
+                ibv_wc_opcode(opcode),
+                vendor_error,
+                byte_len,
+                {immediate},
+                qp_num,
+                src_qp,
+                flags,
+                pkey_index,
+                slid,
+                sl,
+                path_bits};
+      });
+}
+
+template <auto read>
+void def_reader(const char* name) {
+  def(name, [](ExtendedCompletionQueue& self) { return (self.current().*read)(); });
+}
+
+void bind_extended_queue() {
+  def("CQEX._create", [](Resource& self, Context& context, ibv_cq_init_attr_ex& given,
+                         CompletionChannel* channel, ProtectionDomain* parent_domain) {
+    ibv_cq_init_attr_ex attributes = given;
+    Links links;
+    attributes.channel = links.optional(channel);
+    attributes.parent_domain =
+        links.needed_if(given.comp_mask & IBV_CQ_INIT_ATTR_MASK_PD, parent_domain, "parent_domain");
+    show(self, hold<CompletionQueue>(self, context.create_extended_cq(attributes, links.take())).native_ex());
+  });
+  def("CQEX.start_poll", [](ExtendedCompletionQueue& self, ibv_poll_cq_attr* attributes) {
+    return self.start_poll(attributes ? *attributes : ibv_poll_cq_attr{}) ? 0 : ENOENT;
+  });
+  def("CQEX.poll_next", [](ExtendedCompletionQueue& self) { return self.next_poll() ? 0 : ENOENT; });
+  def("CQEX.end_poll", [](ExtendedCompletionQueue& self) { self.end_poll(); });
+  def_reader<&CompletionView::opcode>("CQEX.read_opcode");
+  def_reader<&CompletionView::vendor_error>("CQEX.read_vendor_err");
+  def_reader<&CompletionView::byte_len>("CQEX.read_byte_len");
+  def_reader<&CompletionView::raw_immediate>("CQEX.read_imm_data");
+  def_reader<&CompletionView::qp_num>("CQEX.read_qp_num");
+  def_reader<&CompletionView::src_qp>("CQEX.read_src_qp");
+  def_reader<&CompletionView::flags>("CQEX.read_wc_flags");
+  def_reader<&CompletionView::slid>("CQEX.read_slid");
+  def_reader<&CompletionView::sl>("CQEX.read_sl");
+  def_reader<&CompletionView::dlid_path_bits>("CQEX.read_dlid_path_bits");
+  def_reader<&CompletionView::timestamp>("CQEX.read_timestamp");
+  def_reader<&CompletionView::cvlan>("CQEX.read_cvlan");
+  def_reader<&CompletionView::flow_tag>("CQEX.read_flow_tag");
+  def_reader<&CompletionView::tag_info>("CQEX.read_tm_info");
+  def("CQEX.read_completion_wallclock_ns",
+      [](ExtendedCompletionQueue& self) { return self.current().wallclock().count(); });
+}
+
+const Binder binder([] {
+  bind_channel();
+  bind_queue();
+  bind_extended_queue();
+});
+
+}  // namespace
+}  // namespace verbsmith::python

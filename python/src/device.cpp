@@ -1,0 +1,99 @@
+// pyverbs.device and pyverbs.fork.
+#include "verbsmith/device.hpp"
+
+#include <endian.h>
+
+#include <algorithm>
+
+#include "framework/function.hpp"
+#include "framework/threads.hpp"
+#include "verbsmith/device_memory.hpp"
+
+namespace verbsmith::python {
+namespace {
+
+// pyverbs passes GUIDs and P_Keys as the C functions do, in network byte order.
+
+void bind_devices() {
+  def("driver_name", [] { return driver_name(); });
+  def("fork_init", [] { enable_fork_support(); });
+  def("is_fork_initialized", [] { return fork_status(); });
+  def("_list_devices", [] {
+    std::vector<std::tuple<std::string, std::uint64_t, NodeType, Transport, int>> list;
+    for (const Device& device : devices()) {
+      list.emplace_back(device.name(), htobe64(device.guid()), device.node_type(), device.transport(),
+                        device.index());
+    }
+    return list;
+  });
+}
+
+void bind_context() {
+  def("Context._find", [](Resource&, std::string name) { return std::string(Device::find(name).name()); });
+  def("Context._open", [](Resource& self, std::string name) { hold(self, Context::open(name)); });
+  def("Context._import",
+      [](Resource& self, int command_fd) { hold(self, Context::import_from(command_fd)); });
+  def("Context._share", [](Resource& self, Context& other) { hold(self, other); });
+  def("Context._device_name", [](Context& self) { return self.name(); });
+  def("Context.query_device", [](Context& self) { return self.query_device(); });
+  def("Context.query_device_ex", [](Context& self, ibv_query_device_ex_input* input) {
+    return self.query_device_ex(input ? *input : ibv_query_device_ex_input{});
+  });
+  def("Context.query_port", [](Context& self, std::uint8_t port) { return self.query_port(port); });
+  def("Context.query_pkey",
+      [](Context& self, std::uint8_t port, int index) { return htobe16(self.query_pkey(port, index)); });
+  def("Context.get_pkey_index", [](Context& self, std::uint8_t port, std::uint16_t pkey) {
+    return self.pkey_index(port, be16toh(pkey));
+  });
+  def("Context._query_gid", [](Context& self, std::uint8_t port, int index) {
+    return nb::bytes(self.query_gid(port, index).bytes.data(), sizeof(ibv_gid));
+  });
+  def("Context.query_gid_ex",
+      [](Context& self, std::uint32_t port, std::uint32_t index, std::uint32_t flags) {
+        const GidEntry entry = self.query_gid_entry(port, index, flags);
+        return ibv_gid_entry{entry.gid.native(), entry.index, entry.port,
+                             static_cast<std::uint32_t>(entry.type), entry.interface_index};
+      });
+  def("Context._query_gid_table", [](Context& self, std::size_t capacity, std::uint32_t flags) {
+    constexpr std::size_t more_than_any_table = 1 << 16;
+    std::vector<ibv_gid_entry> entries(std::min(capacity, more_than_any_table));
+    entries.resize(self.query_gid_table(entries, flags).size());
+    return entries;
+  });
+  def("Context.query_rt_values_ex", [](Context& self, std::uint32_t mask) {
+    const timespec clock = self.query_clock(mask).raw_clock;
+    return std::pair(clock.tv_sec, clock.tv_nsec);
+  });
+  def("Context.get_async_event", [](Context& self, Timeout timeout) {
+    return blocking({&self}, timeout, [&](const Wait& wait) { return self.wait_event(wait).native(); });
+  });
+}
+
+void bind_device_memory() {
+  def("DM._allocate", [](Resource& self, Context& context, ibv_alloc_dm_attr& attributes) {
+    hold(self, context.allocate_device_memory(attributes));
+  });
+  def("DM._import", [](Resource& self, Context& context, std::uint32_t handle) {
+    hold(self, context.import_device_memory(handle));
+  });
+  def("DM.copy_to_dm", [](DeviceMemory& self, std::uint64_t offset, Bytes data, std::size_t length) {
+    if (data.size() >= length) return self.write(offset, data.first(length));
+    std::vector<std::byte> padded(length);
+    std::ranges::copy(data, padded.begin());
+    self.write(offset, padded);
+  });
+  def("DM.copy_from_dm", [](DeviceMemory& self, std::uint64_t offset, std::uint32_t length) {
+    nb::object result = checked(PyBytes_FromStringAndSize(nullptr, length));
+    self.read(offset, {reinterpret_cast<std::byte*>(PyBytes_AS_STRING(result.ptr())), length});
+    return result;
+  });
+}
+
+const Binder binder([] {
+  bind_devices();
+  bind_context();
+  bind_device_memory();
+});
+
+}  // namespace
+}  // namespace verbsmith::python

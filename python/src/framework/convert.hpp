@@ -1,0 +1,253 @@
+// Converts the arguments and results of native functions.
+//
+//   parameter              accepts
+//   integer or enum        an int, or a float with a whole value; OverflowError if it does not fit
+//   bool, double, string   what Python would
+//   Bytes                  a str or any contiguous buffer
+//   optional<T>            None, or a T
+//   CStruct&               a Struct of that c_type
+//   Handle&                an open Resource that holds one
+//   CStruct*, Handle*      the same, or None
+//   Struct&, Resource&     the object itself; a Resource may be closed, or not open yet
+//   nb::handle             anything
+#pragma once
+
+#include <limits>
+#include <optional>
+#include <span>
+#include <string>
+#include <tuple>
+#include <type_traits>
+
+#include "framework/errors.hpp"
+#include "framework/object.hpp"
+
+namespace verbsmith::python {
+
+using Bytes = std::span<const std::byte>;
+
+/// What an error message needs to know about a parameter or an attribute.
+struct Parameter {
+  std::string prefix;
+  std::string name;
+  std::string expected;
+
+  [[nodiscard]] std::string subject() const { return prefix + name; }
+  [[noreturn]] void refuse(PyObject* object) const;
+};
+
+/// The slow and complete conversion. A negative result comes back in two's complement.
+std::uint64_t to_integer(PyObject* object, const Parameter& parameter, std::int64_t min, std::uint64_t max);
+
+template <typename T>
+concept Integer = (std::is_integral_v<T> && !std::is_same_v<T, bool>) || std::is_enum_v<T>;
+template <typename T>
+concept CStruct =
+    (std::is_class_v<T> || std::is_union_v<T>) && std::is_trivial_v<T> && !std::is_base_of_v<Object, T>;
+template <typename T>
+concept Handle = std::is_class_v<T> && !std::is_trivial_v<T>;
+
+template <typename T>
+class Argument;
+
+template <Integer T>
+class Argument<T> {
+  using Limits = std::numeric_limits<
+      typename std::conditional_t<std::is_enum_v<T>, std::underlying_type<T>, std::type_identity<T>>::type>;
+
+ public:
+  Argument(PyObject* object, const Parameter& parameter) {
+    if (PyLong_Check(object)) [[likely]] {
+      int overflow = 0;
+      const long value = PyLong_AsLongAndOverflow(object, &overflow);
+      value_ = static_cast<T>(value);
+      if (value >= 0 && static_cast<std::uint64_t>(value) <= Limits::max()) return;
+    }
+    value_ = static_cast<T>(to_integer(object, parameter, Limits::min(), Limits::max()));
+  }
+  T get() { return value_; }
+
+ private:
+  T value_;
+};
+
+template <>
+class Argument<bool> {
+ public:
+  Argument(PyObject* object, const Parameter& parameter) : value_(object, parameter) {}
+  bool get() { return value_.get() != 0; }
+
+ private:
+  Argument<std::int64_t> value_;
+};
+
+template <>
+class Argument<double> {
+ public:
+  Argument(PyObject* object, const Parameter& parameter);
+  double get() { return value_; }
+
+ private:
+  double value_;
+};
+
+template <>
+class Argument<std::string> {
+ public:
+  Argument(PyObject* object, const Parameter& parameter);
+  std::string get() { return std::move(value_); }
+
+ private:
+  std::string value_;
+};
+
+template <>
+class Argument<Bytes> {
+ public:
+  Argument(PyObject* object, const Parameter& parameter);
+  Argument(const Argument&) = delete;
+  ~Argument() {
+    if (view_.obj) PyBuffer_Release(&view_);
+  }
+  Bytes get() { return value_; }
+
+ private:
+  Py_buffer view_;
+  Bytes value_;
+};
+
+template <>
+class Argument<nb::handle> {
+ public:
+  Argument(PyObject* object, const Parameter& /*parameter*/) : object_(object) {}
+  nb::handle get() { return object_; }
+
+ private:
+  PyObject* object_;
+};
+
+template <>
+class Argument<Resource&> {
+ public:
+  Argument(PyObject* object, const Parameter& parameter) : object_(reinterpret_cast<Resource*>(object)) {
+    if (!PyObject_TypeCheck(object, resource_type)) parameter.refuse(object);
+  }
+  Resource& get() { return *object_; }
+
+ private:
+  Resource* object_;
+};
+
+/// An open Struct, of the given layout unless that is null.
+inline Struct& to_struct(PyObject* object, const Parameter& parameter, const Layout* layout) {
+  auto* self = reinterpret_cast<Struct*>(object);
+  const bool is_struct =
+      (layout && Py_TYPE(object) == layout->python_class) || PyObject_TypeCheck(object, struct_type);
+  if (!is_struct || (layout && self->layout != layout)) parameter.refuse(object);
+  if (self->size == 0) raise_closed(object);
+  return *self;
+}
+
+template <>
+class Argument<Struct&> {
+ public:
+  Argument(PyObject* object, const Parameter& parameter) : object_(to_struct(object, parameter, nullptr)) {}
+  Struct& get() { return object_; }
+
+ private:
+  Struct& object_;
+};
+
+template <CStruct T>
+class Argument<T&> {
+ public:
+  Argument(PyObject* object, const Parameter& parameter)
+      : value_(
+            reinterpret_cast<T*>(to_struct(object, parameter, &layout_of<std::remove_const_t<T>>()).data)) {}
+  T& get() { return *value_; }
+
+ private:
+  T* value_;
+};
+
+/// Keeps a resource's handle alive for the length of a call.
+class Use {
+ public:
+  Use(PyObject* object, const Parameter& parameter, const void* tag);
+  Use(const Use&) = delete;
+  ~Use() { box_->release(); }
+
+ protected:
+  void* handle_;
+
+ private:
+  Box* box_;
+};
+
+template <Handle T>
+class Argument<T&> : Use {
+ public:
+  Argument(PyObject* object, const Parameter& parameter)
+      : Use(object, parameter, &tag_of<std::remove_const_t<T>>) {}
+  T& get() { return *static_cast<T*>(handle_); }
+};
+
+template <typename T>
+class Argument<T*> {
+ public:
+  Argument(PyObject* object, const Parameter& parameter) {
+    if (object != Py_None) value_.emplace(object, parameter);
+  }
+  T* get() { return value_ ? &value_->get() : nullptr; }
+
+ private:
+  std::optional<Argument<T&>> value_;
+};
+
+template <typename T>
+class Argument<std::optional<T>> {
+ public:
+  Argument(PyObject* object, const Parameter& parameter) {
+    if (object != Py_None) value_.emplace(object, parameter);
+  }
+  std::optional<T> get() { return value_ ? std::optional<T>(value_->get()) : std::nullopt; }
+
+ private:
+  std::optional<Argument<T>> value_;
+};
+
+/// A new reference, or null with the error set. A C struct is copied into an instance of its class.
+template <typename T>
+PyObject* to_python(const T& value) {
+  if constexpr (std::is_same_v<T, bool>) {
+    return PyBool_FromLong(value);
+  } else if constexpr (std::is_enum_v<T>) {
+    return to_python(static_cast<std::underlying_type_t<T>>(value));
+  } else if constexpr (std::is_integral_v<T>) {
+    if constexpr (std::is_signed_v<T> || sizeof(T) < sizeof(long)) return PyLong_FromLong(value);
+    return PyLong_FromUnsignedLongLong(value);
+  } else if constexpr (std::is_convertible_v<T, std::string_view>) {
+    const std::string_view text = value;
+    return PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace");
+  } else if constexpr (std::is_base_of_v<nb::handle, T>) {
+    return nb::handle(value).inc_ref().ptr();
+  } else if constexpr (std::is_same_v<T, Bytes>) {
+    return PyBytes_FromStringAndSize(reinterpret_cast<const char*>(value.data()), std::ssize(value));
+  } else if constexpr (CStruct<T>) {
+    return copy_struct(layout_of<T>(), &value).release().ptr();
+  } else if constexpr (requires { value.has_value(); }) {
+    return value ? to_python(*value) : Py_NewRef(Py_None);
+  } else if constexpr (requires { value.begin(); }) {
+    nb::object list = checked(PyList_New(std::ssize(value)));
+    Py_ssize_t index = 0;
+    for (const auto& item : value)
+      PyList_SET_ITEM(list.ptr(), index++, checked(to_python(item)).release().ptr());
+    return list.release().ptr();
+  } else {
+    return std::apply(
+        [](const auto&... item) { return PyTuple_Pack(sizeof...(item), checked(to_python(item)).ptr()...); },
+        value);
+  }
+}
+
+}  // namespace verbsmith::python

@@ -1,0 +1,60 @@
+#include "framework/errors.hpp"
+
+#include <cerrno>
+#include <stdexcept>
+#include <system_error>
+
+namespace verbsmith::python {
+namespace {
+
+template <typename... Arguments>
+void set_pyverbs_error(const char* name, std::string_view message, Arguments... arguments) {
+  const nb::object type = nb::module_::import_("pyverbs.pyverbs_error").attr(name);
+  // A message may quote a name that is not UTF-8.
+  const nb::object text = checked(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "replace"));
+  PyErr_SetObject(type.ptr(), type(text, arguments...).ptr());
+}
+
+void set_rdma_error(const std::system_error& error, std::string_view failure) {
+  std::string message = error.what();
+  const int code = error.code().value();
+  if (const auto suffix = " (" + error.code().message() + ")"; message.ends_with(suffix)) {
+    message.resize(message.size() - suffix.size());  // pyverbs appends the errno in its own way
+  }
+  if (!failure.empty()) message = std::string(failure) + ": " + message;
+  const bool is_errno = error.code().default_error_condition().category() == std::generic_category();
+  const char* type = is_errno && code == ETIMEDOUT ? "PyverbsTimeoutError" : "PyverbsRDMAError";
+  set_pyverbs_error(type, message, is_errno ? code : EIO);
+}
+
+}  // namespace
+
+PyObject* set_python_error(std::string_view failure) noexcept {
+  try {
+    try {
+      throw;
+    } catch (const std::system_error& error) {
+      set_rdma_error(error, failure);
+    } catch (const std::logic_error& error) {
+      set_pyverbs_error("PyverbsUserError", error.what());
+    }
+  } catch (nb::python_error& error) {
+    error.restore();
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
+  return nullptr;
+}
+
+void raise(PyObject* type, const std::string& message) {
+  PyErr_SetString(type, message.c_str());
+  throw nb::python_error();
+}
+
+void raise_closed(PyObject* object) {
+  throw std::invalid_argument(std::string("The ") + Py_TYPE(object)->tp_name + " is closed");
+}
+
+}  // namespace verbsmith::python

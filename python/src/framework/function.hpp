@@ -1,0 +1,121 @@
+// Gives bodies to the functions that the Python modules declare with `@native`.
+//
+// Names, defaults, annotations and docstrings are written once, in Python; here is only the code.
+// The result is a plain CPython method, which is quicker to call than nanobind's, and whose errors
+// name the parameter at fault.
+#pragma once
+
+#include <array>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "framework/convert.hpp"
+
+namespace verbsmith::python {
+
+/// Runs its function when the module is imported. Each binding file defines one.
+class Binder {
+ public:
+  explicit Binder(void (*bind)());
+  explicit Binder(void (*bind)(nb::module_&));
+  static void run_all(nb::module_& module);
+};
+
+struct Function {
+  static constexpr std::size_t max_arity = 16;
+
+  // From C++.
+  PyObject* (*body)(const Function&, PyObject* const* arguments) = nullptr;
+  std::size_t arity = 0;
+  PyMethodDef definition{};
+  vectorcallfunc construct = nullptr;
+
+  // From Python. For a method, the first parameter is `self`.
+  std::string name;
+  std::string doc;
+  std::string failure;
+  bool is_method = false;
+  std::size_t positional = 0;  ///< how many parameters may be given by position
+  std::vector<Parameter> parameters;
+  std::vector<PyObject*> keywords;  ///< interned
+  std::vector<PyObject*> defaults;  ///< null where there is none
+  const Layout* layout = nullptr;   ///< of the class, for a native `__init__`
+
+  PyObject* call(PyObject* self, PyObject* const* arguments, Py_ssize_t count,
+                 PyObject* names) const noexcept;
+  PyObject* call_class(PyObject* type, PyObject* const* arguments, std::size_t count,
+                       PyObject* names) const noexcept;
+};
+
+void register_function(const std::string& name, Function& function);
+
+namespace detail {
+
+template <typename Lambda, typename Call = decltype(&Lambda::operator())>
+struct Thunks;
+
+template <typename Lambda, typename Result, typename... Parameters>
+struct Thunks<Lambda, Result (Lambda::*)(Parameters...) const> {
+  static_assert(sizeof...(Parameters) <= Function::max_arity);
+  static inline Function* function = nullptr;
+
+  /// Converts from left to right, and keeps each conversion alive until the call has returned.
+  template <typename... Converted>
+  static PyObject* convert_and_call(const Function& self, PyObject* const* arguments,
+                                    Converted&... converted) {
+    constexpr std::size_t next = sizeof...(Converted);
+    if constexpr (next < sizeof...(Parameters)) {
+      Argument<std::tuple_element_t<next, std::tuple<Parameters...>>> argument(arguments[next],
+                                                                               self.parameters[next]);
+      return convert_and_call(self, arguments, converted..., argument);
+    } else if constexpr (std::is_void_v<Result>) {
+      Lambda{}(converted.get()...);
+      Py_RETURN_NONE;
+    } else {
+      return to_python(Lambda{}(converted.get()...));
+    }
+  }
+
+  static PyObject* call(PyObject* self, PyObject* const* arguments, Py_ssize_t count, PyObject* names) {
+    return function->call(self, arguments, count, names);
+  }
+
+  static PyObject* construct(PyObject* type, PyObject* const* arguments, std::size_t count, PyObject* names) {
+    return function->call_class(type, arguments, count, names);
+  }
+
+  static Function& describe() {
+    function = new Function;  // CPython points into it for good
+    function->body = convert_and_call<>;
+    function->arity = sizeof...(Parameters);
+    function->definition.ml_meth = reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call));
+    function->construct = construct;
+    return *function;
+  }
+};
+
+}  // namespace detail
+
+/// Implements the function of that qualified name, such as "QP.post_send", by a lambda without captures.
+template <typename Lambda>
+void def(const char* name, Lambda /*body*/) {
+  register_function(name, detail::Thunks<Lambda>::describe());
+}
+
+/// Implements an attribute that Python declares with `accessor()`.
+template <typename Getter>
+void def_property(const char* name, Getter getter) {
+  def(name, getter);
+}
+
+template <typename Getter, typename Setter>
+void def_property(const char* name, Getter getter, Setter setter) {
+  def(name, getter);
+  def((std::string(name) + "=").c_str(), setter);
+}
+
+/// What `pyverbs._binding` calls to join a declaration to its code.
+void add_installers(nb::module_& module);
+
+}  // namespace verbsmith::python

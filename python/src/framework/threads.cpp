@@ -1,0 +1,88 @@
+#include "framework/threads.hpp"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <exception>
+#include <list>
+#include <span>
+
+#include "framework/errors.hpp"
+
+namespace verbsmith::python {
+namespace {
+
+struct Waiter {
+  std::span<const void* const> handles;
+  Cancellation cancellation;
+};
+
+/// Guarded by the GIL.
+std::list<Waiter>& waiters() {
+  static auto& all = *[] {
+    // The other threads don't exist in a child, and cancelling their waits would end those of the parent.
+    pthread_atfork(nullptr, nullptr, [] {
+      for (Waiter& waiter : waiters()) waiter.handles = {};
+    });
+    return new std::list<Waiter>;  // daemon threads outlive static destructors
+  }();
+  return all;
+}
+
+void take_gil(PyThreadState* state) noexcept {
+  try {
+    PyEval_RestoreThread(state);
+  } catch (...) {
+    // Python is ending a daemon thread at exit. Unwinding would touch objects without the GIL.
+    for (;;) pause();
+  }
+}
+
+void run_signal_handlers(void* argument) {
+  auto* state = static_cast<PyThreadState*>(argument);
+  take_gil(state);
+  std::exception_ptr error;
+  if (PyErr_CheckSignals() != 0) error = std::make_exception_ptr(nb::python_error());
+  PyEval_SaveThread();
+  if (error) std::rethrow_exception(error);
+}
+
+}  // namespace
+
+void run_blocking(std::initializer_list<const void*> handles, Timeout timeout,
+                  const std::function<void(const Wait&)>& call) {
+  if (timeout && std::isnan(*timeout))
+    raise(PyExc_ValueError, "timeout must be a number of seconds, not nan");
+  const Wait limit = timeout ? Wait(std::chrono::duration<double>(*timeout)) : Wait::forever();
+  const auto waiter = waiters().insert(waiters().end(), Waiter{handles, {}});
+  PyThreadState* state = PyEval_SaveThread();
+  std::exception_ptr error;
+  try {
+    call(limit.started().cancelled_by(waiter->cancellation).on_signal(run_signal_handlers, state));
+  } catch (...) {
+    error = std::current_exception();
+  }
+  take_gil(state);
+  waiters().erase(waiter);
+  if (error) std::rethrow_exception(error);
+}
+
+void cancel_waits(const Box& box) {
+  for (const Waiter& waiter : waiters()) {
+    if (std::ranges::any_of(waiter.handles, [&](const void* handle) { return box.contains(handle); })) {
+      waiter.cancellation.cancel();
+    }
+  }
+}
+
+std::shared_ptr<PyObject> share(nb::handle object) {
+  return {object.inc_ref().ptr(), [](PyObject* shared) {
+            if (!Py_IsInitialized()) return;
+            const nb::gil_scoped_acquire gil;
+            Py_DECREF(shared);
+          }};
+}
+
+}  // namespace verbsmith::python

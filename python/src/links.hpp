@@ -1,0 +1,36 @@
+// Fills the pointers of a creation struct. Python's copy of such a struct never holds any, so none can
+// dangle.
+#pragma once
+
+#include <cerrno>
+#include <string>
+#include <utility>
+
+#include "verbsmith/handle.hpp"
+
+namespace verbsmith::python {
+
+/// Gives the raw pointers of handles, and collects the handles as the parents of what is being created.
+class Links {
+ public:
+  template <typename Handle>
+  auto optional(const Handle* handle) {
+    if (handle) parents_.emplace_back(*handle);
+    return handle ? handle->native() : nullptr;
+  }
+
+  /// Providers follow these pointers without looking at them.
+  template <typename Handle>
+  auto needed_if(bool needed, const Handle* handle, const char* name) {
+    if (needed && !handle)
+      throw Error(EINVAL, std::string("these attributes need ") + name + ", but it is None");
+    return optional(handle);
+  }
+
+  Parents take() { return std::move(parents_); }
+
+ private:
+  Parents parents_;
+};
+
+}  // namespace verbsmith::python

@@ -1,0 +1,142 @@
+// pyverbs.mr.
+#include <algorithm>
+#include <cstring>
+
+#include "framework/function.hpp"
+#include "framework/threads.hpp"
+#include "verbsmith/device_memory.hpp"
+#include "verbsmith/memory_window.hpp"
+#include "verbsmith/protection_domain.hpp"
+
+namespace verbsmith::python {
+namespace {
+
+/// The bytes that `read`, `write` and the buffer protocol reach.
+struct HostMemory {
+  std::span<std::byte> bytes;
+  bool writable = true;
+  std::shared_ptr<PyObject> owner;  ///< a memoryview, which stops its exporter from moving the bytes
+
+  /// `source` is None, an address or a contiguous memoryview of bytes that nobody else holds.
+  static HostMemory of(nb::handle source, std::size_t length) {
+    if (source.is_none()) return {};
+    if (!PyMemoryView_Check(source.ptr())) {
+      const auto address =
+          Argument<std::uintptr_t>(source.ptr(), {"MR: ", "address", "an int or a buffer"}).get();
+      return {{reinterpret_cast<std::byte*>(address), address == 0 ? 0 : length}};
+    }
+    const Py_buffer& view = *PyMemoryView_GET_BUFFER(source.ptr());
+    if (length > static_cast<std::size_t>(view.len)) {
+      throw std::invalid_argument("The length is " + std::to_string(length) + ", but the buffer has " +
+                                  std::to_string(view.len) + " bytes");
+    }
+    return {{static_cast<std::byte*>(view.buf), length}, view.readonly == 0, share(source)};
+  }
+
+  void check(Access access) const {
+    constexpr Access writes =
+        Access::local_write | Access::remote_write | Access::remote_atomic | Access::window_bind;
+    if (!writable && (access & writes) != Access::none) {
+      throw std::invalid_argument("The buffer is read-only, but the access flags let the device write to it");
+    }
+  }
+
+  [[nodiscard]] std::span<std::byte> range(std::int64_t offset, std::int64_t length) const {
+    if (offset < 0 || length < 0 || static_cast<std::size_t>(offset) + length > bytes.size()) [[unlikely]] {
+      throw std::out_of_range(std::to_string(length) + " bytes at offset " + std::to_string(offset) +
+                              " do not lie within the MR's " + std::to_string(bytes.size()) +
+                              " bytes of host memory");
+    }
+    return bytes.subspan(offset, length);
+  }
+};
+
+struct Region : MemoryRegion {
+  HostMemory memory;
+};
+
+void open(Resource& self, MemoryRegion region, HostMemory memory = {}) {
+  hold<MemoryRegion>(self, Region{std::move(region), std::move(memory)});
+}
+
+/// A view holds the memory, not the MR: closing the MR ends the device's access, and the view stays good.
+int get_buffer(PyObject* self, Py_buffer* view, int flags) noexcept {
+  view->obj = nullptr;
+  try {
+    Argument<Region&> region(self, {"", "The object", "an MR"});
+    const HostMemory& memory = region.get().memory;
+    if (memory.bytes.data() == nullptr) raise(PyExc_BufferError, "The MR has no host memory");
+    const nb::capsule owner(new auto(memory.owner), [](void* held) noexcept {
+      delete static_cast<std::shared_ptr<PyObject>*>(held);
+    });
+    return PyBuffer_FillInfo(view, owner.ptr(), memory.bytes.data(), std::ssize(memory.bytes),
+                             !memory.writable, flags);
+  } catch (...) {
+    set_python_error();
+    return -1;
+  }
+}
+
+/// Unless a type has this, numpy drops the view at once and relies on the exporter.
+void release_buffer(PyObject* /*self*/, Py_buffer* /*view*/) noexcept {}
+
+void bind_registration() {
+  def("MR._register", [](Resource& self, ProtectionDomain& pd, nb::handle address, std::size_t length,
+                         Access access, bool implicit, std::optional<std::uint64_t> iova) {
+    const HostMemory memory = HostMemory::of(address, length);
+    memory.check(access);
+    open(self,
+         implicit ? pd.register_address_space(access)
+                  : pd.register_memory(memory.bytes.data(), length, access, {iova, {memory.owner}}),
+         memory);
+  });
+  def("MR._import", [](Resource& self, ProtectionDomain& pd, std::uint32_t handle, nb::handle address) {
+    const MemoryRegion region = pd.import_region(handle);
+    open(self, region, HostMemory::of(address, region.native()->length));
+  });
+  def("MR._reregister", [](Region& self, int changes, ProtectionDomain* pd, nb::handle address,
+                           std::size_t length, Access access) {
+    const bool moves = (changes & IBV_REREG_MR_CHANGE_TRANSLATION) != 0;
+    const HostMemory memory = moves ? HostMemory::of(address, length) : self.memory;
+    if (changes & IBV_REREG_MR_CHANGE_ACCESS) memory.check(access);
+    self.reregister(changes, pd ? *pd : ProtectionDomain(), moves ? memory.bytes.data() : nullptr, length,
+                    access, {memory.owner});
+    self.memory = memory;
+  });
+  def("DMMR._register_dm",
+      [](Resource& self, ProtectionDomain& pd, std::size_t length, Access access, DeviceMemory& memory,
+         std::uint64_t offset) { open(self, pd.register_device_memory(memory, offset, length, access)); });
+  def("DmaBufMR._register_dmabuf", [](Resource& self, ProtectionDomain& pd, std::size_t length, Access access,
+                                      int descriptor, std::uint64_t offset) {
+    open(self, pd.register_dmabuf(descriptor, offset, length, access, offset));
+  });
+  def("MW._create",
+      [](Resource& self, ProtectionDomain& pd, WindowType type) { hold(self, pd.create_window(type)); });
+  def("inc_rkey", [](std::uint32_t rkey) { return ibv_inc_rkey(rkey); });
+}
+
+void bind_access() {
+  def_property("MR.buf",
+               [](Region& self) { return reinterpret_cast<std::uintptr_t>(self.memory.bytes.data()); });
+  def("MR.read", [](Region& self, std::int64_t length, std::int64_t offset) {
+    return Bytes(self.memory.range(offset, length));
+  });
+  def("MR.write", [](Region& self, Bytes data, std::optional<std::int64_t> length, std::int64_t offset) {
+    if (!self.memory.writable) throw std::invalid_argument("The MR's buffer is read-only");
+    const std::span target = self.memory.range(offset, length.value_or(std::ssize(data)));
+    const std::size_t copied = std::min(data.size(), target.size());
+    if (copied != 0) std::memmove(target.data(), data.data(), copied);
+    std::ranges::fill(target.subspan(copied), std::byte{0});
+  });
+}
+
+const Binder binder([](nb::module_& module) {
+  add_type(module, "pyverbs._native.Region", resource_type, sizeof(Resource),
+           {{Py_bf_getbuffer, reinterpret_cast<void*>(get_buffer)},
+            {Py_bf_releasebuffer, reinterpret_cast<void*>(release_buffer)}});
+  bind_registration();
+  bind_access();
+});
+
+}  // namespace
+}  // namespace verbsmith::python

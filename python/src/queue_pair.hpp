@@ -1,0 +1,29 @@
+// What a QP or a QPEx holds.
+#pragma once
+
+#include <memory>
+#include <stdexcept>
+#include <vector>
+
+#include "verbsmith/request_builder.hpp"
+
+namespace verbsmith::python {
+
+struct Pair : QueuePair {
+  std::vector<AnyHandle> used;  ///< what the open batch points to
+  std::unique_ptr<RequestBuilder> lazy_builder;
+
+  RequestBuilder& builder() {
+    if (!lazy_builder) lazy_builder = std::make_unique<RequestBuilder>(*this);
+    return *lazy_builder;
+  }
+
+  /// Devices hold the send queue's lock during a batch, so any other post would deadlock.
+  void check_no_batch() const {
+    if (lazy_builder && lazy_builder->in_batch()) {
+      throw std::invalid_argument("A batch is open on this QP: call wr_complete or wr_abort first");
+    }
+  }
+};
+
+}  // namespace verbsmith::python
