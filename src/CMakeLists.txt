@@ -14,3 +14,5 @@ target_compile_features(verbsmith PUBLIC cxx_std_20)
 target_include_directories(verbsmith PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_include_directories(verbsmith SYSTEM PUBLIC $<BUILD_INTERFACE:${RDMA_CORE_INCLUDE_DIR}>)
 target_link_libraries(verbsmith PRIVATE $<BUILD_INTERFACE:verbsmith_settings> Threads::Threads ${CMAKE_DL_LIBS})
+
+add_subdirectory(cli)

@@ -2,9 +2,11 @@
 
 #include <endian.h>
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 
+#include "rules/rules.hpp"
 #include "support/format.hpp"
 
 namespace verbsmith::schema {
@@ -14,6 +16,12 @@ namespace {
 char* low_bytes(std::uint64_t& value, std::size_t size) {
   return reinterpret_cast<char*>(&value) +
          (std::endian::native == std::endian::big ? sizeof value - size : 0);
+}
+
+std::string joined(const std::vector<std::string>& words) {
+  std::string text;
+  for (const std::string& word : words) text += (text.empty() ? "" : ", ") + word;
+  return text;
 }
 
 }  // namespace
@@ -30,8 +38,22 @@ void Field::set(void* record, std::uint64_t value) const noexcept {
 }
 
 std::string Field::text(const void* record) const {
-  const char* start = static_cast<const char*>(record) + offset;
-  return {start, strnlen(start, size - 1)};
+  if (notation == Notation::text) {
+    const char* start = static_cast<const char*>(record) + offset;
+    return {start, strnlen(start, size - 1)};
+  }
+  const std::uint64_t value = get(record);
+  switch (notation) {
+    case Notation::hex: return support::format("{:#x}", value);
+    case Notation::mtu: return std::to_string(rules::mtu_bytes(static_cast<ibv_mtu>(value)));
+    case Notation::flags: return value == 0 ? "none" : joined(flag_names(value, names));
+    case Notation::guid:
+      return support::format("{:04x}:{:04x}:{:04x}:{:04x}", value >> 48U, value >> 32U & 0xffffU,
+                             value >> 16U & 0xffffU, value & 0xffffU);
+    default:
+      const auto name = std::ranges::find(names, value, &Name::value);
+      return name != names.end() ? name->text : std::to_string(value);
+  }
 }
 
 std::vector<std::string> flag_names(std::uint64_t flags, std::span<const Name> names) {

@@ -59,9 +59,10 @@ struct Field {
   Notation notation = Notation::number;
   std::span<const Name> names{};
 
-  /// These take the struct that the field's table is for. Text is not a number: use `text` and `offset`.
+  /// These take the struct that the field's table is for. `get` and `set` are not for Notation::text.
   [[nodiscard]] std::uint64_t get(const void* record) const noexcept;
   void set(void* record, std::uint64_t value) const noexcept;
+  /// The value in its notation. Flags are joined by commas.
   [[nodiscard]] std::string text(const void* record) const;
   [[nodiscard]] std::uint64_t maximum() const noexcept { return ~std::uint64_t{0} >> (64 - 8 * size); }
 };

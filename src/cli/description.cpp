@@ -1,0 +1,40 @@
+#include "cli/description.hpp"
+
+#include <net/if.h>
+
+#include <array>
+
+namespace verbsmith::cli {
+namespace {
+
+GidDescription describe(const GidEntry& entry) {
+  const char* type = "InfiniBand";
+  if (entry.type == GidType::roce_v1) type = "RoCE v1";
+  if (entry.type == GidType::roce_v2) type = "RoCE v2";
+  std::array<char, IF_NAMESIZE> buffer{};
+  const char* interface = if_indextoname(entry.interface_index, buffer.data());
+  return {entry.index, to_string(entry.gid), type, interface != nullptr ? interface : ""};
+}
+
+}  // namespace
+
+Description describe(const Device& device) {
+  const Context context = device.open();
+  Description description{.name = std::string(device.name()), .attributes = context.query_device_ex()};
+  ibv_device_attr_ex& attributes = description.attributes;
+  // A provider without the extended query leaves the wide copy of the flags at zero.
+  attributes.device_cap_flags_ex |= attributes.orig_attr.device_cap_flags;
+
+  const std::vector<GidEntry> gids = context.query_gid_table();
+  for (unsigned number = 1; number <= attributes.orig_attr.phys_port_cnt; ++number) {
+    PortDescription port{.attributes = context.query_port(number)};
+    for (const GidEntry& entry : gids) {
+      if (entry.port == number) port.gids.push_back(describe(entry));
+    }
+    description.ports.push_back(std::move(port));
+  }
+  if (mlx5::is_supported(device)) description.mlx5 = mlx5::query_device(context);
+  return description;
+}
+
+}  // namespace verbsmith::cli

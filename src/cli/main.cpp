@@ -1,0 +1,43 @@
+#include <CLI/CLI.hpp>
+#include <cstdio>
+#include <cstdlib>
+
+#include "cli/commands.hpp"
+
+namespace {
+
+constexpr int usage_status = 2;
+
+int run(int argc, char** argv) {
+  CLI::App app("RDMA for C++ and Python, with a soft device.", "verbsmith");
+  app.set_version_flag("--version", "verbsmith " VERBSMITH_VERSION);
+  app.footer(
+      "Environment:\n"
+      "  VERBSMITH_DRIVER   auto (default), system or soft\n"
+      "  VERBSMITH_PROFILE  what the soft devices look like: ib, mlx5, or a file that\n"
+      "                     `verbsmith info --json` wrote\n"
+      "  VERBSMITH_FABRIC   soft devices reach those with the same value");
+  app.require_subcommand(0, 1);
+  verbsmith::cli::add_info_command(app);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::RuntimeError& outcome) {
+    return outcome.get_exit_code();
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? EXIT_SUCCESS : usage_status;
+  }
+  if (!app.get_subcommands().empty()) return EXIT_SUCCESS;
+  std::fputs(app.help().c_str(), stderr);
+  return usage_status;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    return run(argc, argv);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "verbsmith: %s\n", error.what());
+    return EXIT_FAILURE;
+  }
+}

@@ -1,0 +1,60 @@
+#include "verbsmith/mlx5/device.hpp"
+
+#include "driver/mlx5.hpp"
+#include "verbs/failure.hpp"
+
+namespace verbsmith::mlx5 {
+namespace {
+
+using support::format;
+
+std::string advice() {
+  if (driver_name() == "soft") return "; VERBSMITH_PROFILE=mlx5 makes the soft device look like one";
+  const std::string& failure = driver::mlx5().failure;
+  return failure.empty() ? ""
+                         : format(", or libmlx5 is missing ({}): install rdma-core's providers", failure);
+}
+
+void require_support(const Device& device) {
+  if (!is_supported(device))
+    throw Error(EOPNOTSUPP, format("{} is not an mlx5 device{}", device.name(), advice()));
+}
+
+Device first_supported() {
+  for (const Device& device : devices()) {
+    if (is_supported(device)) return device;
+  }
+  throw Error(ENODEV, "there is no mlx5 device" + advice());
+}
+
+}  // namespace
+
+bool is_supported(const Device& device) {
+  const driver::Mlx5& table = driver::mlx5();
+  return table.failure.empty() && table.is_supported(device.native());
+}
+
+Context open(const Device& device, mlx5dv_context_attr attributes) {
+  require_support(device);
+  return device.open_with(
+      [&](ibv_device* native) { return driver::mlx5().open_device(native, &attributes); });
+}
+
+Context open(const Device& device, OpenFlags flags) {
+  return open(device, mlx5dv_context_attr{.flags = to_native(flags)});
+}
+
+Context open(std::string_view device_name, OpenFlags flags) {
+  return open(device_name.empty() ? first_supported() : Device::find(device_name), flags);
+}
+
+mlx5dv_context query_device(const Context& context, Capabilities wanted) {
+  require_support(context.device());
+  // For any other bit, a libmlx5 newer than our headers could write past the end of the struct.
+  mlx5dv_context result{.comp_mask = to_native(wanted & all_capabilities)};
+  detail::check(driver::mlx5().query_device(context.native(), &result), context.native(),
+                "query the mlx5 capabilities");
+  return result;
+}
+
+}  // namespace verbsmith::mlx5

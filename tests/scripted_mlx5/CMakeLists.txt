@@ -1,0 +1,22 @@
+# A program sees the scripted card if it loads this library before libc, with SYSFS_PATH naming the tree below.
+add_library(scripted_mlx5_kernel SHARED kernel.cpp)
+target_link_libraries(scripted_mlx5_kernel PRIVATE verbsmith_settings)
+
+set(sysfs "${CMAKE_CURRENT_BINARY_DIR}/sysfs")
+set(verbs "${sysfs}/class/infiniband_verbs")
+set(card "${sysfs}/class/infiniband/mlx5_0")
+file(WRITE "${verbs}/abi_version" "6\n")
+file(WRITE "${verbs}/uverbs0/abi_version" "1\n")
+file(WRITE "${verbs}/uverbs0/dev" "1:7\n")
+file(WRITE "${verbs}/uverbs0/ibdev" "mlx5_0\n")
+file(WRITE "${card}/node_type" "1: CA\n")
+file(WRITE "${card}/node_guid" "0002:c903:0000:0001\n")
+file(WRITE "${card}/device/modalias" "pci:v000015B3d00001017sv000015B3sd00000007bc02sc07i00\n")
+file(WRITE "${card}/ports/1/gids/0" "fe80:0000:0000:0000:0002:c903:0000:0001\n")
+
+add_executable(scripted_mlx5_tests card_test.cpp)
+target_link_libraries(scripted_mlx5_tests PRIVATE verbsmith verbsmith_settings GTest::gmock_main)
+target_link_options(scripted_mlx5_tests PRIVATE LINKER:--no-as-needed)
+target_link_libraries(scripted_mlx5_tests PRIVATE scripted_mlx5_kernel)
+add_test(NAME scripted_mlx5 COMMAND scripted_mlx5_tests)
+set_tests_properties(scripted_mlx5 PROPERTIES TIMEOUT 600 ENVIRONMENT "SYSFS_PATH=${sysfs};VERBSMITH_DRIVER=system")
