@@ -34,11 +34,15 @@ std::vector<Layout> list_layouts() {
   return layouts;
 }
 
+std::vector<Layout>& all_layouts() {
+  static auto& layouts = *new std::vector<Layout>(list_layouts());  // objects may outlive static destructors
+  return layouts;
+}
+
 template <typename Predicate>
 Layout& find(Predicate matches, std::string_view name) {
-  static auto& layouts = *new std::vector<Layout>(list_layouts());  // objects may outlive static destructors
-  const auto found = std::ranges::find_if(layouts, matches);
-  if (found == layouts.end()) throw std::runtime_error("no class has the c_type " + std::string(name));
+  const auto found = std::ranges::find_if(all_layouts(), matches);
+  if (found == all_layouts().end()) throw std::runtime_error("no class has the c_type " + std::string(name));
   return *found;
 }
 
