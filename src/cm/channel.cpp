@@ -32,6 +32,7 @@ CmEvent copy_of(const rdma_cm_event& native) {
 }
 
 rdma_event_channel* open_channel() {
+  librdmacm_start();
   rdma_event_channel* channel = cm().create_event_channel();
   if (channel == nullptr) {
     const int code = errno;

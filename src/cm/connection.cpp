@@ -84,9 +84,16 @@ Listener::State& Listener::state() const {
 
 Connection Listener::next_request(const Wait& wait) const {
   const QpOptions& qp = state().options.qp;
-  const CmId request = id_.next_request(wait);
-  request.create_qp(qp);
-  return Connection(request);
+  const Wait limit = wait.started();
+  for (;;) {
+    const CmId request = id_.next_request(limit);
+    try {
+      request.create_qp(qp);
+      return Connection(request);
+    } catch (const Error&) {
+      if (!request.has_ended()) throw;
+    }
+  }
 }
 
 Connection Listener::accept(const Wait& wait) const {

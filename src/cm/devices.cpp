@@ -19,11 +19,20 @@ auto with_device(ibv_context* native, Use use) {
   static auto& devices = *new std::map<std::pair<pid_t, ibv_context*>, SharedDevice>;
   const std::lock_guard lock(mutex);
   SharedDevice& device = devices[{::getpid(), native}];
-  if (!device.context) device.context = Context::borrow(native);
+  if (!device.context) {
+    // librdmacm keeps its contexts over fork, but the kernel refuses a child's posts through them.
+    device.context =
+        detail::librdmacm_start().inherited() ? Context::open(native->device->name) : Context::borrow(native);
+  }
   return use(device);
 }
 
 }  // namespace
+
+const detail::ProcessMark& detail::librdmacm_start() {
+  static const ProcessMark mark;
+  return mark;
+}
 
 Context detail::shared_context(ibv_context* native) {
   return with_device(native, [](const SharedDevice& device) { return device.context; });
@@ -37,6 +46,7 @@ ProtectionDomain detail::shared_pd(ibv_context* native) {
 }
 
 std::vector<Context> cm_contexts() {
+  detail::librdmacm_start();
   int count = 0;
   const std::unique_ptr<ibv_context*, void (*)(ibv_context**)> list(detail::cm().get_devices(&count),
                                                                     detail::cm().free_devices);

@@ -116,7 +116,9 @@ const QueuePair& CmId::create_qp(QpOptions options) const {
 CmId::Transition CmId::transition_to(QpState target) const {
   Transition transition{.attributes = {.qp_state = static_cast<ibv_qp_state>(target)}};
   if (cm().init_qp_attr(state().native, &transition.attributes, &transition.mask) != 0) {
-    detail::throw_cm_failure(errno, "get the attributes for that QP state",
+    const int code = errno;
+    state_->throw_if_withdrawn();
+    detail::throw_cm_failure(code, "get the attributes for that QP state",
                              "init needs a device, and rtr and rts need the peer's request or response");
   }
   return transition;

@@ -31,6 +31,23 @@ void IdState::shorten_rnr_delay() const noexcept {
   }
 }
 
+// No event says so before the request is accepted. The id just has no QP attributes any more.
+bool IdState::find_withdrawn() {
+  const Lock lock(mutex);
+  if (!passive || answered) return false;
+  ibv_qp_attr attributes{.qp_state = IBV_QPS_INIT};
+  int mask = 0;
+  if (cm().init_qp_attr(native, &attributes, &mask) == 0) return false;
+  driver::get().take_failure_detail();
+  return ended = true;
+}
+
+void IdState::throw_if_withdrawn() {
+  if (!find_withdrawn()) return;
+  throw Error(ECONNABORTED,
+              format("{} has withdrawn its request", to_string(SocketAddress(rdma_get_peer_addr(native)))));
+}
+
 void IdState::note(const CmEvent& event) {
   const Lock lock(mutex);
   switch (event.type) {
@@ -72,13 +89,6 @@ void IdState::move_to(std::shared_ptr<ChannelState> target, bool make_synchronou
   target->ids.insert(source->ids.extract(native));
   channel = std::move(target);
   synchronous = make_synchronous;
-}
-
-void IdState::disconnect() {
-  const Lock lock(mutex);
-  if (disconnect_called) return;
-  check_cm(cm().disconnect(native), "disconnect");
-  disconnect_called = ended = true;
 }
 
 bool IdState::take_event() {

@@ -93,10 +93,27 @@ void run_step(IdState& id, CmEventType result, const Wait& wait, std::string_vie
   }
 }
 
+// librdmacm follows an id's device without looking whether it has one.
+void require_device(const IdState& id, std::string_view action) {
+  if (id.native->verbs == nullptr) {
+    throw Error(EINVAL, support::format("cannot {}: the id has yet to resolve an address", action));
+  }
+}
+
 void require_synchronous(const IdState& id, std::string_view what) {
   if (!id.synchronous) {
     throw Error(EINVAL, support::format("an id on a channel learns of {} by an event of that channel", what));
   }
+}
+
+void reject_with(decltype(rdma_reject)* reject, IdState& id, const PrivateData& data) {
+  const Lock lock(id.mutex);
+  if (reject(id.native, data.bytes().data(), checked_size(id, data, rejection_room)) != 0) {
+    // A request that was withdrawn needs no answer.
+    const int code = errno;
+    if (!id.find_withdrawn()) throw_cm_failure(code, "reject", "the id stands for no unanswered request");
+  }
+  id.answered = id.ended = true;
 }
 
 Completion wait_for_completion(IdState& id, const CompletionQueue& cq, const Wait& wait) {
@@ -152,6 +169,7 @@ void CmId::resolve_address(const SocketAddress& destination, const SocketAddress
 
 void CmId::resolve_route(const Wait& wait) const {
   run_step(state(), CmEventType::route_resolved, wait, "a route", [&] {
+    require_device(*state_, "resolve a route");
     if (cm().resolve_route(native(), resolve_timeout_ms(wait)) != 0) {
       throw_cm_failure(errno, "resolve a route", "the id must have just resolved an address");
     }
@@ -172,7 +190,7 @@ CmId CmId::next_request(const Wait& wait) const {
   for (;;) {
     const CmEvent event = state_->next_event(lock, limit, "a connection request");
     event.check();
-    if (event.type == CmEventType::connect_request) return event.id;
+    if (event.type == CmEventType::connect_request && !event.id.state_->find_withdrawn()) return event.id;
   }
 }
 
@@ -180,7 +198,7 @@ void CmId::connect(const ConnectionParameters& parameters, const Wait& wait) con
   const std::string peer = peer_of(state());
   run_step(*state_, CmEventType::established, wait, peer + " to accept", [&] {
     rdma_conn_param terms = prepare_terms(*state_, parameters, request_room);
-    if (!has_device()) throw Error(EINVAL, "the id must resolve an address and a route before it connects");
+    require_device(*state_, "connect");
     if (cm().connect(native(), &terms) != 0) {
       const int code = errno;
       throw_cm_failure(
@@ -195,11 +213,13 @@ void CmId::accept(const ConnectionParameters& parameters, const Wait& wait) cons
   const auto start = [&] {
     rdma_conn_param terms = prepare_terms(*state_, parameters, acceptance_room);
     if (!state_->passive) throw Error(EINVAL, "only the id of a request can accept");
-    if (cm().accept(native(), &terms) == 0) return state_->shorten_rnr_delay();
-    const int code = errno;
-    state_->refresh();
-    if (state_->ended) state_->peer_event.check();
-    throw_cm_failure(code, "accept the request of " + peer);
+    if (cm().accept(native(), &terms) != 0) {
+      const int code = errno;
+      state_->throw_if_withdrawn();
+      throw_cm_failure(code, "accept the request of " + peer);
+    }
+    state_->answered = true;
+    state_->shorten_rnr_delay();
   };
   if (is_datagram(*state_)) {
     // Nothing confirms the answer to a look-up.
@@ -209,15 +229,9 @@ void CmId::accept(const ConnectionParameters& parameters, const Wait& wait) cons
   run_step(*state_, CmEventType::established, wait, peer + " to confirm the connection", start);
 }
 
-void CmId::reject(const PrivateData& data) const {
-  const std::uint8_t size = checked_size(state(), data, rejection_room);
-  check_cm(cm().reject(native(), data.bytes().data(), size), "reject");
-}
+void CmId::reject(const PrivateData& data) const { reject_with(cm().reject, state(), data); }
 
-void CmId::reject_ece(const PrivateData& data) const {
-  const std::uint8_t size = checked_size(state(), data, rejection_room);
-  check_cm(cm().reject_ece(native(), data.bytes().data(), size), "reject");
-}
+void CmId::reject_ece(const PrivateData& data) const { reject_with(cm().reject_ece, state(), data); }
 
 void CmId::establish() const {
   const Lock lock(state().mutex);
@@ -231,7 +245,13 @@ void CmId::notify_established() const {
   }
 }
 
-void CmId::disconnect() const { state().disconnect(); }
+void CmId::disconnect() const {
+  require_device(state(), "disconnect");
+  const Lock lock(state_->mutex);
+  if (state_->disconnect_called) return;
+  check_cm(cm().disconnect(native()), "disconnect");
+  state_->disconnect_called = state_->ended = true;
+}
 
 void CmId::wait_disconnect(const Wait& wait) const {
   require_synchronous(state(), "a disconnect");

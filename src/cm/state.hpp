@@ -39,6 +39,9 @@ class ProcessMark {
   pid_t creator_ = ::getpid();
 };
 
+/// The process that first used librdmacm, which opens its contexts once. Call it before any such use.
+const ProcessMark& librdmacm_start();
+
 class ChannelState : public std::enable_shared_from_this<ChannelState> {
  public:
   ChannelState();
@@ -73,8 +76,10 @@ class IdState {
   void note(const CmEvent& event);
   void note_request(IdState& listener, const CmEvent& request);
   void move_to(std::shared_ptr<ChannelState> target, bool make_synchronous);
-  void disconnect();
   void shorten_rnr_delay() const noexcept;
+  /// Whether this is the id of an unanswered request whose sender has given up, which also ends the id.
+  bool find_withdrawn();
+  void throw_if_withdrawn();
 
   /// One round of a synchronous id's wait, which any number of threads may be in. If the channel became
   /// readable, an event has been noted and put in `inbox` when it returns.
@@ -98,6 +103,7 @@ class IdState {
   /// What a synchronous call that has not come to its end waits for.
   std::optional<CmEventType> awaited;
   bool passive = false;
+  bool answered = false;
   bool listening = false;
   bool established = false;
   bool ended = false;

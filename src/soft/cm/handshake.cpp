@@ -84,7 +84,9 @@ void on_disconnect(Id& id) {
 // The peer destroyed its id, died, or broke the protocol. Its kernel would have said so.
 void on_end(Id& id) {
   if (id.state == State::established || id.state == State::disconnecting) return on_disconnect(id);
-  on_reject(id, id.state == State::requested ? Reason::timeout : Reason::consumer);
+  // The kernel reports nothing about a request's id before the application has accepted.
+  if (id.state == State::requested) return finish(id);
+  on_reject(id, Reason::consumer);
 }
 
 void on_message(Id& id, const Message& message) {

@@ -23,7 +23,6 @@ using PrivateData = std::array<std::uint8_t, private_room::reply>;
 enum class Reason : std::uint8_t {
   datagram_unsupported = 1,
   datagram_rejected = 2,
-  timeout = 4,
   no_listener = 8,
   wrong_transport = 9,
   consumer = 28,

@@ -71,6 +71,8 @@ int send_attributes(const Id& id, ibv_qp_type type, ibv_qp_attr& attributes) {
 /// Fills in what takes a QP to `attributes.qp_state`, and returns the mask.
 int attributes_for(const Id& id, ibv_qp_type type, ibv_qp_attr& attributes) {
   std::ignore = id.device();
+  if (id.state == State::finished && type != IBV_QPT_UD)
+    refuse(EINVAL, "the connection or its request has ended");
   const ibv_qp_state state = attributes.qp_state;
   attributes = {.qp_state = state};
   if (state == IBV_QPS_INIT) return init_attributes(id, type, attributes);
