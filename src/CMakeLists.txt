@@ -1,6 +1,7 @@
 verbsmith_layer(support support)
 verbsmith_layer(rules rules)
 verbsmith_layer(schema schema)
+verbsmith_layer(soft soft)
 verbsmith_layer(driver driver)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS verbs/*.cpp cm/*.cpp mlx5/*.cpp)
@@ -8,6 +9,7 @@ add_library(verbsmith ${library_sources}
   $<TARGET_OBJECTS:verbsmith_support>
   $<TARGET_OBJECTS:verbsmith_rules>
   $<TARGET_OBJECTS:verbsmith_schema>
+  $<TARGET_OBJECTS:verbsmith_soft>
   $<TARGET_OBJECTS:verbsmith_driver>)
 add_library(verbsmith::verbsmith ALIAS verbsmith)
 target_compile_features(verbsmith PUBLIC cxx_std_20)

@@ -8,6 +8,8 @@ namespace verbsmith::driver {
 
 Driver soft_driver() {
   Driver driver = refusing_driver("soft");
+  VERBSMITH_VERBS_FUNCTIONS(VERBSMITH_SOFT_VERB)
+  driver.take_failure_detail = soft::take_failure_detail;
   return driver;
 }
 

@@ -1,0 +1,45 @@
+#include "soft/device/receive_queue.hpp"
+
+namespace verbsmith::soft {
+
+void ReceiveQueue::move_to(QueueMemory& memory, std::uint32_t new_depth) noexcept {
+  for (std::uint32_t position = taken_; position != posted_; ++position) {
+    std::memcpy(&memory.at<Request>(position), &memory_.at<Request>(position), memory_.entry_size());
+  }
+  std::swap(memory, memory_);
+  depth = new_depth;
+}
+
+int ReceiveQueue::post(ibv_recv_wr* request, ibv_recv_wr** bad) noexcept {
+  for (; request != nullptr; request = request->next) {
+    const auto count = static_cast<std::uint32_t>(request->num_sge);
+    if (slots_in_use >= depth || count > max_entries) [[unlikely]] {
+      *bad = request;
+      return explain_refusal(*request);
+    }
+    auto& entry = memory_.at<Request>(posted_++);
+    entry.id = request->wr_id;
+    entry.count = count;
+    for (std::uint32_t index = 0; index < count; ++index) entry.entries()[index] = request->sg_list[index];
+    ++slots_in_use;
+    if (ReceiveWaiter* waiter = waiters.pop_front()) waiter->receive_posted();
+  }
+  return 0;
+}
+
+int ReceiveQueue::explain_refusal(const ibv_recv_wr& request) const noexcept {
+  return errno_result([&] {
+    if (slots_in_use >= depth) {
+      refuse(ENOMEM, "the receive queue is full: all {} slots are posted or await a poll", depth);
+    }
+    refuse(EINVAL, "num_sge is {}, and the receive queue allows {}", request.num_sge, max_entries);
+  });
+}
+
+bool ReceiveQueue::flush(Cq& cq, std::uint32_t qp_number) noexcept {
+  bool fitted = true;
+  for (Receive receive; take(receive);) fitted &= cq.push(receive.completion(IBV_WC_WR_FLUSH_ERR, qp_number));
+  return fitted;
+}
+
+}  // namespace verbsmith::soft

@@ -1,0 +1,130 @@
+// The connection between two nodes: a ring each way, and a socket that is their bell and tells of a death.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <vector>
+
+#include "soft/link/endpoint.hpp"
+#include "soft/link/fabric_socket.hpp"
+#include "soft/link/ring.hpp"
+
+namespace verbsmith::soft {
+
+class Link {
+ public:
+  struct Unmap {
+    void operator()(RingMemory* rings) const noexcept;
+  };
+  using Rings = std::unique_ptr<RingMemory, Unmap>;
+
+  /// Offers new rings over a connected socket. They can be written at once. Null if the peer has gone.
+  static std::unique_ptr<Link> offer(FabricFd socket, std::uint32_t own_slot, std::uint32_t peer_slot);
+
+  /// Takes up the offer that waits on an accepted socket. Null if it is not a good one.
+  static std::unique_ptr<Link> take_up(FabricFd socket, std::uint32_t own_slot);
+
+  Link(FabricFd socket, Rings rings, bool offered, std::uint32_t own_slot, std::uint32_t peer_slot);
+
+  [[nodiscard]] int descriptor() const noexcept { return socket_.get(); }
+  [[nodiscard]] std::uint32_t peer_slot() const noexcept { return peer_slot_; }
+
+  /// True if `sender` may write a packet now. If not, it is queued and its `transmit` is called later.
+  [[nodiscard]] bool admit(Endpoint& sender, std::uint32_t length) noexcept {
+    return (!congested_ && writer_.has_room(length)) || admit_slowly(sender, length);
+  }
+
+  [[nodiscard]] std::byte* payload(std::uint32_t length) noexcept { return writer_.payload(length); }
+
+  void commit(const Header& header) noexcept {
+    writer_.commit(header);
+    wrote_ = true;
+    // Let the peer copy this fragment out while we copy the next one in.
+    if (header.length == max_fragment) flush();
+  }
+
+  /// Sends a packet that cannot wait with its sender; if the ring is full, it waits here.
+  void post(Header header, Bytes payload = {}) noexcept;
+
+  /// Hands up to `budget` arrived packets to `handle`, and returns their number.
+  template <typename Handle>
+  unsigned read(unsigned budget, Handle&& handle) noexcept {
+    unsigned count = 0;
+    for (; count < budget && reader_.has_packet(); ++count) {
+      const Header header = reader_.header();
+      if (header.length > max_fragment) [[unlikely]] {
+        hang_up();
+        break;
+      }
+      handle(Packet{header, reader_.payload(header.length)});
+      reader_.advance(header.length);
+      read_ = true;
+      if (header.length == max_fragment) flush();
+    }
+    return count;
+  }
+
+  /// Lets queued senders use the room that the peer has made. True if there was any.
+  bool relieve() noexcept { return congested_ && serve_queue(); }
+
+  /// Tells the peer of what was written and read, ringing its bell if it is not looking.
+  void flush() noexcept;
+
+  void set_attended(bool attended) noexcept { reader_.set_attended(attended); }
+
+  /// Notes a packet that the peer's application has no reason to poll for.
+  void expect_no_poll() noexcept { one_sided_ = true; }
+
+  /// Rings the bell if such a packet has lain unread since the previous call: the peer claims to be
+  /// polling, but has stopped.
+  void nudge() noexcept;
+
+  /// Reads the bell. False if the peer has gone, or speaks another version.
+  [[nodiscard]] bool hear_bell() noexcept;
+
+  [[nodiscard]] std::uint32_t position() const noexcept { return writer_.written(); }
+  [[nodiscard]] bool has_unread(std::uint32_t up_to_position) const noexcept;
+  [[nodiscard]] bool peer_is_congested() const noexcept { return reader_.writer_waiting(); }
+
+  /// True once the peer has left a full ring unread for so long that unreliable traffic should be
+  /// dropped, as a switch would drop it.
+  [[nodiscard]] bool stalled() const noexcept { return stalled_ && writer_.read() == read_at_tick_; }
+
+  /// Watches for a stall; see Timer::on_tick.
+  std::optional<Time> on_tick(Time now) noexcept;
+
+  List<Endpoint> queued_senders;
+  ListHook<Link> flush_hook{this};
+
+ private:
+  struct Posted {
+    Header header;
+    std::vector<std::byte> payload;
+  };
+
+  bool admit_slowly(Endpoint& sender, std::uint32_t length) noexcept;
+  bool congest(std::uint32_t length) noexcept;
+  bool serve_queue() noexcept;
+  void write(const Header& header, Bytes payload) noexcept;
+  void ring_bell() noexcept;
+  void hang_up() noexcept;
+
+  FabricFd socket_;
+  Rings rings_;
+  RingWriter writer_;
+  RingReader reader_;
+  std::uint32_t own_slot_;
+  std::uint32_t peer_slot_;
+  std::deque<Posted> backlog_;
+  bool congested_ = false;
+  bool serving_ = false;
+  bool wrote_ = false;
+  bool read_ = false;
+  bool one_sided_ = false;
+  bool stalled_ = false;
+  std::optional<std::uint32_t> read_at_nudge_;
+  std::uint32_t read_at_tick_ = 0;
+  std::optional<Time> stall_deadline_;
+};
+
+}  // namespace verbsmith::soft

@@ -1,0 +1,217 @@
+#include "soft/link/node.hpp"
+
+#include <algorithm>
+
+#include "soft/link/helper.hpp"
+
+namespace verbsmith::soft {
+namespace {
+
+constexpr unsigned packets_a_poll = 32;
+// An application that polls a few times and then sleeps must not count as attending.
+constexpr unsigned polls_to_attend = 16;
+constexpr unsigned polls_between_nudges = 128;
+// A node that is stopped in a debugger answers late. Its subscriptions count from then on.
+constexpr Time welcome_patience = 2 * second;
+constexpr std::uint32_t usable_slots = node_slots - 2;
+
+std::string name_of(std::uint32_t slot) { return support::format("node/{}", slot); }
+
+}  // namespace
+
+Node& Node::create() {
+  watch_forks();
+  static Node* const node = new Node;
+  ::pthread_atfork([] { node->lock_.lock(); }, [] { node->lock_.unlock(); },
+                   [] { node->leave_after_fork(); });
+  return *node;
+}
+
+void Node::leave_after_fork() noexcept {
+  slot_ = node_slots;
+  endpoints_.clear();
+  directory_ = {};
+  welcome_deadline_.reset();
+  routes_.fill(nullptr);
+  links_.clear();
+  timers_.clear();
+  helper_.reset();
+  attended_ = ticking_ = false;
+
+  List<ForkAware> waiting;
+  fork_aware_.move_to(waiting);
+  while (ForkAware* object = waiting.pop_front()) {
+    repair_after_fork(*object);
+    object->after_fork();
+  }
+  lock_.forget_waiters();
+  lock_.unlock();
+}
+
+std::uint32_t Node::join() {
+  if (helper_) return slot_;
+  // Starting anywhere keeps a dead process's QP numbers from coming back soon.
+  const auto start = static_cast<std::uint32_t>(read_clock() / microsecond);
+  for (std::uint32_t tries = 0; tries < usable_slots; ++tries) {
+    const std::uint32_t slot = 1 + (start % usable_slots + tries) % usable_slots;
+    if (auto listener = bind_name(name_of(slot))) {
+      helper_ = Helper::start(*this, std::move(listener));
+      return slot_ = slot;
+    }
+  }
+  refuse(ENOSPC, "the fabric is full: {} processes use it; VERBSMITH_FABRIC names another", usable_slots);
+}
+
+void Node::join_directory() {
+  join();
+  if (!welcome_deadline_) {
+    for (std::uint32_t slot = 1; slot <= usable_slots; ++slot) {
+      if (Link* link = connect(slot << index_bits)) {
+        directory_.greet(*link);
+        queue_flush(*link);
+      }
+    }
+    welcome_deadline_ = read_clock() + welcome_patience;
+  }
+  wait_unlocked(*this, [this] {
+    catch_up();
+    return !directory_.awaits_welcome() || read_clock() >= *welcome_deadline_;
+  });
+}
+
+std::uint32_t Node::subscribe(const Subscription& subscription) {
+  const auto id = directory_.subscribe(subscription);
+  for (const auto& link : links_) queue_flush(*link);
+  return id;
+}
+
+void Node::unsubscribe(std::uint32_t id) noexcept {
+  directory_.unsubscribe(id);
+  for (const auto& link : links_) queue_flush(*link);
+}
+
+Link* Node::connect(std::uint32_t number) {
+  const auto slot = slot_of(number);
+  if (routes_[slot] != nullptr || slot == slot_ || !helper_) return routes_[slot];
+  auto socket = connect_name(name_of(slot));
+  return socket ? add_link(Link::offer(std::move(socket), slot_, slot)) : nullptr;
+}
+
+Link* Node::try_connect(std::uint32_t number) noexcept {
+  const Uncancellable uncancellable;
+  return pointer_result([&] { return connect(number); });
+}
+
+// A node reads all its links, but writes to a peer on one only, which keeps packets in order.
+Link* Node::add_link(std::unique_ptr<Link> link) {
+  if (!link) return nullptr;
+  links_.reserve(links_.size() + 1);
+  helper_->watch(link->descriptor());
+  Link* added = links_.emplace_back(std::move(link)).get();
+  added->set_attended(attended_);
+  if (routes_[added->peer_slot()] == nullptr) routes_[added->peer_slot()] = added;
+  return added;
+}
+
+void Node::drop_link(Link& link) noexcept {
+  catch_up();
+  const auto slot = link.peer_slot();
+  directory_.forget(link);
+  link.queued_senders.move_to(to_transmit_);
+  const bool was_route = routes_[slot] == &link;
+  std::erase_if(links_, [&](const auto& other) { return other.get() == &link; });
+  if (!was_route) return;
+  const auto spare = std::ranges::find(links_, slot, &Link::peer_slot);
+  routes_[slot] = spare == links_.end() ? nullptr : spare->get();
+}
+
+unsigned Node::progress(unsigned budget) noexcept {
+  unsigned work = 0;
+  // By index: answering a packet may add a link.
+  for (std::size_t index = 0; index < links_.size(); ++index) {  // NOLINT(modernize-loop-convert)
+    Link& link = *links_[index];
+    const unsigned packets = link.read(budget, [&](const Packet& packet) {
+      if (is_for_directory(packet.header.operation)) [[unlikely]] {
+        errno_result([&] { directory_.receive(link, packet); });
+      } else {
+        deliver(packet);
+      }
+    });
+    const unsigned done = packets + (link.relieve() ? 1 : 0);
+    if (done != 0) queue_flush(link);
+    work += done;
+  }
+  settle();
+  return work;
+}
+
+void Node::run_queued() noexcept {
+  for (;;) {
+    if (Endpoint* responder = to_answer_.pop_front()) {
+      responder->answer();
+    } else if (Endpoint* sender = to_transmit_.pop_front()) {
+      sender->transmit();
+    } else {
+      break;
+    }
+  }
+  while (Link* link = to_flush_.pop_front()) link->flush();
+}
+
+void Node::poll(bool has_completions) noexcept {
+  ++polls_;
+  if (!attended_ && polls_ >= polls_to_attend && !links_.empty()) {
+    set_attended(true);
+    keep_ticking();
+  }
+  if (attended_) polled_.store(true, std::memory_order_relaxed);
+  if (timers_due_.load(std::memory_order_relaxed)) [[unlikely]] {
+    run_timers(read_clock());
+  }
+  if (!has_completions || polls_ % packets_a_poll == 0) progress(packets_a_poll);
+  if (polls_ % polls_between_nudges == 0) {
+    for (const auto& link : links_) link->nudge();
+  }
+}
+
+void Node::set_attended(bool attended) noexcept {
+  attended_ = attended;
+  for (const auto& link : links_) link->set_attended(attended);
+}
+
+void Node::rest() noexcept {
+  polls_ = 0;
+  set_attended(false);
+  // Pairs with the fence in Link::flush. What comes after the catching up rings the bell.
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  catch_up();
+}
+
+std::optional<Time> Node::run_timers(Time now) noexcept {
+  timers_due_.store(false, std::memory_order_relaxed);
+  std::optional<Time> next;
+  const auto note = [&](std::optional<Time> deadline) {
+    if (deadline && (!next || *deadline < *next)) next = deadline;
+  };
+  for (const auto& link : links_) note(link->on_tick(now));
+  // An answer that has arrived must stop its timer first.
+  catch_up();
+
+  List<Timer> due;
+  timers_.move_to(due);
+  while (Timer* timer = due.pop_front()) {
+    const auto deadline = timer->on_tick(now);
+    if (deadline) timers_.push_back(timer->timer_hook);
+    note(deadline);
+  }
+  settle();
+  return next;
+}
+
+void Node::wake_helper() noexcept {
+  if (!helper_) return;
+  ticking_ = true;
+  helper_->wake();
+}
+
+}  // namespace verbsmith::soft

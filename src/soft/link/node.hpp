@@ -1,0 +1,174 @@
+// This process's place on the fabric: its slot, its links, its one lock, and the making of progress.
+//
+// Threads that post or poll do the work. While they keep polling the node is "attended", and peers
+// spare the system call that rings the bell. Otherwise the helper thread (helper.cpp) does the work.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "soft/link/directory.hpp"
+#include "soft/link/link.hpp"
+#include "soft/link/locks.hpp"
+#include "soft/link/number_table.hpp"
+
+namespace verbsmith::soft {
+
+/// Something that a forked child must repair before it uses the device.
+class ForkAware {
+ public:
+  virtual ~ForkAware() = default;
+  virtual void after_fork() noexcept = 0;
+
+  ListHook<ForkAware> fork_hook{this};
+};
+
+/// Every member but `get` and `lock` needs the lock: hold a Turn.
+class Node {
+ public:
+  static Node& get() noexcept {
+    // Never destroyed: the helper may outlive static destructors.
+    static Node& instance = create();
+    return instance;
+  }
+
+  NodeLock& lock() noexcept { return lock_; }
+
+  /// Takes a slot and starts the helper, unless that is done. Returns the slot.
+  std::uint32_t join();
+  [[nodiscard]] bool is_own(std::uint32_t number) const noexcept { return slot_of(number) == slot_; }
+
+  /// Learns the fabric's subscriptions, the first time that it is called. Lets go of the lock meanwhile.
+  void join_directory();
+  [[nodiscard]] bool has_joined_directory() const noexcept { return welcome_deadline_.has_value(); }
+  [[nodiscard]] const Directory& directory() const noexcept { return directory_; }
+  std::uint32_t subscribe(const Subscription& subscription);
+  void unsubscribe(std::uint32_t id) noexcept;
+
+  NumberTable<Endpoint>& endpoints() noexcept { return endpoints_; }
+
+  /// The link to the node that has `number`, if there is one already.
+  [[nodiscard]] Link* existing_link(std::uint32_t number) const noexcept { return routes_[slot_of(number)]; }
+  /// The same, connecting if need be. Null if no node has that slot.
+  Link* connect(std::uint32_t number);
+  /// The same for the data path, where a failure is a lost packet.
+  Link* route(std::uint32_t number) noexcept {
+    Link* link = existing_link(number);
+    return link != nullptr ? link : try_connect(number);
+  }
+
+  void deliver(const Packet& packet) noexcept {
+    if (Endpoint* endpoint = endpoints_.find(packet.header.destination)) endpoint->receive(packet);
+  }
+
+  /// Room for one payload that cannot be handed over in place.
+  std::byte* scratch() noexcept { return scratch_.data(); }
+
+  void queue_transmit(Endpoint& endpoint) noexcept { to_transmit_.push_back(endpoint.transmit_hook); }
+  void queue_answer(Endpoint& endpoint) noexcept { to_answer_.push_back(endpoint.answer_hook); }
+  void queue_flush(Link& link) noexcept { to_flush_.push_back(link.flush_hook); }
+
+  void start_timer(Timer& timer) noexcept {
+    timers_.push_back(timer.timer_hook);
+    keep_ticking();
+  }
+
+  void keep_ticking() noexcept {
+    busy_ticks_ = ticks_after_work;
+    if (!ticking_) wake_helper();
+  }
+
+  void repair_after_fork(ForkAware& object) noexcept { fork_aware_.push_back(object.fork_hook); }
+
+  /// Does the work that was queued during a turn.
+  void settle() noexcept {
+    if (!to_answer_.empty() || !to_transmit_.empty() || !to_flush_.empty()) run_queued();
+  }
+
+  /// The application polls a CQ. If that has completions already, what peers sent mostly stays in the
+  /// rings, where it slows them down instead of overrunning the application's receives.
+  void poll(bool has_completions) noexcept;
+
+  /// Takes in all that peers have sent.
+  void catch_up() noexcept { progress(RingMemory::slot_count); }
+
+  /// The application may go to sleep: peers must ring the bell from now on.
+  void rest() noexcept;
+
+ private:
+  static constexpr unsigned ticks_after_work = 8;
+
+  friend class Helper;
+
+  Node() = default;
+  static Node& create();
+  void leave_after_fork() noexcept;
+
+  Link* try_connect(std::uint32_t number) noexcept;
+  Link* add_link(std::unique_ptr<Link> link);
+  void drop_link(Link& link) noexcept;
+
+  unsigned progress(unsigned budget) noexcept;
+  void run_queued() noexcept;
+  void set_attended(bool attended) noexcept;
+  std::optional<Time> run_timers(Time now) noexcept;
+  void wake_helper() noexcept;
+
+  NodeLock lock_;
+  std::uint32_t slot_ = node_slots;  ///< none until `join`
+  NumberTable<Endpoint> endpoints_;
+  std::vector<std::unique_ptr<Link>> links_;
+  List<Endpoint> to_answer_;
+  List<Endpoint> to_transmit_;
+  List<Link> to_flush_;
+  List<Timer> timers_;
+  List<ForkAware> fork_aware_;
+
+  bool attended_ = false;
+  bool ticking_ = false;
+  unsigned busy_ticks_ = 0;
+  unsigned polls_ = 0;
+  // These two pass between a poller and the helper without the lock, so that a tick never stalls a poller.
+  std::atomic<bool> polled_ = false;
+  std::atomic<bool> timers_due_ = false;
+
+  std::shared_ptr<class Helper> helper_;
+  Directory directory_;
+  std::optional<Time> welcome_deadline_;
+  std::array<Link*, node_slots> routes_{};
+  alignas(64) std::array<std::byte, max_fragment> scratch_{};
+};
+
+/// Holds the node's lock, and does the queued work before it lets go.
+class Turn {
+ public:
+  Turn() noexcept : node(Node::get()) { node.lock().lock(); }
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+
+  ~Turn() {
+    node.settle();
+    node.lock().unlock();
+  }
+
+  Node& node;
+};
+
+/// A Turn for the control path, which makes system calls.
+class ControlTurn : private Uncancellable, public Turn {};
+
+/// Waits, without the lock, until `done()` holds under it. Only for waits that are rare and on the
+/// control path.
+template <typename Done>
+void wait_unlocked(Node& node, Done&& done) {
+  for (timespec pause{.tv_nsec = 20 * microsecond}; !done();) {
+    node.settle();
+    node.lock().unlock();
+    ::nanosleep(&pause, nullptr);
+    if (pause.tv_nsec < 10 * millisecond) pause.tv_nsec *= 2;
+    node.lock().lock();
+  }
+}
+
+}  // namespace verbsmith::soft

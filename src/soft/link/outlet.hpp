@@ -1,0 +1,59 @@
+// The way to one QP number: by hand within the node, by a ring to another, or nowhere.
+#pragma once
+
+#include "soft/link/node.hpp"
+
+namespace verbsmith::soft {
+
+/// Good for one turn. To send: `admit`, fill `buffer`, then `send`.
+class Outlet {
+ public:
+  Outlet(Node& node, std::uint32_t destination) noexcept
+      : node_(node), local_(node.is_own(destination)), link_(local_ ? nullptr : node.route(destination)) {}
+
+  /// True if a payload need not be in `buffer`, so that it can be handed over in place.
+  [[nodiscard]] bool takes_any_memory() const noexcept { return link_ == nullptr; }
+
+  /// False if `sender` must wait; its `transmit` is called when it can go on.
+  [[nodiscard]] bool admit(Endpoint& sender, std::uint32_t length) noexcept {
+    if (link_ == nullptr || link_->admit(sender, length)) return true;
+    node_.keep_ticking();
+    return false;
+  }
+
+  /// The same for an unreliable service, whose packets are lost if the peer has long stopped reading.
+  [[nodiscard]] bool admit_unreliable(Endpoint& sender, std::uint32_t length) noexcept {
+    if (link_ != nullptr && link_->stalled()) link_ = nullptr;
+    return admit(sender, length);
+  }
+
+  [[nodiscard]] std::byte* buffer(std::uint32_t length) noexcept {
+    return link_ != nullptr ? link_->payload(length) : node_.scratch();
+  }
+
+  /// Within the node the receiver runs before this returns, so the sender's state must be up to date.
+  void send(const Header& header, const std::byte* payload) noexcept {
+    if (link_ != nullptr) {
+      link_->commit(header);
+      node_.queue_flush(*link_);
+    } else if (local_) {
+      node_.deliver({header, {payload, header.length}});
+    }
+  }
+
+  /// Sends a header alone, without `admit`.
+  void post(const Header& header) noexcept {
+    if (link_ == nullptr) return send(header, nullptr);
+    link_->post(header);
+    node_.queue_flush(*link_);
+  }
+
+  [[nodiscard]] Link* link() const noexcept { return link_; }
+
+ private:
+  Node& node_;
+  bool local_;
+  Link* link_;
+};
+
+}  // namespace verbsmith::soft

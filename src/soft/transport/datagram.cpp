@@ -1,0 +1,96 @@
+// UD: single packets to any QP or to a multicast group. The route header travels before the payload.
+#include "rules/rules.hpp"
+#include "soft/device/gid.hpp"
+#include "soft/transport/connectionless.hpp"
+#include "soft/transport/transports.hpp"
+
+namespace verbsmith::soft {
+namespace {
+
+// A request's Q_Key with this bit stands for the QP's own.
+constexpr std::uint32_t controlled_key = 1U << 31;
+constexpr unsigned service_level_shift = 16;
+
+class Datagram final : public Connectionless {
+ public:
+  using Connectionless::Connectionless;
+
+  void receive(const Packet& packet) noexcept override {
+    const Header& header = packet.header;
+    if (header.service != Service::datagram || header.length < route_header_size) return;
+    if (header.key != qp_.attributes.qkey) {
+      ++qp_.port().attributes.qkey_viol_cntr;
+      return;
+    }
+    Receive receive;
+    if (!qp_.take_receive(receive)) return;
+
+    // Without a route header, its 40 bytes are left as they are.
+    const bool global = (header.flags & Header::with_route_header) != 0;
+    const std::uint32_t skipped = global ? 0 : route_header_size;
+    Completion completion = receive.completion(IBV_WC_SUCCESS, qp_.number());
+    ibv_wc& plain = completion.plain;
+    if (header.length > receive.capacity()) {
+      plain.status = IBV_WC_LOC_LEN_ERR;
+    } else if (!receive.fill(skipped, packet.payload.subspan(skipped))) {
+      plain.status = IBV_WC_LOC_PROT_ERR;
+    }
+    plain.byte_len = header.length;
+    plain.src_qp = header.source;
+    plain.slid = static_cast<std::uint16_t>(header.address);
+    plain.sl = static_cast<std::uint8_t>(header.address >> service_level_shift);
+    if (global) plain.wc_flags |= IBV_WC_GRH;
+    if ((header.flags & Header::with_immediate) != 0) {
+      plain.wc_flags |= IBV_WC_WITH_IMM;
+      plain.imm_data = header.immediate;
+    }
+    qp_.complete(*qp_.receive_cq, completion, (header.flags & Header::solicited) != 0);
+    if (plain.status != IBV_WC_SUCCESS) qp_.enter_error();
+  }
+
+ private:
+  ibv_wc_status begin(SendRequest& request) override {
+    if (request.length > rules::mtu_bytes(qp_.port().attributes.active_mtu)) return IBV_WC_LOC_LEN_ERR;
+    if (request.remote_number != multicast_qp) {
+      add_receiver(request.remote_number, false);
+      return IBV_WC_SUCCESS;
+    }
+    const Path& path = qp_.sends.extra<Path>(request);
+    for (const auto& entry : Node::get().directory().entries()) {
+      const Subscription& join = entry.subscription;
+      if (join.kind == Subscription::Kind::group && same_gid(join.group, path.destination)) {
+        add_receiver(join.qp_number, true);
+      }
+    }
+    return IBV_WC_SUCCESS;
+  }
+
+  std::optional<ibv_wc_status> send(SendRequest& request) noexcept override {
+    const Path& path = qp_.sends.extra<Path>(request);
+    Header header{
+        .operation = Operation::send,
+        .service = Service::datagram,
+        .psn = qp_.attributes.sq_psn,
+        .length = route_header_size + request.length,
+        .immediate = request.immediate,
+        .key = (request.remote_key & controlled_key) != 0 ? qp_.attributes.qkey : request.remote_key,
+        .address = path.source_lid | std::uint64_t{path.service_level} << service_level_shift,
+        .source = qp_.number()};
+    if (path.global) header.flags |= Header::with_route_header;
+    if (request.opcode == IBV_WR_SEND_WITH_IMM) header.flags |= Header::with_immediate;
+    if (request.has(IBV_SEND_SOLICITED)) header.flags |= Header::solicited;
+
+    const auto status = send_copies(header, [&](std::span<std::byte> payload) {
+      write_route_header(payload.first<route_header_size>(), path, request.length);
+      return request.gather(qp_.protection, 0, payload.subspan(route_header_size));
+    });
+    if (status) qp_.attributes.sq_psn = (header.psn + 1) & psn_mask;
+    return status;
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> make_datagram_transport(Qp& qp) { return std::make_unique<Datagram>(qp); }
+
+}  // namespace verbsmith::soft

@@ -1,0 +1,185 @@
+// The requester's sending. What it does with answers and timeouts is in requester_answers.cpp.
+#include "soft/transport/requester.hpp"
+
+namespace verbsmith::soft {
+namespace {
+
+Operation operation_of(ibv_wr_opcode opcode) noexcept {
+  switch (opcode) {
+    case IBV_WR_RDMA_WRITE:
+    case IBV_WR_RDMA_WRITE_WITH_IMM: return Operation::write;
+    case IBV_WR_RDMA_READ: return Operation::read;
+    case IBV_WR_ATOMIC_CMP_AND_SWP: return Operation::compare_swap;
+    case IBV_WR_ATOMIC_FETCH_AND_ADD: return Operation::fetch_add;
+    case IBV_WR_ATOMIC_WRITE: return Operation::atomic_write;
+    default: return Operation::send;
+  }
+}
+
+std::uint8_t flags_of(const SendRequest& request) noexcept {
+  std::uint8_t flags = request.has(IBV_SEND_SOLICITED) ? Header::solicited : 0;
+  if (request.opcode == IBV_WR_SEND_WITH_IMM || request.opcode == IBV_WR_RDMA_WRITE_WITH_IMM) {
+    flags |= Header::with_immediate;
+  }
+  if (request.opcode == IBV_WR_SEND_WITH_INV) flags |= Header::with_invalidate;
+  return flags;
+}
+
+}  // namespace
+
+void Requester::begin() noexcept {
+  halt();
+  next_psn_ = qp_.attributes.sq_psn;
+  note_progress();
+}
+
+void Requester::halt() noexcept {
+  timer_hook.unlink();
+  sending_ = begun_ = sends_.posted;
+  send_offset_ = response_offset_ = responses_awaited_ = 0;
+  awaiting_receive_ = false;
+}
+
+void Requester::transmit() noexcept {
+  // Sending within the node can fail this very QP, so its state is read anew for each packet.
+  while (qp_.is_in_rts_or_sqd() && !awaiting_receive_ && sending_ != sends_.posted) {
+    SendRequest& request = sends_.at(sending_);
+    if (sending_ == begun_) {
+      if (!may_begin(request)) return;
+      begin_request(request);
+    }
+    if (request.status != IBV_WC_SUCCESS) return complete_unacknowledged();
+    if (request.is_local()) {
+      ++sending_;
+    } else if (!send_packet(request)) {
+      return;
+    }
+    if (service_ == Service::unreliable || request.is_local()) complete_unacknowledged();
+  }
+}
+
+bool Requester::may_begin(const SendRequest& request) const noexcept {
+  if (qp_.state() != IBV_QPS_RTS) return false;
+  if (!has_outstanding()) return true;
+  if (request.has(IBV_SEND_FENCE) && responses_awaited_ != 0) return false;
+  // A limit of 0 serves as 1, as on NICs that keep its logarithm.
+  if (request.awaits_response() &&
+      responses_awaited_ >= std::max<unsigned>(qp_.attributes.max_rd_atomic, 1)) {
+    return false;
+  }
+  return psn_distance(sends_.front().first_psn, next_psn_) +
+             psn_count(request.length, qp_.attributes.path_mtu) <=
+         psn_window;
+}
+
+void Requester::begin_request(SendRequest& request) noexcept {
+  ++begun_;
+  request.first_psn = next_psn_;
+  request.psn_count = 0;
+  if (request.status != IBV_WC_SUCCESS) return;
+  if (request.is_local()) {
+    const bool done = request.opcode == IBV_WR_BIND_MW
+                          ? bind_window(sends_.extra<WindowBind>(request), qp_.protection, qp_.number())
+                          : invalidate_window(request.immediate, qp_.protection);
+    if (!done) request.status = IBV_WC_MW_BIND_ERR;
+    return;
+  }
+  request.psn_count = psn_count(request.length, qp_.attributes.path_mtu);
+  next_psn_ = (next_psn_ + request.psn_count) & psn_mask;
+  if (request.awaits_response()) ++responses_awaited_;
+}
+
+Header Requester::header_for(const SendRequest& request) const noexcept {
+  const auto mtu = static_cast<std::uint8_t>(qp_.attributes.path_mtu);
+  std::uint32_t length = std::min(request.length - send_offset_, max_fragment);
+  if (request.awaits_response()) length = request.is_atomic() ? sizeof request.operands : 0;
+  return {.operation = operation_of(request.opcode),
+          .service = service_,
+          .flags = flags_of(request),
+          .mtu = mtu,
+          .destination = qp_.attributes.dest_qp_num,
+          .psn = (request.first_psn + (send_offset_ >> mtu_shift(mtu))) & psn_mask,
+          .length = length,
+          .total = request.length,
+          .offset = send_offset_,
+          .immediate = request.immediate,
+          .key = request.remote_key,
+          .address = request.remote_address,
+          .source = qp_.number(),
+          .srq = request.remote_number};
+}
+
+// Null on a protection error.
+const std::byte* Requester::stage(SendRequest& request, Outlet& outlet, std::uint32_t length) noexcept {
+  if (request.is_atomic()) {
+    return static_cast<std::byte*>(std::memcpy(outlet.buffer(length), request.operands.data(), length));
+  }
+  if (outlet.takes_any_memory()) {
+    if (const auto* in_place = request.list(qp_.protection).in_place(send_offset_, length)) return in_place;
+  }
+  std::byte* buffer = outlet.buffer(length);
+  return length == 0 || request.gather(qp_.protection, send_offset_, {buffer, length}) ? buffer : nullptr;
+}
+
+// False if the link is full.
+bool Requester::send_packet(SendRequest& request) noexcept {
+  Node& node = Node::get();
+  const Header header = header_for(request);
+  const bool reliable = service_ != Service::unreliable;
+  Outlet outlet(node, header.destination);
+  if (!(reliable ? outlet.admit(qp_, header.length) : outlet.admit_unreliable(qp_, header.length)))
+    return false;
+
+  const std::byte* payload = stage(request, outlet, header.length);
+  if (payload == nullptr) {
+    request.status = IBV_WC_LOC_PROT_ERR;
+    return true;
+  }
+  send_offset_ += header.length;
+  if (request.awaits_response() || send_offset_ == request.length) {
+    send_offset_ = 0;
+    ++sending_;
+  }
+  outlet.send(header, payload);
+
+  if (Link* link = outlet.link()) {
+    link_position_ = link->position();
+    if (header.operation != Operation::send && (header.flags & Header::with_immediate) == 0)
+      link->expect_no_poll();
+  }
+  if (reliable && has_outstanding()) {
+    active_since_tick_ = true;
+    node.start_timer(*this);
+  }
+  return true;
+}
+
+void Requester::complete_front() noexcept {
+  if (sends_.front().awaits_response()) --responses_awaited_;
+  response_offset_ = 0;
+  // After a rewind, an answer to the first attempt can overtake the second.
+  if (sending_ == sends_.completed) {
+    ++sending_;
+    send_offset_ = 0;
+  }
+  qp_.complete_send(IBV_WC_SUCCESS);
+  qp_.check_drained();
+}
+
+void Requester::fail_front(ibv_wc_status status) noexcept {
+  qp_.fail_send(status);
+  halt();
+}
+
+// Completes the oldest requests as far as they wait for no answer.
+void Requester::complete_unacknowledged() noexcept {
+  while (has_outstanding()) {
+    const SendRequest& request = sends_.front();
+    if (request.status != IBV_WC_SUCCESS) return fail_front(request.status);
+    const bool is_sent = service_ == Service::unreliable && sending_ != sends_.completed;
+    if (!is_sent && !request.is_local()) return;
+    complete_front();
+  }
+}
+
+}  // namespace verbsmith::soft

@@ -1,0 +1,150 @@
+// What the requester does with acknowledgements, refusals, responses and silence.
+#include "rules/rules.hpp"
+#include "soft/transport/requester.hpp"
+
+namespace verbsmith::soft {
+namespace {
+
+constexpr std::uint8_t rnr_retry_for_ever = 7;
+// With no count to run down, the timer is only a backstop: the responder says when it is ready.
+constexpr Time rnr_backstop = 100 * millisecond;
+constexpr Time pause_between_looks = 100 * millisecond;
+
+}  // namespace
+
+void Requester::receive(const Packet& packet) noexcept {
+  if (!has_outstanding()) return;
+  if (packet.header.operation == Operation::answer) {
+    on_answer(packet.header);
+  } else {
+    on_response(packet);
+  }
+  if (sending_ != sends_.posted && !awaiting_receive_) Node::get().queue_transmit(qp_);
+}
+
+void Requester::note_progress() noexcept {
+  retries_left_ = qp_.attributes.retry_cnt;
+  rnr_retries_left_ = qp_.attributes.rnr_retry;
+  rnr_deadline_.reset();
+  awaiting_receive_ = false;
+  active_since_tick_ = true;
+}
+
+// Completes the requests that end before `psn`. True if `psn` then lies in the oldest one.
+bool Requester::acknowledge(std::uint32_t psn) noexcept {
+  const std::uint32_t oldest = sends_.front().first_psn;
+  if (psn_distance(oldest, psn) > psn_distance(oldest, next_psn_)) return false;
+  while (has_outstanding()) {
+    const SendRequest& request = sends_.front();
+    if (request.status != IBV_WC_SUCCESS) {
+      fail_front(request.status);
+      return false;
+    }
+    if (psn_distance(request.first_psn, psn) < request.psn_count) return true;
+    // Its response was lost. The timer asks for it again.
+    if (request.awaits_response()) return false;
+    note_progress();
+    complete_front();
+  }
+  return false;
+}
+
+void Requester::on_answer(const Header& header) noexcept {
+  if (!acknowledge(header.psn)) return;
+  switch (static_cast<Answer>(header.key)) {
+    case Answer::acknowledged: break;
+    case Answer::not_ready: on_not_ready(header); break;
+    case Answer::ready: awaiting_receive_ = false; break;
+    case Answer::out_of_sequence: retry(header.psn); break;
+    case Answer::invalid_request: fail_front(IBV_WC_REM_INV_REQ_ERR); break;
+    case Answer::access_error: fail_front(IBV_WC_REM_ACCESS_ERR); break;
+    case Answer::operation_error: fail_front(IBV_WC_REM_OP_ERR); break;
+    default: fail_front(IBV_WC_BAD_RESP_ERR);
+  }
+}
+
+void Requester::on_response(const Packet& packet) noexcept {
+  const Header& header = packet.header;
+  if (!acknowledge(header.psn)) return;
+  SendRequest& request = sends_.front();
+  const bool is_atomic = header.operation == Operation::atomic_response;
+  if (!request.awaits_response() || request.is_atomic() != is_atomic) return fail_front(IBV_WC_BAD_RESP_ERR);
+  if (header.offset != response_offset_) return;
+
+  const Bytes data = is_atomic ? std::as_bytes(std::span(&header.address, 1)) : packet.payload;
+  if (data.size() > request.length - response_offset_) return fail_front(IBV_WC_BAD_RESP_ERR);
+  if (!request.list(qp_.protection).scatter(response_offset_, data)) return fail_front(IBV_WC_LOC_PROT_ERR);
+  response_offset_ += static_cast<std::uint32_t>(data.size());
+  note_progress();
+  if (response_offset_ != request.length) return;
+  complete_front();
+  complete_unacknowledged();
+}
+
+void Requester::on_not_ready(const Header& header) noexcept {
+  retries_left_ = qp_.attributes.retry_cnt;
+  // An early attempt, made because the responder said it was ready, costs no retry.
+  if (!rnr_deadline_) {
+    Time delay = rules::rnr_delay_ns(header.immediate & 31);
+    if (qp_.attributes.rnr_retry == rnr_retry_for_ever) {
+      delay = std::max(delay, rnr_backstop);
+    } else if (rnr_retries_left_-- == 0) {
+      return fail_front(IBV_WC_RNR_RETRY_EXC_ERR);
+    }
+    rnr_deadline_ = read_clock() + delay;
+  }
+  rewind(header.psn);
+  awaiting_receive_ = true;
+  Node::get().start_timer(*this);
+}
+
+// `psn` lies in the oldest request.
+void Requester::rewind(std::uint32_t psn) noexcept {
+  const SendRequest& request = sends_.front();
+  sending_ = sends_.completed;
+  send_offset_ = request.awaits_response()
+                     ? response_offset_
+                     : psn_distance(request.first_psn, psn) << mtu_shift(qp_.attributes.path_mtu);
+}
+
+void Requester::retry(std::uint32_t psn) noexcept {
+  if (retries_left_-- == 0) return fail_front(IBV_WC_RETRY_EXC_ERR);
+  rewind(psn);
+  active_since_tick_ = true;
+  Node::get().queue_transmit(qp_);
+}
+
+// A peer that lives but has not read our packets, at a breakpoint say, has lost none of them.
+bool Requester::peer_is_behind() const noexcept {
+  const Link* link = Node::get().existing_link(qp_.attributes.dest_qp_num);
+  return link != nullptr && (link->has_unread(link_position_) || qp_.transmit_hook.linked() ||
+                             (responses_awaited_ != 0 && link->peer_is_congested()));
+}
+
+std::optional<Time> Requester::on_tick(Time now) noexcept {
+  if (!has_outstanding()) return std::nullopt;
+  if (awaiting_receive_) {
+    if (now < *rnr_deadline_) return rnr_deadline_;
+    rnr_deadline_.reset();
+    awaiting_receive_ = false;
+    active_since_tick_ = true;
+    Node::get().queue_transmit(qp_);
+  }
+
+  const Time timeout = rules::ack_timeout_ns(qp_.attributes.timeout);
+  if (timeout == 0) return std::nullopt;
+  if (std::exchange(active_since_tick_, false)) {
+    ack_deadline_ = now + timeout;
+    overdue_ = false;
+  }
+  if (now < ack_deadline_) return ack_deadline_;
+  if (peer_is_behind()) {
+    overdue_ = false;
+    return ack_deadline_ = now + pause_between_looks;
+  }
+  // The peer may have read the packet just now, so its answer gets one more tick to arrive.
+  if (std::exchange(overdue_, true)) retry(sends_.front().first_psn);
+  return now;
+}
+
+}  // namespace verbsmith::soft

@@ -1,0 +1,135 @@
+// Carrying out the requests that reach a responder in sequence.
+#include <atomic>
+
+#include "soft/transport/responder.hpp"
+#include "soft/transport/tag_matching.hpp"
+
+namespace verbsmith::soft {
+namespace {
+
+bool is_last(const Header& header) noexcept { return header.offset + header.length == header.total; }
+
+// Programs wait for a write by watching its last bytes, so those must not land before the others.
+bool write_in_order(const Extent& to, Bytes from) noexcept {
+  constexpr std::size_t tail = 8;
+  if (from.size() <= tail) return copy_in(to, from);
+  std::array<std::byte, tail> last{};
+  const std::size_t lead = from.size() - tail;
+  std::memcpy(last.data(), &from[lead], tail);
+  if (!copy_in(to, from.first(lead))) return false;
+  std::atomic_thread_fence(std::memory_order_release);
+  return copy_in({to.data + lead, to.on_demand}, last);
+}
+
+}  // namespace
+
+std::optional<Responder::Target> Responder::target_of(const Header& header) const noexcept {
+  if (service_ != Service::extended_reliable) return Target{qp_.srq.get(), qp_.protection};
+  Srq* srq = Srq::numbers().find(header.srq);
+  if (srq == nullptr || srq->xrcd->identity != qp_.xrc_identity) return std::nullopt;
+  return Target{srq, srq->queue.protection};
+}
+
+// The whole message is checked at each packet, so that a bad one changes nothing.
+Extent Responder::remote_extent(const Header& header, const Target& target, unsigned right) const noexcept {
+  const Region* region = KeyTable::get().remote(header.key, qp_.number());
+  return region == nullptr ? Extent{}
+                           : region->extent(target.protection, right, header.address, header.total);
+}
+
+Answer Responder::execute(const Packet& packet) noexcept {
+  const auto target = target_of(packet.header);
+  if (!target) return Answer::invalid_request;
+  switch (packet.header.operation) {
+    case Operation::send: return execute_send(packet, *target);
+    case Operation::write: return execute_write(packet, *target);
+    case Operation::read: return execute_read(packet.header, *target);
+    default: return execute_atomic(packet, *target);
+  }
+}
+
+Answer Responder::execute_send(const Packet& packet, const Target& target) noexcept {
+  const Header& header = packet.header;
+  if (header.offset == 0) {
+    if (target.srq != nullptr && target.srq->tags) [[unlikely]] {
+      const auto match = match_tag(qp_, *target.srq, packet, inbound_);
+      if (match == TagMatch::not_ready) return wait_for_receive(target);
+      if (match == TagMatch::rendezvous_started) return Answer::acknowledged;
+    } else if (!inbound_.claim(qp_, target.srq)) {
+      return wait_for_receive(target);
+    }
+    if (!inbound_.can_hold(header.total)) return fail_receive(IBV_WC_LOC_LEN_ERR, Answer::invalid_request);
+  }
+  if (!inbound_.is_claimed()) return Answer::invalid_request;
+  if (!inbound_.fill(header.offset, packet.payload)) {
+    return fail_receive(IBV_WC_LOC_PROT_ERR, Answer::operation_error);
+  }
+  if (!is_last(header)) return Answer::acknowledged;
+
+  if ((header.flags & Header::with_invalidate) != 0 &&
+      (KeyTable::get().remote(header.immediate, qp_.number()) == nullptr ||
+       !invalidate_window(header.immediate, target.protection))) {
+    return Answer::access_error;
+  }
+  inbound_.complete(qp_, header);
+  return Answer::acknowledged;
+}
+
+Answer Responder::execute_write(const Packet& packet, const Target& target) noexcept {
+  const Header& header = packet.header;
+  if (!allows(IBV_ACCESS_REMOTE_WRITE)) return Answer::invalid_request;
+  // A write of no bytes needs no key.
+  Extent extent;
+  if (header.total != 0) {
+    extent = remote_extent(header, target, IBV_ACCESS_REMOTE_WRITE);
+    if (!extent) return Answer::access_error;
+    extent.data += header.offset;
+  }
+  const bool completes = is_last(header) && (header.flags & Header::with_immediate) != 0;
+  if (completes && !inbound_.claim(qp_, target.srq)) return wait_for_receive(target);
+  if (extent && !write_in_order(extent, packet.payload)) return Answer::access_error;
+  if (completes) inbound_.complete(qp_, header);
+  return Answer::acknowledged;
+}
+
+Answer Responder::execute_read(const Header& header, const Target& target) noexcept {
+  if (!allows(IBV_ACCESS_REMOTE_READ) || !responses_.has_room()) return Answer::invalid_request;
+  if (header.total != 0 && !remote_extent(header, target, IBV_ACCESS_REMOTE_READ))
+    return Answer::access_error;
+  responses_.add_read(header, target.protection);
+  return Answer::acknowledged;
+}
+
+Answer Responder::execute_atomic(const Packet& packet, const Target& target) noexcept {
+  const Header& header = packet.header;
+  const bool is_write = header.operation == Operation::atomic_write;
+  const unsigned right = is_write ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_ATOMIC;
+  std::array<std::uint64_t, 2> operands{};
+  constexpr std::uint32_t size = sizeof(std::uint64_t);
+  if (!allows(right) || header.total != size || header.address % size != 0 ||
+      header.length != (is_write ? size : sizeof operands) || (!is_write && !responses_.has_room())) {
+    return Answer::invalid_request;
+  }
+  std::memcpy(operands.data(), packet.payload.data(), header.length);
+
+  const Extent extent = remote_extent(header, target, right);
+  const auto address = reinterpret_cast<std::uintptr_t>(extent.data);
+  if (!extent || (extent.on_demand && !prefetch(address, size, true))) return Answer::access_error;
+  if (address % size != 0) return Answer::invalid_request;
+
+  const std::atomic_ref word(*reinterpret_cast<std::uint64_t*>(extent.data));
+  std::uint64_t original = operands[0];
+  if (is_write) {
+    word.store(operands[0], std::memory_order_release);
+    return Answer::acknowledged;
+  }
+  if (header.operation == Operation::fetch_add) {
+    original = word.fetch_add(operands[0]);
+  } else {
+    word.compare_exchange_strong(original, operands[1]);
+  }
+  responses_.add_atomic(header.psn, original);
+  return Answer::acknowledged;
+}
+
+}  // namespace verbsmith::soft

@@ -1,0 +1,58 @@
+// Address handles.
+#include "soft/device/gid.hpp"
+#include "soft/device/queue_pair.hpp"
+#include "soft/soft.hpp"
+
+namespace verbsmith::soft {
+
+ibv_ah* verbs::create_ah(ibv_pd* pd, ibv_ah_attr* address) {
+  return pointer_result([&]() -> ibv_ah* {
+    Device& device = Pd::of(pd).owner->device;
+    const ControlTurn turn;
+    const Path path = resolve_path(device, *address);
+    // Now, so that a send need not wait to learn who has joined.
+    if (is_multicast(path.destination)) turn.node.join_directory();
+    return new Ah{{pd->context, pd, HandleTable::new_handle()},
+                  Pd::of(pd).owner,
+                  Pd::of(pd).use(),
+                  claim(device.ahs, device.limits().max_ah, "max_ah"),
+                  path};
+  });
+}
+
+int verbs::destroy_ah(ibv_ah* ah) {
+  const ControlTurn turn;
+  delete static_cast<Ah*>(ah);
+  return 0;
+}
+
+int verbs::init_ah_from_wc(ibv_context* context, std::uint8_t port, ibv_wc* completion, ibv_grh* header,
+                           ibv_ah_attr* address) {
+  return minus_one_result(
+      [&] { *address = reply_address(Context::of(context).device, port, *completion, header); });
+}
+
+ibv_ah* verbs::create_ah_from_wc(ibv_pd* pd, ibv_wc* completion, ibv_grh* header, std::uint8_t port) {
+  ibv_ah_attr address{};
+  return init_ah_from_wc(pd->context, port, completion, header, &address) == 0 ? create_ah(pd, &address)
+                                                                               : nullptr;
+}
+
+// Every address that the device reaches is this host's, so the answer is the port's own MAC address: the
+// one that its link-local GID stands for.
+int verbs::resolve_eth_l2_from_gid(ibv_context* context, ibv_ah_attr* address, std::uint8_t* mac,
+                                   std::uint16_t* vlan) {
+  return -errno_result([&] {
+    Device& device = Context::of(context).device;
+    const ControlTurn turn;
+    device.require(resolve_path(device, *address).ethernet, "MAC addresses on an InfiniBand port");
+    const auto& gid = device.port(address->port_num).gids.front().gid.raw;
+    constexpr std::uint8_t locally_administered = 2;
+    std::copy_n(&gid[8], 3, mac);
+    std::copy_n(&gid[13], 3, mac + 3);
+    mac[0] ^= locally_administered;
+    if (vlan != nullptr) *vlan = 0xffff;
+  });
+}
+
+}  // namespace verbsmith::soft

@@ -1,0 +1,160 @@
+// Listing, opening, importing and closing devices, and their asynchronous events.
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "soft/device/queue_pair.hpp"
+#include "soft/soft.hpp"
+#include "soft/verbs/operations.hpp"
+
+namespace verbsmith::soft {
+namespace {
+
+constexpr int completion_vectors = 4;
+
+std::vector<std::shared_ptr<HandleTable>>& open_tables() {
+  static auto& tables = *new std::vector<std::shared_ptr<HandleTable>>;
+  return tables;
+}
+
+Device& device_of(const ibv_device* device) {
+  Device* found = find_device(device);
+  if (found == nullptr) refuse(ENODEV, "this is not a soft device");
+  return *found;
+}
+
+std::pair<dev_t, ino_t> file_of(int descriptor) {
+  struct stat status{};
+  if (::fstat(descriptor, &status) != 0) refuse_errno("examine a context's command descriptor");
+  return {status.st_dev, status.st_ino};
+}
+
+ibv_context* open_context(const std::shared_ptr<HandleTable>& handles, int command_descriptor) {
+  auto opened = std::make_shared<Context>(handles);
+  opened->sz = sizeof(verbs_context);
+  opened->context.device = handles->device;
+  opened->context.cmd_fd = command_descriptor;
+  opened->context.async_fd = opened->events.descriptor();
+  opened->context.num_comp_vectors = completion_vectors;
+  opened->context.abi_compat = __VERBS_ABI_IS_EXTENDED;
+  for (const auto offer : {offer_queries, offer_domains, offer_regions, offer_device_memory,
+                           offer_completion_queues, offer_polling, offer_queue_pairs, offer_posting,
+                           offer_shared_receive_queues, offer_work_queues, offer_flows}) {
+    offer(*opened);
+  }
+  if (handles->open_contexts == 0) open_tables().push_back(handles);
+  ++handles->open_contexts;
+  opened->while_open = opened;
+  return &opened->context;
+}
+
+// As when a kernel closes the descriptor: whatever was left can touch no memory any more.
+void release_leftovers(Node& node, const std::shared_ptr<HandleTable>& handles) {
+  if (handles->device->qps.users != 0) {
+    for (Endpoint* endpoint : node.endpoints().owners()) {
+      auto* qp = static_cast<Qp*>(endpoint);
+      if (qp != nullptr && qp->owner->handles == handles) qp->retire();
+    }
+  }
+  handles->revoke_all();
+  std::erase(open_tables(), handles);
+}
+
+EventSource* source_of(const ibv_async_event& event) {
+  switch (event.event_type) {
+    case IBV_EVENT_CQ_ERR: return &Cq::of(event.element.cq);
+    case IBV_EVENT_QP_FATAL:
+    case IBV_EVENT_QP_REQ_ERR:
+    case IBV_EVENT_QP_ACCESS_ERR:
+    case IBV_EVENT_COMM_EST:
+    case IBV_EVENT_SQ_DRAINED:
+    case IBV_EVENT_QP_LAST_WQE_REACHED: return &QpHandle::of(event.element.qp);
+    case IBV_EVENT_SRQ_LIMIT_REACHED: return &Srq::of(event.element.srq);
+    case IBV_EVENT_WQ_FATAL: return &Wq::of(event.element.wq);
+    default: return nullptr;
+  }
+}
+
+}  // namespace
+
+ibv_device** verbs::get_device_list(int* count) {
+  if (count != nullptr) *count = 0;
+  return pointer_result([&] {
+    auto& all = devices();
+    auto* list = new ibv_device* [all.size() + 1] {};
+    for (auto& device : all) list[device.index] = &device;
+    if (count != nullptr) *count = static_cast<int>(all.size());
+    return list;
+  });
+}
+
+void verbs::free_device_list(ibv_device** list) { delete[] list; }
+
+const char* verbs::get_device_name(ibv_device* device) { return device == nullptr ? nullptr : device->name; }
+
+__be64 verbs::get_device_guid(ibv_device* device) {
+  const Device* found = find_device(device);
+  return found == nullptr ? 0 : found->limits().node_guid;
+}
+
+int verbs::get_device_index(ibv_device* device) {
+  const Device* found = find_device(device);
+  return found == nullptr ? -1 : found->index;
+}
+
+ibv_context* verbs::open_device(ibv_device* device) {
+  return pointer_result([&] {
+    auto handles = std::make_shared<HandleTable>();
+    handles->device = &device_of(device);
+    const ControlTurn turn;
+    // A file of its own, so that an import can tell which context a duplicate belongs to.
+    const int descriptor = ::memfd_create("verbsmith-context", MFD_CLOEXEC);
+    if (descriptor < 0) refuse_errno("open a command descriptor");
+    try {
+      handles->command_file = file_of(descriptor);
+      return open_context(handles, descriptor);
+    } catch (...) {
+      ::close(descriptor);
+      throw;
+    }
+  });
+}
+
+ibv_context* verbs::import_device(int descriptor) {
+  return pointer_result([&] {
+    const ControlTurn turn;
+    const auto found = std::ranges::find(open_tables(), file_of(descriptor), &HandleTable::command_file);
+    if (found == open_tables().end()) {
+      refuse(EOPNOTSUPP,
+             "descriptor {} is not of a context of this process, and the soft device imports no other",
+             descriptor);
+    }
+    return open_context(std::shared_ptr(*found), descriptor);
+  });
+}
+
+int verbs::close_device(ibv_context* context) {
+  return minus_one_result([&] {
+    const ControlTurn turn;
+    const auto closing = Context::of(context).share();
+    if (--closing->handles->open_contexts == 0) release_leftovers(turn.node, closing->handles);
+    ::close(context->cmd_fd);
+    closing->events.close();
+    closing->while_open.reset();
+  });
+}
+
+int verbs::get_async_event(ibv_context* context, ibv_async_event* event) {
+  return Context::of(context).events.wait(*event);
+}
+
+void verbs::ack_async_event(ibv_async_event* event) {
+  const Turn turn;
+  if (EventSource* source = source_of(*event)) source->acknowledge(1);
+}
+
+// The device reaches memory by its virtual address, which fork leaves as it is.
+int verbs::fork_init() { return 0; }
+ibv_fork_status verbs::is_fork_initialized() { return IBV_FORK_UNNEEDED; }
+
+}  // namespace verbsmith::soft

@@ -1,0 +1,235 @@
+// The extended QP's `ibv_wr_*` calls. They stage ordinary requests, which `ibv_wr_complete` posts.
+#include "rules/rules.hpp"
+#include "soft/verbs/operations.hpp"
+#include "soft/verbs/posting.hpp"
+
+namespace verbsmith::soft {
+namespace {
+
+struct OperationFlag {
+  ibv_wr_opcode opcode;
+  std::uint64_t flag;
+};
+
+constexpr std::array<OperationFlag, 12> operation_flags{{
+    {IBV_WR_RDMA_WRITE, IBV_QP_EX_WITH_RDMA_WRITE},
+    {IBV_WR_RDMA_WRITE_WITH_IMM, IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM},
+    {IBV_WR_SEND, IBV_QP_EX_WITH_SEND},
+    {IBV_WR_SEND_WITH_IMM, IBV_QP_EX_WITH_SEND_WITH_IMM},
+    {IBV_WR_RDMA_READ, IBV_QP_EX_WITH_RDMA_READ},
+    {IBV_WR_ATOMIC_CMP_AND_SWP, IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP},
+    {IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD},
+    {IBV_WR_LOCAL_INV, IBV_QP_EX_WITH_LOCAL_INV},
+    {IBV_WR_BIND_MW, IBV_QP_EX_WITH_BIND_MW},
+    {IBV_WR_SEND_WITH_INV, IBV_QP_EX_WITH_SEND_WITH_INV},
+    {IBV_WR_TSO, IBV_QP_EX_WITH_TSO},
+    {IBV_WR_ATOMIC_WRITE, IBV_QP_EX_WITH_ATOMIC_WRITE},
+}};
+
+/// One staged request: the request, its entries, its inline data, then its TSO header.
+class Staged {
+ public:
+  static std::size_t size(const ibv_qp_cap& capacity, std::uint32_t max_tso_header) noexcept {
+    return sizeof(ibv_send_wr) + capacity.max_send_sge * sizeof(ibv_sge) + capacity.max_inline_data +
+           max_tso_header;
+  }
+
+  /// The latest request. Calls that have none to go to, or come after an error, write to a spare one.
+  explicit Staged(ibv_qp_ex* handle) noexcept
+      : qp_(Qp::of(&handle->qp_base)),
+        batch_(*qp_.batch),
+        request(batch_.memory.at<ibv_send_wr>(batch_.error != 0 ? 0 : batch_.count)) {
+    if (batch_.count == 0) fail(EINVAL, "a request's data or address was set before its operation");
+  }
+
+  template <ibv_wr_opcode opcode>
+  static Staged add(ibv_qp_ex* handle) noexcept {
+    constexpr std::uint64_t flag = std::ranges::find(operation_flags, opcode, &OperationFlag::opcode)->flag;
+    const Qp& qp = Qp::of(&handle->qp_base);
+    SendBatch& batch = *qp.batch;
+    if (batch.count == qp.attributes.cap.max_send_wr) {
+      fail(batch, ENOMEM, "the send queue is full: the batch has more than max_send_wr = {} requests",
+           batch.count);
+    }
+    if ((batch.operations & flag) == 0) fail(batch, EINVAL, "the QP's send_ops_flags lack {:#x}", flag);
+    if (batch.error == 0) ++batch.count;
+    Staged staged(handle);
+    staged.request = {.wr_id = handle->wr_id,
+                      .sg_list = reinterpret_cast<ibv_sge*>(&staged.request + 1),
+                      .opcode = opcode,
+                      .send_flags = handle->wr_flags & ~unsigned{IBV_SEND_INLINE}};
+    if (batch.error == 0) batch.memory.at<ibv_send_wr>(batch.count - 1).next = &staged.request;
+    return staged;
+  }
+
+  void set_entries(std::span<const ibv_sge> entries) noexcept {
+    if (entries.size() > capacity().max_send_sge) {
+      return fail(EINVAL, "a request has {} SGEs, and max_send_sge is {}", entries.size(),
+                  capacity().max_send_sge);
+    }
+    std::ranges::copy(entries, this->entries());
+    request.num_sge = static_cast<int>(entries.size());
+    request.send_flags &= ~unsigned{IBV_SEND_INLINE};
+  }
+
+  // The buffers are the application's again as soon as this returns.
+  void set_inline(std::span<const ibv_data_buf> buffers) noexcept {
+    std::uint32_t length = 0;
+    for (const auto& buffer : buffers) {
+      if (buffer.length > capacity().max_inline_data - length) {
+        return fail(EINVAL, "a request is too long for inline: max_inline_data is {}",
+                    capacity().max_inline_data);
+      }
+      std::copy_n(static_cast<const std::byte*>(buffer.addr), buffer.length, inline_data() + length);
+      length += static_cast<std::uint32_t>(buffer.length);
+    }
+    *entries() = {reinterpret_cast<std::uintptr_t>(inline_data()), length, 0};
+    request.num_sge = 1;
+    request.send_flags |= IBV_SEND_INLINE;
+  }
+
+  // A header that is missing or too long is not copied; posting refuses it by its size.
+  void set_tso(const void* header, std::uint16_t size, std::uint16_t mss) noexcept {
+    std::byte* copy = header == nullptr ? nullptr : inline_data() + capacity().max_inline_data;
+    if (copy != nullptr && size <= qp_.max_tso_header) std::memcpy(copy, header, size);
+    request.tso = {copy, size, mss};
+  }
+
+ private:
+  template <typename... Arguments>
+  static void fail(SendBatch& batch, int code, fmt::format_string<Arguments...> why,
+                   Arguments&&... arguments) noexcept {
+    if (batch.error == 0)
+      batch.error = errno_result([&] { refuse(code, why, std::forward<Arguments>(arguments)...); });
+  }
+
+  template <typename... Arguments>
+  void fail(int code, fmt::format_string<Arguments...> why, Arguments&&... arguments) noexcept {
+    fail(batch_, code, why, std::forward<Arguments>(arguments)...);
+  }
+
+  [[nodiscard]] const ibv_qp_cap& capacity() const noexcept { return qp_.attributes.cap; }
+  [[nodiscard]] ibv_sge* entries() const noexcept { return reinterpret_cast<ibv_sge*>(&request + 1); }
+  [[nodiscard]] std::byte* inline_data() const noexcept {
+    return reinterpret_cast<std::byte*>(entries() + capacity().max_send_sge);
+  }
+
+  const Qp& qp_;
+  SendBatch& batch_;
+
+ public:
+  ibv_send_wr& request;
+};
+
+SendBatch& batch_of(ibv_qp_ex* qp) noexcept { return *Qp::of(&qp->qp_base).batch; }
+
+void end_batch(ibv_qp_ex* qp) {
+  SendBatch& batch = batch_of(qp);
+  batch.count = 0;
+  batch.error = 0;
+  batch.lock.unlock();
+}
+
+int complete_batch(ibv_qp_ex* qp) {
+  const SendBatch& batch = batch_of(qp);
+  int error = batch.error;
+  if (error == 0 && batch.count != 0)
+    error = post_all_or_none(Qp::of(&qp->qp_base), &batch.memory.at<ibv_send_wr>(1));
+  end_batch(qp);
+  return error;
+}
+
+template <ibv_wr_opcode opcode>
+void add_rdma(ibv_qp_ex* qp, std::uint32_t key, std::uint64_t address) {
+  Staged::add<opcode>(qp).request.wr.rdma = {address, key};
+}
+
+// The key to invalidate shares its place with the immediate data.
+template <ibv_wr_opcode opcode>
+void add_with_word(ibv_qp_ex* qp, std::uint32_t word) {
+  Staged::add<opcode>(qp).request.imm_data = word;
+}
+
+void offer_operations(ibv_qp_ex& table) {
+  using std::uint32_t, std::uint64_t;
+  table.wr_send = [](ibv_qp_ex* qp) { Staged::add<IBV_WR_SEND>(qp); };
+  table.wr_send_imm = add_with_word<IBV_WR_SEND_WITH_IMM>;
+  table.wr_send_inv = add_with_word<IBV_WR_SEND_WITH_INV>;
+  table.wr_local_inv = add_with_word<IBV_WR_LOCAL_INV>;
+  table.wr_rdma_read = add_rdma<IBV_WR_RDMA_READ>;
+  table.wr_rdma_write = add_rdma<IBV_WR_RDMA_WRITE>;
+  table.wr_rdma_write_imm = [](ibv_qp_ex* qp, uint32_t key, uint64_t address, __be32 immediate) {
+    add_rdma<IBV_WR_RDMA_WRITE_WITH_IMM>(qp, key, address);
+    Staged(qp).request.imm_data = immediate;
+  };
+  table.wr_atomic_write = [](ibv_qp_ex* qp, uint32_t key, uint64_t address, const void* word) {
+    add_rdma<IBV_WR_ATOMIC_WRITE>(qp, key, address);
+    const ibv_data_buf buffer{const_cast<void*>(word), sizeof(uint64_t)};
+    Staged(qp).set_inline({&buffer, 1});
+  };
+  table.wr_atomic_cmp_swp = [](ibv_qp_ex* qp, uint32_t key, uint64_t address, uint64_t compare,
+                               uint64_t swap) {
+    Staged::add<IBV_WR_ATOMIC_CMP_AND_SWP>(qp).request.wr.atomic = {address, compare, swap, key};
+  };
+  table.wr_atomic_fetch_add = [](ibv_qp_ex* qp, uint32_t key, uint64_t address, uint64_t addend) {
+    Staged::add<IBV_WR_ATOMIC_FETCH_AND_ADD>(qp).request.wr.atomic = {address, addend, 0, key};
+  };
+  table.wr_bind_mw = [](ibv_qp_ex* qp, ibv_mw* window, uint32_t key, const ibv_mw_bind_info* info) {
+    Staged::add<IBV_WR_BIND_MW>(qp).request.bind_mw = {window, key, *info};
+  };
+  table.wr_send_tso = [](ibv_qp_ex* qp, void* header, std::uint16_t size, std::uint16_t mss) {
+    Staged::add<IBV_WR_TSO>(qp).set_tso(header, size, mss);
+  };
+}
+
+void offer_setters(ibv_qp_ex& table) {
+  using std::size_t, std::uint32_t;
+  table.wr_set_ud_addr = [](ibv_qp_ex* qp, ibv_ah* address, uint32_t qp_number, uint32_t key) {
+    Staged(qp).request.wr.ud = {address, qp_number, key};
+  };
+  table.wr_set_xrc_srqn = [](ibv_qp_ex* qp, uint32_t number) {
+    Staged(qp).request.qp_type.xrc.remote_srqn = number;
+  };
+  table.wr_set_sge = [](ibv_qp_ex* qp, uint32_t key, std::uint64_t address, uint32_t length) {
+    const ibv_sge entry{address, length, key};
+    Staged(qp).set_entries({&entry, 1});
+  };
+  table.wr_set_sge_list = [](ibv_qp_ex* qp, size_t count, const ibv_sge* entries) {
+    Staged(qp).set_entries({entries, count});
+  };
+  table.wr_set_inline_data = [](ibv_qp_ex* qp, void* address, size_t length) {
+    const ibv_data_buf buffer{address, length};
+    Staged(qp).set_inline({&buffer, 1});
+  };
+  table.wr_set_inline_data_list = [](ibv_qp_ex* qp, size_t count, const ibv_data_buf* buffers) {
+    Staged(qp).set_inline({buffers, count});
+  };
+}
+
+}  // namespace
+
+std::unique_ptr<SendBatch> make_send_batch(const Allocator& allocator, ibv_qp_type type,
+                                           const ibv_qp_cap& capacity, std::uint32_t max_tso_header,
+                                           std::uint64_t operations) {
+  std::uint64_t supported = 0;
+  for (const auto& [opcode, flag] : operation_flags) {
+    if (rules::supports_opcode(type, opcode)) supported |= flag;
+  }
+  refuse_unknown(operations, supported, "on this type of QP the send_ops_flags");
+  auto batch = std::make_unique<SendBatch>();
+  batch->operations = operations;
+  // Entry 0 is the spare one.
+  batch->memory = {allocator, QueueKind::send, capacity.max_send_wr + 1,
+                   Staged::size(capacity, max_tso_header)};
+  return batch;
+}
+
+void offer_send_batch(ibv_qp_ex& qp) {
+  qp.wr_start = [](ibv_qp_ex* self) { batch_of(self).lock.lock(); };
+  qp.wr_complete = complete_batch;
+  qp.wr_abort = end_batch;
+  offer_operations(qp);
+  offer_setters(qp);
+}
+
+}  // namespace verbsmith::soft
