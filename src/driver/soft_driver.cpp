@@ -9,6 +9,7 @@ namespace verbsmith::driver {
 Driver soft_driver() {
   Driver driver = refusing_driver("soft");
   VERBSMITH_VERBS_FUNCTIONS(VERBSMITH_SOFT_VERB)
+  VERBSMITH_CM_FUNCTIONS(VERBSMITH_SOFT_CM)
   driver.take_failure_detail = soft::take_failure_detail;
   return driver;
 }
