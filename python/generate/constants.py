@@ -59,7 +59,7 @@ MODULES = [
             "IBV_DEVICE_RAW_SCATTER_FCS",
         ],
     ),
-    Module("librdmacm_enums.py", "librdmacm", ["rdma/rdma_cma.h"], names="(RDMA_(?!UAPI|IB_IP)|RAI_)"),
+    Module("librdmacm_enums.py", "librdmacm", ["rdma/rdma_cma.h"], names="(RDMA_(?!UAPI|IB_IP|DRIVER)|RAI_)"),
     Module("providers/mlx5/mlx5_enums.py", "libmlx5", ["infiniband/mlx5dv.h"], names="MLX5(DV)?_(?!IB_UAPI)"),
 ]
 

@@ -124,27 +124,36 @@ class Attribute(Generic[T]):
 
 
 class _Field(Attribute[int]):
-    def __init__(self, path: str | None, show: Show | None, doc: str, optional: bool) -> None:
+    def __init__(
+        self, path: str | None, show: Show | None, doc: str, optional: bool = False, writable: bool = False
+    ) -> None:
         super().__init__(show, doc)
-        self.path, self.optional = path, optional
+        self.path, self.optional, self.writable = path, optional, writable
 
     def install(self, owner: type) -> object:
         path = self.path or self.name
         source = f"{owner._c_type}.{path}"  # type: ignore[attr-defined]
         # The struct of a resource belongs to its driver.
-        descriptor = _native.install_field(
-            owner, self.name, path, self.__doc__ or f"`{source}`", issubclass(owner, _native.Struct)
-        )
+        writable = self.writable or issubclass(owner, _native.Struct)
+        descriptor = _native.install_field(owner, self.name, path, self.__doc__ or f"`{source}`", writable)
         if descriptor is None and not self.optional:
             raise ImportError(f"{source} is not in the headers that the extension was built with")
         return descriptor or property(lambda _: 0, doc=f"0, since the headers of this build lack `{source}`")
 
 
 def field(
-    path: str | None = None, *, show: Show | None = str, doc: str = "", optional: bool = False
+    path: str | None = None,
+    *,
+    show: Show | None = str,
+    doc: str = "",
+    optional: bool = False,
+    writable: bool = False,
 ) -> Attribute[int]:
-    """Declare an integer member of the class's C struct. An `optional` one reads 0 if the headers lack it."""
-    return _Field(path, show, doc, optional)
+    """Declare an integer member of the class's C struct.
+
+    An `optional` one reads 0 if the headers lack it. That of a resource is read-only unless it is `writable`.
+    """
+    return _Field(path, show, doc, optional, writable)
 
 
 class Codec(Protocol[T]):
@@ -160,7 +169,7 @@ class Codec(Protocol[T]):
 class _Converted(Attribute[T]):
     def __init__(self, codec: Codec[T], path: str | None, show: Show | None, doc: str) -> None:
         super().__init__(show, doc)
-        self.codec, self.raw = codec, _Field(path, None, doc, optional=False)
+        self.codec, self.raw = codec, _Field(path, None, doc)
 
     def install(self, owner: type) -> object:
         self.raw.name = self.name

@@ -219,6 +219,19 @@ class GIDEntry(Struct, c_type="ibv_gid_entry"):
     gid_type = field(show=words.translate_gid_type)
     ndev_ifindex = field()
 
+    def __init__(
+        self,
+        subnet_prefix: int = 0,
+        interface_id: int = 0,
+        gid_index: int = 0,
+        port_num: int = 0,
+        gid_type: int = 0,
+        ndev_ifindex: int = 0,
+    ) -> None:
+        self.gid_subnet_prefix, self.gid_interface_id = subnet_prefix, interface_id
+        self.gid_index, self.port_num = gid_index, port_num
+        self.gid_type, self.ndev_ifindex = gid_type, ndev_ifindex
+
     def gid_str(self) -> str:
         """Return the GID as text."""
         return self.gid
@@ -229,6 +242,9 @@ class AsyncEvent(Struct, c_type="ibv_async_event"):
 
     __slots__ = ()
     event_type = field(show=words.translate_event_type)
+
+    def __init__(self, event_type: int = 0) -> None:
+        self.event_type = event_type
 
     def ack(self) -> None:
         """Do nothing: an event is acknowledged as it is taken, so that a forgotten one blocks no close()."""

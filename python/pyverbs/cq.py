@@ -234,8 +234,8 @@ class CQEX(BaseCQ, c_type="ibv_cq_ex"):
     The `read_*` calls describe the entry that `start_poll` or `poll_next` found last; without one they raise.
     """
 
-    status = field(show=one_of(e.ibv_wc_status), doc="The status of the current entry.")
-    wr_id = field(doc="The id of the current entry.")
+    status = field(show=one_of(e.ibv_wc_status), doc="The status of the current entry.", writable=True)
+    wr_id = field(doc="The id of the current entry.", writable=True)
 
     def __init__(self, context: Context, init_attr: CqInitAttrEx | None = None) -> None:
         init_attr = CqInitAttrEx() if init_attr is None else init_attr

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import errno
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from pyverbs import libibverbs_enums as e
-from pyverbs._binding import Buffer, at_least, expect, field, native
+from pyverbs._binding import Buffer, at_least, expect, field, native, whole
 from pyverbs._codecs import Nested
 from pyverbs._device_attributes import *  # noqa: F403
 from pyverbs._device_attributes import (
@@ -20,7 +21,7 @@ from pyverbs._device_attributes import (
 from pyverbs._device_words import *  # noqa: F403
 from pyverbs._device_words import guid_format, translate_node_type, translate_transport_type
 from pyverbs.addr import GID
-from pyverbs.base import Importable, PyverbsObject, Resource, Struct
+from pyverbs.base import Importable, PyverbsCM, PyverbsObject, Resource, Struct
 from pyverbs.pyverbs_error import PyverbsRDMAError, PyverbsUserError
 
 if TYPE_CHECKING:
@@ -199,6 +200,30 @@ class Context(Resource, c_type="ibv_context"):
 
     @native(failure="Failed to query gid tables")
     def _query_gid_table(self, max_entries: int, flags: int) -> list[GIDEntry]: ...
+
+
+class FdArr(PyverbsCM):
+    """Descriptors that a provider takes when it opens a device."""
+
+    def __init__(self, arr: Iterable[int] = (), count: int = 0) -> None:
+        """Take the first `count` descriptors, or all of them for 0."""
+        descriptors = [whole(descriptor, "FdArr: a descriptor", 31) for descriptor in arr]
+        if whole(count, "FdArr: count") > len(descriptors):
+            raise PyverbsUserError(f"count is {count}, but there are {len(descriptors)} descriptors")
+        self._descriptors = descriptors[: int(count) or None]
+
+    @property
+    def arr(self) -> list[int]:
+        """The descriptors."""
+        return list(self._descriptors)
+
+    @property
+    def count(self) -> int:
+        """How many there are."""
+        return len(self._descriptors)
+
+    def __str__(self) -> str:
+        return f"FdArr({self.arr})"
 
 
 class AllocDmAttr(Struct, c_type="ibv_alloc_dm_attr"):

@@ -167,7 +167,7 @@ void bind_send() {
   });
   def("SendWR._set_header", [](SendRequest& self, Bytes header, std::uint16_t mss) {
     const nb::bytes copy(header.data(), header.size());
-    self.native().tso = {PyBytes_AS_STRING(copy.ptr()), static_cast<std::uint16_t>(header.size()), mss};
+    self.native().tso.mss = mss;
     self.refer(Request::window, nullptr);
     self.refer(Request::header, copy);
   });
@@ -258,8 +258,11 @@ void link(SendRequest& first, bool is_datagram) {
       const char* fault = "IBV_WR_BIND_MW needs a window: call set_bind_wr";
       native.bind_mw.mw = needed<ibv_mw>(request, Request::window, fault);
       native.bind_mw.bind_info.mr = needed<ibv_mr>(request, Request::region, fault);
-    } else if (native.opcode == IBV_WR_TSO && !request.references[Request::header]) {
-      throw std::invalid_argument("IBV_WR_TSO needs a header: call set_tso");
+    } else if (native.opcode == IBV_WR_TSO) {
+      PyObject* header = request.references[Request::header];
+      if (!header) throw std::invalid_argument("IBV_WR_TSO needs a header: call set_tso");
+      native.tso.hdr = PyBytes_AS_STRING(header);
+      native.tso.hdr_sz = static_cast<std::uint16_t>(PyBytes_GET_SIZE(header));
     }
   });
 }
