@@ -60,7 +60,21 @@ MODULES = [
         ],
     ),
     Module("librdmacm_enums.py", "librdmacm", ["rdma/rdma_cma.h"], names="(RDMA_(?!UAPI|IB_IP|DRIVER)|RAI_)"),
-    Module("providers/mlx5/mlx5_enums.py", "libmlx5", ["infiniband/mlx5dv.h"], names="MLX5(DV)?_(?!IB_UAPI)"),
+    Module(
+        "providers/mlx5/mlx5_enums.py",
+        "libmlx5",
+        ["infiniband/mlx5dv.h"],
+        names="MLX5(DV)?_(?!IB_UAPI)",
+        underscored=[
+            "MLX5DV_PP_ALLOC_FLAGS_DEDICATED_INDEX",
+            "MLX5DV_RES_TYPE_DBR",
+            "MLX5DV_RES_TYPE_QP",
+            "MLX5DV_RES_TYPE_RWQ",
+            "MLX5DV_RES_TYPE_SRQ",
+            "MLX5DV_UAR_ALLOC_TYPE_BF",
+            "MLX5DV_UAR_ALLOC_TYPE_NC",
+        ],
+    ),
 ]
 
 OPERATORS: dict[type[ast.operator], Callable[[int, int], int]] = {
@@ -72,7 +86,7 @@ OPERATORS: dict[type[ast.operator], Callable[[int, int], int]] = {
     ast.BitOr: operator.or_,
     ast.BitAnd: operator.and_,
 }
-POINTER_CAST = re.compile(r"\(void ?\*\)")
+CAST = re.compile(r"\((void ?\*|u?int\d+_t)\)")
 
 
 class Header:
@@ -88,12 +102,12 @@ class Header:
 
     def value(self, expression: str) -> int | None:
         """Return the value of a C expression, or None if it is not a plain integer constant."""
-        plain = re.sub(r"\b(0[xX][0-9a-fA-F]+|\d+)[uUlL]+\b", r"\1", POINTER_CAST.sub("", expression))
+        plain = re.sub(r"\b(0[xX][0-9a-fA-F]+|\d+)[uUlL]+\b", r"\1", CAST.sub("", expression))
         try:
             value = self._evaluate(ast.parse(" ".join(plain.split()), mode="eval").body)
         except (SyntaxError, LookupError):
             return None
-        return value % (2 * sys.maxsize + 2) if POINTER_CAST.search(expression) else value
+        return value % (2 * sys.maxsize + 2) if "void" in expression else value
 
     def _read_enum(self, body: str) -> Members:
         members = {}
