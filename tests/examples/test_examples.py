@@ -1,0 +1,139 @@
+import contextlib
+import os
+import pathlib
+import random
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+
+ROOT = pathlib.Path(__file__).resolve().parents[2]
+PROGRAMS = ROOT / "build/bin"
+PING_PONG = {"c++": [PROGRAMS / "ping-pong"], "python": [sys.executable, ROOT / "examples/ping_pong.py"]}
+COPY = PROGRAMS / "copy-file"
+MIB = 1 << 20
+soft_only = pytest.mark.skipif(os.environ.get("VERBSMITH_DRIVER") == "system", reason="rxe lacks the feature")
+
+
+@pytest.fixture(scope="module")
+def address():
+    return re.search(r"::ffff:([\d.]+)", succeed(PROGRAMS / "verbsmith", "info", "--json"))[1]
+
+
+@pytest.fixture
+def endpoint(address, monkeypatch):
+    monkeypatch.setenv("VERBSMITH_FABRIC", f"examples-{os.getpid()}")
+    return [address, "7471"]
+
+
+def succeed(*command, **options):
+    return subprocess.check_output(command, text=True, **options)
+
+
+def fail(*command):
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 1
+    return result.stderr
+
+
+@contextlib.contextmanager
+def started(*command, **options):
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@contextlib.contextmanager
+def listening(*command, **options):
+    with started(*command, **options) as server:
+        assert b"listening" in server.stdout.readline(), server.stderr.read()
+        yield server
+
+
+@pytest.mark.parametrize("client", PING_PONG)
+@pytest.mark.parametrize("server", PING_PONG)
+def test_ping_pong(endpoint, server, client):
+    with listening(*PING_PONG[server], "server", *endpoint) as process:
+        assert "median of 100" in succeed(*PING_PONG[client], "client", *endpoint)
+        assert process.communicate() == (b"answered 100 messages\n", b"")
+        assert process.returncode == 0
+
+
+@pytest.mark.parametrize("language", PING_PONG)
+def test_ping_pong_with_nobody_listening(endpoint, language):
+    [message] = fail(*PING_PONG[language], "client", *endpoint).splitlines()
+    assert "7471" in message
+
+
+@pytest.mark.parametrize("size", [0, 1, MIB, 9 * MIB + 7])
+def test_copy(endpoint, tmp_path, size):
+    content = random.Random(size).randbytes(size)
+    (tmp_path / "original").write_bytes(content)
+    (tmp_path / "copy").write_text("an older version")
+    with listening(COPY, "receive", tmp_path / "copy", *endpoint) as receiver:
+        assert f"{size} bytes" in succeed(COPY, "send", tmp_path / "original", *endpoint)
+        assert receiver.wait() == 0
+    assert (tmp_path / "copy").read_bytes() == content
+    assert sorted(os.listdir(tmp_path)) == ["copy", "original"]
+
+
+@pytest.mark.parametrize(
+    ("victim", "how"),
+    [("sender", signal.SIGKILL), ("receiver", signal.SIGINT), ("receiver", signal.SIGKILL)],
+)
+def test_interrupted_copy_keeps_the_old_file(endpoint, tmp_path, victim, how):
+    (tmp_path / "copy").write_text("an older version")
+    with (
+        listening(COPY, "receive", tmp_path / "copy", *endpoint) as receiver,
+        started(COPY, "send", "/dev/stdin", *endpoint) as sender,
+    ):
+        sender.stdin.write(bytes(10 * MIB))  # more than the sender can hold, so some has arrived
+        sender.stdin.flush()
+        ended, survivor = (sender, receiver) if victim == "sender" else (receiver, sender)
+        ended.send_signal(how)
+        ended.wait()
+        assert b"copy-file: " in survivor.communicate()[1]
+        assert survivor.returncode == 1
+    assert (tmp_path / "copy").read_text() == "an older version"
+    if (victim, how) != ("receiver", signal.SIGKILL):
+        assert os.listdir(tmp_path) == ["copy"]
+
+
+def test_copy_that_cannot_be_stored_fails_on_both_sides(endpoint, tmp_path):
+    (tmp_path / "original").write_bytes(bytes(MIB))
+    with listening(COPY, "receive", tmp_path / "copy", *endpoint) as receiver:
+        [partial] = set(tmp_path.iterdir()) - {tmp_path / "original"}
+        (tmp_path / "copy/in-the-way").mkdir(parents=True)
+        assert "copy-file: " in fail(COPY, "send", tmp_path / "original", *endpoint)
+        assert b"Is a directory" in receiver.communicate()[1]
+    assert not partial.exists()
+
+
+def test_copy_names_a_bad_path(endpoint, tmp_path):
+    assert "No such file" in fail(COPY, "send", tmp_path / "absent", *endpoint)
+    assert "No such file" in fail(COPY, "receive", tmp_path / "absent/copy", *endpoint)
+    assert "not a regular file" in fail(COPY, "receive", tmp_path, *endpoint)
+
+
+@soft_only
+def test_extended_cq():
+    lines = succeed(PROGRAMS / "extended-cq").splitlines()
+    assert [line.split()[:2] for line in lines] == [[name, '"hello"'] for name in ("UD", "RC", "XRC")]
+
+
+@soft_only
+def test_tso():
+    frames = re.findall(r"(\d+) bytes of payload, sequence number (\d+)", succeed(PROGRAMS / "tso"))
+    assert frames == [("1460", "1000"), ("1460", "2460"), ("1080", "3920")]
+
+
+@soft_only
+def test_mlx5_query():
+    command = [sys.executable, ROOT / "examples/mlx5_query.py"]
+    assert "an illustration" in succeed(*command, env=os.environ | {"VERBSMITH_PROFILE": "mlx5"})
+    assert "mlx5" in fail(*command).removeprefix("mlx5_query")
