@@ -15,3 +15,18 @@ install(EXPORT verbsmith-targets NAMESPACE verbsmith:: DESTINATION "${package_fo
 write_basic_package_version_file(verbsmith-config-version.cmake COMPATIBILITY SameMinorVersion)
 install(FILES "${PROJECT_SOURCE_DIR}/cmake/verbsmith-config.cmake" "${PROJECT_BINARY_DIR}/verbsmith-config-version.cmake"
   DESTINATION "${package_folder}")
+
+# `verbsmith run` looks for the preload libraries in ../lib/verbsmith from its own folder.
+get_property(preload_targets GLOBAL PROPERTY VERBSMITH_PRELOAD_TARGETS)
+if(SKBUILD)
+  install(TARGETS verbsmith_cli DESTINATION "${SKBUILD_SCRIPTS_DIR}" COMPONENT python)
+  install(TARGETS ${preload_targets} DESTINATION "${SKBUILD_DATA_DIR}/lib/verbsmith" COMPONENT python)
+else()
+  install(TARGETS verbsmith_cli)
+  cmake_path(SET preload_destination NORMALIZE "${CMAKE_INSTALL_BINDIR}/../lib/verbsmith")
+  install(TARGETS ${preload_targets} DESTINATION "${preload_destination}")
+endif()
+if(BUILD_SHARED_LIBS)
+  file(RELATIVE_PATH library_folder "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
+  set_target_properties(verbsmith_cli PROPERTIES INSTALL_RPATH "$ORIGIN/${library_folder}")
+endif()

@@ -14,6 +14,8 @@ function(verbsmith_tests folder)
   set_tests_properties(${folder} PROPERTIES TIMEOUT 600)
 endfunction()
 
+add_subdirectory(programs)
+
 verbsmith_tests(rules verbsmith_rules verbsmith_support)
 verbsmith_tests(ethernet verbsmith_support)
 verbsmith_tests(profile verbsmith_schema verbsmith_rules verbsmith_support)

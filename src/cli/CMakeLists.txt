@@ -7,3 +7,8 @@ target_compile_definitions(verbsmith_cli PRIVATE VERBSMITH_VERSION="${PROJECT_VE
 # The command has no hot path, and its two header-only libraries are slow to optimise.
 target_compile_options(verbsmith_cli PRIVATE -O0)
 target_link_libraries(verbsmith_cli PRIVATE verbsmith verbsmith_settings verbsmith_schema verbsmith_rules verbsmith_support CLI11::CLI11)
+
+get_property(preload_files GLOBAL PROPERTY VERBSMITH_PRELOAD_FILES)
+get_property(preload_targets GLOBAL PROPERTY VERBSMITH_PRELOAD_TARGETS)
+set_source_files_properties(run.cpp PROPERTIES COMPILE_DEFINITIONS "VERBSMITH_PRELOAD_FILES=${preload_files}")
+add_dependencies(verbsmith_cli ${preload_targets})

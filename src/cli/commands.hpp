@@ -1,6 +1,8 @@
 // The subcommands. Each reports a failure by throwing.
 #pragma once
 
+#include <span>
+
 namespace CLI {
 class App;
 }
@@ -8,5 +10,7 @@ class App;
 namespace verbsmith::cli {
 
 void add_info_command(CLI::App& app);
+/// `tail` is the command line from its first `--` on, which the parser must not see.
+void add_run_command(CLI::App& app, std::span<char*> tail);
 
 }  // namespace verbsmith::cli

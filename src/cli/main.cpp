@@ -1,10 +1,14 @@
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <string_view>
 
 #include "cli/commands.hpp"
 
 namespace {
+
+using namespace std::string_view_literals;
 
 constexpr int usage_status = 2;
 
@@ -19,8 +23,11 @@ int run(int argc, char** argv) {
       "  VERBSMITH_FABRIC   soft devices reach those with the same value");
   app.require_subcommand(0, 1);
   verbsmith::cli::add_info_command(app);
+  const bool runs = argc > 1 && argv[1] == "run"sv;
+  char** const tail = runs ? std::find(argv, argv + argc, "--"sv) : argv + argc;
+  verbsmith::cli::add_run_command(app, {tail, argv + argc});
   try {
-    app.parse(argc, argv);
+    app.parse(static_cast<int>(tail - argv), argv);
   } catch (const CLI::RuntimeError& outcome) {
     return outcome.get_exit_code();
   } catch (const CLI::ParseError& error) {

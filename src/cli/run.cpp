@@ -1,0 +1,141 @@
+// `verbsmith run`: becomes another program, with the soft device in place of rdma-core's libraries.
+
+#include <unistd.h>
+
+#include <CLI/App.hpp>
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <sstream>
+#include <string>
+#include <vector>
+
+#include "cli/commands.hpp"
+#include "verbsmith/device.hpp"
+
+namespace verbsmith::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+// As a shell has them.
+constexpr int status_usage = 2;
+constexpr int status_not_executable = 126;
+constexpr int status_not_found = 127;
+
+[[noreturn]] void fail(int status, const std::string& message) {
+  std::fprintf(stderr, "verbsmith run: %s\n", message.c_str());
+  throw CLI::RuntimeError(status);
+}
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+void set_variable(const char* name, const std::string& value) {
+  if (value.empty()) {
+    ::unsetenv(name);
+  } else {
+    ::setenv(name, value.c_str(), 1);
+  }
+}
+
+/// Moves or adds `entry` to the end of a variable's list, so that nested runs do not lengthen it.
+void append_to_list(const char* name, const std::string& entry) {
+  std::string list;
+  std::istringstream old_list(variable(name));
+  for (std::string item; std::getline(old_list, item, ':');) {
+    if (fs::path(item).filename() != fs::path(entry).filename()) list += item + ':';
+  }
+  set_variable(name, list + entry);
+}
+
+/// Every process of the command reads the profile for itself, perhaps from another folder.
+void anchor_profile() {
+  const auto profile = variable("VERBSMITH_PROFILE");
+  std::error_code ignored;
+  if (profile == "ib" || profile == "mlx5" || !fs::exists(profile, ignored)) return;
+  if (!fs::is_regular_file(profile, ignored))
+    fail(status_usage, "profile " + profile + " is not a regular file");
+  set_variable("VERBSMITH_PROFILE", fs::canonical(profile));
+}
+
+/// Tries the settings here, as the command could only report them as "no device".
+void check_settings() {
+  const auto driver = variable("VERBSMITH_DRIVER");
+  set_variable("VERBSMITH_DRIVER", "soft");
+  try {
+    static_cast<void>(Context::open());
+  } catch (const std::system_error& error) {
+    fail(status_usage, error.what());
+  }
+  set_variable("VERBSMITH_DRIVER", driver);
+}
+
+void preload_libraries() {
+  const auto folder = fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/verbsmith";
+  if (folder.string().find_first_of(":;") != std::string::npos) {
+    fail(status_usage, "the loader cannot preload from " + folder.string() + ", whose name has a ':' or ';'");
+  }
+  // A space would split an entry of LD_PRELOAD, but not one of the search path.
+  const bool by_search = folder.string().find(' ') != std::string::npos;
+  if (by_search) append_to_list("LD_LIBRARY_PATH", folder);
+  for (const char* name : {VERBSMITH_PRELOAD_FILES}) {
+    if (!fs::exists(folder / name))
+      fail(status_usage, "the preload library " + (folder / name).string() + " is missing");
+    append_to_list("LD_PRELOAD", by_search ? fs::path(name) : folder / name);
+  }
+  // AddressSanitizer otherwise stops a program in which any library precedes its own.
+  append_to_list("ASAN_OPTIONS", "verify_asan_link_order=0");
+}
+
+[[noreturn]] void become(std::vector<std::string> command) {
+  std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
+  for (auto& word : command) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+  ::execvp(arguments[0], arguments.data());
+  const int code = errno;
+  if (code == ENOENT) fail(status_not_found, command[0] + ": command not found");
+  fail(status_not_executable, command[0] + ": " + std::strerror(code));
+}
+
+}  // namespace
+
+void add_run_command(CLI::App& app, std::span<char*> tail) {
+  auto* run = app.add_subcommand("run", "Run an unmodified RDMA program on the soft device");
+  run->footer(
+      "The command follows the options, and its children inherit the device:\n"
+      "  verbsmith run -- ibv_devinfo\n"
+      "  verbsmith run --profile ib --fabric job-7 -- ctest");
+  const auto setter = [](const char* name) {
+    return [name](const std::string& value) { set_variable(name, value); };
+  };
+  run->add_option_function<std::string>(
+         "--profile", setter("VERBSMITH_PROFILE"),
+         "What the devices look like: ib, mlx5, or a file from `verbsmith info --json`")
+      ->type_name("PROFILE");
+  run->add_option_function<std::string>("--fabric", setter("VERBSMITH_FABRIC"),
+                                        "Reach only the processes that use the same name")
+      ->type_name("NAME");
+  run->prefix_command();
+  run->callback([run, tail] {
+    auto command = run->remaining();
+    if (!command.empty() && command.front().starts_with('-'))
+      fail(status_usage, "unknown option " + command.front());
+    command.insert(command.end(), tail.begin(), tail.end());
+    if (!command.empty() && command.front() == "--") command.erase(command.begin());
+    if (command.empty()) fail(status_usage, "no command given; try: verbsmith run -- ibv_devinfo");
+    anchor_profile();
+    check_settings();
+    preload_libraries();
+    become(std::move(command));
+  });
+}
+
+}  // namespace verbsmith::cli

@@ -1,0 +1,45 @@
+# libverbsmith-preload.so holds the one copy of the soft device, and every symbol. Beside it are empty
+# libraries that bear the names of rdma-core's: once they are preloaded, the loader takes them for the real
+# ones, whatever a program's search path says, and finds the symbols in their dependency.
+
+# Where `verbsmith run` looks, from the folder of the command: the same in a build, an install and a wheel.
+set(preload_folder "${PROJECT_BINARY_DIR}/lib/verbsmith")
+
+# Declares more versions than exist today, as a program does not start if one that it names is absent.
+set(versions "IBVERBS_1.0 { local: _Z*; };\nMLX5_1.25.1 {};\n")
+foreach(family IN ITEMS "IBVERBS_1.;1;40" "IBVERBS_PRIVATE_;25;99" "RDMACM_1.;0;15" "MLX5_1.;0;50")
+  list(POP_FRONT family prefix first last)
+  foreach(number RANGE ${first} ${last})
+    string(APPEND versions "${prefix}${number} {};\n")
+  endforeach()
+endforeach()
+set(version_script "${CMAKE_CURRENT_BINARY_DIR}/versions.map")
+file(CONFIGURE OUTPUT "${version_script}" CONTENT "${versions}")
+file(CONFIGURE OUTPUT empty.c CONTENT "typedef int nothing;\n")
+
+function(verbsmith_preloaded_library target file soname)
+  add_library(${target} SHARED ${ARGN})
+  set_target_properties(${target} PROPERTIES
+    PREFIX "" OUTPUT_NAME ${file} SUFFIX "" NO_SONAME ON
+    LIBRARY_OUTPUT_DIRECTORY "${preload_folder}"
+    BUILD_WITH_INSTALL_RPATH ON
+    LINK_DEPENDS "${version_script}"
+    INTERPROCEDURAL_OPTIMIZATION OFF)  # it would part the symbols from their .symver directives
+  target_link_options(${target} PRIVATE "LINKER:-soname,${soname}" "LINKER:--version-script=${version_script}")
+  set_property(GLOBAL APPEND PROPERTY VERBSMITH_PRELOAD_TARGETS ${target})
+  set_property(GLOBAL APPEND_STRING PROPERTY VERBSMITH_PRELOAD_FILES "\"${file}\",")
+endfunction()
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+verbsmith_preloaded_library(verbsmith_preload libverbsmith-preload.so libverbsmith-preload.so ${sources})
+target_link_libraries(verbsmith_preload PRIVATE
+  verbsmith_settings verbsmith_soft verbsmith_rules verbsmith_schema verbsmith_support
+  Threads::Threads ${CMAKE_DL_LIBS})
+# A private C++ runtime, so that a program that brings a newer one still gets it.
+target_link_options(verbsmith_preload PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL)
+
+foreach(soname IN ITEMS libibverbs.so.1 librdmacm.so.1 libmlx5.so.1 libibverbs.so librdmacm.so libmlx5.so)
+  verbsmith_preloaded_library(verbsmith_as_${soname} as-${soname} ${soname} "${CMAKE_CURRENT_BINARY_DIR}/empty.c")
+  target_link_options(verbsmith_as_${soname} PRIVATE LINKER:--no-as-needed $<TARGET_FILE:verbsmith_preload>)
+  add_dependencies(verbsmith_as_${soname} verbsmith_preload)
+endforeach()
