@@ -25,3 +25,6 @@ foreach(part ethernet profile)
 endforeach()
 set_tests_properties(rules profile PROPERTIES LABELS soft)
 add_subdirectory(scripted_mlx5)
+
+verbsmith_tests(soft verbsmith)
+set_tests_properties(soft PROPERTIES LABELS soft ENVIRONMENT VERBSMITH_DRIVER=soft)

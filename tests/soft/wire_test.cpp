@@ -1,0 +1,221 @@
+// A scripted peer on the other end of a link, for what two healthy nodes never do to each other: losing,
+// repeating and garbling packets.
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <random>
+#include <thread>
+
+#include "soft/link/link.hpp"
+#include "soft/refusal.hpp"
+#include "support/fixture.hpp"
+
+namespace verbsmith::test {
+namespace {
+
+using soft::Answer;
+using soft::Header;
+using soft::Operation;
+
+soft::FabricFd connect_to_node_of(const QueuePair& qp) {
+  return soft::connect_name(support::format("node/{}", soft::slot_of(qp.number())));
+}
+
+bool is_hung_up(int socket) {
+  pollfd watched{socket, POLLRDHUP};
+  return ::poll(&watched, 1, std::chrono::milliseconds(patience).count()) == 1;
+}
+
+class Wire : public testing::Test {
+ protected:
+  Wire() {
+    // The node's answer shows that it has taken the link up, and will use it for this slot.
+    link->post({.operation = Operation::hello});
+    link->flush();
+    EXPECT_EQ(next().operation, Operation::welcome);
+    connect_side();
+  }
+
+  void connect_side() {
+    side.qp.modify({.state = QpState::reset});
+    QpAddress peer = side.qp.address();
+    peer.qp_num = slot << soft::index_bits | 1;
+    side.qp.connect(peer, {.timeout = 10});
+    first_psn = side.qp.query().attributes.rq_psn;
+  }
+
+  /// `header.psn` counts from the first that the QP expects.
+  void send(Header header, soft::Bytes payload = {}) {
+    header.destination = side.qp.number();
+    header.psn = (first_psn + header.psn) & soft::psn_mask;
+    header.mtu = IBV_MTU_4096;
+    link->post(header, payload);
+    link->relieve();
+    link->flush();
+  }
+
+  void answer(Answer answer, std::uint32_t psn) {
+    send({.operation = Operation::answer, .psn = psn - first_psn, .key = static_cast<std::uint32_t>(answer)});
+  }
+
+  Header next() {
+    Header header{};
+    const auto deadline = std::chrono::steady_clock::now() + patience;
+    while (link->read(1, [&](const soft::Packet& packet) { header = packet.header; }) == 0) {
+      if (std::chrono::steady_clock::now() > deadline) throw std::runtime_error("no packet came");
+      std::this_thread::yield();
+    }
+    link->flush();
+    return header;
+  }
+
+  /// Passes over the repeats that the QP's timer may have caused.
+  Header next_at(std::uint32_t psn) {
+    for (;;) {
+      if (const Header header = next(); header.psn == (psn & soft::psn_mask)) return header;
+    }
+  }
+
+  void expect_answer(Answer answer, std::uint32_t psn) {
+    const Header header = next();
+    EXPECT_EQ(header.operation, Operation::answer);
+    EXPECT_EQ(static_cast<Answer>(header.key), answer);
+    EXPECT_EQ(soft::psn_distance(first_psn, header.psn), psn);
+  }
+
+  // Each test has a slot of its own: the node may not have noticed yet that the last one's has gone.
+  static inline std::uint32_t tests_so_far = 0;
+
+  Side side{{.size = 1 << 17}};
+  std::uint32_t slot = 1 + (soft::slot_of(side.qp.number()) + tests_so_far++) % (soft::node_slots - 2);
+  std::unique_ptr<soft::Link> link =
+      soft::Link::offer(connect_to_node_of(side.qp), slot, soft::slot_of(side.qp.number()));
+  std::uint32_t first_psn = 0;
+  std::array<std::byte, 8> word{std::byte{7}};
+};
+
+TEST_F(Wire, ARepeatedSendIsAcknowledgedAgainButDeliveredOnce) {
+  side.qp.post_recv(side.memory.slice(0, 8), 1);
+  side.qp.post_recv(side.memory.slice(8, 8), 2);
+  for (int copy = 0; copy < 2; ++copy) {
+    send({.operation = Operation::send, .total = 8}, word);
+    expect_answer(Answer::acknowledged, 1);
+  }
+  EXPECT_EQ(side.received().id(), 1U);
+  EXPECT_FALSE(side.qp.recv_cq().poll_one());
+}
+
+TEST_F(Wire, ARepeatedAtomicGetsItsFirstResultAndIsAppliedOnce) {
+  const std::array<std::uint64_t, 2> operands{5, 0};
+  for (const auto& [psn, found] : {std::pair{0U, 0U}, {1U, 5U}, {0U, 0U}, {1U, 5U}}) {
+    send({.operation = Operation::fetch_add,
+          .psn = psn,
+          .total = 8,
+          .key = side.memory.rkey(),
+          .address = side.memory.iova()},
+         std::as_bytes(std::span(operands)));
+    const Header response = next();
+    EXPECT_EQ(response.operation, Operation::atomic_response);
+    EXPECT_EQ(response.address, found);
+  }
+  EXPECT_EQ(word_at(side.memory, 0), 10U);
+}
+
+TEST_F(Wire, AGapIsReportedOnceAndClosedByTheMissingPacket) {
+  const Header write{
+      .operation = Operation::write, .total = 8, .key = side.memory.rkey(), .address = side.memory.iova()};
+  for (const std::uint32_t psn : {1, 2, 0}) {
+    Header header = write;
+    header.psn = psn;
+    header.address += 8 * psn;
+    send(header, word);
+    if (psn == 1) expect_answer(Answer::out_of_sequence, 0);
+  }
+  expect_answer(Answer::acknowledged, 1);
+  EXPECT_EQ(word_at(side.memory, 0), 7U);
+  EXPECT_TRUE(untouched(side.bytes(8, 16)));
+}
+
+TEST_F(Wire, ASendThatGetsNoAnswerIsSentAgain) {
+  side.qp.post_send(side.memory.slice(0, 8), {.id = 4});
+  const Header first = next();
+  EXPECT_EQ(next().psn, first.psn);
+  answer(Answer::acknowledged, first.psn + 1);
+  EXPECT_EQ(side.sent().id(), 4U);
+}
+
+TEST_F(Wire, ARefusalResumesALongMessageWhereItNames) {
+  side.qp.post_send(side.memory.slice(0, 3 * soft::max_fragment));
+  constexpr std::uint32_t psns_a_fragment = soft::max_fragment / 4096;
+  const std::uint32_t start = next().psn;
+  next_at(start + 2 * psns_a_fragment);
+  answer(Answer::out_of_sequence, start + psns_a_fragment);
+  EXPECT_EQ(next_at(start + psns_a_fragment).offset, soft::max_fragment);
+  answer(Answer::acknowledged, start + 3 * psns_a_fragment);
+  EXPECT_EQ(side.sent().byte_len(), 3 * soft::max_fragment);
+}
+
+TEST_F(Wire, AResponseLongerThanItsReadFailsAndWritesNothing) {
+  side.qp.post_read(side.memory.slice(0, 4), {});
+  send({.operation = Operation::read_response, .psn = next().psn - first_psn, .total = 8}, word);
+  EXPECT_EQ(side.next_send().native().status, IBV_WC_BAD_RESP_ERR);
+  EXPECT_TRUE(untouched(side.bytes(0, 8)));
+}
+
+TEST_F(Wire, GarbageTouchesNothingOutsideTheRegionOrTheConnection) {
+  const Pair bystanders;
+  const MemoryRegion exposed = side.pd.register_memory(side.bytes(4096, 4096), full_access);
+  const std::vector payload(soft::max_fragment, std::byte{0xee});
+  std::mt19937 random(2);
+  const auto any_of = [&](std::initializer_list<std::uint32_t> values) {
+    return random() % 8 == 0 ? static_cast<std::uint32_t>(random())
+                             : values.begin()[random() % values.size()];
+  };
+  for (int round = 0; round < 500; ++round) {
+    side.qp.post_recv(exposed.slice());
+    side.qp.post_read(exposed.slice(), {});
+    for (std::uint32_t psn = 0; psn < 4; ++psn) {
+      const std::uint32_t length =
+          any_of({0, 8, 16, 4096, 4097, soft::max_fragment}) % (soft::max_fragment + 1);
+      send({.operation = static_cast<Operation>(random() % 9),
+            .flags = static_cast<std::uint8_t>(random()),
+            .psn = any_of({0, psn}),
+            .total = any_of({length, 8, ~0U}),
+            .offset = any_of({0, 0, 4096}),
+            .key = any_of({exposed.rkey()}),
+            .address = exposed.iova() + static_cast<std::int32_t>(any_of({0, 8, 4092, ~0U}))},
+           std::span(payload).first(length));
+    }
+    link->read(soft::RingMemory::slot_count, [](const soft::Packet&) {});
+    link->flush();
+    connect_side();
+  }
+  side.qp.modify({.state = QpState::error});
+  EXPECT_FALSE(untouched(exposed.bytes())) << "no packet was good enough to be carried out";
+  EXPECT_TRUE(untouched(side.bytes(0, 4096)));
+  EXPECT_TRUE(untouched(side.memory.bytes().subspan(8192)));
+  bystanders.client.qp.post_write(bystanders.client.memory.slice(), bystanders.client.remote);
+  EXPECT_TRUE(bystanders.client.next_send().ok());
+}
+
+TEST_F(Wire, AnImpossibleLengthEndsTheLink) {
+  link->commit({.length = soft::max_fragment + 1});
+  link->flush();
+  EXPECT_TRUE(is_hung_up(link->descriptor()));
+}
+
+TEST_F(Wire, AnotherVersionEndsTheLink) {
+  const std::array<std::uint32_t, 2> greeting{soft::wire_version + 1, slot};
+  ASSERT_EQ(::send(link->descriptor(), greeting.data(), sizeof greeting, 0), ssize_t{sizeof greeting});
+  EXPECT_TRUE(is_hung_up(link->descriptor()));
+}
+
+TEST_F(Wire, AnOfferWithoutRingsIsTurnedAway) {
+  const auto socket = connect_to_node_of(side.qp);
+  const std::array<std::uint32_t, 2> greeting{soft::wire_version, slot};
+  ASSERT_EQ(::send(socket.get(), greeting.data(), sizeof greeting, 0), ssize_t{sizeof greeting});
+  EXPECT_TRUE(is_hung_up(socket.get()));
+}
+
+}  // namespace
+}  // namespace verbsmith::test
