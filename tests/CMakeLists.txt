@@ -28,3 +28,4 @@ add_subdirectory(scripted_mlx5)
 
 verbsmith_tests(soft verbsmith)
 set_tests_properties(soft PROPERTIES LABELS soft ENVIRONMENT VERBSMITH_DRIVER=soft)
+verbsmith_tests(cm verbsmith)
