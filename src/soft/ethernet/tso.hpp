@@ -13,7 +13,7 @@ namespace verbsmith::soft {
 
 class TsoSegmenter {
  public:
-  static constexpr std::size_t max_header_size = 256;
+  static constexpr std::size_t max_header_size = 2048;
 
   /// Copies `header`: Ethernet, any VLAN tags, IPv4 or IPv6, and TCP with its options. Empty if it is cut
   /// short, is not TCP, goes on past the TCP options or `max_header_size`, or if `mss` is 0.

@@ -53,7 +53,7 @@ class RawEthernet final : public Connectionless {
   }
 
  private:
-  static constexpr std::size_t max_headers = TsoSegmenter::max_header_size;
+  static constexpr std::size_t max_headers = 256;  ///< as far as the hash looks into a frame
 
   // Receive-side scaling: the hash of the frame's addresses picks a work queue.
   void spread(const Packet& packet) noexcept {
