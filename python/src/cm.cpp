@@ -1,0 +1,201 @@
+// pyverbs.cmid, but for the data path of a CMID.
+#include "cm.hpp"
+
+#include <algorithm>
+
+#include "framework/function.hpp"
+#include "framework/threads.hpp"
+#include "verbsmith/cm/channel.hpp"
+
+namespace verbsmith::python {
+namespace {
+
+using Text = std::optional<std::string>;
+
+struct AddressInfo {
+  SocketAddress source;
+  SocketAddress destination;
+  PortSpace space = PortSpace::tcp;
+  bool passive = false;
+
+  /// pyverbs names a multicast group as a source.
+  [[nodiscard]] const SocketAddress& group() const { return source ? source : destination; }
+};
+
+AddressInfo resolve(const Text& source, const Text& destination, const Text& source_service,
+                    const Text& destination_service, PortSpace space, int flags) {
+  const bool numeric = (flags & RAI_NUMERICHOST) != 0;
+  AddressInfo info{.space = to_native(space) == 0 ? PortSpace::tcp : space,
+                   .passive = (flags & RAI_PASSIVE) != 0};
+  if (!info.passive && (destination || destination_service)) {
+    info.destination = SocketAddress::resolve(destination.value_or(""), destination_service.value_or(""),
+                                              {.numeric = numeric});
+  }
+  if (info.passive || source || source_service) {
+    info.source =
+        SocketAddress::resolve(source.value_or(""), source_service.value_or(""),
+                               {.passive = true, .numeric = numeric, .family = info.destination.family()});
+  }
+  return info;
+}
+
+ConnectionParameters to_parameters(const rdma_conn_param* given, Bytes private_data) {
+  if (given == nullptr) return {};
+  // librdmacm takes any larger count as 7.
+  const auto count = [](std::uint8_t value) { return std::min<std::uint8_t>(value, 7); };
+  return {
+      .private_data = private_data,
+      .responder_resources = given->responder_resources,
+      .initiator_depth = given->initiator_depth,
+      .retry_count = count(given->retry_count),
+      .rnr_retry_count = count(given->rnr_retry_count),
+      .flow_control = given->flow_control != 0,
+      .srq = given->srq != 0,
+      .qp_num = given->qp_num,
+  };
+}
+
+std::uintptr_t address_of(const CmId& id) { return reinterpret_cast<std::uintptr_t>(id.native()); }
+
+auto host_and_port(const SocketAddress& address) {
+  return address ? std::optional(std::pair(address.host(), address.port())) : std::nullopt;
+}
+
+void open(Resource& self, CmId id) { hold<CmId>(self, Endpoint{std::move(id)}); }
+
+void bind_events() {
+  def("AddrInfo._resolve", [](Resource& self, Text source, Text destination, Text source_service,
+                              Text destination_service, PortSpace space, int flags) {
+    hold(self, blocking({}, {}, [&](const Wait&) {
+           return resolve(source, destination, source_service, destination_service, space, flags);
+         }));
+  });
+  def("AddrInfo._is_passive", [](AddressInfo& self) { return self.passive; });
+  def("AddrInfo._port_space", [](AddressInfo& self) { return self.space; });
+
+  def("CMEventChannel._create", [](Resource& self) { hold(self, CmChannel::create()); });
+  def("CMEventChannel.fileno", [](CmChannel& self) { return self.fd(); });
+
+  // An event must not keep an id from being closed, so it holds none but that of a request.
+  def("CMEvent._take", [](Resource& self, CmChannel& channel, Timeout timeout) {
+    CmEvent event = blocking({&channel}, timeout, [&](const Wait& wait) { return channel.wait(wait); });
+    const std::pair addresses(address_of(event.id), address_of(event.listener));
+    event.listener = {};
+    if (event.type != CmEventType::connect_request) event.id = {};
+    hold(self, std::move(event));
+    return addresses;
+  });
+  def("CMEvent.ack_cm_event", [](CmEvent& self) { self.id = {}; });
+  def("CMEvent.event_str", [](CmEvent& self) -> std::string_view {
+    const auto known = members(self.type);
+    const auto member = std::ranges::find(known, to_native(self.type), &EnumMember::value);
+    return member == known.end() ? "UNKNOWN EVENT" : member->c_name;
+  });
+  def_property("CMEvent.event_type", [](CmEvent& self) { return self.type; });
+  def_property("CMEvent.status", [](CmEvent& self) { return self.status; });
+  def_property("CMEvent.private_data", [](CmEvent& self) { return self.private_data().bytes(); });
+  def("UDParam._copy", [](rdma_ud_param& self, CmEvent& event) {
+    self = {.ah_attr = event.datagram.route, .qp_num = event.datagram.qp_num, .qkey = event.datagram.qkey};
+  });
+}
+
+void bind_creation() {
+  def("CMID._create", [](Resource& self, CmChannel* channel, PortSpace space) {
+    open(self, channel ? channel->create_id(space) : CmId::create(space));
+  });
+  def("CMID._claim", [](Resource& self, CmEvent& event) {
+    if (!event.id)
+      throw std::invalid_argument("The event is not a connection request that is still unclaimed");
+    open(self, std::move(event.id));
+  });
+  def("CMID._next_request", [](CmId& self, Resource& request, Timeout timeout) {
+    open(request, blocking({&self}, timeout, [&](const Wait& wait) { return self.next_request(wait); }));
+  });
+  def("CMID._set_pd", [](CmId& self, ProtectionDomain& pd) { self.set_pd(pd); });
+  def("CMID._view_pd", [](CmId& self, Resource& view) { hold(view, self.pd()); });
+  def("CMID._view_context", [](CmId& self, Resource& view) { hold(view, self.context()); });
+  def("CMID._create_qp", [](Endpoint& self, ibv_qp_init_attr& given, QpType type, CompletionQueue* send_cq,
+                            CompletionQueue* recv_cq, SharedReceiveQueue* srq) {
+    const ibv_qp_cap& cap = given.cap;
+    self.pair = self.create_qp({
+        .type = type,
+        .send_cq = send_cq ? *send_cq : CompletionQueue(),
+        .recv_cq = recv_cq ? *recv_cq : CompletionQueue(),
+        .srq = srq ? *srq : SharedReceiveQueue(),
+        .capacity = {cap.max_send_wr, cap.max_recv_wr, cap.max_send_sge, cap.max_recv_sge,
+                     cap.max_inline_data},
+        .signal_all = given.sq_sig_all != 0,
+    });
+    self.sends = {self.pair.send_cq(), send_cq == nullptr};
+    self.receives = {self.pair.recv_cq(), recv_cq == nullptr};
+    self.srq = self.pair.srq();
+    given.cap = self.pair.capacity().native();
+  });
+}
+
+void bind_properties() {
+  def("CMID._has_device", [](CmId& self) { return self.has_device(); });
+  def("CMID.fileno", [](CmId& self) { return self.fd(); });
+  def_property("CMID.qpn",
+               [](CmId& self) { return self.has_qp() ? std::optional(self.qp().number()) : std::nullopt; });
+  def_property("CMID.local_address", [](CmId& self) { return host_and_port(self.local_address()); });
+  def_property("CMID.peer_address", [](CmId& self) { return host_and_port(self.peer_address()); });
+  def_property("CMID.private_data", [](CmId& self) {
+    const CmEvent event = self.peer_event();
+    return checked(to_python(event.private_data().bytes()));
+  });
+  def("CMID.query_qp", [](CmId& self, int mask) {
+    const auto [attributes, creation] = self.qp().query(mask);
+    return std::pair(
+        attributes, ibv_qp_init_attr{
+                        .cap = creation.cap, .qp_type = creation.qp_type, .sq_sig_all = creation.sq_sig_all});
+  });
+  def("CMID.init_qp_attr", [](CmId& self, QpState state) {
+    const auto [attributes, mask] = self.transition_to(state);
+    return std::pair(attributes, mask);
+  });
+  def("CMID._set_option",
+      [](CmId& self, int level, int name, Bytes value) { self.set_option(level, name, value); });
+  def("CMID.set_local_ece", [](CmId& self, ibv_ece& options) { self.set_local_ece(options); });
+  def("CMID.get_remote_ece", [](CmId& self) { return self.remote_ece(); });
+}
+
+void bind_steps() {
+  def("CMID.bind_addr", [](CmId& self, AddressInfo& info) { self.bind(info.source); });
+  def("CMID.resolve_addr", [](CmId& self, AddressInfo& info, std::uint32_t timeout_ms) {
+    blocking({&self}, timeout_ms / 1e3,
+             [&](const Wait& wait) { self.resolve_address(info.destination, info.source, wait); });
+  });
+  def("CMID.resolve_route", [](CmId& self, std::uint32_t timeout_ms) {
+    blocking({&self}, timeout_ms / 1e3, [&](const Wait& wait) { self.resolve_route(wait); });
+  });
+  def("CMID.listen", [](CmId& self, int backlog) { self.listen(backlog); });
+  def("CMID._connect", [](CmId& self, rdma_conn_param* given, Bytes data, Timeout timeout) {
+    const ConnectionParameters parameters = to_parameters(given, data);
+    blocking({&self}, timeout, [&](const Wait& wait) { self.connect(parameters, wait); });
+  });
+  def("CMID._accept", [](CmId& self, rdma_conn_param* given, Bytes data, Timeout timeout) {
+    const ConnectionParameters parameters = to_parameters(given, data);
+    blocking({&self}, timeout, [&](const Wait& wait) { self.accept(parameters, wait); });
+  });
+  def("CMID.reject", [](CmId& self, std::optional<Bytes> data) { self.reject(data.value_or(Bytes())); });
+  def("CMID.establish", [](CmId& self) { self.establish(); });
+  def("CMID.disconnect", [](CmId& self) { self.disconnect(); });
+  def("CMID._join", [](CmId& self, AddressInfo& info, std::uint32_t mask, std::uint32_t flags,
+                       std::uintptr_t context, Timeout timeout) {
+    blocking({&self}, timeout, [&](const Wait& wait) {
+      self.join_multicast({mask, flags, info.group().native()}, reinterpret_cast<void*>(context), wait);
+    });
+  });
+  def("CMID.leave_multicast", [](CmId& self, AddressInfo& info) { self.leave_multicast(info.group()); });
+}
+
+const Binder binder([] {
+  bind_events();
+  bind_creation();
+  bind_properties();
+  bind_steps();
+});
+
+}  // namespace
+}  // namespace verbsmith::python
