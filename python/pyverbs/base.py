@@ -36,14 +36,9 @@ class PyverbsObject(_native.Object):
         }
         cls._shown = inherited | install_declarations(cls)
 
-    @property
-    def logger(self) -> logging.Logger:
-        """The logger of this class, for subclasses to use."""
-        return logging.getLogger(type(self).__name__)
-
     def set_log_level(self, val: int | str) -> None:
-        """Set the level of `logger`."""
-        self.logger.setLevel(val)
+        """Set the level of the logger that is named after this class."""
+        logging.getLogger(type(self).__name__).setLevel(val)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the printed attributes as plain values, ready for JSON."""

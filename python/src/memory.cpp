@@ -4,6 +4,7 @@
 
 #include "framework/function.hpp"
 #include "framework/threads.hpp"
+#include "live_memory.hpp"
 #include "verbsmith/device_memory.hpp"
 #include "verbsmith/memory_window.hpp"
 #include "verbsmith/protection_domain.hpp"
@@ -53,6 +54,7 @@ struct HostMemory {
 
 struct Region : MemoryRegion {
   HostMemory memory;
+  std::shared_ptr<void> mark = mark_live(memory.bytes);
 };
 
 void open(Resource& self, MemoryRegion region, HostMemory memory = {}) {
@@ -101,6 +103,7 @@ void bind_registration() {
     if (changes & IBV_REREG_MR_CHANGE_ACCESS) memory.check(access);
     self.reregister(changes, pd ? *pd : ProtectionDomain(), moves ? memory.bytes.data() : nullptr, length,
                     access, {memory.owner});
+    self.mark = mark_live(memory.bytes);
     self.memory = memory;
   });
   def("DMMR._register_dm",

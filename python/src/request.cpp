@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "framework/function.hpp"
+#include "live_memory.hpp"
 #include "verbsmith/address_handle.hpp"
 #include "verbsmith/memory_window.hpp"
 
@@ -183,11 +184,11 @@ void bind_others() {
     self = {address, length, lkey};
   });
   def("SGE.read", [](ibv_sge& self, std::uint32_t length, std::uint32_t offset) {
-    if (self.addr == 0 || std::uint64_t{offset} + length > self.length) {
+    if (std::uint64_t{offset} + length > self.length) {
       throw std::out_of_range(std::to_string(length) + " bytes at offset " + std::to_string(offset) +
-                              " do not lie within the SGE's " + std::to_string(self.length) +
-                              " bytes at address " + std::to_string(self.addr));
+                              " do not lie within the SGE's " + std::to_string(self.length) + " bytes");
     }
+    check_readable({self.addr + offset, length, self.lkey});
     return Bytes(reinterpret_cast<const std::byte*>(self.addr + offset), length);
   });
 
@@ -250,6 +251,7 @@ void link(SendRequest& first, bool is_datagram) {
   link_each(first, [&](Request& request, ibv_send_wr& native) {
     check_count(request, native.num_sge);
     native.sg_list = request.entries();
+    if (native.send_flags & IBV_SEND_INLINE) std::for_each_n(native.sg_list, native.num_sge, check_readable);
     if (is_datagram || request.references[Request::route]) {
       native.wr.ud.ah =
           needed<ibv_ah>(request, Request::route, "A datagram needs a destination: call set_wr_ud");

@@ -6,8 +6,10 @@ import pickle
 
 import pytest
 from declared import classes
+from rdma import run_program
 
 import pyverbs.enums as e
+import verbsmith
 from pyverbs.addr import AH, GID, AHAttr
 from pyverbs.base import Struct
 from pyverbs.cq import CQ, CQEX, WC, CqInitAttrEx
@@ -127,3 +129,9 @@ def test_errors_carry_their_code_between_processes():
     copy = pickle.loads(pickle.dumps(PyverbsRDMAError("Failed", errno.EINVAL)))
     assert (str(copy), copy.error_code) == ("Failed. Errno: 22, Invalid argument", errno.EINVAL)
     assert PyverbsUserError("no").error_code == PyverbsError("no").error_code == -1
+
+
+def test_random_calls_never_crash(device_name):
+    rounds = 25 if verbsmith.driver_name() == "soft" else 4
+    accepted = run_program(f"from random_calls import play; print(play({device_name!r}, range({rounds})))")
+    assert int(accepted) > 50 * rounds

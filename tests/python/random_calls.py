@@ -1,0 +1,123 @@
+"""Calls the package at random, with arguments that are right, wrong and closed."""
+
+import ast
+import contextlib
+import gc
+import inspect
+import random
+
+from declared import classes, modules
+from rdma import FULL_ACCESS, Side, connection_attr, own_route
+
+import pyverbs.enums as e
+from pyverbs.base import Resource
+from pyverbs.mr import MW, MWBindInfo
+from pyverbs.pyverbs_error import PyverbsError
+from pyverbs.wr import TSO
+
+# These take over a descriptor, or a raw address whose use nothing can check.
+RAW_PARAMETERS = {"address", "cmd_fd", "hdr", "MR.rereg.addr", "QPEx.wr_set_inline_data.addr"}
+LEFT_OUT = {"DataBuffer", "ParentDomainContext"}
+NUMBERS = [0, 0, 0, 1, 1, 1, 2, 3, 4, 7, 8, 9, 10, 16, 64, 255, 4096, 2**31, 2**32 - 1, 2**64 - 1, -1]
+JUNK = [None, 1.5, "text", b"12345678", [], [None], object(), "::1"]
+REFUSALS = (
+    PyverbsError,
+    TypeError,
+    ValueError,
+    OverflowError,
+    AttributeError,
+    MemoryError,
+    NotImplementedError,
+)
+
+
+class Player:
+    def __init__(self, device_name, seed):
+        self.random = random.Random(seed)
+        self.kinds = [
+            kind
+            for kind in classes()
+            if kind.__name__ not in LEFT_OUT and kind.__module__ != "pyverbs.cmid" and kind.__name__[0] != "_"
+        ]
+        self.accepted = 0
+        qp_type = self.random.choice([e.IBV_QPT_RC, e.IBV_QPT_UD])
+        access = FULL_ACCESS | e.IBV_ACCESS_MW_BIND
+        sides = [
+            Side(device_name, qp_type, access=access),
+            Side(device_name, qp_type, extended_cq=True, operations=e.IBV_QP_EX_WITH_SEND),
+        ]
+        self.objects = [TSO(b"header", 6, 100)]
+        for side, peer in sides, sides[::-1]:
+            side.connect(peer)
+            side.post_recv()
+            self.objects += [value for value in vars(side).values() if isinstance(value, Resource)]
+            self.objects += [side.sge(8), side.request(), own_route(side.ctx), connection_attr(side.ctx, 2)]
+            self.objects += [MW(side.pd, 2), MWBindInfo(side.mr, side.mr.buf, 8, e.IBV_ACCESS_REMOTE_READ)]
+
+    def value(self, annotation):
+        choice = self.random.choice
+        if self.random.random() < 0.05:
+            return choice(JUNK + self.objects)
+        fitting = [
+            item for item in self.objects if any(kind.__name__ in annotation for kind in type(item).__mro__)
+        ]
+        if not fitting:
+            return choice(NUMBERS)
+        return self.random.choices(fitting, k=choice([1, 1, 2, 9])) if "[" in annotation else choice(fitting)
+
+    def call(self, function, signatures):
+        arguments = {}
+        for name, annotation, is_required in signatures.get(function.__qualname__, []):
+            if name == "timeout":
+                arguments[name] = 0
+            elif {name, f"{function.__qualname__}.{name}"} & RAW_PARAMETERS:
+                arguments |= {name: bytearray(64)} if name != "cmd_fd" else {}
+            elif is_required or self.random.random() < 0.5:
+                arguments[name] = self.value(annotation)
+        result = function(**arguments)
+        if type(result) in self.kinds:
+            self.objects.append(result)
+
+    def step(self, signatures):
+        target, roll = self.random.choice(self.objects), self.random.random()
+        name = self.random.choice([name for name in dir(target) if not name.startswith("_")])
+        with contextlib.suppress(*REFUSALS):
+            if roll < 0.25:
+                self.call(self.random.choice(self.kinds), signatures)
+            elif roll < 0.26 and len(self.objects) > 10:
+                self.objects = [item for item in self.objects if item is not target]
+                gc.collect(0)
+            elif not inspect.isroutine(getattr(target, name)):
+                str(target)
+                setattr(target, name, self.value(type(getattr(target, name)).__name__))
+            elif name != "close" or roll < 0.35:
+                self.call(getattr(target, name), signatures)
+            self.accepted += 1
+
+
+def declared_parameters():
+    """Return the parameters by qualified name. They come from the source, since native methods lack annotations."""
+    table = {}
+    definitions = (node for module in modules() for node in ast.parse(inspect.getsource(module)).body)
+    for kind in (node for node in definitions if isinstance(node, ast.ClassDef)):
+        for node in kind.body:
+            if isinstance(node, ast.FunctionDef):
+                named = node.args.args[1:]
+                required = len(named) - len(node.args.defaults)
+                table[f"{kind.name}.{node.name}".removesuffix(".__init__")] = [
+                    (item.arg, ast.unparse(item.annotation or item), index < required)
+                    for index, item in enumerate(named + node.args.kwonlyargs)
+                ]
+    table["QPEx"] = table["QP"]
+    return table
+
+
+def play(device_name, seeds, steps=400):
+    """Return how many of the steps were not refused."""
+    signatures, accepted = declared_parameters(), 0
+    for seed in seeds:
+        player = Player(device_name, seed)
+        for _ in range(steps):
+            player.step(signatures)
+        accepted += player.accepted
+    return accepted
