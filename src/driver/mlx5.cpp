@@ -2,8 +2,15 @@
 
 #include <dlfcn.h>
 
+#include "soft/mlx5/mlx5.hpp"
+
 namespace verbsmith::driver {
 namespace {
+
+Mlx5 soft_table() {
+#define VERBSMITH_SOFT_MLX5(name, symbol, version) .name = soft::mlx5::name,
+  return {VERBSMITH_MLX5_FUNCTIONS(VERBSMITH_SOFT_MLX5)};
+}
 
 Mlx5 system_table() {
   // libibverbs has loaded the same file as a provider, if there is a card. Neither ever closes it.
@@ -20,8 +27,7 @@ Mlx5 system_table() {
 }  // namespace
 
 const Mlx5& mlx5() {
-  static const Mlx5 table =
-      get().name == "soft" ? Mlx5{.failure = "the soft device does not use it"} : system_table();
+  static const Mlx5 table = get().name == "soft" ? soft_table() : system_table();
   return table;
 }
 

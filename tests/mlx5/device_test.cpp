@@ -1,0 +1,74 @@
+// ctest runs this twice: on the default device of either driver, and under the mlx5 profile.
+#include "verbsmith/mlx5/device.hpp"
+
+#include <gmock/gmock.h>
+
+#include <cstdlib>
+
+#include "verbsmith/verbsmith.hpp"
+
+namespace verbsmith {
+namespace {
+
+using namespace std::literals;
+
+auto fails_with(std::errc code, const std::string& words) {
+  return testing::Throws<Error>(testing::AllOf(testing::Property(&Error::code, code),
+                                               testing::Property(&Error::what, testing::HasSubstr(words))));
+}
+
+TEST(OtherDevice, IsRefusedByName) {
+  const Device device = Device::find();
+  if (device.name().starts_with("mlx5")) GTEST_SKIP() << "the first device is mlx5";
+  const auto refused =
+      fails_with(std::errc::operation_not_supported, std::string(device.name()) + " is not an mlx5 device");
+  EXPECT_FALSE(mlx5::is_supported(device));
+  EXPECT_THAT([&] { return mlx5::open(device.name()); }, refused);
+  EXPECT_THAT([&] { return mlx5::query_device(device.open()); }, refused);
+  EXPECT_THAT([] { return mlx5::open("mlx5_99"); },
+              fails_with(std::errc::no_such_device, std::string(device.name())));
+  EXPECT_THAT([] { return mlx5::query_device(Context()); }, fails_with(std::errc::bad_file_descriptor, ""));
+}
+
+class Mlx5Profile : public testing::Test {
+  void SetUp() override {
+    const char* profile = std::getenv("VERBSMITH_PROFILE");
+    if (profile == nullptr || profile != "mlx5"sv) GTEST_SKIP() << "needs VERBSMITH_PROFILE=mlx5";
+  }
+};
+
+TEST_F(Mlx5Profile, ReportsWhatIsAskedForAndKnown) {
+  const Context context = mlx5::open();
+  const mlx5dv_context all = mlx5::query_device(context, ~mlx5::Capabilities::none);
+  EXPECT_EQ(mlx5::Capabilities{all.comp_mask}, mlx5::all_capabilities);
+  EXPECT_EQ(all.cqe_comp_caps.max_num, 64U);
+  EXPECT_EQ(all.max_dynamic_bfregs, 1024U);
+
+  const mlx5dv_context one = mlx5::query_device(context, mlx5::Capabilities::dc_odp);
+  EXPECT_EQ(to_string(mlx5::Capabilities{one.comp_mask}), "dc_odp");
+  EXPECT_EQ(one.dc_odp_caps,
+            IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_SRQ_RECV);
+  EXPECT_EQ(one.max_dynamic_bfregs, 0U);
+}
+
+TEST_F(Mlx5Profile, RefusesAttributesThatItCannotHonour) {
+  EXPECT_THAT([] { return mlx5::open("mlx5_0", mlx5::OpenFlags::devx); },
+              fails_with(std::errc::operation_not_supported, "DEVX"));
+  EXPECT_THAT([] { return mlx5::open(Device::find(), mlx5dv_context_attr{.comp_mask = 1}); },
+              fails_with(std::errc::invalid_argument, "comp_mask"));
+}
+
+TEST_F(Mlx5Profile, ItsContextCarriesTraffic) {
+  const ProtectionDomain pd = mlx5::open("mlx5_0").create_pd();
+  const MemoryRegion memory = pd.allocate(2);
+  const QueuePair qp = pd.create_qp({});
+  qp.connect(qp.address());
+  memory.bytes()[0] = std::byte{42};
+  qp.post_recv(memory.slice(1, 1));
+  qp.post_send(memory.slice(0, 1));
+  EXPECT_EQ(qp.recv_cq().wait(60s).check().byte_len(), 1U);
+  EXPECT_EQ(memory.bytes()[1], std::byte{42});
+}
+
+}  // namespace
+}  // namespace verbsmith

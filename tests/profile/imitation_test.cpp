@@ -1,0 +1,94 @@
+// The soft device under a profile refuses what the described device would.
+#include <gmock/gmock.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "verbsmith/verbsmith.hpp"
+
+namespace verbsmith {
+namespace {
+
+using namespace std::literals;
+
+constexpr std::string_view profile = R"({"devices": [
+  {"name": "small0", "max_qp": 2, "max_qp_wr": 64, "max_sge": 2, "max_cqe": 127, "max_mr_size": 65536,
+   "max_srq": 0, "atomic_cap": "NONE", "device_cap_flags": [], "completion_timestamp_mask": 0,
+   "odp_caps": {"general_caps": []}, "tso_caps": {"max_tso": 0, "supported_qpts": []},
+   "ports": [{"max_mtu": 1024, "max_msg_sz": 4096}]},
+  {"name": "ib0", "ports": [{"link_layer": "InfiniBand", "lid": 12}]},
+  {"name": "ib1", "ports": [{"link_layer": "InfiniBand", "lid": 13}]}]})";
+
+template <typename... Words>
+auto fails_with(std::errc code, Words... words) {
+  return testing::Throws<Error>(testing::AllOf(
+      testing::Property(&Error::code, code), testing::Property(&Error::what, testing::HasSubstr(words))...));
+}
+
+class Imitation : public testing::Test {
+ protected:
+  /// No other test of this program lists the devices, so the settings come in time.
+  static void SetUpTestSuite() {
+    const int file = memfd_create("profile", MFD_CLOEXEC);
+    ASSERT_EQ(write(file, profile.data(), profile.size()), std::ssize(profile));
+    setenv("VERBSMITH_PROFILE", ("/proc/self/fd/" + std::to_string(file)).c_str(), 1);
+    setenv("VERBSMITH_DRIVER", "soft", 1);
+  }
+
+  Context small = Context::open("small0");
+  ProtectionDomain pd = small.create_pd();
+};
+
+TEST_F(Imitation, EnforcesTheLimits) {
+  constexpr auto invalid = std::errc::invalid_argument;
+  EXPECT_THAT([&] { return small.create_cq(128); }, fails_with(invalid, "max_cqe of 127"));
+  EXPECT_THAT([&] { return pd.create_qp({.capacity = {.max_send_wr = 65}}); },
+              fails_with(invalid, "max_qp_wr of 64"));
+  EXPECT_THAT([&] { return pd.create_qp({.capacity = {.max_recv_sge = 3}}); },
+              fails_with(invalid, "max_sge of 2"));
+  EXPECT_THAT([&] { return pd.allocate(65'537); }, fails_with(invalid, "max_mr_size"));
+
+  const QueuePair first = pd.create_qp({});
+  const QueuePair second = pd.create_qp({});
+  EXPECT_THAT([&] { return pd.create_qp({}); }, fails_with(std::errc::not_enough_memory, "max_qp"));
+  EXPECT_THAT([&] { first.connect(first.address(), {.mtu = Mtu::bytes_2048}); },
+              fails_with(invalid, "max_mtu of 1024"));
+
+  second.connect(second.address());
+  const MemoryRegion memory = pd.allocate(4097);
+  second.post_send(memory.slice());
+  EXPECT_EQ(to_native(second.send_cq().wait(60s).status()), IBV_WC_LOC_LEN_ERR);
+}
+
+TEST_F(Imitation, NamesTheFeatureThatItLacksAndItself) {
+  const auto lacks = [](const char* feature, const char* device = "small0") {
+    return fails_with(std::errc::operation_not_supported, feature, device);
+  };
+  EXPECT_THAT([&] { return small.open_xrc_domain(); }, lacks("XRC"));
+  EXPECT_THAT([&] { return pd.create_srq(SrqOptions{}); }, lacks("SRQ"));
+  EXPECT_THAT([&] { return pd.create_window(WindowType{IBV_MW_TYPE_1}); }, lacks("window"));
+  EXPECT_THAT([&] { return pd.allocate(1, Access::on_demand); }, lacks("demand"));
+  EXPECT_THAT([&] { return small.create_extended_cq({.entries = 1, .fields = CompletionFields::timestamp}); },
+              lacks("timestamp"));
+  const QueuePair qp = pd.create_qp({});
+  const MemoryRegion memory = pd.allocate(8);
+  qp.connect(qp.address());
+  EXPECT_THAT([&] { qp.post_fetch_add(memory.slice(), memory.remote(), 1); }, lacks("atomic"));
+  EXPECT_THAT([&] { return pd.create_qp({.type = QpType::raw_packet, .max_tso_header = 64}); }, lacks("TSO"));
+  EXPECT_THAT([] { return Context::open("ib0").create_pd().create_qp({.type = QpType::raw_packet}); },
+              lacks("raw packet", "ib0"));
+}
+
+TEST_F(Imitation, InfinibandDevicesReachEachOtherByLidAlone) {
+  const QueuePair from = Context::open("ib0").create_pd().create_qp({});
+  const QueuePair to = Context::open("ib1").create_pd().create_qp({});
+  from.connect({.qp_num = to.number(), .psn = to.address().psn, .lid = 13});
+  to.connect({.qp_num = from.number(), .psn = from.address().psn, .lid = 12});
+  to.post_recv({});
+  from.post_send({}, {.immediate = 5});
+  EXPECT_EQ(to.recv_cq().wait(60s).check().immediate(), 5U);
+}
+
+}  // namespace
+}  // namespace verbsmith
