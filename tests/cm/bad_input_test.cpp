@@ -1,6 +1,6 @@
 #include "cm/peers.hpp"
 
-namespace verbsmith::cm_tests {
+namespace verbsmith::test {
 namespace {
 
 TEST(SocketAddress, ReadsAndPrintsBothFamilies) {
@@ -13,15 +13,13 @@ TEST(SocketAddress, ReadsAndPrintsBothFamilies) {
 }
 
 TEST(BadInput, ANameThatDoesNotResolve) {
-  EXPECT_THAT([] { std::ignore = SocketAddress::resolve("no-such-host", 1, {.numeric = true}); },
-              fails(ENXIO, "'no-such-host'"));
-  EXPECT_THAT([] { std::ignore = SocketAddress::resolve("127.0.0.1", "no-such-service"); },
-              fails(ENXIO, "'no-such-service'"));
+  EXPECT_ERROR(SocketAddress::resolve("no-such-host", 1, {.numeric = true}), ENXIO, "'no-such-host'");
+  EXPECT_ERROR(SocketAddress::resolve("127.0.0.1", "no-such-service"), ENXIO, "'no-such-service'");
 }
 
 TEST(BadInput, APortOutOfRange) {
   for (const char* port : {"65536", "-1", "+70000", "99999999999999999999"}) {
-    EXPECT_THAT([&] { std::ignore = SocketAddress::resolve("127.0.0.1", port); }, fails(EINVAL, port));
+    EXPECT_ERROR(SocketAddress::resolve("127.0.0.1", port), EINVAL, port);
   }
 }
 
@@ -36,8 +34,7 @@ TEST(BadInput, APortInUse) {
     auto listener = Listener::bind(first, 0);
     const std::uint16_t port = listener.port();
     const auto bind_again = [&, &other = second] { return Listener::bind(other, port); };
-    EXPECT_THAT(bind_again, ::testing::ThrowsMessage<Error>(::testing::HasSubstr("in use")))
-        << first << second;
+    EXPECT_ERROR(bind_again(), any_errno, "in use") << first << " and " << second;
     listener.close();
     EXPECT_EQ(bind_again().port(), port);
   }
@@ -47,28 +44,27 @@ TEST(BadInput, NobodyListens) {
   const CmId bound = CmId::create();
   bound.bind(own_address());
   const SocketAddress address = bound.local_address();
-  EXPECT_THAT([&] { std::ignore = Connection::connect(own_host(), address.port(), patience); },
-              fails(ECONNREFUSED, "nobody listens at " + to_string(address)));
+  EXPECT_ERROR(Connection::connect(own_host(), address.port(), patience), ECONNREFUSED,
+               "nobody listens at " + to_string(address));
 }
 
 TEST(BadInput, AnAddressOnAnotherHost) {
   if (!on_soft_device()) GTEST_SKIP() << "a real device would look for the host";
-  EXPECT_THAT([] { std::ignore = Connection::connect("203.0.113.9", 7471, patience); },
-              fails(EHOSTUNREACH, "203.0.113.9 is on another host"));
-  EXPECT_THAT([] { std::ignore = Listener::bind("203.0.113.9", 7471); },
-              fails(EADDRNOTAVAIL, "not an address of this host"));
+  EXPECT_ERROR(Connection::connect("203.0.113.9", 7471, patience), EHOSTUNREACH,
+               "203.0.113.9 is on another host");
+  EXPECT_ERROR(Listener::bind("203.0.113.9", 7471), EADDRNOTAVAIL, "not an address of this host");
 }
 
 TEST(BadInput, TooMuchPrivateDataLeavesTheStepToBeRepeated) {
   const auto listener = Listener::bind(own_host(), 0);
   const auto client = Connection::prepare(listener.address(), {}, patience);
   const auto with_bytes = [](std::size_t size) { return ConnectionParameters{std::string(size, 'x')}; };
-  EXPECT_THAT([&] { client.establish(with_bytes(57)); }, fails(EINVAL, "the limit for a request is 56"));
-  EXPECT_THAT([&] { client.establish(with_bytes(256)); }, fails(EINVAL, "256 bytes"));
+  EXPECT_ERROR(client.establish(with_bytes(57)), EINVAL, "the limit for a request is 56");
+  EXPECT_ERROR(client.establish(with_bytes(256)), EINVAL, "256 bytes");
   auto connecting = in_thread([&] { client.establish(with_bytes(56), patience); });
   const auto server = listener.next_request(patience);
-  EXPECT_THAT([&] { server.reject(std::string(149, 'x')); }, fails(EINVAL, "148"));
-  EXPECT_THAT([&] { server.establish(with_bytes(197)); }, fails(EINVAL, "196"));
+  EXPECT_ERROR(server.reject(std::string(149, 'x')), EINVAL, "148");
+  EXPECT_ERROR(server.establish(with_bytes(197)), EINVAL, "196");
   server.establish(with_bytes(196), patience);
   connecting.join();
   EXPECT_EQ(server.private_data().text(), std::string(56, 'x'));
@@ -77,33 +73,32 @@ TEST(BadInput, TooMuchPrivateDataLeavesTheStepToBeRepeated) {
 
 TEST(BadInput, ParametersOutOfRange) {
   const auto client = Connection::prepare(own_address(1), {}, patience);
-  EXPECT_THAT([&] { client.establish({.retry_count = 8}); }, fails(EINVAL, "retry_count is 8"));
-  EXPECT_THAT([&] { client.establish({.initiator_depth = 254}); }, fails(EINVAL, "limit"));
+  EXPECT_ERROR(client.establish({.retry_count = 8}), EINVAL, "retry_count is 8");
+  EXPECT_ERROR(client.establish({.initiator_depth = 254}), EINVAL, "limit");
 }
 
 TEST(BadInput, StepsOutOfOrder) {
   const CmId id = CmId::create();
-  EXPECT_THAT([&] { id.resolve_route(); }, fails(EINVAL, "route"));
-  EXPECT_THAT([&] { id.connect(); }, fails(EINVAL, "resolve"));
-  EXPECT_THAT([&] { id.accept(); }, fails(EINVAL, "request"));
-  EXPECT_THAT([&] { id.reject(); }, fails(EINVAL, "reject"));
-  EXPECT_THAT([&] { id.disconnect(); }, fails(EINVAL, "disconnect"));
-  EXPECT_THAT([&] { id.create_qp(); }, fails(EINVAL, "no device"));
-  EXPECT_THAT([&] { std::ignore = id.next_request(); }, fails(EINVAL, "not listening"));
-  EXPECT_THAT([&] { std::ignore = id.wait_recv(); }, fails(EINVAL, "no QP"));
+  EXPECT_ERROR(id.resolve_route(), EINVAL, "route");
+  EXPECT_ERROR(id.connect(), EINVAL, "resolve");
+  EXPECT_ERROR(id.accept(), EINVAL, "request");
+  EXPECT_ERROR(id.reject(), EINVAL, "reject");
+  EXPECT_ERROR(id.disconnect(), EINVAL, "disconnect");
+  EXPECT_ERROR(id.create_qp(), EINVAL, "no device");
+  EXPECT_ERROR(id.next_request(), EINVAL, "not listening");
+  EXPECT_ERROR(id.wait_recv(), EINVAL, "no QP");
   id.bind(own_address());
-  EXPECT_THAT([&] { id.create_qp({.type = QpType::ud}); }, fails(EINVAL, "tcp"));
+  EXPECT_ERROR(id.create_qp({.type = QpType::ud}), EINVAL, "tcp");
   id.create_qp();
-  EXPECT_THAT([&] { id.create_qp(); }, fails(EINVAL, "already"));
+  EXPECT_ERROR(id.create_qp(), EINVAL, "already");
 }
 
 TEST(BadInput, AFailedCompletionNamesThePeer) {
-  const Pair pair = connected_pair();
+  const Ends pair = connected_pair();
   const auto region = pair.client.pd().allocate(8);
   pair.client.qp().post_write(region.slice(), region.remote());
-  EXPECT_THAT([&] { pair.client.wait_send(patience); },
-              fails(IBV_WC_REM_ACCESS_ERR, to_string(pair.client.peer_address())));
+  EXPECT_ERROR(pair.client.wait_send(patience), IBV_WC_REM_ACCESS_ERR, to_string(pair.client.peer_address()));
 }
 
 }  // namespace
-}  // namespace verbsmith::cm_tests
+}  // namespace verbsmith::test

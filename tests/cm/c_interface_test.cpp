@@ -9,7 +9,7 @@
 #include "cm/peers.hpp"
 #include "driver/driver.hpp"
 
-namespace verbsmith::cm_tests {
+namespace verbsmith::test {
 namespace {
 
 const driver::Cm& cm() { return driver::get().cm; }
@@ -134,7 +134,7 @@ TEST(CInterface, AnIdsSrqServesItsQp) {
 }
 
 TEST(CInterface, XrcEndpointsCarryAMessage) {
-  if (!has(devices().at(0).open().features(), DeviceFeatures::xrc)) GTEST_SKIP() << "the device has no XRC";
+  REQUIRE_FEATURE(has(Context::open().features(), DeviceFeatures::xrc));
   const Endpoint listener = make_listener({.ai_qp_type = IBV_QPT_XRC_RECV, .ai_port_space = RDMA_PS_IB});
   const Endpoint client =
       make_client(listener, {.ai_qp_type = IBV_QPT_XRC_SEND, .ai_port_space = RDMA_PS_IB});
@@ -190,7 +190,7 @@ TEST(CInterface, DestroyingAnIdWaitsForItsAcknowledgements) {
     id.reset();
     destroyed.cancel();
   });
-  EXPECT_THAT([&] { Wait(20ms).until_readable({destroyed.fd()}, "the end"); }, fails(ETIMEDOUT));
+  EXPECT_ERROR(Wait(20ms).until_readable({destroyed.fd()}, "the end"), ETIMEDOUT);
   cm().ack_cm_event(event);
 }
 
@@ -250,15 +250,16 @@ TEST(CInterface, AChildCanUseAnInheritedChannelButNotItsIds) {
     EXPECT_EQ(event->id, id.get());
     cm().ack_cm_event(event);
   };
-  Child child([&](const Child::Report&) {
+  const Peer child(Placement::processes, [&](const Line& line) {
     EXPECT_EQ(failure(cm().resolve_route(inherited.get(), 2000)), EINVAL);
     const Endpoint own = make_id(channel.get());
     start_resolving(own);
     expect_event_of(own);
+    line.meet();
   });
-  EXPECT_TRUE(child.succeeded());
+  child.line().meet();
   expect_event_of(inherited);
 }
 
 }  // namespace
-}  // namespace verbsmith::cm_tests
+}  // namespace verbsmith::test

@@ -5,7 +5,7 @@
 
 #include "cm/peers.hpp"
 
-namespace verbsmith::cm_tests {
+namespace verbsmith::test {
 namespace {
 
 using enum CmEventType;
@@ -81,7 +81,7 @@ TEST_F(Channel, EventsOfAConnectionFromStartToEnd) {
 TEST_F(Channel, IsReadableExactlyWhileAnEventWaits) {
   EXPECT_FALSE(is_readable(active.fd()));
   EXPECT_FALSE(active.poll());
-  EXPECT_THAT([&] { std::ignore = active.wait(1ms); }, fails(ETIMEDOUT));
+  EXPECT_ERROR(active.wait(1ms), ETIMEDOUT);
   CmId id = active.create_id();
   id.resolve_address(own_address(1));
   Wait(patience).until_readable({active.fd()}, "the event");
@@ -122,8 +122,8 @@ TEST_F(Channel, AWithdrawnRequestCannotBeAccepted) {
       std::ignore = server.transition_to(QpState::init);
     }
   };
-  EXPECT_THAT(ask_until_refused, fails(ECONNABORTED, "withdrawn"));
-  EXPECT_THAT([&] { server.accept(); }, fails(ECONNABORTED, "withdrawn"));
+  EXPECT_ERROR(ask_until_refused(), ECONNABORTED, "withdrawn");
+  EXPECT_ERROR(server.accept(), ECONNABORTED, "withdrawn");
   EXPECT_FALSE(passive.poll());
 }
 
@@ -207,7 +207,7 @@ TEST_F(Channel, ARefusedDatagramServiceIsUnreachable) {
   EXPECT_EQ(expect(active, unreachable).status, 2);
   listener.close();
   unheard.connect();
-  EXPECT_THAT([&] { expect(active, unreachable).check(); }, fails(ECONNREFUSED, "nobody listens"));
+  EXPECT_ERROR(expect(active, unreachable).check(), ECONNREFUSED, "nobody listens");
 }
 
 TEST_F(Channel, JoinsAndLeavesAMulticastGroup) {
@@ -228,7 +228,7 @@ TEST_F(Channel, JoinsAndLeavesAMulticastGroup) {
   expect_datagram(sender, sender.peer_event().datagram, member);
 
   member.leave_multicast(group);
-  EXPECT_THAT([&] { member.leave_multicast(group); }, fails(EADDRNOTAVAIL, "239.1.2.3"));
+  EXPECT_ERROR(member.leave_multicast(group), EADDRNOTAVAIL, "239.1.2.3");
 }
 
 TEST_F(Channel, MigrationTakesWaitingEventsAlong) {
@@ -254,11 +254,11 @@ TEST_F(Channel, IdsThatReuseAnAddressShareItUntilOneListens) {
   first.bind(own_address(7473));
   CmId second = reusing();
   second.bind(own_address(7473));
-  EXPECT_THAT([&] { active.create_id().bind(own_address(7473)); }, fails(EADDRINUSE));
-  EXPECT_THAT([&] { second.listen(); }, fails(EADDRINUSE));
+  EXPECT_ERROR(active.create_id().bind(own_address(7473)), EADDRINUSE);
+  EXPECT_ERROR(second.listen(), EADDRINUSE);
   second.close();
   first.listen();
-  EXPECT_THAT([&] { reusing().bind(own_address(7473)); }, fails(EADDRINUSE));
+  EXPECT_ERROR(reusing().bind(own_address(7473)), EADDRINUSE);
 }
 
 TEST_F(Channel, AnIpv6OnlyListenerLeavesIpv4Free) {
@@ -277,4 +277,4 @@ TEST_F(Channel, IdsUseTheListedContexts) {
 }
 
 }  // namespace
-}  // namespace verbsmith::cm_tests
+}  // namespace verbsmith::test

@@ -3,7 +3,7 @@
 
 #include "cm/peers.hpp"
 
-namespace verbsmith::cm_tests {
+namespace verbsmith::test {
 namespace {
 
 using ::testing::Each;
@@ -26,12 +26,12 @@ void receive_filled(const Connection& connection, const MemoryRegion& region, ch
 
 // Each side posts its receive only after its send has completed, so sends often find none.
 TEST(Connection, ReferenceExchangeWithAForkedServer) {
-  const Context opened = devices().at(0).open();
+  const Context opened = Context::open();
   ASSERT_GT(opened.query_device().max_qp, 0);
   const std::string host = own_host();
-  Child server([&](const Child::Report& report) {
+  const Peer server(Placement::processes, [&](const Line& line) {
     const auto listener = Listener::bind(host, 7471, one_receive);
-    report(listener.port());
+    line.meet();
     const auto peer = listener.accept(patience);
     const auto region = peer.pd().allocate(message_size);
     for (int round = 0; round < rounds; ++round) {
@@ -40,14 +40,14 @@ TEST(Connection, ReferenceExchangeWithAForkedServer) {
     }
     peer.disconnect();
   });
-  const auto client = Connection::connect(host, server.port(), one_receive, patience);
+  server.line().meet();
+  const auto client = Connection::connect(host, 7471, one_receive, patience);
   const auto region = client.pd().allocate(message_size);
   for (int round = 0; round < rounds; ++round) {
     send_filled(client, region, 'c');
     receive_filled(client, region, 's');
   }
   client.wait_disconnect(patience);
-  EXPECT_TRUE(server.succeeded());
 }
 
 TEST(Connection, EachSideKnowsBothAddresses) {
@@ -154,67 +154,61 @@ TEST(Connection, MessagesBeforeADisconnectAreStillReturned) {
   server.wait_disconnect(patience);
   EXPECT_EQ(server.wait_recv(patience).byte_len(), 0U);
   // One for the flushed receive, and one with nothing posted.
-  EXPECT_THAT([&] { server.wait_recv(patience); }, fails(ECONNRESET, own_host()));
-  EXPECT_THAT([&] { server.wait_recv(patience); }, fails(ECONNRESET, own_host()));
+  EXPECT_ERROR(server.wait_recv(patience), ECONNRESET, own_host());
+  EXPECT_ERROR(server.wait_recv(patience), ECONNRESET, own_host());
   EXPECT_FALSE(server.connected());
 }
 
 TEST(Connection, ADisconnectWakesEveryWaitingThread) {
   for (int round = 0; round < 5; ++round) {
-    const Pair pair = connected_pair();
+    const Ends pair = connected_pair();
     const Connection& server = pair.server;
-    const auto sender =
-        in_thread([&] { EXPECT_THAT([&] { server.wait_send(patience); }, fails(ECONNRESET)); });
-    const auto receiver =
-        in_thread([&] { EXPECT_THAT([&] { server.wait_recv(patience); }, fails(ECONNRESET)); });
+    const auto sender = in_thread([&] { EXPECT_ERROR(server.wait_send(patience), ECONNRESET); });
+    const auto receiver = in_thread([&] { EXPECT_ERROR(server.wait_recv(patience), ECONNRESET); });
     const auto watcher = in_thread([&] { server.wait_disconnect(patience); });
-    EXPECT_THAT([&] { server.wait_disconnect(10ms); }, fails(ETIMEDOUT));
+    EXPECT_ERROR(server.wait_disconnect(10ms), ETIMEDOUT);
     pair.client.disconnect();
   }
 }
 
 TEST(Connection, APeersDeathEndsTheWaitAndFreesItsPort) {
   const std::string host = own_host();
-  Child server([&](const Child::Report& report) {
+  Peer server(Placement::processes, [&](const Line& line) {
     const auto listener = Listener::bind(host, 0);
-    report(listener.port());
+    line.exchange(listener.port());
     listener.accept(patience).wait_disconnect(patience);
   });
-  const std::uint16_t port = server.port();
+  const std::uint16_t port = server.line().exchange(std::uint16_t{});
   const auto client = Connection::connect(host, port, patience);
   const auto region = client.pd().allocate(8);
   client.qp().post_recv(region.slice());
   server.kill();
-  EXPECT_THAT([&] { client.wait_recv(patience); }, fails(ECONNRESET));
+  EXPECT_ERROR(client.wait_recv(patience), ECONNRESET);
   EXPECT_EQ(Listener::bind(host, port).port(), port);
 }
 
 TEST(Connection, AForkedChildLeavesItsParentsConnectionAlone) {
-  Pair pair = connected_pair();
-  Child child([&](const Child::Report&) {
-    // Only the ids go: real QPs are shared with the parent.
-    const std::array kept{pair.client.qp(), pair.server.qp()};
-    pair = {};
-    ::_exit(0);
-  });
-  ASSERT_TRUE(child.succeeded());
+  Ends pair = connected_pair();
+  {
+    const Peer child(Placement::processes, [&](const Line&) { pair = {}; });
+  }
   EXPECT_TRUE(pair.client.connected() && pair.server.connected());
   expect_delivery(pair.client.qp(), pair.server.qp());
 }
 
 TEST(Connection, ResourcesOutliveTheirConnection) {
-  Pair pair = connected_pair();
+  Ends pair = connected_pair();
   const QueuePair qp = pair.server.qp();
   const auto region = pair.server.pd().allocate(8);
   qp.post_recv(region.slice());
   pair.server.close();
   pair.client.wait_disconnect(patience);
   EXPECT_EQ(qp.recv_cq().wait(patience).native().status, IBV_WC_WR_FLUSH_ERR);
-  EXPECT_THAT([&] { pair.server.disconnect(); }, fails(EBADF, "closed"));
+  EXPECT_ERROR(pair.server.disconnect(), EBADF, "closed");
 }
 
 TEST(Connection, UsesAPdOfTheCallersOwnContext) {
-  const ProtectionDomain pd = devices().at(0).open().create_pd();
+  const ProtectionDomain pd = Context::open().create_pd();
   const auto [client, server] = connect_to(Listener::bind(own_host(), 0, {.pd = pd}), own_host(), {.pd = pd});
   EXPECT_EQ(client.qp().pd(), pd);
   EXPECT_EQ(server.qp().pd(), pd);
@@ -223,23 +217,22 @@ TEST(Connection, UsesAPdOfTheCallersOwnContext) {
 
 TEST(Connection, StepsGoOnAfterATimeout) {
   const auto listener = Listener::bind(own_host(), 0);
-  EXPECT_THAT([&] { std::ignore = listener.accept(1ms); }, fails(ETIMEDOUT, "request"));
+  EXPECT_ERROR(listener.accept(1ms), ETIMEDOUT, "request");
   const auto client = Connection::prepare(listener.address(), {}, patience);
-  EXPECT_THAT([&] { client.establish({}, 1ms); }, fails(ETIMEDOUT, "accept"));
+  EXPECT_ERROR(client.establish({}, 1ms), ETIMEDOUT, "accept");
   Wait(patience).until_readable({listener.fd()}, "the request");
-  EXPECT_THAT([&] { std::ignore = listener.accept(0s); }, fails(ETIMEDOUT, "confirm"));
+  EXPECT_ERROR(listener.accept(0s), ETIMEDOUT, "confirm");
   client.establish({}, patience);
   const auto server = listener.accept(patience);
-  EXPECT_THAT([&] { server.wait_recv(1ms); }, fails(ETIMEDOUT));
+  EXPECT_ERROR(server.wait_recv(1ms), ETIMEDOUT);
   expect_delivery(client.qp(), server.qp());
 }
 
 TEST(Listener, AWaitCanBeCancelled) {
   const auto listener = Listener::bind(own_host(), 0);
   const Cancellation stop;
-  const auto waiting = in_thread([&] {
-    EXPECT_THAT([&] { std::ignore = listener.accept(Wait(patience).cancelled_by(stop)); }, fails(ECANCELED));
-  });
+  const auto waiting =
+      in_thread([&] { EXPECT_ERROR(listener.accept(Wait(patience).cancelled_by(stop)), ECANCELED); });
   stop.cancel();
 }
 
@@ -247,7 +240,7 @@ TEST(Listener, PassesOverAPeerThatGaveUp) {
   const auto listener = Listener::bind(own_host(), 0);
   {
     const auto impatient = Connection::prepare(listener.address(), {}, patience);
-    EXPECT_THAT([&] { impatient.establish({}, 0s); }, fails(ETIMEDOUT));
+    EXPECT_ERROR(impatient.establish({}, 0s), ETIMEDOUT);
     Wait(patience).until_readable({listener.fd()}, "the request");
   }
   const auto [client, server] = connect_to(listener);
@@ -273,4 +266,4 @@ TEST(Listener, ServesManyPeersFromSeveralThreads) {
 }
 
 }  // namespace
-}  // namespace verbsmith::cm_tests
+}  // namespace verbsmith::test
