@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "cli/commands.hpp"
+#include "verbsmith/cm/id.hpp"
 #include "verbsmith/device.hpp"
 
 namespace verbsmith::cli {
@@ -70,7 +71,8 @@ void check_settings() {
   const auto driver = variable("VERBSMITH_DRIVER");
   set_variable("VERBSMITH_DRIVER", "soft");
   try {
-    static_cast<void>(Context::open());
+    static_cast<void>(devices());                            // reads the profile
+    CmId::create().bind(SocketAddress::resolve("0.0.0.0"));  // uses the fabric's name
   } catch (const std::system_error& error) {
     fail(status_usage, error.what());
   }

@@ -90,8 +90,9 @@ TEST_F(Verbs, Memory) {
   EXPECT_EQ(ibv_fork_init(), 0);
   EXPECT_NE(ibv_is_fork_initialized(), IBV_FORK_DISABLED);
   EXPECT_EQ(ibv_dontfork_range(memory.data(), 1) + ibv_dofork_range(memory.data(), 1), 0);
-  for (ibv_mr* mr : {(ibv_reg_mr)(pd, memory.data(), 8, 0), (ibv_reg_mr_iova)(pd, memory.data(), 8, 0, 0),
-                     ibv_reg_mr_iova2(pd, memory.data(), 8, 0, 0)}) {
+  const auto iova = reinterpret_cast<uintptr_t>(memory.data()) % 0x10000;
+  for (ibv_mr* mr : {(ibv_reg_mr)(pd, memory.data(), 8, 0), (ibv_reg_mr_iova)(pd, memory.data(), 8, iova, 0),
+                     ibv_reg_mr_iova2(pd, memory.data(), 8, iova, 0)}) {
     ASSERT_NE(mr, nullptr);
     EXPECT_EQ(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0, IBV_ACCESS_LOCAL_WRITE), 0);
     EXPECT_EQ(ibv_dereg_mr(mr), 0);

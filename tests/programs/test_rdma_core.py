@@ -22,7 +22,7 @@ def test_ibv_devinfo(launcher, rdma_core):
 @pytest.mark.parametrize("events", [[], ["--events"]], ids=["polling", "events"])
 @pytest.mark.parametrize(
     "variant",
-    ["rc", "uc", "ud", "srq", "xsrq", "rc --new_send", "rc --ts", "rc --odp", "rc --iodp --odp", "rc --dm"],
+    ["rc", "uc", "ud", "srq", "xsrq", "rc --new_send", "rc --odp", "rc --iodp --odp", "rc --dm"],
 )
 def test_pingpong(launcher, rdma_core, variant, events):
     transport, *options = variant.split()
@@ -44,6 +44,15 @@ def test_pingpong(launcher, rdma_core, variant, events):
     for output in launcher.converse(server, *program, LOOPBACK):
         assert "invalid data" not in output
         assert ("success" if transport == "xsrq" else "200 iters") in output
+
+
+def test_pingpong_with_timestamps(launcher):
+    """Only polling: with events this mode fails on any device if an event's completion was polled already."""
+    port = free_tcp_port()
+    program = ["ibv_rc_pingpong", "-g", 1, "--ts", "--chk", "-p", port, "-n", 200]
+    server = launcher.start(*program).listening_on_tcp(port)
+    for output in launcher.converse(server, *program, LOOPBACK):
+        assert "Max receive completion clock cycles" in output
 
 
 def test_pingpong_by_lid(launcher):
