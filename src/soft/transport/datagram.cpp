@@ -11,6 +11,14 @@ namespace {
 constexpr std::uint32_t controlled_key = 1U << 31;
 constexpr unsigned service_level_shift = 16;
 
+// On RoCE v2, cards put the packet's IP version where a completion has its service level. UCX relies on it.
+std::uint64_t reported_service_level(const Path& path) {
+  constexpr std::uint8_t over_ipv6 = 1;
+  constexpr std::uint8_t over_ipv4 = 2;
+  if (!path.ethernet) return path.service_level;
+  return is_ipv4(path.source) ? over_ipv4 : over_ipv6;
+}
+
 class Datagram final : public Connectionless {
  public:
   using Connectionless::Connectionless;
@@ -74,7 +82,7 @@ class Datagram final : public Connectionless {
         .length = route_header_size + request.length,
         .immediate = request.immediate,
         .key = (request.remote_key & controlled_key) != 0 ? qp_.attributes.qkey : request.remote_key,
-        .address = path.source_lid | std::uint64_t{path.service_level} << service_level_shift,
+        .address = path.source_lid | reported_service_level(path) << service_level_shift,
         .source = qp_.number()};
     if (path.global) header.flags |= Header::with_route_header;
     if (request.opcode == IBV_WR_SEND_WITH_IMM) header.flags |= Header::with_immediate;
