@@ -152,7 +152,3 @@ VERBSMITH_UNVERSIONED_ALIASES(
 extern "C" {
 bool verbs_allow_disassociate_destroy = false;
 }
-
-VERBSMITH_ALIASES(succeed, "MLX5_1.8", mlx5dv_is_supported)
-REFUSE(null, "MLX5_1.7", mlx5dv_open_device)
-REFUSE(errno, "MLX5_1.0", mlx5dv_query_device)

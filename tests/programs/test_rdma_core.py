@@ -85,8 +85,8 @@ def test_persistent_rping_serves_client_after_client(launcher):
 )
 def test_connection_tests(launcher, rdma_core, variant):
     name, *options = variant.split()
-    program = [rdma_core / "bin" / name, "-p", PORT, *options]
-    server = launcher.start(*program, "-b", LOOPBACK).listening_on_rdma(PORT)
+    program = [rdma_core / "bin" / name, *options]
+    server = launcher.start(*program, "-b", LOOPBACK).listening_on_rdma(7174)  # their default
     for output in launcher.converse(server, *program, "-s", LOOPBACK):
         assert "return status 0" in output
 
