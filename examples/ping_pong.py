@@ -13,7 +13,7 @@ import time
 
 from pyverbs.cm_enums import RAI_PASSIVE, RDMA_PS_TCP
 from pyverbs.cmid import CMID, AddrInfo
-from pyverbs.cq import WC, wc_status_to_str
+from pyverbs.cq import WC, cqe_status_to_str
 from pyverbs.device import Context
 from pyverbs.enums import IBV_WC_SUCCESS
 from pyverbs.mr import MR
@@ -31,7 +31,7 @@ def endpoint(address: str, port: str, flags: int = 0) -> CMID:
 
 def check(completion: WC) -> None:
     if completion.status != IBV_WC_SUCCESS:
-        sys.exit(f"ping_pong: {wc_status_to_str(completion.status)}")
+        sys.exit(f"ping_pong: {cqe_status_to_str(completion.status)}")
 
 
 def send(peer: CMID, buffer: MR, letter: bytes) -> None:
