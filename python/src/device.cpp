@@ -29,8 +29,9 @@ void bind_devices() {
 }
 
 void bind_context() {
-  def("Context._find", [](Resource&, std::string name) { return std::string(Device::find(name).name()); });
-  def("Context._open", [](Resource& self, std::string name) { hold(self, Context::open(name)); });
+  def("Context._find",
+      [](Resource&, const std::string& name) { return std::string(Device::find(name).name()); });
+  def("Context._open", [](Resource& self, const std::string& name) { hold(self, Context::open(name)); });
   def("Context._import",
       [](Resource& self, int command_fd) { hold(self, Context::import_from(command_fd)); });
   def("Context._share", [](Resource& self, Context& other) { hold(self, other); });

@@ -96,7 +96,7 @@ class Player:
 
 
 def declared_parameters():
-    """Return the parameters by qualified name. They come from the source, since native methods lack annotations."""
+    """Return the parameters by qualified name, from the source: native methods lack annotations."""
     table = {}
     definitions = (node for module in modules() for node in ast.parse(inspect.getsource(module)).body)
     for kind in (node for node in definitions if isinstance(node, ast.ClassDef)):

@@ -102,6 +102,11 @@ class Argument<std::string> {
 };
 
 template <>
+class Argument<const std::string&> : public Argument<std::string> {
+  using Argument<std::string>::Argument;
+};
+
+template <>
 class Argument<Bytes> {
  public:
   Argument(PyObject* object, const Parameter& parameter);
@@ -227,8 +232,7 @@ PyObject* to_python(const T& value) {
     if constexpr (std::is_signed_v<T> || sizeof(T) < sizeof(long)) return PyLong_FromLong(value);
     return PyLong_FromUnsignedLongLong(value);
   } else if constexpr (std::is_convertible_v<T, std::string_view>) {
-    const std::string_view text = value;
-    return PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace");
+    return decode(value).release().ptr();
   } else if constexpr (std::is_base_of_v<nb::handle, T>) {
     return nb::handle(value).inc_ref().ptr();
   } else if constexpr (std::is_same_v<T, Bytes>) {

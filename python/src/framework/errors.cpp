@@ -10,9 +10,7 @@ namespace {
 template <typename... Arguments>
 void set_pyverbs_error(const char* name, std::string_view message, Arguments... arguments) {
   const nb::object type = nb::module_::import_("pyverbs.pyverbs_error").attr(name);
-  // A message may quote a name that is not UTF-8.
-  const nb::object text = checked(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "replace"));
-  PyErr_SetObject(type.ptr(), type(text, arguments...).ptr());
+  PyErr_SetObject(type.ptr(), type(decode(message), arguments...).ptr());
 }
 
 void set_rdma_error(const std::system_error& error, std::string_view failure) {

@@ -24,4 +24,9 @@ inline nb::object checked(PyObject* result) {
   return nb::steal(result);
 }
 
+/// Never fails on bad UTF-8, which the name of a device or a file may hold.
+inline nb::object decode(std::string_view text) {
+  return checked(PyUnicode_DecodeUTF8(std::data(text), std::ssize(text), "replace"));
+}
+
 }  // namespace verbsmith::python
