@@ -26,13 +26,11 @@ extern "C" {
 
 #define REFUSE(result, version, ...) VERBSMITH_ALIASES(refuse_with_##result, version, __VA_ARGS__)
 
-// libibverbs: DMA handles, provider buffers and completion counters.
-REFUSE(null, "IBVERBS_1.15", ibv_alloc_dmah, ibv_reg_mr_ex)
+// libibverbs: DMA handles, port speed, exporting dma-bufs, and completion counters.
+REFUSE(null, "IBVERBS_1.15", ibv_alloc_dmah)
 REFUSE(errno, "IBVERBS_1.15", ibv_dealloc_dmah)
 REFUSE(errno, "IBVERBS_1.16", ibv_query_port_speed)
 REFUSE(minus_one, "IBVERBS_1.16", ibv_dm_export_dmabuf_fd)
-REFUSE(null, "IBVERBS_1.17", ibv_alloc_buf, ibv_reg_buf_mr)
-REFUSE(errno, "IBVERBS_1.17", ibv_free_buf)
 REFUSE(null, "IBVERBS_1.18", ibv_create_comp_cntr)
 REFUSE(minus_one, "IBVERBS_1.18", ibv_export_buf_dmabuf_fd)
 REFUSE(errno, "IBVERBS_1.18", _ibv_query_comp_cntr_caps, ibv_destroy_comp_cntr, ibv_inc_comp_cntr,

@@ -5,8 +5,9 @@ import errno
 import json
 import os
 import random
+import struct
 import sys
-from ctypes import POINTER, byref, c_bool, c_char_p, c_void_p
+from ctypes import POINTER, byref, c_bool, c_char_p, c_size_t, c_void_p
 
 libc = ctypes.CDLL(None)
 
@@ -15,6 +16,11 @@ def function(library, name, result):
     found = getattr(ctypes.CDLL(library, use_errno=True), name)
     found.restype = result
     return found
+
+
+def last_error():
+    code = ctypes.get_errno()
+    return "EOPNOTSUPP" if code == errno.EOPNOTSUPP else errno.errorcode.get(code)
 
 
 def owners(library, *symbols):
@@ -36,8 +42,7 @@ def errors(library, *names):
     def error(name):
         ctypes.set_errno(0)
         function(library, name, None)(*[None] * 6)
-        code = ctypes.get_errno()
-        return "EOPNOTSUPP" if code == errno.EOPNOTSUPP else code
+        return last_error()
 
     return {name: error(name) for name in names}
 
@@ -66,14 +71,43 @@ def helpers():
     return results
 
 
+def buffers():
+    """What registering parts of a provider buffer gives: the region's length, or an errno."""
+    verbs = "libibverbs.so.1"
+
+    def call(name, *arguments):
+        return c_void_p(function(verbs, name, c_void_p)(*arguments))
+
+    def outcome(region):
+        return ctypes.cast(region, POINTER(c_size_t))[3] if region else last_error()
+
+    device = function(verbs, "ibv_get_device_list", POINTER(c_void_p))(None)[0]
+    context = call("ibv_open_device", c_void_p(device))
+    pd, other_pd, handle = call("ibv_alloc_pd", context), call("ibv_alloc_pd", context), c_void_p()
+    start = call("ibv_alloc_buf", pd, c_size_t(4096), byref(handle)).value
+    results = [
+        outcome(call("ibv_reg_buf_mr", domain, handle, c_void_p(start + offset), c_size_t(length), 0))
+        for domain, offset, length in [(pd, 96, 4000), (pd, 97, 4000), (pd, -1, 1), (other_pd, 0, 1)]
+    ]
+    for mask in 0b10, 0b110, 0, 0b10010:  # an address; with a descriptor; neither; with a DMA handle
+        results.append(outcome(call("ibv_reg_mr_ex", pd, struct.pack("NiQQP", 64, 0, mask, 0, start))))
+    function(verbs, "ibv_free_buf", None)(handle)
+    return [*results, outcome(call("ibv_reg_mr", pd, c_void_p(start), c_size_t(1), 0))]
+
+
 def devices(suffix):
-    """Whether librdmacm's first device is libibverbs' first, and whether libmlx5 accepts it."""
+    """Whether librdmacm's device is libibverbs', and whether libmlx5 accepts, opens and queries it."""
     device = function("libibverbs" + suffix, "ibv_get_device_list", POINTER(c_void_p))(None)[0]
     count = ctypes.c_int()
     contexts = function("librdmacm" + suffix, "rdma_get_devices", POINTER(POINTER(c_void_p)))(byref(count))
+    mlx5 = "libmlx5" + suffix
+    supported = function(mlx5, "mlx5dv_is_supported", c_bool)(c_void_p(device))
+    opened = function(mlx5, "mlx5dv_open_device", c_void_p)(c_void_p(device), bytes(16))
+    answer = ctypes.create_string_buffer(512)
+    queried = function(mlx5, "mlx5dv_query_device", ctypes.c_int)(contexts[0], answer) == 0
     return {
         "shared": count.value > 0 and contexts[0][0] == device,  # a context begins with its device
-        "mlx5": function("libmlx5" + suffix, "mlx5dv_is_supported", c_bool)(c_void_p(device)),
+        "mlx5": [supported, bool(opened), queried],
     }
 
 

@@ -12,6 +12,8 @@ from launch import BUILD
 LIBRARIES = ["libibverbs.so.1", "librdmacm.so.1", "libmlx5.so.1"]
 PROBE = pathlib.Path(__file__).with_name("probe.py")
 CALLER = BUILD / "tests/programs/every_function"
+PROBED = {"ibv_alloc_buf", "ibv_free_buf", "ibv_reg_buf_mr", "ibv_reg_mr_ex", "mlx5dv_is_supported"}
+PROBED |= {"mlx5dv_open_device", "mlx5dv_query_device"}
 # They cannot fail; probe.py compares their results with the real libraries'.
 HELPERS = re.compile(r".*_str|.*rate.*|ibv_copy_.*")
 
@@ -75,17 +77,18 @@ def test_functions_work(launcher):
 
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_all_other_functions_are_refused(launcher, rdma_core, library):
-    called = {name for name, _ in symbols(CALLER, "-u")} | {
-        "mlx5dv_is_supported",
-        "mlx5dv_open_device",
-        "mlx5dv_query_device",
-    }
+    called = {name for name, _ in symbols(CALLER, "-u")} | PROBED
     rest = [
         name
         for name, _ in public_functions(rdma_core, library)
         if name not in called and not HELPERS.fullmatch(name)
     ]
     assert probe(launcher, "errors", library, *rest) == dict.fromkeys(rest, "EOPNOTSUPP")
+
+
+def test_buffers_and_extended_registration(launcher):
+    of_buffer, extended = [4000, "EINVAL", "EINVAL", "EINVAL"], [64, "EINVAL", "EINVAL", "EOPNOTSUPP"]
+    assert probe(launcher, "buffers") == [*of_buffer, *extended, "EFAULT"]
 
 
 def test_helpers_answer_as_the_real_ones(launcher):
@@ -97,7 +100,7 @@ def test_helpers_answer_as_the_real_ones(launcher):
 @pytest.mark.parametrize("suffix", [".so.1", ".so"])
 @pytest.mark.parametrize(("profile", "is_mlx5"), [(None, False), ("mlx5", True)])
 def test_loaded_libraries_share_one_device(launcher, suffix, profile, is_mlx5):
-    assert probe(launcher, "devices", suffix, profile=profile) == {"shared": True, "mlx5": is_mlx5}
+    assert probe(launcher, "devices", suffix, profile=profile) == {"shared": True, "mlx5": [is_mlx5] * 3}
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import pytest
 from launch import LOOPBACK, free_tcp_port
 
 PORT = 7471
+DEFAULT_PORTS = {"ucmatose": 7471, "udaddy": 7174}
 
 
 def test_ibv_devices(launcher, rdma_core):
@@ -86,7 +87,7 @@ def test_persistent_rping_serves_client_after_client(launcher):
 def test_connection_tests(launcher, rdma_core, variant):
     name, *options = variant.split()
     program = [rdma_core / "bin" / name, *options]
-    server = launcher.start(*program, "-b", LOOPBACK).listening_on_rdma(7174)  # their default
+    server = launcher.start(*program, "-b", LOOPBACK).listening_on_rdma(DEFAULT_PORTS[name])
     for output in launcher.converse(server, *program, "-s", LOOPBACK):
         assert "return status 0" in output
 
