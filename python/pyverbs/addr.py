@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from pyverbs import mem_alloc
 from pyverbs._binding import Buffer, converted, expect, field, native
 from pyverbs._codecs import GidText, Nested
 from pyverbs.base import Resource, Struct
@@ -121,6 +122,12 @@ class AHAttr(Struct, c_type="ibv_ah_attr"):
             raise PyverbsUserError("A global AHAttr needs a GlobalRoute: pass gr")
 
 
+def _header_bytes(grh: GRH | Buffer | int) -> Buffer:
+    if isinstance(grh, int):
+        return mem_alloc.read(grh, len(GRH()._raw()))
+    return grh._raw() if isinstance(grh, GRH) else grh
+
+
 class AH(Resource):
     """An address handle: where a datagram goes."""
 
@@ -130,14 +137,14 @@ class AH(Resource):
         attr: AHAttr | None = None,
         *,
         wc: WC | None = None,
-        grh: GRH | Buffer = b"",
+        grh: GRH | Buffer | int = b"",
         port_num: int = 1,
     ) -> None:
-        """Lead along `attr`, or back to the sender of `wc`, whose receive buffer began with `grh`."""
+        """Lead along `attr`, or back to the sender of `wc`, whose header is `grh` or at that address."""
         if attr is not None:
             self._create(pd, attr)
         elif wc is not None:
-            self._create_from_wc(pd, wc, grh._raw() if isinstance(grh, GRH) else grh, port_num)
+            self._create_from_wc(pd, wc, _header_bytes(grh), port_num)
         else:
             raise PyverbsUserError("An AH needs attr, or else wc, grh and port_num")
         self._depend_on(pd)

@@ -16,7 +16,7 @@ from pyverbs.pyverbs_error import PyverbsError
 from pyverbs.wr import TSO
 
 # These take over a descriptor, or a raw address whose use nothing can check.
-RAW_PARAMETERS = {"address", "cmd_fd", "hdr", "MR.rereg.addr", "QPEx.wr_set_inline_data.addr"}
+RAW_PARAMETERS = {"address", "cmd_fd", "grh", "hdr", "MR.rereg.addr", "QPEx.wr_set_inline_data.addr"}
 LEFT_OUT = {"DataBuffer", "ParentDomainContext"}
 NUMBERS = [0, 0, 0, 1, 1, 1, 2, 3, 4, 7, 8, 9, 10, 16, 64, 255, 4096, 2**31, 2**32 - 1, 2**64 - 1, -1]
 JUNK = [None, 1.5, "text", b"12345678", [], [None], object(), "::1"]

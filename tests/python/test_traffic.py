@@ -114,14 +114,17 @@ def test_channel_is_readable_while_an_event_waits(pair):
     assert receiver.cq.poll()[0] == 1
 
 
-def test_reply_through_an_address_handle_from_a_completion(make_pair):
+@pytest.mark.parametrize(
+    "header", [lambda mr: mr.read(GRH_SIZE, 0), lambda mr: mr.buf], ids=["bytes", "address"]
+)
+def test_reply_through_an_address_handle_from_a_completion(make_pair, header):
     client, server = make_pair(e.IBV_QPT_UD)
     client.post_recv()
     server.post_recv()
     client.send(b"ping")
     succeeded(client.cq)
     received = succeeded(server.cq)
-    server.ah = AH(server.pd, wc=received, grh=server.mr.read(GRH_SIZE, 0), port_num=1)
+    server.ah = AH(server.pd, wc=received, grh=header(server.mr), port_num=1)
     server.peer_qp_num = received.src_qp
     server.send(b"pong")
     succeeded(client.cq)
