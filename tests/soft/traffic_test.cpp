@@ -1,4 +1,8 @@
 // Many QPs on one link, in both directions, with messages that fill its rings.
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/syscall.h>
+
 #include <random>
 #include <vector>
 
@@ -68,7 +72,28 @@ void exchange_at_random(LinkedSide& side) {
   }
 }
 
+// As a container's filter, or Yama, does. Threads that start later inherit it.
+void forbid_reading_other_processes() {
+  std::array<sock_filter, 4> filter{{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+                                     BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 0, 1),
+                                     BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+                                     BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)}};
+  const sock_fprog program{filter.size(), filter.data()};
+  ASSERT_EQ(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+  ASSERT_EQ(::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), 0);
+}
+
 TEST_P(Traffic, OfManyQpsArrivesWholeAndInOrder) { run(exchange_at_random, exchange_at_random); }
+
+TEST(SandboxedProcess, GetsItsLargeMessagesThroughAllTheSame) {
+  const Peer peer(Placement::processes, [](const Line& line) {
+    forbid_reading_other_processes();
+    LinkedSide side(line);
+    exchange_at_random(side);
+  });
+  LinkedSide side(peer.line());
+  exchange_at_random(side);
+}
 
 TEST_P(Traffic, OfDatagramsWaitsForRoomInsteadOfBeingLost) {
   constexpr std::uint32_t count = 2000;

@@ -49,6 +49,7 @@ class Wire : public testing::Test {
     header.destination = side.qp.number();
     header.psn = (first_psn + header.psn) & soft::psn_mask;
     header.mtu = IBV_MTU_4096;
+    header.flags = (header.flags | Header::wants_answer) & ~Header::lent;
     link->post(header, payload);
     link->relieve();
     link->flush();
@@ -61,7 +62,12 @@ class Wire : public testing::Test {
   Header next() {
     Header header{};
     const auto deadline = std::chrono::steady_clock::now() + patience;
-    while (link->read(1, [&](const soft::Packet& packet) { header = packet.header; }) == 0) {
+    const auto note = [&](const soft::Packet& packet) {
+      header = packet.header;
+      if (packet.loan != nullptr)
+        loan_was_readable = packet.loan->copy(word.data(), packet.payload.first(word.size()));
+    };
+    while (link->read(1, note) == 0) {
       if (std::chrono::steady_clock::now() > deadline) throw std::runtime_error("no packet came");
       std::this_thread::yield();
     }
@@ -91,6 +97,7 @@ class Wire : public testing::Test {
   std::unique_ptr<soft::Link> link =
       soft::Link::offer(connect_to_node_of(side.qp), slot, soft::slot_of(side.qp.number()));
   std::uint32_t first_psn = 0;
+  std::optional<bool> loan_was_readable;
   std::array<std::byte, 8> word{std::byte{7}};
 };
 
@@ -145,7 +152,10 @@ TEST_F(Wire, ASendThatGetsNoAnswerIsSentAgain) {
 }
 
 TEST_F(Wire, ARefusalResumesALongMessageWhereItNames) {
-  side.qp.post_send(side.memory.slice(0, 3 * soft::max_fragment));
+  // In pieces too small to lend.
+  const MemoryRegion& memory = side.memory;
+  side.qp.post_send({memory.slice(0, soft::max_fragment), memory.slice(0, soft::max_fragment),
+                     memory.slice(0, soft::max_fragment)});
   constexpr std::uint32_t psns_a_fragment = soft::max_fragment / 4096;
   const std::uint32_t start = next().psn;
   next_at(start + 2 * psns_a_fragment);
@@ -153,6 +163,38 @@ TEST_F(Wire, ARefusalResumesALongMessageWhereItNames) {
   EXPECT_EQ(next_at(start + psns_a_fragment).offset, soft::max_fragment);
   answer(Answer::acknowledged, start + 3 * psns_a_fragment);
   EXPECT_EQ(side.sent().byte_len(), 3 * soft::max_fragment);
+}
+
+TEST_F(Wire, ALoanIsWithdrawnWhenItsQpOrItsRegionGoes) {
+  const auto lend = [&](const MemoryRegion& region) {
+    side.qp.post_write(region.slice(0, soft::min_loan), {});
+  };
+  lend(side.memory);
+  side.qp.modify({.state = QpState::error});
+  next();
+  EXPECT_EQ(std::exchange(loan_was_readable, std::nullopt), false);
+
+  connect_side();
+  lend(side.pd.allocate(soft::min_loan));
+  next();
+  EXPECT_EQ(loan_was_readable, false);
+}
+
+TEST_F(Wire, ALoanThatCannotBeReadIsAskedForAgainAndEndsTheLending) {
+  Header header{.operation = Operation::write,
+                .flags = Header::lent,
+                .mtu = IBV_MTU_4096,
+                .destination = side.qp.number(),
+                .psn = first_psn,
+                .length = soft::min_loan,
+                .total = soft::min_loan,
+                .key = side.memory.rkey(),
+                .address = side.memory.iova()};
+  ASSERT_TRUE(link->may_lend());
+  link->lend(header, nullptr, 0);
+  expect_answer(Answer::send_again, 0);
+  EXPECT_FALSE(link->may_lend());
+  EXPECT_EQ(side.qp.state(), QpState::rts);
 }
 
 TEST_F(Wire, AResponseLongerThanItsReadFailsAndWritesNothing) {
@@ -199,7 +241,7 @@ TEST_F(Wire, GarbageTouchesNothingOutsideTheRegionOrTheConnection) {
 }
 
 TEST_F(Wire, AnImpossibleLengthEndsTheLink) {
-  link->commit({.length = soft::max_fragment + 1});
+  link->commit({.length = soft::max_loan + 1});
   link->flush();
   EXPECT_TRUE(is_hung_up(link->descriptor()));
 }

@@ -13,8 +13,8 @@ struct Receive {
   [[nodiscard]] std::span<const ibv_sge> entries() const noexcept { return std::span(list).first(count); }
   [[nodiscard]] std::uint64_t capacity() const noexcept { return total_length(entries()); }
 
-  [[nodiscard]] bool fill(std::uint32_t offset, Bytes data) const noexcept {
-    return ScatterList(entries(), protection).scatter(offset, data);
+  [[nodiscard]] bool fill(std::uint32_t offset, Bytes data, Loan* loan = nullptr) const noexcept {
+    return ScatterList(entries(), protection).scatter(offset, data, loan);
   }
 
   /// Its completion, with all but the outcome still to be set.

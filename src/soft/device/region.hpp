@@ -46,6 +46,7 @@ struct Region final : Shareable, std::enable_shared_from_this<Region> {
   }
 
   void unbind() noexcept {
+    Node::get().withdraw_loans(0, key);
     access = 0;
     length = 0;
     target = {};

@@ -11,8 +11,11 @@
 
 namespace verbsmith::soft {
 
-// Within a node the two sides of a copy may overlap.
-inline bool copy_in(const Extent& to, Bytes from) noexcept {
+/// `loan` is that of the packet that `from` is part of. Within a node the two sides may overlap.
+inline bool copy_in(const Extent& to, Bytes from, Loan* loan) noexcept {
+  if (loan != nullptr) [[unlikely]] {
+    return loan->copy(to.data, from);
+  }
   if (to.on_demand) [[unlikely]] {
     return copy_without_fault(to.data, from.data(), from.size());
   }
@@ -45,21 +48,26 @@ class ScatterList {
     return each_piece(offset, to, 0, copy_out);
   }
 
-  [[nodiscard]] bool scatter(std::uint32_t offset, Bytes from) const noexcept {
-    return each_piece(offset, from, IBV_ACCESS_LOCAL_WRITE, copy_in);
+  [[nodiscard]] bool scatter(std::uint32_t offset, Bytes from, Loan* loan = nullptr) const noexcept {
+    return each_piece(offset, from, IBV_ACCESS_LOCAL_WRITE,
+                      [loan](const Extent& to, Bytes piece) { return copy_in(to, piece, loan); });
+  }
+
+  /// What is left, from `offset` on, of the entry in which that lies.
+  [[nodiscard]] ibv_sge piece_at(std::uint32_t offset) const noexcept {
+    for (const auto& entry : entries_) {
+      if (offset < entry.length) return {entry.addr + offset, entry.length - offset, entry.lkey};
+      offset -= entry.length;
+    }
+    return {};
   }
 
   /// The range itself if it is one piece that cannot fault, or else null.
   [[nodiscard]] const std::byte* in_place(std::uint32_t offset, std::uint32_t length) const noexcept {
-    for (const auto& entry : entries_) {
-      if (offset < entry.length) {
-        if (length > entry.length - offset) return nullptr;
-        const auto extent = KeyTable::get().local({entry.addr + offset, length, entry.lkey}, protection_, 0);
-        return extent.on_demand ? nullptr : extent.data;
-      }
-      offset -= entry.length;
-    }
-    return nullptr;
+    const ibv_sge piece = piece_at(offset);
+    if (length > piece.length) return nullptr;
+    const auto extent = KeyTable::get().local({piece.addr, length, piece.lkey}, protection_, 0);
+    return extent.on_demand ? nullptr : extent.data;
   }
 
  private:

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "soft/link/intrusive_list.hpp"
-#include "soft/link/wire.hpp"
+#include "soft/link/loan.hpp"
 
 namespace verbsmith::soft {
 

@@ -141,7 +141,7 @@ void Helper::accept_links() {
 }
 
 void Helper::work() noexcept {
-  unsigned packets = node_.progress(RingMemory::slot_count);
+  unsigned packets = node_.progress(Link::whole_ring);
   const Time start = packets == 0 ? 0 : read_clock();
   // Stay with a stream, but go back to the sockets and timers once a tick.
   for (Time last_work = start; packets >= packets_of_a_stream && !node_.attended_;) {
@@ -149,7 +149,7 @@ void Helper::work() noexcept {
     node_.lock().give_way();
     spin_pause();
     node_.lock().lock();
-    const unsigned more = node_.progress(RingMemory::slot_count);
+    const unsigned more = node_.progress(Link::whole_ring);
     const Time now = read_clock();
     if (more != 0) last_work = now;
     if (now - last_work > linger_time || now - start > tick) break;

@@ -105,7 +105,47 @@ Link::Link(FabricFd socket, Rings rings, bool offered, std::uint32_t own_slot, s
       writer_(rings_.get()[offered ? 0 : 1]),
       reader_(rings_.get()[offered ? 1 : 0]),
       own_slot_(own_slot),
-      peer_slot_(peer_slot) {}
+      peer_slot_(peer_slot),
+      secret_(static_cast<std::uint64_t>(read_clock()) * 0x9e3779b97f4a7c15 + own_slot) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  if (::getsockopt(socket_.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0) peer_process_ = peer.pid;
+  if (peer_process_ == 0) reader_.refuse_loans();
+}
+
+// Only the reliable services can ask for a packet again, and only these operations have bulk data.
+bool Link::is_sound_loan(const Header& header) noexcept {
+  return (header.flags & Header::lent) != 0 && header.length >= min_loan && header.length <= max_loan &&
+         (header.service == Service::reliable || header.service == Service::extended_reliable) &&
+         (header.operation == Operation::send || header.operation == Operation::write ||
+          header.operation == Operation::read_response);
+}
+
+void Link::lend(const Header& header, const std::byte* address, std::uint32_t key) noexcept {
+  auto* note = new (writer_.payload(max_fragment)) LoanNote{
+      reinterpret_cast<std::uintptr_t>(address), reinterpret_cast<std::uintptr_t>(&secret_), secret_, 0};
+  loans_[loans_made_++ % loans_.size()] = {note, writer_.written() + 1, header.source, key};
+  commit(header);
+}
+
+void Link::withdraw_loans(std::uint32_t qp_number, std::uint32_t key) noexcept {
+  if (loans_made_ == 0) return;
+  for (Lent& loan : loans_) {
+    if (loan.note == nullptr) continue;
+    if (!has_unread(loan.position)) {
+      loan = {};
+    } else if (loan.qp_number == qp_number || loan.key == key) {
+      loan.note->withdrawn = 1;
+    }
+  }
+}
+
+void Link::acknowledge(const Header& answer, bool wanted) noexcept {
+  if (held_back_.destination != answer.destination) send_held_back(true);
+  held_back_wanted_ = wanted || (held_back_ && held_back_wanted_);
+  held_back_ = Acknowledgement::of(answer);
+  writer_.show_held_back(held_back_);
+}
 
 bool Link::admit_slowly(Endpoint& sender, std::uint32_t length) noexcept {
   // Senders take turns, so that one QP's stream cannot keep the others out of the ring.
@@ -168,6 +208,7 @@ void Link::flush() noexcept {
   if (read_) reader_.release();
   // Pairs with the fence of a peer that rests or queues: one of us sees what the other wrote.
   std::atomic_thread_fence(std::memory_order_seq_cst);
+  if (!writer_.is_attended() && send_held_back(false)) std::atomic_thread_fence(std::memory_order_seq_cst);
   if ((wrote_ || (read_ && reader_.writer_waiting())) && writer_.claim_bell()) ring_bell();
   wrote_ = read_ = false;
 }
@@ -188,6 +229,8 @@ bool Link::has_unread(std::uint32_t up_to_position) const noexcept {
 }
 
 std::optional<Time> Link::on_tick(Time now) noexcept {
+  // Forgetting the loans that were read keeps their positions from coming round again.
+  withdraw_loans(0, 0);
   const auto read = writer_.read();
   if (std::exchange(read_at_tick_, read) != read) {
     stalled_ = false;

@@ -37,31 +37,80 @@ class Link {
   [[nodiscard]] std::byte* payload(std::uint32_t length) noexcept { return writer_.payload(length); }
 
   void commit(const Header& header) noexcept {
-    writer_.commit(header);
+    if (held_back_ && held_back_.destination == header.destination) {
+      writer_.commit(header, std::exchange(held_back_, {}).word);
+      writer_.show_held_back({});
+    } else {
+      writer_.commit(header);
+    }
     wrote_ = true;
     // Let the peer copy this fragment out while we copy the next one in.
-    if (header.length == max_fragment) flush();
+    if (header.room() == max_fragment) flush();
   }
+
+  [[nodiscard]] bool may_lend() const noexcept { return writer_.may_lend(); }
+
+  /// Commits a packet whose payload stays at `address`, in the region `key`.
+  void lend(const Header& header, const std::byte* address, std::uint32_t key) noexcept;
+
+  /// Takes back the unread loans of a QP, or of a region. Zero stands for neither.
+  void withdraw_loans(std::uint32_t qp_number, std::uint32_t key) noexcept;
+
+  /// Sends a plain acknowledgement. While the peer polls, it is held back to ride with a reply: until the
+  /// next `send_held_back`, if it is `wanted`.
+  void acknowledge(const Header& answer, bool wanted) noexcept;
+
+  /// True if there was one to send.
+  bool send_held_back(bool even_unwanted) noexcept {
+    if (!held_back_ || !(held_back_wanted_ || even_unwanted)) return false;
+    const Header header = std::exchange(held_back_, {}).header();
+    // Sent after the peer has taken it, it could meet a QP that was reset and uses the same PSNs again.
+    if (!writer_.retract_held_back()) return false;
+    post(header);
+    return true;
+  }
+
+  /// What the peer is holding back. It comes after all that the ring holds now.
+  Acknowledgement take_held_back() noexcept { return reader_.take_held_back(); }
 
   /// Sends a packet that cannot wait with its sender; if the ring is full, it waits here.
   void post(Header header, Bytes payload = {}) noexcept;
 
-  /// Hands up to `budget` arrived packets to `handle`, and returns their number.
+  /// What a loan counts as in a budget of packets.
+  static constexpr unsigned loan_weight = 32;
+  /// A budget for all that a ring can hold.
+  static constexpr unsigned whole_ring =
+      RingMemory::slot_count + RingMemory::bulk_size / max_fragment * loan_weight;
+
+  /// Hands arrived packets to `handle` until `budget` is spent, and returns what it spent.
   template <typename Handle>
   unsigned read(unsigned budget, Handle&& handle) noexcept {
-    unsigned count = 0;
-    for (; count < budget && reader_.has_packet(); ++count) {
+    unsigned spent = 0;
+    for (; spent < budget && reader_.has_packet(); ++spent) {
       const Header header = reader_.header();
-      if (header.length > max_fragment) [[unlikely]] {
-        hang_up();
-        break;
+      const bool lent = (header.flags & Header::lent) != 0;
+      if (header.length > max_fragment || lent) [[unlikely]] {
+        if (!is_sound_loan(header)) {
+          hang_up();
+          break;
+        }
       }
-      handle(Packet{header, reader_.payload(header.length)});
-      reader_.advance(header.length);
+      if (spent != 0) reader_.prefetch(4);
+      if (const Acknowledgement rider{header.destination, reader_.acknowledged()})
+        handle(Packet{rider.header(), {}});
+      if (lent) [[unlikely]] {
+        Loan loan(peer_process_, *reinterpret_cast<const LoanNote*>(reader_.payload(max_fragment).data()));
+        handle(Packet{header, loan.bytes(header.length), &loan});
+        if (loan.state() == Loan::State::unreadable) reader_.refuse_loans();
+        spent += loan_weight - 1;
+      } else {
+        handle(Packet{header, reader_.payload(header.length)});
+      }
+      reader_.advance(header.room());
       read_ = true;
-      if (header.length == max_fragment) flush();
+      if (header.room() == max_fragment) flush();
     }
-    return count;
+    return spent;
   }
 
   /// Lets queued senders use the room that the peer has made. True if there was any.
@@ -102,6 +151,15 @@ class Link {
     std::vector<std::byte> payload;
   };
 
+  struct Lent {
+    LoanNote* note = nullptr;
+    std::uint32_t position = 0;
+    std::uint32_t qp_number = 0;
+    std::uint32_t key = 0;
+  };
+
+  static bool is_sound_loan(const Header& header) noexcept;
+
   bool admit_slowly(Endpoint& sender, std::uint32_t length) noexcept;
   bool congest(std::uint32_t length) noexcept;
   bool serve_queue() noexcept;
@@ -115,6 +173,8 @@ class Link {
   RingReader reader_;
   std::uint32_t own_slot_;
   std::uint32_t peer_slot_;
+  Acknowledgement held_back_{};
+  bool held_back_wanted_ = false;
   std::deque<Posted> backlog_;
   bool congested_ = false;
   bool serving_ = false;
@@ -125,6 +185,12 @@ class Link {
   std::optional<std::uint32_t> read_at_nudge_;
   std::uint32_t read_at_tick_ = 0;
   std::optional<Time> stall_deadline_;
+
+  pid_t peer_process_ = 0;  ///< 0 if it is in a namespace that we cannot see
+  std::uint64_t secret_ = 0;
+  std::uint32_t loans_made_ = 0;
+  std::array<Lent, RingMemory::bulk_size / max_fragment>
+      loans_{};  ///< the latest, among them all unread ones
 };
 
 }  // namespace verbsmith::soft

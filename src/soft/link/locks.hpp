@@ -5,7 +5,7 @@
 #include <sched.h>
 
 #include <atomic>
-#include <mutex>
+#include <cstdint>
 
 namespace verbsmith::soft {
 
@@ -17,16 +17,21 @@ inline void spin_pause() noexcept {
 #endif
 }
 
-/// A mutex that a thread polling in a tight loop cannot keep from the others.
+/// A mutex with one atomic operation a turn, which a thread polling in a tight loop cannot keep from the
+/// others.
 class NodeLock {
  public:
   void lock() noexcept {
-    if (!mutex_.try_lock()) wait();
+    if (!try_lock()) wait();
   }
 
-  void unlock() noexcept { mutex_.unlock(); }
+  // With no fence here, a thread that is just falling asleep can be missed; so sleeps have a time limit.
+  void unlock() noexcept {
+    held_.store(0, std::memory_order_release);
+    if (has_sleeper_.load(std::memory_order_relaxed)) wake();
+  }
 
-  /// Call before locking in a loop: the mutex alone would let the caller win every time.
+  /// Call before locking in a loop: the lock alone would let the caller win every time.
   void give_way() const noexcept {
     if (waiters_.load(std::memory_order_relaxed) != 0) ::sched_yield();
   }
@@ -35,18 +40,12 @@ class NodeLock {
   void forget_waiters() noexcept { waiters_ = 0; }
 
  private:
-  [[gnu::noinline]] void wait() noexcept {
-    ++waiters_;
-    bool locked = false;
-    for (int spins = 0; spins < 32 && !locked; ++spins) {
-      spin_pause();
-      locked = mutex_.try_lock();
-    }
-    if (!locked) mutex_.lock();
-    --waiters_;
-  }
+  bool try_lock() noexcept { return held_.exchange(1, std::memory_order_acquire) == 0; }
+  void wait() noexcept;
+  void wake() noexcept;
 
-  std::mutex mutex_;
+  std::atomic<std::uint32_t> held_ = 0;
+  std::atomic<bool> has_sleeper_ = false;
   std::atomic<int> waiters_ = 0;
 };
 

@@ -1,5 +1,7 @@
 #include "soft/link/node.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "soft/link/helper.hpp"
@@ -36,7 +38,7 @@ void Node::leave_after_fork() noexcept {
   links_.clear();
   timers_.clear();
   helper_.reset();
-  attended_ = ticking_ = false;
+  attended_ = ticking_ = crowded_ = false;
 
   List<ForkAware> waiting;
   fork_aware_.move_to(waiting);
@@ -110,7 +112,15 @@ Link* Node::add_link(std::unique_ptr<Link> link) {
   Link* added = links_.emplace_back(std::move(link)).get();
   added->set_attended(attended_);
   if (routes_[added->peer_slot()] == nullptr) routes_[added->peer_slot()] = added;
+  count_peers();
   return added;
+}
+
+void Node::count_peers() noexcept {
+  static const long processors = ::sysconf(_SC_NPROCESSORS_ONLN);
+  crowded_ = std::ranges::count_if(links_, [&](const auto& link) {
+               return routes_[link->peer_slot()] == link.get();
+             }) >= processors;
 }
 
 void Node::drop_link(Link& link) noexcept {
@@ -123,6 +133,7 @@ void Node::drop_link(Link& link) noexcept {
   if (!was_route) return;
   const auto spare = std::ranges::find(links_, slot, &Link::peer_slot);
   routes_[slot] = spare == links_.end() ? nullptr : spare->get();
+  count_peers();
 }
 
 unsigned Node::progress(unsigned budget) noexcept {
@@ -130,6 +141,7 @@ unsigned Node::progress(unsigned budget) noexcept {
   // By index: answering a packet may add a link.
   for (std::size_t index = 0; index < links_.size(); ++index) {  // NOLINT(modernize-loop-convert)
     Link& link = *links_[index];
+    if (link.send_held_back(false)) link.flush();
     const unsigned packets = link.read(budget, [&](const Packet& packet) {
       if (is_for_directory(packet.header.operation)) [[unlikely]] {
         errno_result([&] { directory_.receive(link, packet); });
@@ -143,6 +155,24 @@ unsigned Node::progress(unsigned budget) noexcept {
   }
   settle();
   return work;
+}
+
+void Node::take_held_back() noexcept {
+  for (std::size_t index = 0; index < links_.size(); ++index) {  // NOLINT(modernize-loop-convert): as above
+    if (const auto acknowledgement = links_[index]->take_held_back()) {
+      progress(Link::whole_ring);
+      deliver({acknowledgement.header(), {}});
+      settle();
+    }
+  }
+}
+
+void Node::catch_up() noexcept {
+  progress(Link::whole_ring);
+  take_held_back();
+  for (const auto& link : links_) {
+    if (link->send_held_back(true)) link->flush();
+  }
 }
 
 void Node::run_queued() noexcept {
@@ -168,8 +198,11 @@ void Node::poll(bool has_completions) noexcept {
   if (timers_due_.load(std::memory_order_relaxed)) [[unlikely]] {
     run_timers(read_clock());
   }
-  if (!has_completions || polls_ % packets_a_poll == 0) progress(packets_a_poll);
-  if (polls_ % polls_between_nudges == 0) {
+  const bool looks = !has_completions || polls_ % packets_a_poll == 0;
+  if ((looks && progress(packets_a_poll) != 0) || has_completions) {
+    idle_polls_ = 0;
+  } else if (++idle_polls_ % polls_between_nudges == 0 || should_yield()) {
+    take_held_back();
     for (const auto& link : links_) link->nudge();
   }
 }
@@ -180,7 +213,7 @@ void Node::set_attended(bool attended) noexcept {
 }
 
 void Node::rest() noexcept {
-  polls_ = 0;
+  polls_ = idle_polls_ = 0;
   set_attended(false);
   // Pairs with the fence in Link::flush. What comes after the catching up rings the bell.
   std::atomic_thread_fence(std::memory_order_seq_cst);

@@ -90,14 +90,24 @@ class Node {
   /// rings, where it slows them down instead of overrunning the application's receives.
   void poll(bool has_completions) noexcept;
 
+  /// True if the poller should let another process run: it has long found nothing, and the fabric has more
+  /// processes than the host has CPUs.
+  [[nodiscard]] bool should_yield() const noexcept { return crowded_ && idle_polls_ >= idle_polls_to_yield; }
+
+  /// Takes back what was lent of a QP's or a region's memory; see Link::withdraw_loans.
+  void withdraw_loans(std::uint32_t qp_number, std::uint32_t key) noexcept {
+    for (const auto& link : links_) link->withdraw_loans(qp_number, key);
+  }
+
   /// Takes in all that peers have sent.
-  void catch_up() noexcept { progress(RingMemory::slot_count); }
+  void catch_up() noexcept;
 
   /// The application may go to sleep: peers must ring the bell from now on.
   void rest() noexcept;
 
  private:
   static constexpr unsigned ticks_after_work = 8;
+  static constexpr unsigned idle_polls_to_yield = 16;
 
   friend class Helper;
 
@@ -108,6 +118,8 @@ class Node {
   Link* try_connect(std::uint32_t number) noexcept;
   Link* add_link(std::unique_ptr<Link> link);
   void drop_link(Link& link) noexcept;
+  void count_peers() noexcept;
+  void take_held_back() noexcept;
 
   unsigned progress(unsigned budget) noexcept;
   void run_queued() noexcept;
@@ -129,6 +141,8 @@ class Node {
   bool ticking_ = false;
   unsigned busy_ticks_ = 0;
   unsigned polls_ = 0;
+  unsigned idle_polls_ = 0;  ///< in a row, with nothing found
+  bool crowded_ = false;
   // These two pass between a poller and the helper without the lock, so that a tick never stalls a poller.
   std::atomic<bool> polled_ = false;
   std::atomic<bool> timers_due_ = false;

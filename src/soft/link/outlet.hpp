@@ -1,6 +1,8 @@
 // The way to one QP number: by hand within the node, by a ring to another, or nowhere.
 #pragma once
 
+#include <algorithm>
+
 #include "soft/link/node.hpp"
 
 namespace verbsmith::soft {
@@ -46,6 +48,20 @@ class Outlet {
     if (link_ == nullptr) return send(header, nullptr);
     link_->post(header);
     node_.queue_flush(*link_);
+  }
+
+  /// Sends a plain acknowledgement; see Link::acknowledge.
+  void acknowledge(const Header& answer, bool wanted) noexcept {
+    if (link_ == nullptr) return send(answer, nullptr);
+    link_->acknowledge(answer, wanted);
+    node_.queue_flush(*link_);
+  }
+
+  /// How much of `available` bytes in one piece could be lent, with `rest` left of the message; or 0.
+  [[nodiscard]] std::uint32_t loan_size(std::uint32_t available, std::uint32_t rest) const noexcept {
+    const std::uint32_t size = std::min(available, max_loan);
+    if (size < min_loan || link_ == nullptr || !link_->may_lend()) return 0;
+    return size == rest ? size : size - size % max_fragment;
   }
 
   [[nodiscard]] Link* link() const noexcept { return link_; }

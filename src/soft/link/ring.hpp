@@ -4,15 +4,38 @@
 
 #include <array>
 #include <atomic>
+#include <bit>
 
 #include "soft/link/wire.hpp"
 
 namespace verbsmith::soft {
 
+/// A plain acknowledgement, small enough to ride with another packet or to be read in one piece.
+struct Acknowledgement {
+  static constexpr std::uint32_t present = 1U << 31;
+
+  static Acknowledgement of(const Header& answer) noexcept {
+    return {answer.destination, present | static_cast<std::uint32_t>(answer.service) << 24 | answer.psn};
+  }
+
+  [[nodiscard]] Header header() const noexcept {
+    return {.operation = Operation::answer,
+            .service = static_cast<Service>((word & ~present) >> 24),
+            .destination = destination,
+            .psn = word & psn_mask};
+  }
+
+  explicit operator bool() const noexcept { return word != 0; }
+
+  std::uint32_t destination;
+  std::uint32_t word;
+};
+
 struct RingMemory {
   /// A small packet arrives in the very cache line that the reader watches.
   struct alignas(128) Slot {
     std::atomic<std::uint32_t> stamp;  ///< the packet's position plus one, written last
+    std::uint32_t acknowledged;        ///< an Acknowledgement's `word` for the same QP, or 0
     Header header;
     std::array<std::byte, 72> payload;
   };
@@ -41,7 +64,11 @@ struct RingMemory {
   std::atomic<std::uint32_t> bulk_read;
   /// Set while the reader will look again by itself: it is polling, or its bell has been rung.
   alignas(128) std::atomic<std::uint32_t> attended;
+  std::atomic<std::uint32_t> refuses_loans;
   alignas(128) std::atomic<std::uint32_t> writer_waiting;
+  /// The acknowledgement that the writer is holding back. The reader looks here only when it has waited
+  /// long, so the line stays with the writer, and yet the writer's death or silence loses nothing.
+  alignas(128) std::atomic<std::uint64_t> held_back;
   std::array<Slot, slot_count> slots;
   std::array<std::byte, bulk_size> bulk;
 };
@@ -65,12 +92,29 @@ class RingWriter {
     return memory_.payload(slots_written_, bulk_written_, length);
   }
 
-  void commit(const Header& header) noexcept {
+  void commit(const Header& header, std::uint32_t acknowledged = 0) noexcept {
     auto& slot = memory_.slots[slots_written_ % RingMemory::slot_count];
+    slot.acknowledged = acknowledged;
     slot.header = header;
-    if (RingMemory::is_bulk(header.length))
-      bulk_written_ = RingMemory::bulk_end(bulk_written_, header.length);
+    if (RingMemory::is_bulk(header.room()))
+      bulk_written_ = RingMemory::bulk_end(bulk_written_, header.room());
     slot.stamp.store(++slots_written_, std::memory_order_release);
+    // Taking a line from the reader's cache is most of a small packet's cost, so start on a later one.
+    prefetch_to_write(&memory_.slots[(slots_written_ + slots_ahead) % RingMemory::slot_count]);
+  }
+
+  void show_held_back(Acknowledgement acknowledgement) noexcept {
+    memory_.held_back.store(std::bit_cast<std::uint64_t>(acknowledgement), std::memory_order_release);
+  }
+
+  /// False if the reader has taken it.
+  bool retract_held_back() noexcept { return memory_.held_back.exchange(0) != 0; }
+
+  [[nodiscard]] bool is_attended() const noexcept {
+    return memory_.attended.load(std::memory_order_relaxed) != 0;
+  }
+  [[nodiscard]] bool may_lend() const noexcept {
+    return memory_.refuses_loans.load(std::memory_order_relaxed) == 0;
   }
 
   [[nodiscard]] std::uint32_t written() const noexcept { return slots_written_; }
@@ -83,11 +127,20 @@ class RingWriter {
   }
 
   /// True if the reader's bell must be rung. It is rung once until the reader rests again.
-  [[nodiscard]] bool claim_bell() noexcept {
-    return memory_.attended.load(std::memory_order_relaxed) == 0 && memory_.attended.exchange(1) == 0;
-  }
+  [[nodiscard]] bool claim_bell() noexcept { return !is_attended() && memory_.attended.exchange(1) == 0; }
 
  private:
+  static constexpr std::uint32_t slots_ahead = 7;
+
+  static void prefetch_to_write(const void* address) noexcept {
+#if defined(__x86_64__)
+    // The builtin gives this instruction only with a -march that has it; CPUs without it ignore it.
+    asm volatile("prefetchw (%0)" : : "r"(address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+  }
+
   [[nodiscard]] bool fits(std::uint32_t length) const noexcept {
     return slots_written_ - slots_read_ < RingMemory::slot_count &&
            (!RingMemory::is_bulk(length) ||
@@ -110,6 +163,19 @@ class RingReader {
   }
 
   [[nodiscard]] Header header() const noexcept { return next().header; }
+  [[nodiscard]] std::uint32_t acknowledged() const noexcept { return next().acknowledged; }
+
+  Acknowledgement take_held_back() noexcept {
+    if (memory_.held_back.load(std::memory_order_relaxed) == 0) return {};
+    return std::bit_cast<Acknowledgement>(memory_.held_back.exchange(0));
+  }
+
+  /// Starts to fetch a later slot. Only for a reader that is behind: else it takes the line from the writer.
+  void prefetch(std::uint32_t ahead) const noexcept {
+    __builtin_prefetch(&memory_.slots[(slots_read_ + ahead) % RingMemory::slot_count]);
+  }
+
+  void refuse_loans() noexcept { memory_.refuses_loans.store(1, std::memory_order_relaxed); }
 
   /// `length` must not be above max_fragment.
   [[nodiscard]] Bytes payload(std::uint32_t length) const noexcept {

@@ -12,6 +12,13 @@ inline constexpr std::uint32_t wire_version = 1;
 /// A multiple of every MTU, so that a fragment starts at a whole PSN.
 inline constexpr std::uint32_t max_fragment = 32 * 1024;
 
+/// Payloads from this size on are lent instead of copied into the ring, up to `max_loan` at a time.
+inline constexpr std::uint32_t min_loan = 2 * max_fragment;
+inline constexpr std::uint32_t max_loan = 32 * max_fragment;
+
+/// Programs wait for a write by watching its last bytes, so this many land after the others.
+inline constexpr std::size_t ordered_tail = 8;
+
 // A QP or SRQ number has 24 bits: its node's slot, then an index. Slot 0 would hold the management QPs
 // and the last slot the multicast QP, so neither is used.
 inline constexpr unsigned index_bits = 14;
@@ -67,6 +74,8 @@ enum class Answer : std::uint32_t {
   /// Follows `not_ready` once a receive is posted, so that the requester need not sit out its timer.
   ready,
   out_of_sequence,
+  /// A loan could not be read. Sending the packet again costs no retry.
+  send_again,
   invalid_request,
   access_error,
   operation_error,
@@ -78,6 +87,13 @@ struct Header {
   static constexpr std::uint8_t solicited = 4;
   static constexpr std::uint8_t with_route_header = 8;
   static constexpr std::uint8_t checksums_good = 16;
+  static constexpr std::uint8_t wants_answer = 32;  ///< the requester's application is waiting for it
+  static constexpr std::uint8_t lent = 64;          ///< the ring has a LoanNote in place of the payload
+
+  /// A loan takes a fragment's room, which bounds how much can queue ahead of a small packet.
+  [[nodiscard]] constexpr std::uint32_t room() const noexcept {
+    return (flags & lent) != 0 ? max_fragment : length;
+  }
 
   Operation operation;
   Service service;
@@ -96,12 +112,5 @@ struct Header {
 };
 
 using Bytes = std::span<const std::byte>;
-
-/// The header is a private copy. The payload may lie in memory that the peer can still change, so copy
-/// what is to be parsed.
-struct Packet {
-  const Header& header;
-  Bytes payload;
-};
 
 }  // namespace verbsmith::soft

@@ -35,6 +35,8 @@ class Connected final : public Transport {
   void begin_sending() noexcept override { requester_.begin(); }
 
   void halt() noexcept override {
+    if (Link* link = Node::get().existing_link(qp_.attributes.dest_qp_num))
+      link->withdraw_loans(qp_.number(), 0);
     requester_.halt();
     responder_.halt();
   }

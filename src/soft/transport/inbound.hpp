@@ -42,9 +42,10 @@ class Inbound {
     return total - tagging.skipped <= receive_.capacity();
   }
 
-  [[nodiscard]] bool fill(std::uint32_t offset, Bytes data) const noexcept {
-    return offset == 0 ? receive_.fill(0, data.subspan(tagging.skipped))
-                       : receive_.fill(offset - tagging.skipped, data);
+  [[nodiscard]] bool fill(const Packet& packet) const noexcept {
+    const std::uint32_t offset = packet.header.offset;
+    return offset == 0 ? receive_.fill(0, packet.payload.subspan(tagging.skipped), packet.loan)
+                       : receive_.fill(offset - tagging.skipped, packet.payload, packet.loan);
   }
 
   /// `header` is that of the message's last packet.

@@ -16,11 +16,17 @@ Operation operation_of(ibv_wr_opcode opcode) noexcept {
   }
 }
 
+bool is_long_read(const SendRequest& request) noexcept {
+  return request.opcode == IBV_WR_RDMA_READ && request.length >= min_loan;
+}
+
 std::uint8_t flags_of(const SendRequest& request) noexcept {
   std::uint8_t flags = request.has(IBV_SEND_SOLICITED) ? Header::solicited : 0;
   if (request.opcode == IBV_WR_SEND_WITH_IMM || request.opcode == IBV_WR_RDMA_WRITE_WITH_IMM) {
     flags |= Header::with_immediate;
   }
+  if (request.has(IBV_SEND_SIGNALED) || request.origin != SendRequest::Origin::application)
+    flags |= Header::wants_answer;
   if (request.opcode == IBV_WR_SEND_WITH_INV) flags |= Header::with_invalidate;
   return flags;
 }
@@ -36,7 +42,7 @@ void Requester::begin() noexcept {
 void Requester::halt() noexcept {
   timer_hook.unlink();
   sending_ = begun_ = sends_.posted;
-  send_offset_ = response_offset_ = responses_awaited_ = 0;
+  send_offset_ = response_offset_ = responses_awaited_ = long_reads_ = 0;
   awaiting_receive_ = false;
 }
 
@@ -62,6 +68,8 @@ bool Requester::may_begin(const SendRequest& request) const noexcept {
   if (qp_.state() != IBV_QPS_RTS) return false;
   if (!has_outstanding()) return true;
   if (request.has(IBV_SEND_FENCE) && responses_awaited_ != 0) return false;
+  // A lent response is fetched late, and must not see what later requests do to its memory.
+  if (long_reads_ != 0 && request.opcode != IBV_WR_RDMA_READ) return false;
   // A limit of 0 serves as 1, as on NICs that keep its logarithm.
   if (request.awaits_response() &&
       responses_awaited_ >= std::max<unsigned>(qp_.attributes.max_rd_atomic, 1)) {
@@ -87,6 +95,7 @@ void Requester::begin_request(SendRequest& request) noexcept {
   request.psn_count = psn_count(request.length, qp_.attributes.path_mtu);
   next_psn_ = (next_psn_ + request.psn_count) & psn_mask;
   if (request.awaits_response()) ++responses_awaited_;
+  if (is_long_read(request)) ++long_reads_;
 }
 
 Header Requester::header_for(const SendRequest& request) const noexcept {
@@ -121,16 +130,32 @@ const std::byte* Requester::stage(SendRequest& request, Outlet& outlet, std::uin
   return length == 0 || request.gather(qp_.protection, send_offset_, {buffer, length}) ? buffer : nullptr;
 }
 
+// Turns the packet into a loan if it can be one, and returns the memory to lend.
+const std::byte* Requester::plan_loan(SendRequest& request, const Outlet& outlet,
+                                      Header& header) const noexcept {
+  const ScatterList list = request.list(qp_.protection);
+  const std::uint32_t size =
+      outlet.loan_size(list.piece_at(send_offset_).length, request.length - send_offset_);
+  const std::byte* memory = size == 0 ? nullptr : list.in_place(send_offset_, size);
+  if (memory != nullptr) {
+    header.flags |= Header::lent;
+    header.length = size;
+  }
+  return memory;
+}
+
 // False if the link is full.
 bool Requester::send_packet(SendRequest& request) noexcept {
   Node& node = Node::get();
-  const Header header = header_for(request);
+  Header header = header_for(request);
   const bool reliable = service_ != Service::unreliable;
   Outlet outlet(node, header.destination);
   if (!(reliable ? outlet.admit(qp_, header.length) : outlet.admit_unreliable(qp_, header.length)))
     return false;
 
-  const std::byte* payload = stage(request, outlet, header.length);
+  const std::byte* lent =
+      reliable && header.length == max_fragment ? plan_loan(request, outlet, header) : nullptr;
+  const std::byte* payload = lent != nullptr ? lent : stage(request, outlet, header.length);
   if (payload == nullptr) {
     request.status = IBV_WC_LOC_PROT_ERR;
     return true;
@@ -140,7 +165,11 @@ bool Requester::send_packet(SendRequest& request) noexcept {
     send_offset_ = 0;
     ++sending_;
   }
-  outlet.send(header, payload);
+  if (lent != nullptr) {
+    outlet.link()->lend(header, lent, request.list(qp_.protection).piece_at(header.offset).lkey);
+  } else {
+    outlet.send(header, payload);
+  }
 
   if (Link* link = outlet.link()) {
     link_position_ = link->position();
@@ -156,6 +185,7 @@ bool Requester::send_packet(SendRequest& request) noexcept {
 
 void Requester::complete_front() noexcept {
   if (sends_.front().awaits_response()) --responses_awaited_;
+  if (is_long_read(sends_.front())) --long_reads_;
   response_offset_ = 0;
   // After a rewind, an answer to the first attempt can overtake the second.
   if (sending_ == sends_.completed) {

@@ -25,6 +25,7 @@ class Requester final : private Timer {
   [[nodiscard]] bool may_begin(const SendRequest& request) const noexcept;
   void begin_request(SendRequest& request) noexcept;
   [[nodiscard]] Header header_for(const SendRequest& request) const noexcept;
+  const std::byte* plan_loan(SendRequest& request, const Outlet& outlet, Header& header) const noexcept;
   bool send_packet(SendRequest& request) noexcept;
   const std::byte* stage(SendRequest& request, Outlet& outlet, std::uint32_t length) noexcept;
 
@@ -53,6 +54,7 @@ class Requester final : private Timer {
   std::uint32_t response_offset_ = 0;  ///< in the oldest request, if it is a read
   std::uint32_t next_psn_ = 0;
   std::uint32_t responses_awaited_ = 0;
+  std::uint32_t long_reads_ = 0;     ///< among those
   std::uint32_t link_position_ = 0;  ///< just after our latest packet
 
   std::uint8_t retries_left_ = 0;

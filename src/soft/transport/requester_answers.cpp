@@ -56,6 +56,7 @@ void Requester::on_answer(const Header& header) noexcept {
     case Answer::not_ready: on_not_ready(header); break;
     case Answer::ready: awaiting_receive_ = false; break;
     case Answer::out_of_sequence: retry(header.psn); break;
+    case Answer::send_again: rewind(header.psn); break;
     case Answer::invalid_request: fail_front(IBV_WC_REM_INV_REQ_ERR); break;
     case Answer::access_error: fail_front(IBV_WC_REM_ACCESS_ERR); break;
     case Answer::operation_error: fail_front(IBV_WC_REM_OP_ERR); break;
@@ -73,7 +74,9 @@ void Requester::on_response(const Packet& packet) noexcept {
 
   const Bytes data = is_atomic ? std::as_bytes(std::span(&header.address, 1)) : packet.payload;
   if (data.size() > request.length - response_offset_) return fail_front(IBV_WC_BAD_RESP_ERR);
-  if (!request.list(qp_.protection).scatter(response_offset_, data)) return fail_front(IBV_WC_LOC_PROT_ERR);
+  if (!request.list(qp_.protection).scatter(response_offset_, data, packet.loan)) {
+    return packet.is_lost() ? rewind(header.psn) : fail_front(IBV_WC_LOC_PROT_ERR);
+  }
   response_offset_ += static_cast<std::uint32_t>(data.size());
   note_progress();
   if (response_offset_ != request.length) return;

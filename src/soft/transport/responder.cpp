@@ -49,6 +49,7 @@ void Responder::receive(const Packet& packet) noexcept {
   if (has_response) {
     send_responses();
   } else if (received_ == 0 && service_ != Service::unreliable) {
+    answer_wanted_ |= (header.flags & Header::wants_answer) != 0;
     set_answer(Answer::acknowledged);
   }
 }
@@ -82,13 +83,15 @@ bool Responder::is_well_formed(const Header& header) const noexcept {
     return service_ != Service::unreliable;
   }
   const std::uint32_t rest = header.total - header.offset;
-  return header.length == rest || (header.length < rest && header.length == max_fragment);
+  return header.length == rest ||
+         (header.length < rest && header.length != 0 && header.length % max_fragment == 0);
 }
 
 // The requester has not heard of this request, though it was carried out.
 void Responder::repeat(const Header& header) noexcept {
   if (header.operation == Operation::send || header.operation == Operation::write ||
       header.operation == Operation::atomic_write) {
+    answer_wanted_ = true;
     if (!answer_) set_answer(Answer::acknowledged);
     return;
   }
@@ -96,7 +99,10 @@ void Responder::repeat(const Header& header) noexcept {
   if (header.operation != Operation::read) {
     responses_.repeat_atomic(header.psn);
   } else if (const auto target = target_of(header); target && header.offset <= header.total) {
-    execute_read(header, *target);
+    if (execute_read(header, *target) == Answer::access_error) {
+      expected_psn_ = header.psn;
+      return refuse_request(Answer::access_error);
+    }
   }
   send_responses();
 }
@@ -108,7 +114,7 @@ void Responder::refuse_request(Answer answer) noexcept {
   }
   refused_ = true;
   set_answer(answer);
-  if (answer == Answer::not_ready || qp_.state() == IBV_QPS_ERR) return;
+  if (answer < Answer::invalid_request || qp_.state() == IBV_QPS_ERR) return;
   qp_.raise(answer == Answer::access_error ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
   qp_.enter_error();
 }
@@ -153,14 +159,16 @@ void Responder::answer() noexcept {
   // An answer speaks for all requests before it, so it must not overtake their responses.
   if (!responses_.empty()) return;
   const auto tell = [this](Answer answer) {
-    Outlet(Node::get(), qp_.attributes.dest_qp_num)
-        .post({.operation = Operation::answer,
-               .service = service_,
-               .destination = qp_.attributes.dest_qp_num,
-               .psn = expected_psn_,
-               .immediate = qp_.attributes.min_rnr_timer,
-               .key = static_cast<std::uint32_t>(answer),
-               .source = qp_.number()});
+    const Header header{.operation = Operation::answer,
+                        .service = service_,
+                        .destination = qp_.attributes.dest_qp_num,
+                        .psn = expected_psn_,
+                        .immediate = qp_.attributes.min_rnr_timer,
+                        .key = static_cast<std::uint32_t>(answer),
+                        .source = qp_.number()};
+    Outlet outlet(Node::get(), header.destination);
+    const bool wanted = std::exchange(answer_wanted_, false);
+    answer == Answer::acknowledged ? outlet.acknowledge(header, wanted) : outlet.post(header);
   };
   if (const auto answer = std::exchange(answer_, std::nullopt)) tell(*answer);
   if (std::exchange(ready_to_tell_, false)) tell(Answer::ready);

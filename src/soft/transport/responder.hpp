@@ -61,6 +61,7 @@ class Responder final : private ReceiveWaiter {
   bool established_ = false;
   bool refused_ = false;  ///< after one refusal, what was sent behind that packet is dropped in silence
   bool ready_to_tell_ = false;
+  bool answer_wanted_ = false;
   std::optional<Answer> answer_;
   Inbound inbound_;
   Responses responses_;

@@ -9,16 +9,15 @@ namespace {
 
 bool is_last(const Header& header) noexcept { return header.offset + header.length == header.total; }
 
-// Programs wait for a write by watching its last bytes, so those must not land before the others.
-bool write_in_order(const Extent& to, Bytes from) noexcept {
-  constexpr std::size_t tail = 8;
-  if (from.size() <= tail) return copy_in(to, from);
-  std::array<std::byte, tail> last{};
-  const std::size_t lead = from.size() - tail;
-  std::memcpy(last.data(), &from[lead], tail);
-  if (!copy_in(to, from.first(lead))) return false;
+bool write_in_order(const Extent& to, const Packet& packet) noexcept {
+  const Bytes from = packet.payload;
+  if (from.size() <= ordered_tail || packet.loan != nullptr) return copy_in(to, from, packet.loan);
+  std::array<std::byte, ordered_tail> last{};
+  const std::size_t lead = from.size() - last.size();
+  std::memcpy(last.data(), &from[lead], last.size());
+  if (!copy_in(to, from.first(lead), nullptr)) return false;
   std::atomic_thread_fence(std::memory_order_release);
-  return copy_in({to.data + lead, to.on_demand}, last);
+  return copy_in({to.data + lead, to.on_demand}, last, nullptr);
 }
 
 }  // namespace
@@ -51,8 +50,9 @@ Answer Responder::execute(const Packet& packet) noexcept {
 Answer Responder::execute_send(const Packet& packet, const Target& target) noexcept {
   const Header& header = packet.header;
   if (header.offset == 0) {
-    if (target.srq != nullptr && target.srq->tags) [[unlikely]] {
+    if (target.srq != nullptr && target.srq->tags && !inbound_.is_claimed()) [[unlikely]] {
       const auto match = match_tag(qp_, *target.srq, packet, inbound_);
+      if (packet.is_lost()) return Answer::send_again;
       if (match == TagMatch::not_ready) return wait_for_receive(target);
       if (match == TagMatch::rendezvous_started) return Answer::acknowledged;
     } else if (!inbound_.claim(qp_, target.srq)) {
@@ -61,8 +61,8 @@ Answer Responder::execute_send(const Packet& packet, const Target& target) noexc
     if (!inbound_.can_hold(header.total)) return fail_receive(IBV_WC_LOC_LEN_ERR, Answer::invalid_request);
   }
   if (!inbound_.is_claimed()) return Answer::invalid_request;
-  if (!inbound_.fill(header.offset, packet.payload)) {
-    return fail_receive(IBV_WC_LOC_PROT_ERR, Answer::operation_error);
+  if (!inbound_.fill(packet)) {
+    return packet.is_lost() ? Answer::send_again : fail_receive(IBV_WC_LOC_PROT_ERR, Answer::operation_error);
   }
   if (!is_last(header)) return Answer::acknowledged;
 
@@ -87,7 +87,9 @@ Answer Responder::execute_write(const Packet& packet, const Target& target) noex
   }
   const bool completes = is_last(header) && (header.flags & Header::with_immediate) != 0;
   if (completes && !inbound_.claim(qp_, target.srq)) return wait_for_receive(target);
-  if (extent && !write_in_order(extent, packet.payload)) return Answer::access_error;
+  if (extent && !write_in_order(extent, packet)) {
+    return packet.is_lost() ? Answer::send_again : Answer::access_error;
+  }
   if (completes) inbound_.complete(qp_, header);
   return Answer::acknowledged;
 }

@@ -33,27 +33,32 @@ void Responses::drop_from(std::uint32_t psn) noexcept {
 std::optional<std::uint32_t> Responses::transmit() noexcept {
   while (!empty()) {
     Response& response = queue_[sent_ % capacity];
-    const Header header{.operation = response.is_read ? Operation::read_response : Operation::atomic_response,
-                        .service = service_,
-                        .destination = qp_.attributes.dest_qp_num,
-                        .psn = response.psn,
-                        .length = std::min(response.total - response.offset, max_fragment),
-                        .total = response.total,
-                        .offset = response.offset,
-                        .address = response.is_read ? 0 : response.address,
-                        .source = qp_.number()};
+    Header header{.operation = response.is_read ? Operation::read_response : Operation::atomic_response,
+                  .service = service_,
+                  .destination = qp_.attributes.dest_qp_num,
+                  .psn = response.psn,
+                  .length = std::min(response.total - response.offset, max_fragment),
+                  .total = response.total,
+                  .offset = response.offset,
+                  .address = response.is_read ? 0 : response.address,
+                  .source = qp_.number()};
     Outlet outlet(Node::get(), header.destination);
     if (!outlet.admit(qp_, header.length)) break;
 
     std::byte* payload = outlet.buffer(header.length);
     if (header.length != 0) {
+      const std::uint32_t rest = response.total - response.offset;
       const Region* region = KeyTable::get().remote(response.key, qp_.number());
-      const auto extent = region == nullptr
-                              ? Extent{}
-                              : region->extent(response.protection, IBV_ACCESS_REMOTE_READ,
-                                               response.address + response.offset, header.length);
-      if (extent && !extent.on_demand && outlet.takes_any_memory()) {
+      const auto extent = region == nullptr ? Extent{}
+                                            : region->extent(response.protection, IBV_ACCESS_REMOTE_READ,
+                                                             response.address + response.offset, rest);
+      const std::uint32_t loan_size = outlet.loan_size(rest, rest);
+      if (extent && !extent.on_demand && (loan_size != 0 || outlet.takes_any_memory())) {
         payload = extent.data;
+        if (loan_size != 0) {
+          header.flags = Header::lent;
+          header.length = loan_size;
+        }
       } else if (!extent || !copy_out(extent, {payload, header.length})) {
         clear();
         return header.psn;
@@ -62,7 +67,8 @@ std::optional<std::uint32_t> Responses::transmit() noexcept {
     response.offset += header.length;
     response.psn = (response.psn + psn_count(header.length, qp_.attributes.path_mtu)) & psn_mask;
     if (response.offset == response.total) ++sent_;
-    outlet.send(header, payload);
+    header.flags == Header::lent ? outlet.link()->lend(header, payload, response.key)
+                                 : outlet.send(header, payload);
   }
   return std::nullopt;
 }

@@ -47,8 +47,9 @@ void start_rendezvous(Qp& qp, const TagList::Tag& tag, Heading heading, std::uin
 TagMatch match_tag(Qp& qp, Srq& srq, const Packet& packet, Inbound& inbound) noexcept {
   const std::uint32_t total = packet.header.total;
   Heading heading{};
-  std::ranges::copy(packet.payload.first(std::min(packet.payload.size(), sizeof heading)),
-                    reinterpret_cast<std::byte*>(&heading));
+  const Bytes start = packet.payload.first(std::min(packet.payload.size(), sizeof heading));
+  if (!start.empty() && !copy_in({reinterpret_cast<std::byte*>(&heading)}, start, packet.loan))
+    return TagMatch::not_ready;
   const bool is_eager = heading.tag.opcode == IBV_TMH_EAGER;
   const bool is_tagged = total >= sizeof(ibv_tmh) && (is_eager || heading.tag.opcode == IBV_TMH_RNDV);
   const ibv_wc_tm_info info{be64toh(heading.tag.tag), be32toh(heading.tag.app_ctx)};

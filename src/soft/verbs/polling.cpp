@@ -5,11 +5,30 @@
 namespace verbsmith::soft {
 namespace {
 
+/// A Turn in which the node makes progress.
+class PollingTurn {
+ public:
+  explicit PollingTurn(const Cq& cq) noexcept : node_(Node::get()) {
+    node_.lock().give_way();
+    node_.lock().lock();
+    node_.poll(cq.size() != 0);
+  }
+  PollingTurn(const PollingTurn&) = delete;
+  PollingTurn& operator=(const PollingTurn&) = delete;
+
+  ~PollingTurn() {
+    const bool yields = node_.should_yield();
+    node_.lock().unlock();
+    if (yields) ::sched_yield();
+  }
+
+ private:
+  Node& node_;
+};
+
 int poll_cq(ibv_cq* handle, int wanted, ibv_wc* completions) {
   Cq& cq = Cq::of(handle);
-  Node::get().lock().give_way();
-  const Turn turn;
-  turn.node.poll(cq.size() != 0);
+  const PollingTurn turn(cq);
   int count = 0;
   for (; count < wanted && cq.size() != 0; ++count) completions[count] = cq.pop().plain;
   return count;
@@ -24,9 +43,7 @@ int req_notify_cq(ibv_cq* cq, int solicited_only) {
 
 int next_poll(ibv_cq_ex* handle) {
   Cq& cq = Cq::of(handle);
-  Node::get().lock().give_way();
-  const Turn turn;
-  turn.node.poll(cq.size() != 0);
+  const PollingTurn turn(cq);
   if (cq.size() == 0) return ENOENT;
   cq.current = cq.pop();
   cq.wr_id = cq.current.plain.wr_id;

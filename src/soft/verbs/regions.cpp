@@ -74,6 +74,7 @@ void reregister(Mr& mr, unsigned flags, ibv_pd* pd, void* address, std::size_t l
 
   const ControlTurn turn;
   refuse_if_used(region.users, "memory region");
+  turn.node.withdraw_loans(0, region.key);
   if ((flags & IBV_REREG_MR_CHANGE_PD) != 0) {
     mr.owner->check_owns(Pd::of(pd).context, "protection domain");
     region.domain = Pd::of(pd).use();

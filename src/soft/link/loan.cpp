@@ -1,0 +1,35 @@
+#include "soft/link/loan.hpp"
+
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+
+namespace verbsmith::soft {
+
+bool Loan::is_withdrawn() noexcept {
+  if (note_.withdrawn.load() != 0) state_ = State::withdrawn;
+  return state_ == State::withdrawn;
+}
+
+bool Loan::copy(std::byte* to, Bytes from) noexcept {
+  if (is_withdrawn()) return false;
+  std::uint64_t secret = 0;
+  const std::size_t tail = std::min(from.size(), ordered_tail);
+  const std::size_t lead = from.size() - tail;
+  const std::array<iovec, 3> ours{{{&secret, sizeof secret}, {to, lead}, {to + lead, tail}}};
+  const std::array<iovec, 2> theirs{{{reinterpret_cast<void*>(note_.secret_address), sizeof secret},
+                                     {const_cast<std::byte*>(from.data()), from.size()}}};
+  // The raw system call: a sanitizer would reject on-demand memory that is not mapped.
+  const long copied =
+      ::syscall(SYS_process_vm_readv, lender_, ours.data(), ours.size(), theirs.data(), theirs.size(), 0UL);
+  // What was copied after a withdrawal may be anything.
+  if (is_withdrawn()) return false;
+  if (copied == static_cast<long>(sizeof secret + from.size()) && secret == note_.secret) return true;
+  state_ = State::unreadable;
+  return false;
+}
+
+}  // namespace verbsmith::soft
