@@ -71,7 +71,7 @@ TEST_F(Verbs, Queries) {
   EXPECT_EQ(ibv_query_device(context, &device), 0);
   EXPECT_EQ(ibv_get_device_guid(context->device), device.node_guid);
   EXPECT_STREQ(ibv_get_device_name(context->device), "soft0");
-  EXPECT_GE(ibv_get_device_index(context->device), -1);
+  EXPECT_EQ(ibv_get_device_index(context->device), -1);
   ibv_port_attr port{};
   EXPECT_EQ(ibv_query_port(context, 1, &port), 0);
   std::array<ibv_gid_entry, 64> gids{};

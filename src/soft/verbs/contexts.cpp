@@ -97,10 +97,8 @@ __be64 verbs::get_device_guid(ibv_device* device) {
   return found == nullptr ? 0 : found->limits().node_guid;
 }
 
-int verbs::get_device_index(ibv_device* device) {
-  const Device* found = find_device(device);
-  return found == nullptr ? -1 : found->index;
-}
+// The kernel does not know the device. Given an index, programs would ask it about some other one.
+int verbs::get_device_index(ibv_device* /*device*/) { return -1; }
 
 ibv_context* verbs::open_device(ibv_device* device) {
   return pointer_result([&] {
