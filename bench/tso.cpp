@@ -19,8 +19,9 @@ constexpr std::uint16_t mss = 1460;
 constexpr std::size_t payload_size = 256 << 10;
 constexpr std::uint32_t frame_count = (payload_size + mss - 1) / mss;
 constexpr std::size_t slot_size = 1536;
-constexpr int rounds = 15;
-constexpr int sends_a_round = 400;
+// Rounds are short, so that most of them run without being preempted.
+constexpr int rounds = 201;
+constexpr int sends_a_round = 20;
 
 constexpr unsigned char tcp_header[] = {
     2,    0,    0, 0,  0, 2, 2,    0, 0,  0, 0, 1, 0x08, 0x00,                                // Ethernet
@@ -127,7 +128,8 @@ class Loop {
 
 void print_row(const char* title, std::vector<double> values) {
   std::ranges::sort(values);
-  std::printf("%-30s%.3g (%.3g to %.3g)\n", title, values[values.size() / 2], values.front(), values.back());
+  std::printf("%-30s%.3g (%.3g to %.3g)\n", title, values[values.size() / 2], values[values.size() / 10],
+              values[values.size() * 9 / 10]);
 }
 
 void run() {
@@ -143,8 +145,10 @@ void run() {
     one_by_one.push_back(loop.rate(&Loop::send_one_by_one, sends_a_round));
     ratio.push_back(tso.back() / one_by_one.back());
   }
-  std::printf("256 KiB at MSS %u with checksums, sent and received on one core; %d interleaved rounds\n",
-              unsigned{mss}, rounds);
+  std::printf(
+      "256 KiB at MSS %u with checksums, sent and received on one core\nMedian (10th to 90th percentile) of "
+      "%d interleaved rounds\n",
+      unsigned{mss}, rounds);
   print_row("TSO, GB/s", tso);
   print_row("Frames one by one, GB/s", one_by_one);
   print_row("TSO / one by one", ratio);

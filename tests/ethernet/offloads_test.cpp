@@ -18,7 +18,8 @@ TEST(Segmenter, GivesTheFramesOfAPlainSenderForAnyHeaderAndSize) {
     const std::size_t mss = 1 + random() % (round % 2 == 0 ? 40 : 2000);
     const Bytes payload = random_bytes(random, round % 5 == 0 ? mss * (random() % 4) : random() % (5 * mss));
     const bool checksums = round % 3 != 0;
-    const auto segmenter = TsoSegmenter::parse(frame(shape), mss, checksums);
+    // Checksums that are to be filled in hold stale values.
+    const auto segmenter = TsoSegmenter::parse(frame(shape, {}, checksums), mss, checksums);
     ASSERT_TRUE(segmenter);
 
     std::size_t offset = 0;
@@ -28,6 +29,9 @@ TEST(Segmenter, GivesTheFramesOfAPlainSenderForAnyHeaderAndSize) {
       append(built, part);
       segmenter->finish_frame(built, offset, offset + part.size() == payload.size());
       ASSERT_EQ(built, expected) << "round " << round << ", offset " << offset;
+      Bytes written(built.size());
+      segmenter->write_frame(written, part.data(), offset, offset + part.size() == payload.size());
+      ASSERT_EQ(written, expected) << "round " << round << ", offset " << offset;
       offset += part.size();
     }
   }
@@ -43,7 +47,7 @@ TEST(Segmenter, RefusesEveryTruncationAndWhatIsNotTcp) {
     EXPECT_FALSE(TsoSegmenter::parse(frame({.ipv6 = ipv6, .protocol = udp}), 1460, true));
     EXPECT_FALSE(TsoSegmenter::parse(frame({.ipv6 = ipv6}, Bytes(1)), 1460, true));
   }
-  EXPECT_FALSE(TsoSegmenter::parse(frame({.ipv6 = true, .ip_options = 30}), 1460, true));
+  EXPECT_FALSE(TsoSegmenter::parse(frame({.ipv6 = true, .ip_options = 256}), 1460, true));
 }
 
 TEST(Checksums, AreRightAtEveryLengthAndSpareThePadding) {
@@ -58,7 +62,7 @@ TEST(Checksums, AreRightAtEveryLengthAndSpareThePadding) {
     append(built, padding);
     append(expected, padding);
     fill_checksums(built);
-    fill_checksums(built);  // What the fields held does not count.
+    EXPECT_EQ(fill_checksums(built), !shape.ipv6);  // What the fields held does not count.
     ASSERT_EQ(built, expected) << size;
     EXPECT_EQ(checksums_good(built), !shape.ipv6);
   }

@@ -4,11 +4,12 @@
 #include <gtest/gtest.h>
 
 #include "ethernet/frames.hpp"
-#include "verbsmith/verbsmith.hpp"
+#include "support/fixture.hpp"
 
 namespace verbsmith::frames {
 
-constexpr std::chrono::seconds patience{60};
+using test::patience;
+
 constexpr std::uint16_t max_tso_header = 160;
 
 class RawPort {

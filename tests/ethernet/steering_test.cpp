@@ -70,10 +70,7 @@ TEST_F(Steering, MasksApplyToEachLayer) {
 }
 
 TEST_F(Steering, WhatIsNotOfferedIsRefusedWithTheDevicesName) {
-  EXPECT_THAT([] { RawPort({.specs = {DropAction{}}}); },
-              testing::Throws<Error>(
-                  testing::AllOf(testing::Property(&Error::code, std::errc::operation_not_supported),
-                                 testing::Property(&Error::what, testing::HasSubstr("soft0")))));
+  EXPECT_ERROR(RawPort({.specs = {DropAction{}}}), EOPNOTSUPP, "soft0", "actions");
 }
 
 TEST_F(RawFrames, ChecksumsAreFilledOnRequestAndCheckedOnArrival) {

@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import multiprocessing
+import os
 import random
 import re
 import struct
@@ -24,6 +25,8 @@ from pyverbs.pyverbs_error import PyverbsRDMAError, PyverbsUserError
 from pyverbs.qp import QPAttr, QPCap, QPEx, QPInitAttrEx
 from pyverbs.spec import TcpUdpSpec
 from pyverbs.wr import SGE, TSO, RecvWR, SendWR
+
+os.environ.setdefault("VERBSMITH_FABRIC", f"pytest-{os.getpid()}")
 
 PATIENCE = 60
 SLOTS, SLOT_SIZE = 512, 2048

@@ -1,9 +1,8 @@
 // TSO through the device, by both ways of posting.
 #include <gmock/gmock.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "ethernet/raw_port.hpp"
+#include "support/peers.hpp"
 
 namespace verbsmith::frames {
 namespace {
@@ -69,15 +68,8 @@ TEST_P(Tso, FramesReachAnotherProcessInOrder) {
   RawPort receiver({.specs = {TcpSpec{.dst_port = 80}}});
   const Shape shape{.vlans = {5}, .ipv6 = true, .destination_port = 80, .tcp_options = 3};
   const Bytes payload = random_bytes(random, 1 << 20);
-  const pid_t child = fork();
-  ASSERT_GE(child, 0);
-  if (child == 0) {
-    const auto outcome = [&]() noexcept { return send(RawPort(), frame(shape), payload, 1428).ok() ? 0 : 1; };
-    _exit(outcome());
-  }
-  int status = -1;
-  waitpid(child, &status, 0);
-  EXPECT_EQ(status, 0);
+  const test::Peer sender(test::Placement::processes,
+                          [&](const test::Line&) { send(RawPort(), frame(shape), payload, 1428).check(); });
   const std::vector<Bytes> expected = segmented(shape, payload, 1428, true);
   EXPECT_TRUE(receiver.receive(expected.size()) == expected);
 }
@@ -94,10 +86,8 @@ TEST_P(Tso, ABadRequestFailsAndSendsNothing) {
   EXPECT_EQ(status(frame({.protocol = udp}), 100), IBV_WC_LOC_QP_OP_ERR);
   EXPECT_EQ(status(good, max_tso + 1), IBV_WC_LOC_LEN_ERR);
   EXPECT_EQ(status(good, 65'535, 65'535), IBV_WC_LOC_LEN_ERR);
-  EXPECT_THAT([&] { status(Bytes(max_tso_header + 1), 100); },
-              testing::ThrowsMessage<Error>(testing::HasSubstr("max_tso_header")));
-  EXPECT_THAT([&] { status(good, 100, 0); },
-              testing::ThrowsMessage<Error>(testing::ContainsRegex("MSS|mss")));
+  EXPECT_ERROR(status(Bytes(max_tso_header + 1), 100), EINVAL, "max_tso_header");
+  EXPECT_ERROR(status(good, 100, 0), EINVAL);
   EXPECT_THAT(receiver.arrived(), testing::IsEmpty());
 }
 

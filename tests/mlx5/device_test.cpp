@@ -1,33 +1,24 @@
 // ctest runs this twice: on the default device of either driver, and under the mlx5 profile.
 #include "verbsmith/mlx5/device.hpp"
 
-#include <gmock/gmock.h>
-
 #include <cstdlib>
 
-#include "verbsmith/verbsmith.hpp"
+#include "support/fixture.hpp"
 
 namespace verbsmith {
 namespace {
 
 using namespace std::literals;
 
-auto fails_with(std::errc code, const std::string& words) {
-  return testing::Throws<Error>(testing::AllOf(testing::Property(&Error::code, code),
-                                               testing::Property(&Error::what, testing::HasSubstr(words))));
-}
-
 TEST(OtherDevice, IsRefusedByName) {
   const Device device = Device::find();
   if (device.name().starts_with("mlx5")) GTEST_SKIP() << "the first device is mlx5";
-  const auto refused =
-      fails_with(std::errc::operation_not_supported, std::string(device.name()) + " is not an mlx5 device");
+  const std::string refusal = std::string(device.name()) + " is not an mlx5 device";
   EXPECT_FALSE(mlx5::is_supported(device));
-  EXPECT_THAT([&] { return mlx5::open(device.name()); }, refused);
-  EXPECT_THAT([&] { return mlx5::query_device(device.open()); }, refused);
-  EXPECT_THAT([] { return mlx5::open("mlx5_99"); },
-              fails_with(std::errc::no_such_device, std::string(device.name())));
-  EXPECT_THAT([] { return mlx5::query_device(Context()); }, fails_with(std::errc::bad_file_descriptor, ""));
+  EXPECT_ERROR(mlx5::open(device.name()), EOPNOTSUPP, refusal);
+  EXPECT_ERROR(mlx5::query_device(device.open()), EOPNOTSUPP, refusal);
+  EXPECT_ERROR(mlx5::open("mlx5_99"), ENODEV, device.name());
+  EXPECT_ERROR(mlx5::query_device(Context()), EBADF);
 }
 
 class Mlx5Profile : public testing::Test {
@@ -52,10 +43,8 @@ TEST_F(Mlx5Profile, ReportsWhatIsAskedForAndKnown) {
 }
 
 TEST_F(Mlx5Profile, RefusesAttributesThatItCannotHonour) {
-  EXPECT_THAT([] { return mlx5::open("mlx5_0", mlx5::OpenFlags::devx); },
-              fails_with(std::errc::operation_not_supported, "DEVX"));
-  EXPECT_THAT([] { return mlx5::open(Device::find(), mlx5dv_context_attr{.comp_mask = 1}); },
-              fails_with(std::errc::invalid_argument, "comp_mask"));
+  EXPECT_ERROR(mlx5::open("mlx5_0", mlx5::OpenFlags::devx), EOPNOTSUPP, "DEVX");
+  EXPECT_ERROR(mlx5::open(Device::find(), mlx5dv_context_attr{.comp_mask = 1}), EINVAL, "comp_mask");
 }
 
 TEST_F(Mlx5Profile, ItsContextCarriesTraffic) {
@@ -66,7 +55,7 @@ TEST_F(Mlx5Profile, ItsContextCarriesTraffic) {
   memory.bytes()[0] = std::byte{42};
   qp.post_recv(memory.slice(1, 1));
   qp.post_send(memory.slice(0, 1));
-  EXPECT_EQ(qp.recv_cq().wait(60s).check().byte_len(), 1U);
+  EXPECT_EQ(qp.recv_cq().wait(test::patience).check().byte_len(), 1U);
   EXPECT_EQ(memory.bytes()[1], std::byte{42});
 }
 

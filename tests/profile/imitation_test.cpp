@@ -1,16 +1,15 @@
 // The soft device under a profile refuses what the described device would.
-#include <gmock/gmock.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <cstdlib>
 
-#include "verbsmith/verbsmith.hpp"
+#include "support/fixture.hpp"
 
 namespace verbsmith {
 namespace {
 
-using namespace std::literals;
+using test::patience;
 
 constexpr std::string_view profile = R"({"devices": [
   {"name": "small0", "max_qp": 2, "max_qp_wr": 64, "max_sge": 2, "max_cqe": 127, "max_mr_size": 65536,
@@ -19,12 +18,6 @@ constexpr std::string_view profile = R"({"devices": [
    "ports": [{"max_mtu": 1024, "max_msg_sz": 4096}]},
   {"name": "ib0", "ports": [{"link_layer": "InfiniBand", "lid": 12}]},
   {"name": "ib1", "ports": [{"link_layer": "InfiniBand", "lid": 13}]}]})";
-
-template <typename... Words>
-auto fails_with(std::errc code, Words... words) {
-  return testing::Throws<Error>(testing::AllOf(
-      testing::Property(&Error::code, code), testing::Property(&Error::what, testing::HasSubstr(words))...));
-}
 
 class Imitation : public testing::Test {
  protected:
@@ -41,43 +34,36 @@ class Imitation : public testing::Test {
 };
 
 TEST_F(Imitation, EnforcesTheLimits) {
-  constexpr auto invalid = std::errc::invalid_argument;
-  EXPECT_THAT([&] { return small.create_cq(128); }, fails_with(invalid, "max_cqe of 127"));
-  EXPECT_THAT([&] { return pd.create_qp({.capacity = {.max_send_wr = 65}}); },
-              fails_with(invalid, "max_qp_wr of 64"));
-  EXPECT_THAT([&] { return pd.create_qp({.capacity = {.max_recv_sge = 3}}); },
-              fails_with(invalid, "max_sge of 2"));
-  EXPECT_THAT([&] { return pd.allocate(65'537); }, fails_with(invalid, "max_mr_size"));
+  EXPECT_ERROR(small.create_cq(128), EINVAL, "max_cqe of 127");
+  EXPECT_ERROR(pd.create_qp({.capacity = {.max_send_wr = 65}}), EINVAL, "max_qp_wr of 64");
+  EXPECT_ERROR(pd.create_qp({.capacity = {.max_recv_sge = 3}}), EINVAL, "max_sge of 2");
+  EXPECT_ERROR(pd.allocate(65'537), EINVAL, "max_mr_size");
 
   const QueuePair first = pd.create_qp({});
   const QueuePair second = pd.create_qp({});
-  EXPECT_THAT([&] { return pd.create_qp({}); }, fails_with(std::errc::not_enough_memory, "max_qp"));
-  EXPECT_THAT([&] { first.connect(first.address(), {.mtu = Mtu::bytes_2048}); },
-              fails_with(invalid, "max_mtu of 1024"));
+  EXPECT_ERROR(pd.create_qp({}), ENOMEM, "max_qp");
+  EXPECT_ERROR(first.connect(first.address(), {.mtu = Mtu::bytes_2048}), EINVAL, "max_mtu of 1024");
 
   second.connect(second.address());
   const MemoryRegion memory = pd.allocate(4097);
   second.post_send(memory.slice());
-  EXPECT_EQ(to_native(second.send_cq().wait(60s).status()), IBV_WC_LOC_LEN_ERR);
+  EXPECT_EQ(to_native(second.send_cq().wait(patience).status()), IBV_WC_LOC_LEN_ERR);
 }
 
 TEST_F(Imitation, NamesTheFeatureThatItLacksAndItself) {
-  const auto lacks = [](const char* feature, const char* device = "small0") {
-    return fails_with(std::errc::operation_not_supported, feature, device);
-  };
-  EXPECT_THAT([&] { return small.open_xrc_domain(); }, lacks("XRC"));
-  EXPECT_THAT([&] { return pd.create_srq(SrqOptions{}); }, lacks("SRQ"));
-  EXPECT_THAT([&] { return pd.create_window(WindowType{IBV_MW_TYPE_1}); }, lacks("window"));
-  EXPECT_THAT([&] { return pd.allocate(1, Access::on_demand); }, lacks("demand"));
-  EXPECT_THAT([&] { return small.create_extended_cq({.entries = 1, .fields = CompletionFields::timestamp}); },
-              lacks("timestamp"));
+  EXPECT_ERROR(small.open_xrc_domain(), EOPNOTSUPP, "XRC", "small0");
+  EXPECT_ERROR(pd.create_srq(SrqOptions{}), EOPNOTSUPP, "SRQ", "small0");
+  EXPECT_ERROR(pd.create_window(WindowType{IBV_MW_TYPE_1}), EOPNOTSUPP, "window", "small0");
+  EXPECT_ERROR(pd.allocate(1, Access::on_demand), EOPNOTSUPP, "demand", "small0");
+  EXPECT_ERROR(small.create_extended_cq({.entries = 1, .fields = CompletionFields::timestamp}), EOPNOTSUPP,
+               "timestamp", "small0");
   const QueuePair qp = pd.create_qp({});
   const MemoryRegion memory = pd.allocate(8);
   qp.connect(qp.address());
-  EXPECT_THAT([&] { qp.post_fetch_add(memory.slice(), memory.remote(), 1); }, lacks("atomic"));
-  EXPECT_THAT([&] { return pd.create_qp({.type = QpType::raw_packet, .max_tso_header = 64}); }, lacks("TSO"));
-  EXPECT_THAT([] { return Context::open("ib0").create_pd().create_qp({.type = QpType::raw_packet}); },
-              lacks("raw packet", "ib0"));
+  EXPECT_ERROR(qp.post_fetch_add(memory.slice(), memory.remote(), 1), EOPNOTSUPP, "atomic", "small0");
+  EXPECT_ERROR(pd.create_qp({.type = QpType::raw_packet, .max_tso_header = 64}), EOPNOTSUPP, "TSO", "small0");
+  EXPECT_ERROR(Context::open("ib0").create_pd().create_qp({.type = QpType::raw_packet}), EOPNOTSUPP,
+               "raw packet", "ib0");
 }
 
 TEST_F(Imitation, InfinibandDevicesReachEachOtherByLidAlone) {
@@ -87,7 +73,7 @@ TEST_F(Imitation, InfinibandDevicesReachEachOtherByLidAlone) {
   to.connect({.qp_num = from.number(), .psn = from.address().psn, .lid = 12});
   to.post_recv({});
   from.post_send({}, {.immediate = 5});
-  EXPECT_EQ(to.recv_cq().wait(60s).check().immediate(), 5U);
+  EXPECT_EQ(to.recv_cq().wait(patience).check().immediate(), 5U);
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include <span>
 
 #include "soft/ethernet/headers.hpp"
+#include "soft/ethernet/internet_sum.hpp"
 
 namespace verbsmith::soft {
 
@@ -27,11 +28,26 @@ class TsoSegmenter {
   /// be under 64 KiB, so that IP can state its length.
   void finish_frame(std::span<std::byte> frame, std::size_t payload_offset, bool last) const noexcept;
 
+  /// The same, but it also puts the payload there, reading it only once for the copy and the checksum.
+  void write_frame(std::span<std::byte> frame, const std::byte* payload, std::size_t payload_offset,
+                   bool last) const noexcept;
+
  private:
   TsoSegmenter() = default;
 
+  void take_varying_fields() noexcept;
+  /// `tcp_sum` is `tcp_sum_` with the payload added.
+  void write_header(std::span<std::byte> frame, InternetSum tcp_sum, std::size_t payload_offset,
+                    bool last) const noexcept;
+
   std::array<std::byte, max_header_size> header_{};
   FrameLayout layout_;
+  // The fields that vary from frame to frame are zero in `header_`, so these sums hold for all frames.
+  InternetSum ip_sum_;
+  InternetSum tcp_sum_;
+  std::uint32_t first_sequence_ = 0;
+  std::uint16_t first_id_ = 0;
+  std::byte tcp_flags_{};
   std::uint16_t mss_ = 0;
   bool fill_checksums_ = false;
 };

@@ -98,8 +98,7 @@ class RawEthernet final : public Connectionless {
     if (request.length < ethernet_header_size || request.length > max_frame_size) return IBV_WC_LOC_LEN_ERR;
     const std::span frame(frame_.data(), request.length);
     if (!request.gather(qp_.protection, 0, frame)) return IBV_WC_LOC_PROT_ERR;
-    if (request.has(IBV_SEND_IP_CSUM)) fill_checksums(frame);
-    checksums_good_ = checksums_good(frame);
+    checksums_good_ = request.has(IBV_SEND_IP_CSUM) ? fill_checksums(frame) : checksums_good(frame);
     steer(parse_frame(frame));
     return IBV_WC_SUCCESS;
   }
@@ -140,14 +139,24 @@ class RawEthernet final : public Connectionless {
     std::optional<ibv_wc_status> status;
     do {
       const std::uint32_t length = std::min<std::uint32_t>(request.mss, request.length - sent_);
-      status = send_copies(header_for(header_size + length), [&](std::span<std::byte> frame) {
-        if (!request.gather(qp_.protection, sent_, frame.subspan(header_size))) return false;
-        segmenter_->finish_frame(frame, sent_, sent_ + length == request.length);
-        return true;
-      });
+      status = send_copies(header_for(header_size + length),
+                           [&](std::span<std::byte> frame) { return write_segment(request, frame, length); });
       if (status) sent_ += length;
     } while (status == IBV_WC_SUCCESS && sent_ < request.length && is_sending());
     return status;
+  }
+
+  bool write_segment(SendRequest& request, std::span<std::byte> frame, std::uint32_t length) const noexcept {
+    const bool last = sent_ + length == request.length;
+    const std::byte* payload =
+        request.has(IBV_SEND_INLINE) ? nullptr : request.list(qp_.protection).in_place(sent_, length);
+    if (payload != nullptr) {
+      segmenter_->write_frame(frame, payload, sent_, last);
+      return true;
+    }
+    if (!request.gather(qp_.protection, sent_, frame.last(length))) return false;
+    segmenter_->finish_frame(frame, sent_, last);
+    return true;
   }
 
   std::optional<TsoSegmenter> segmenter_;
