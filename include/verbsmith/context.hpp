@@ -25,7 +25,7 @@ class AsyncEvent {
  public:
   explicit AsyncEvent(const ibv_async_event& event) noexcept : event_(event) {}
 
-  [[nodiscard]] EventType type() const noexcept { return EventType{event_.event_type}; }
+  [[nodiscard]] EventType type() const noexcept { return static_cast<EventType>(event_.event_type); }
   /// Whether the event is about this QP, CQ, SRQ or work queue.
   template <typename Derived, typename Native>
   [[nodiscard]] bool concerns(const Handle<Derived, Native>& handle) const noexcept {

@@ -21,8 +21,10 @@ class Device {
   [[nodiscard]] std::uint64_t guid() const;
   /// The kernel's index of the device, or -1.
   [[nodiscard]] int index() const;
-  [[nodiscard]] NodeType node_type() const noexcept { return NodeType{native()->node_type}; }
-  [[nodiscard]] Transport transport() const noexcept { return Transport{native()->transport_type}; }
+  [[nodiscard]] NodeType node_type() const noexcept { return static_cast<NodeType>(native()->node_type); }
+  [[nodiscard]] Transport transport() const noexcept {
+    return static_cast<Transport>(native()->transport_type);
+  }
   [[nodiscard]] ibv_device* native() const noexcept { return device_.get(); }
 
   [[nodiscard]] Context open() const;

@@ -101,8 +101,10 @@ std::shared_ptr<Resource> wrap(Native* native, Ownership ownership, Parents pare
 template <typename Derived, typename Native>
 class Handle : public AnyHandle {
  public:
+  // NOLINTBEGIN(bugprone-crtp-constructor-accessibility): each resource inherits these, access included
   Handle() noexcept = default;
   explicit Handle(std::shared_ptr<detail::Resource> resource) noexcept : AnyHandle(std::move(resource)) {}
+  // NOLINTEND(bugprone-crtp-constructor-accessibility)
 
   /// Valid while the resource lives; null if the handle is empty. A pointer of the soft device may be
   /// passed to libibverbs' inline functions, but to its exported ones only under `verbsmith run`.

@@ -22,6 +22,7 @@
 #include "verbsmith/memory_region.hpp"
 #include "verbsmith/memory_window.hpp"
 #include "verbsmith/parent_domain.hpp"
+#include "verbsmith/print.hpp"
 #include "verbsmith/protection_domain.hpp"
 #include "verbsmith/qp_options.hpp"
 #include "verbsmith/queue_pair.hpp"

@@ -84,7 +84,6 @@ class Wait {
 
   /// The position of the first descriptor that is readable or hung up; negative ones are ignored.
   /// `what` completes the message "timed out waiting for ...".
-  // NOLINTNEXTLINE(modernize-use-nodiscard): with one descriptor the result says nothing
   std::size_t until_readable(std::initializer_list<int> descriptors, std::string_view what) const;
 
  private:

@@ -1,0 +1,64 @@
+// Attributes and results as text, for logs and for bindings.
+#pragma once
+
+#include <iosfwd>
+#include <string>
+#include <vector>
+
+#include "verbsmith/address.hpp"
+#include "verbsmith/completion.hpp"
+#include "verbsmith/context.hpp"
+#include "verbsmith/qp_options.hpp"
+#include "verbsmith/slice.hpp"
+
+namespace verbsmith {
+
+struct Field {
+  std::string name;  ///< as in the struct; a dot leads into a nested one
+  std::string value;
+
+  friend bool operator==(const Field&, const Field&) = default;
+};
+
+using Fields = std::vector<Field>;
+
+/// Each lists the members that mean something, with enums and flags by name.
+[[nodiscard]] Fields fields(const ibv_device_attr& record);
+[[nodiscard]] Fields fields(const ibv_device_attr_ex& record);
+[[nodiscard]] Fields fields(const ibv_port_attr& record);
+[[nodiscard]] Fields fields(const ibv_ah_attr& record);
+[[nodiscard]] Fields fields(const ibv_qp_cap& record);
+[[nodiscard]] Fields fields(const ibv_qp_attr& record);
+[[nodiscard]] Fields fields(const ibv_qp_init_attr& record);
+[[nodiscard]] Fields fields(const ibv_srq_attr& record);
+[[nodiscard]] Fields fields(const ibv_ece& record);
+[[nodiscard]] Fields fields(const ibv_send_wr& record);
+[[nodiscard]] Fields fields(const ibv_recv_wr& record);
+[[nodiscard]] Fields fields(const AsyncEvent& record);
+[[nodiscard]] Fields fields(const Completion& record);
+[[nodiscard]] Fields fields(const GidEntry& record);
+[[nodiscard]] Fields fields(const QpAddress& record);
+[[nodiscard]] Fields fields(const QpAttributes& record);
+[[nodiscard]] Fields fields(const QpCapacity& record);
+[[nodiscard]] Fields fields(const RemoteSlice& record);
+[[nodiscard]] Fields fields(const Slice& record);
+
+template <typename Record>
+concept HasFields = requires(const Record& record) { verbsmith::fields(record); };
+
+/// "{name: value, name: value}"
+[[nodiscard]] std::string to_string(const Fields& fields);
+
+template <HasFields Record>
+[[nodiscard]] std::string to_string(const Record& record) {
+  return to_string(fields(record));
+}
+
+/// C++ does not look here for rdma-core's own structs: call `verbsmith::to_string` on those.
+template <typename Traits, typename Value>
+  requires HasFields<Value> || std::same_as<Value, Gid>
+std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& stream, const Value& value) {
+  return stream << to_string(value);
+}
+
+}  // namespace verbsmith
