@@ -19,7 +19,7 @@ namespace verbsmith::test {
 using namespace std::chrono_literals;
 
 /// For what must happen. Generous, since an emulated machine is many times slower.
-constexpr auto patience = 60s;
+constexpr auto patience = 20s;
 /// For what must not.
 constexpr auto moment = 50ms;
 
@@ -28,6 +28,9 @@ constexpr Access full_access =
 
 /// Test programs that run at the same time must not meet.
 inline const int private_fabric = setenv("VERBSMITH_FABRIC", ("test-" + std::to_string(getpid())).c_str(), 0);
+
+/// For the few places where rxe departs from the specification; each says how.
+inline bool on_rxe() { return Device::find().name().starts_with("rxe"); }
 
 /// Bytes that differ by seed and do not repeat at any power of two.
 inline std::byte pattern_byte(std::size_t index, unsigned seed) {
