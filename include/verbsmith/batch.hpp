@@ -18,6 +18,11 @@ namespace detail {
 [[noreturn, gnu::cold]] void throw_batch_failure(ibv_qp_ex* qp, int result);
 [[noreturn, gnu::cold]] void throw_not_extended();
 
+/// A list of the keys that windows had before a batch bound them, to restore if it is not posted.
+struct EarlierKey;
+EarlierKey* remember_key(const MemoryWindow& window, EarlierKey* list);
+void release_keys(EarlierKey* list, bool restore) noexcept;
+
 /// Devices leave null the builders that a QP was not created with.
 template <typename Builder>
 Builder require(Builder builder, const char* operation) {
@@ -134,6 +139,7 @@ class Batch {
   Batch& operator=(const Batch&) = delete;
   ~Batch() {
     if (open_) ibv_wr_abort(qp_);
+    if (earlier_keys_ != nullptr) detail::release_keys(earlier_keys_, true);
   }
 
   template <Payload Data = Slices>
@@ -181,13 +187,14 @@ class Batch {
                static_cast<std::uint16_t>(segmentation.header.size()), segmentation.mss);
   }
   auto invalidate(std::uint32_t rkey) { return add(nullptr, qp_->wr_local_inv, "local_invalidate", rkey); }
-  /// Binds a type 2 window under a new key, which `window.rkey()` then gives.
+  /// Binds a type 2 window under a new key, which `window.rkey()` then gives. Only this call allocates.
   auto bind(const MemoryWindow& window, const WindowBinding& binding) {
     check_idle();
     detail::require(qp_->wr_bind_mw, "bind_window");
     const ibv_mw_bind_info info = binding.native();
-    const std::uint32_t rkey = window.bound(binding, ibv_inc_rkey(window.rkey())).rkey;
-    return add(nullptr, &bind_window, "bind_window", window.native(), rkey, info);
+    window.keep_alive(binding.region);
+    earlier_keys_ = detail::remember_key(window, earlier_keys_);
+    return add(nullptr, &bind_window, "bind_window", window.native(), info);
   }
 
   /// Posts all of the requests, or throws and posts none.
@@ -197,6 +204,7 @@ class Batch {
     open_ = false;
     const int result = ibv_wr_complete(qp_);
     if (result != 0) detail::throw_batch_failure(qp_, result);
+    if (earlier_keys_ != nullptr) detail::release_keys(std::exchange(earlier_keys_, nullptr), false);
   }
 
  private:
@@ -207,11 +215,15 @@ class Batch {
     if (!open_) detail::throw_batch_misuse("it has been submitted already");
     if (adding_) detail::throw_batch_misuse("a request is still being added: do not keep one in a variable");
   }
-  static void bind_window(ibv_qp_ex* qp, ibv_mw* window, std::uint32_t rkey, ibv_mw_bind_info info) {
+  /// The provider finds the window by its old key, so the new one is recorded only afterwards.
+  static void bind_window(ibv_qp_ex* qp, ibv_mw* window, ibv_mw_bind_info info) {
+    const std::uint32_t rkey = ibv_inc_rkey(window->rkey);
     ibv_wr_bind_mw(qp, window, rkey, &info);
+    window->rkey = rkey;
   }
 
   ibv_qp_ex* qp_;
+  detail::EarlierKey* earlier_keys_ = nullptr;
   bool open_ = true;
   bool adding_ = false;
   bool unaddressed_ = false;

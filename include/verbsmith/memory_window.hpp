@@ -34,7 +34,6 @@ class MemoryWindow : public Handle<MemoryWindow, ibv_mw> {
   void keep_alive(const MemoryRegion& region) const;
 
  private:
-  friend class Batch;
   friend class QueuePair;
 
   /// Records a binding under `rkey`, and returns what the peer needs to use it.

@@ -22,7 +22,8 @@ constexpr Explanation explanations[] = {
      "than "
      "the port allows"},
     {Status::local_qp_operation_error, "local QP operation error",
-     "the request does not suit this QP: its opcode, its header or its number of slices"},
+     "the request does not suit this QP: its opcode, its header or its number of slices; "
+     "on rxe, also a receive that is too short or names bad memory"},
     {Status::local_eec_operation_error, "local EE context operation error", only_reliable_datagram},
     {Status::local_protection_error, "local protection error",
      "a slice has a wrong lkey or lies outside its region, or the region is gone, is in another protection "
@@ -43,7 +44,8 @@ constexpr Explanation explanations[] = {
      "QP "
      "lacks that remote access"},
     {Status::remote_operation_error, "remote operation error",
-     "the peer could not finish the request, most often because its receive names bad memory"},
+     "the peer could not finish the request, most often because its receive names bad memory (on rxe, also "
+     "because it is too short)"},
     {Status::retry_exceeded, "transport retries exceeded",
      "the peer did not answer: it is gone, its QP is not in RTR or RTS, or the QP number, PSN, GID or MTU "
      "given "

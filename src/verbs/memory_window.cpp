@@ -37,6 +37,27 @@ std::shared_ptr<Resource> detail::wrap(ibv_mw* native, Ownership ownership, Pare
   return wrap_as<WindowState>(native, ownership, std::move(parents));
 }
 
+namespace detail {
+
+struct EarlierKey {
+  MemoryWindow window;
+  std::uint32_t rkey;
+  EarlierKey* next;
+};
+
+EarlierKey* remember_key(const MemoryWindow& window, EarlierKey* list) {
+  return new EarlierKey{window, window.rkey(), list};
+}
+
+void release_keys(EarlierKey* list, bool restore) noexcept {
+  while (list != nullptr) {
+    const std::unique_ptr<EarlierKey> entry(std::exchange(list, list->next));
+    if (restore) entry->window.native()->rkey = entry->rkey;
+  }
+}
+
+}  // namespace detail
+
 MemoryWindow ProtectionDomain::create_window(WindowType type) const {
   ibv_pd* pd = live(*this);
   ibv_mw* window =

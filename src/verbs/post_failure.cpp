@@ -62,6 +62,11 @@ Fault send_fault(const QueuePair& qp, const ibv_send_wr& request, int code) {
   }
   if (Fault fault = slice_count_fault(request.num_sge, creation.cap.max_send_sge, "max_send_sge"))
     return fault;
+  const bool atomic =
+      request.opcode == IBV_WR_ATOMIC_CMP_AND_SWP || request.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+  if (atomic && code == EINVAL && request.wr.atomic.remote_addr % sizeof(std::uint64_t) != 0) {
+    return format("the address {:#x} of an atomic is not aligned to 8 bytes", request.wr.atomic.remote_addr);
+  }
   if ((request.send_flags & IBV_SEND_INLINE) != 0) {
     std::uint64_t length = 0;
     for (const ibv_sge& entry : std::span(request.sg_list, request.num_sge)) length += entry.length;

@@ -96,6 +96,7 @@ TEST_P(Window, OpensJustItsPartOfTheRegion) {
   region.close();  // the window holds it
   EXPECT_EQ(write_to(remote), Status::success);
   EXPECT_TRUE(holds(bytes.subspan(128, 64), 1));
+  if (on_rxe()) return;  // it checks the bounds of the region, but not those of the window
   EXPECT_EQ(write_to(remote, 65), Status::remote_access_error);
   EXPECT_TRUE(untouched(bytes.subspan(192)));
 }
@@ -116,6 +117,9 @@ TEST_F(Memory, AWindowBoundInABatchIsInvalidatedByThePeersSend) {
   REQUIRE_FEATURE(has(server.context.features(), DeviceFeatures::memory_window));
   const MemoryRegion region = server.pd.allocate(4096, Access::local_write | Access::window_bind);
   const MemoryWindow window = server.pd.create_window(WindowType::type_2);
+  const std::uint32_t first_key = window.rkey();
+  server.qp.batch().bind(window, {region, 0, 8});
+  EXPECT_EQ(window.rkey(), first_key);
   auto batch = server.qp.batch();
   batch.bind(window, {region, 0, 64}).signaled();
   batch.submit();

@@ -33,6 +33,9 @@ VERBSMITH_IN_BOTH_PLACEMENTS(RcFailure);
 /// Gives up after two attempts of 17 ms.
 const ConnectOptions impatient = {.timeout = 12, .retry_count = 1};
 
+/// The specification's status, or the one that rxe gives in its place.
+Status expected(Status specified, Status of_rxe) { return on_rxe() ? of_rxe : specified; }
+
 RemoteSlice with_wrong_key(RemoteSlice remote) {
   remote.rkey ^= 0x55;
   return remote;
@@ -72,20 +75,26 @@ TEST_P(RcFailure, AtomicOnARegionThatOnlyAllowsWrites) {
 }
 
 TEST_P(RcFailure, MisalignedAtomic) {
+  if (on_rxe()) {  // its provider refuses the post
+    const Pair pair;
+    const Side& side = pair.client;
+    EXPECT_ERROR(side.qp.post_fetch_add(side.memory.slice(0, 8), side.remote.slice(4), 1), EINVAL, "aligned");
+    return;
+  }
   expect_refusal({}, Status::remote_invalid_request, [](Side& side) {
     side.qp.post_fetch_add(side.memory.slice(0, 8), side.remote.slice(4), 1);
   });
 }
 
 TEST_P(RcFailure, WrongLocalKey) {
-  expect_refusal({}, Status::local_protection_error, [](Side& side) {
+  expect_refusal({}, expected(Status::local_protection_error, Status::flushed), [](Side& side) {
     side.qp.post_write(Slice({side.memory.iova(), 128, side.memory.lkey() ^ 0x55}), side.remote);
   });
 }
 
 TEST_P(RcFailure, RegionOfAnotherDomain) {
   MemoryRegion foreign;
-  expect_refusal({}, Status::local_protection_error, [&](Side& side) {
+  expect_refusal({}, expected(Status::local_protection_error, Status::flushed), [&](Side& side) {
     foreign = side.context.create_pd().allocate(128);
     side.qp.post_write(foreign.slice(), side.remote);
   });
@@ -119,12 +128,14 @@ TEST_P(RcFailure, AShortReceiveFailsOnBothSides) {
       [](LinkedSide& side) {
         fill(side.memory.bytes(), 1);
         side.qp.post_send(side.memory.slice(0, 101));
-        EXPECT_EQ(side.next_send().status(), Status::remote_invalid_request);
+        EXPECT_EQ(side.next_send().status(),
+                  expected(Status::remote_invalid_request, Status::remote_operation_error));
       },
       [](LinkedSide& side) {
         side.qp.post_recv(side.memory.slice(100, 100), 5);
         const Completion completion = side.next_recv();
-        EXPECT_EQ(completion.status(), Status::local_length_error);
+        EXPECT_EQ(completion.status(),
+                  expected(Status::local_length_error, Status::local_qp_operation_error));
         EXPECT_EQ(completion.id(), 5U);
         EXPECT_TRUE(untouched(side.bytes(0, 100)) && untouched(side.bytes(200, 1000)));
       });
@@ -141,7 +152,8 @@ TEST_P(RcFailure, AReceiveWhoseRegionIsGoneFailsOnBothSides) {
         side.qp.post_recv(side.memory.slice());
         side.memory.close();
         side.meet();
-        EXPECT_EQ(side.next_recv().status(), Status::local_protection_error);
+        EXPECT_EQ(side.next_recv().status(),
+                  expected(Status::local_protection_error, Status::local_qp_operation_error));
       });
 }
 
