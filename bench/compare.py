@@ -1,121 +1,189 @@
-"""Runs the benchmark programs in turn with their peers, and prints medians with their spread."""
+"""Runs the benchmarks beside their peers. Each figure is a median, with the least and the most in brackets."""
 
 import argparse
-import csv
 import os
 import re
-import socket
-import statistics
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-PROGRAMS = Path(__file__).resolve().parent.parent / "build/bin"
-TIME_LIMIT = 300
-MIB = 1 << 20
+from harness import PROGRAMS, ROOT, Target, comparison, interleave, rounded, run, summary, table
+from meters import Meters
 
-Cpus = Sequence[int]
+KIB, MIB = 1 << 10, 1 << 20
+SIZES = {8: "8 B", 64: "64 B", 512: "512 B", 4 * KIB: "4 KiB", 32 * KIB: "32 KiB", 256 * KIB: "256 KiB", 2 * MIB: "2 MiB"}
+MANUAL = ROOT / "docs/performance.md"
 
 
 @dataclass
-class Comparison:
-    title: str
-    count: int
-    ucx_test: str
-    size: int
-    from_microseconds: Callable[[float], float]
-    """Turns UCX's time for one message into the unit of the title."""
+class Bench:
+    meters: Meters
+    rounds: int
+    record: bool
 
 
-COMPARISONS = {
-    "latency": Comparison("8-byte send latency, us", 200_000, "tag_lat", 8, lambda time: time),
-    "rate": Comparison("8-byte sends, millions/s", 2_000_000, "tag_bw", 8, lambda time: 1 / time),
-    "bandwidth": Comparison("1 MiB writes, GB/s", 2_000, "tag_bw", MIB, lambda time: MIB / time / 1e3),
+def per_microsecond(amount: float, times: Sequence[float]) -> list[float]:
+    return [amount / time for time in times]
+
+
+def gigabytes_a_second(size: int, times: Sequence[float]) -> list[float]:
+    return per_microsecond(size / 1e3, times)
+
+
+def latency(bench: Bench) -> str:
+    count, meters = 200_000, bench.meters
+    perftest, ours, ucx = interleave(
+        bench.rounds,
+        lambda: meters.perftest_latency("send", count).mean,
+        partial(meters.pair, "latency", 8, count),
+        partial(meters.ucx, "tag_lat", 8, count),
+    )
+    return table(
+        ["8-byte send latency, µs", "soft0", "UCX", "Ratio", "Target"],
+        comparison("`ib_send_lat`", perftest, ucx, Target(at_most=1.5)),
+        comparison("C++ library", ours, ucx, Target()),
+    )
+
+
+def throughput(bench: Bench) -> str:
+    meters, operations = bench.meters, ["send", "write", "read"]
+    small = interleave(bench.rounds, partial(meters.pair, "send", 8, 2_000_000), partial(meters.ucx, "tag_bw", 8, 2_000_000))
+    large = interleave(
+        bench.rounds,
+        *(partial(meters.pair, operation, MIB, 2000) for operation in operations),
+        partial(meters.ucx, "tag_bw", MIB, 2000),
+        partial(meters.machine, "memcpy", MIB, 2000),
+    )
+    our_rate, ucx_rate = (per_microsecond(1, times) for times in small)
+    *ours, ucx, memcpy = (gigabytes_a_second(MIB, times) for times in large)
+    return table(
+        ["Streams", "soft0", "UCX", "Ratio", "Target"],
+        comparison("8-byte sends, millions/s", our_rate, ucx_rate, Target(at_least=0.7)),
+        *(comparison(f"1 MiB {name}s, GB/s", speeds, ucx, Target(at_least=1)) for name, speeds in zip(operations, ours, strict=True)),
+    ) + f"\n`memcpy` of 1 MiB on one core: {summary(memcpy)} GB/s.\n"
+
+
+def wakeups(bench: Bench) -> str:
+    meters = bench.meters
+    wakeup, late, prompt, writes, reads = [], [], [], [], []
+    for _ in range(bench.rounds):
+        writes.append(meters.perftest_latency("write", 5000))
+        wakeup.append(meters.machine("wakeup", 0, 5000))
+        reads.append(meters.perftest_latency("read", 5000))
+        late.append(meters.pair("late", 8, 500))
+        prompt.append(meters.pair("latency", 8, 20_000))
+    extra = [slow - quick for slow, quick in zip(late, prompt, strict=True)]
+    passive = {"`ib_write_lat`": writes, "`ib_read_lat`": reads}
+    medians = table(
+        ["Median, µs", "soft0", "One wake-up", "Ratio", "Target"],
+        *(comparison(name, [one.median for one in runs], wakeup, Target(at_most=2)) for name, runs in passive.items()),
+        comparison("Extra for a late receive", extra, wakeup, Target(at_most=2)),
+    )
+    tails = table(
+        ["Tail, µs", "99.9th percentile", "Worst of 5,000"],
+        *([name, summary([one.percentile_99_9 for one in runs]), summary([one.worst for one in runs])] for name, runs in passive.items()),
+    )
+    return f"{medians}\n{tails}"
+
+
+def overhead(bench: Bench) -> str:
+    few, many = 10_000, 1_010_000
+    calls = bench.meters.system_calls(many) - bench.meters.system_calls(few)
+    messages = 2 * (many - few) * 1.1  # with the warm-up
+    return table(
+        ["Overhead", "soft0"],
+        ["System calls for each message", f"{calls / messages:.5f} ({calls:,} in {messages:,.0f})"],
+        ["CPU of an idle connection", f"{bench.meters.pair('idle', 8, 3000):.3f}% of a core"],
+    )
+
+
+def sizes(bench: Bench) -> str:
+    meters = bench.meters
+    latencies: dict[str, list[list[float]]] = {"soft0": [], "UCX": []}
+    speeds: dict[str, list[list[float]]] = {"soft0": [], "UCX": []}
+    rows = []
+    for size, label in SIZES.items():
+        count = min(400 * MIB // size, 100_000)
+        times = interleave(
+            min(bench.rounds, 3),
+            partial(meters.pair, "latency", size, count // 2),
+            partial(meters.ucx, "tag_lat", size, count // 2),
+            partial(meters.pair, "send", size, count * 2),
+            partial(meters.ucx, "tag_bw", size, count * 2),
+        )
+        columns = [*times[:2], *(gigabytes_a_second(size, each) for each in times[2:])]
+        for curve, column in zip([*latencies.values(), *speeds.values()], columns, strict=True):
+            curve.append(column)
+        rows.append([label, *map(summary, columns)])
+    if bench.record:
+        import chart  # only recording needs matplotlib
+
+        chart.draw(MANUAL.with_suffix(".svg"), SIZES, {"Send latency, µs": latencies, "Send bandwidth, GB/s": speeds})
+    return table(["Size", "soft0, µs", "UCX, µs", "soft0, GB/s", "UCX, GB/s"], *rows)
+
+
+def rxe(bench: Bench) -> str:
+    if not Path("/sys/class/infiniband/rxe0").exists():
+        inside = [sys.executable, __file__, "--bare", "--rounds", min(bench.rounds, 3), "rxe"]
+        return run(ROOT / "scripts/rxe-vm", "env", "PYTHONUTF8=1", *inside).stdout
+    meters, size = bench.meters, 64 * KIB
+    soft_latency, rxe_latency, *streams = interleave(
+        bench.rounds,
+        lambda: meters.perftest_latency("send", 1000, "soft0").median,
+        lambda: meters.perftest_latency("send", 1000, "rxe0").median,
+        partial(meters.perftest_stream, "send", size, 200, "soft0"),
+        partial(meters.perftest_stream, "send", size, 200, "rxe0"),
+    )
+    soft_speed, rxe_speed = (per_microsecond(size, times) for times in streams)
+    return table(
+        ["In the virtual machine", "soft0", "rxe0", "Ratio", "Target"],
+        comparison("`ib_send_lat`, 8 bytes, µs", soft_latency, rxe_latency, Target(at_most=0.1)),
+        comparison("`ib_send_bw`, 64 KiB, MB/s", soft_speed, rxe_speed, Target(at_least=5)),
+    )
+
+
+def own_report(*command: object) -> str:
+    """For a program that interleaves with its peer and prints its figures by itself."""
+    return f"```text\n{run(*command).stdout}```\n"
+
+
+def tso(bench: Bench) -> str:
+    return own_report("taskset", "-c", bench.meters.cpus[0], PROGRAMS / "bench-tso")
+
+
+PARTS: dict[str, Callable[[Bench], str]] = {
+    part.__name__: part for part in (latency, throughput, wakeups, overhead, sizes, tso, rxe)
 }
 
 
-def run(*command: object) -> subprocess.CompletedProcess[str]:
-    words = [str(word) for word in command]
-    result = subprocess.run(words, capture_output=True, text=True, timeout=TIME_LIMIT)
-    if result.returncode != 0:
-        sys.exit(f"bench: {' '.join(words)} failed:\n{result.stdout}{result.stderr}")
-    return result
+def describe_machine(bench: Bench) -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    system = os.uname()
+    return (
+        f"{model[1] if model else system.machine}, {os.cpu_count()} CPUs, Linux {system.release}; "
+        f"{bench.rounds} rounds; load average {rounded(os.getloadavg()[0])} at the start.\n"
+    )
 
 
-def measure_ours(test: str, count: int, cpus: Cpus) -> float:
-    return float(run(PROGRAMS / "bench-pair", test, count, *cpus).stdout)
-
-
-def is_listening(port: int) -> bool:
-    return re.search(rf":{port:04X} \S+ 0A ", Path("/proc/net/tcp").read_text()) is not None
-
-
-def measure_ucx(comparison: Comparison, cpus: Cpus) -> float:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    program = ["ucx_perftest", "-p", str(port)]
-    with subprocess.Popen([*program, "-c", str(cpus[1])], stdout=subprocess.DEVNULL) as server:
-        try:
-            while server.poll() is None and not is_listening(port):
-                time.sleep(0.01)
-            work = ["-t", comparison.ucx_test, "-s", comparison.size, "-n", comparison.count]
-            table = run(
-                *program, "127.0.0.1", "-c", cpus[0], *work, "-w", comparison.count // 10, "-vf"
-            ).stdout
-            server.wait(TIME_LIMIT)
-        finally:
-            server.kill()
-    [final] = csv.DictReader(line for line in table.splitlines() if line.count(",") > 5)
-    return comparison.from_microseconds(1e6 / float(final["overall_mr"]))
-
-
-def summary(values: Sequence[float]) -> str:
-    return f"{statistics.median(values):.3g} ({min(values):.3g} to {max(values):.3g})"
-
-
-def print_row(title: str, *cells: str) -> None:
-    print(f"{title:30}" + "".join(f"{cell:26}" for cell in cells).rstrip(), flush=True)
-
-
-def compare(name: str, rounds: int, cpus: Cpus) -> None:
-    comparison = COMPARISONS[name]
-    pairs = [
-        (measure_ours(name, comparison.count, cpus), measure_ucx(comparison, cpus)) for _ in range(rounds)
-    ]
-    columns = [[ours for ours, _ in pairs], [ucx for _, ucx in pairs], [ours / ucx for ours, ucx in pairs]]
-    print_row(comparison.title, *map(summary, columns))
-
-
-def count_system_calls(round_trips: int, cpus: Cpus) -> int:
-    command = [PROGRAMS / "bench-pair", "latency", round_trips, *cpus]
-    table = run("strace", "--follow-forks", "--summary-only", "--summary-columns=calls", *command).stderr
-    return int(table.splitlines()[-1].split()[0])
-
-
-def print_overhead(cpus: Cpus) -> None:
-    few, many = 10_000, 1_010_000
-    calls = count_system_calls(many, cpus) - count_system_calls(few, cpus)
-    messages = 2 * (many - few) * 1.1  # with the warm-up
-    print_row("System calls for each message", f"{calls / messages:.5f} ({calls} in {messages:,.0f})")
-    print_row("CPU of an idle connection", f"{measure_ours('idle', 3000, cpus):.3f}% of a core")
+def record(name: str, text: str) -> None:
+    before, rest = MANUAL.read_text().split(f"<!-- bench {name} -->\n")
+    MANUAL.write_text(f"{before}<!-- bench {name} -->\n{text}{rest[rest.index('<!-- end -->') :]}")
 
 
 def parse_arguments() -> argparse.Namespace:
-    names = [*COMPARISONS, "overhead", "tso"]
     allowed = sorted(os.sched_getaffinity(0))
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
-    parser.add_argument("names", nargs="*", default=names)
+    parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"any of {', '.join(PARTS)}")
     parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument(
-        "--cpus", type=lambda text: [int(cpu) for cpu in text.split(",")], default=allowed[-2:]
-    )
+    parser.add_argument("--cpus", type=lambda text: [int(cpu) for cpu in text.split(",")], default=allowed[-2:])
+    parser.add_argument("--record", action="store_true", help="put the results into docs/performance.md")
+    parser.add_argument("--bare", action="store_true", help="print the tables alone")
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(names):
-        parser.error(f"unknown benchmark {unknown.pop()}: choose from {', '.join(names)}")
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"unknown part {unknown.pop()}: choose from {', '.join(PARTS)}")
     if len(arguments.cpus) != 2 or len(set(arguments.cpus) & set(allowed)) != 2:
         parser.error(f"two different CPUs are needed, out of {allowed}")
     if arguments.rounds < 1:
@@ -123,28 +191,33 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def main() -> None:
+def main() -> int:
     arguments = parse_arguments()
-    os.environ.update(
-        VERBSMITH_DRIVER="soft", VERBSMITH_FABRIC=f"bench-{os.getpid()}", UCX_TLS="posix,cma,self"
-    )
-    os.environ.pop("VERBSMITH_PROFILE", None)
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    print(
-        f"{model[1] if model else os.uname().machine}, CPUs {arguments.cpus}, load {os.getloadavg()[0]:.1f}"
-    )
+    for name in [name for name in os.environ if name.startswith("VERBSMITH_")]:
+        del os.environ[name]
+    os.environ.update(VERBSMITH_DRIVER="soft", VERBSMITH_FABRIC=f"bench-{os.getpid()}")
+    bench = Bench(Meters(arguments.cpus), arguments.rounds, arguments.record)
+    if arguments.bare:
+        print(*(PARTS[name](bench) for name in arguments.parts), sep="\n", end="")
+        return 0
 
-    if compared := [name for name in COMPARISONS if name in arguments.names]:
-        print(f"\nMedian (least to most) of {arguments.rounds} interleaved rounds")
-        print_row("", "soft0", "ucx_perftest", "soft0 / UCX")
-        for name in compared:
-            compare(name, arguments.rounds, arguments.cpus)
-    if "overhead" in arguments.names:
-        print()
-        print_overhead(arguments.cpus)
-    if "tso" in arguments.names:
-        print("\n" + run("taskset", "-c", arguments.cpus[0], PROGRAMS / "bench-tso").stdout, end="")
+    print(machine := describe_machine(bench), end="", flush=True)
+    if bench.record:
+        record("machine", machine)
+    status = 0
+    for name in arguments.parts:
+        start = time.monotonic()
+        try:
+            text = PARTS[name](bench)
+        except SystemExit as failure:  # the other parts are still worth having
+            print(failure, file=sys.stderr)
+            status = 1
+            continue
+        print(f"\n== {name} ({time.monotonic() - start:.0f} s)\n{text}", end="", flush=True)
+        if bench.record:
+            record(name, text)
+    return status
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

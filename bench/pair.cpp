@@ -1,6 +1,5 @@
 // Measures an RC connection between two pinned processes that poll, and prints one number.
 
-#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -11,169 +10,192 @@
 #include <chrono>
 #include <csignal>
 #include <cstdio>
-#include <cstring>
 #include <ctime>
+#include <map>
 #include <stdexcept>
 #include <string>
 #include <thread>
+#include <vector>
 #include <verbsmith/verbsmith.hpp>
+
+#include "pin.hpp"
 
 namespace vs = verbsmith;
 using namespace std::chrono_literals;
 
 namespace {
 
-constexpr const char* usage = R"(usage: bench-pair TEST COUNT CPU CPU
-  latency     microseconds for an 8-byte send, as half of a round trip; COUNT round trips
-  rate        millions of 8-byte sends a second; COUNT sends
-  bandwidth   GB/s of 1 MiB writes; COUNT writes
-  idle        percent of a core that both sides use while they wait; COUNT milliseconds
+constexpr const char* usage = R"(usage: bench-pair TEST SIZE COUNT CPU CPU
+Prints the microseconds for one of COUNT messages of SIZE bytes:
+  latency            a send, as half of a round trip
+  send, write, read  one of a stream
+  late               from posting a receive until a send that was waiting for it completes
+Or the percent of a core that both sides use in COUNT milliseconds with no traffic:
+  idle
 )";
 
-constexpr std::size_t small = 8;
-constexpr std::size_t large = 1 << 20;
+using Clock = std::chrono::steady_clock;
+using Microseconds = std::chrono::duration<double, std::micro>;
+
+constexpr std::uint32_t inline_limit = 64;
 constexpr long depth = 256;
 constexpr long signal_interval = 32;
 
-void require(bool success, const char* action) {
-  if (!success) throw std::system_error(errno, std::generic_category(), action);
+void await(const vs::CompletionQueue& cq) {
+  for (;;) {
+    if (const auto completion = cq.poll_one()) return static_cast<void>(completion->check());
+  }
 }
 
-void pin(int cpu) {
-  cpu_set_t cpus{};
-  CPU_SET(cpu, &cpus);
-  require(::sched_setaffinity(0, sizeof cpus, &cpus) == 0, "pin the process");
-}
-
-class Side {
- public:
-  Side(int socket, bool leads) : leads(leads), socket_(socket) {
-    std::ranges::fill(memory_.bytes(), std::byte{leads});
-    qp_.connect(swap(qp_.address()));
-    remote_ = swap(memory_.remote());
-    for (long count = 0; count < depth; ++count) post_receive();
-    swap(true);
+/// One end. Data leaves from its outbox and arrives in its inbox.
+struct Side {
+  Side(int socket, bool leads, std::size_t size) : socket(socket), leads(leads), size(size) {
+    std::ranges::fill(outbox.bytes(), std::byte{1});
+    qp.connect(swap(qp.address()));
+    peer_inbox = swap(inbox.remote());
+    peer_outbox = swap(outbox.remote());
   }
 
   /// Gives the peer a value, and returns the peer's.
   template <typename Value>
   Value swap(Value value) const {
-    require(::write(socket_, &value, sizeof value) == sizeof value, "write to the peer");
-    if (::read(socket_, &value, sizeof value) != sizeof value) throw std::runtime_error("the peer has ended");
+    require(::write(socket, &value, sizeof value) == sizeof value, "write to the peer");
+    if (::read(socket, &value, sizeof value) != sizeof value) throw std::runtime_error("the peer has ended");
     return value;
   }
 
-  void send() { qp_.post_send(memory_.slice(0, small), {.flags = reserve() | vs::SendFlags::inline_data}); }
-  void write() { qp_.post_write(memory_.slice(0, large), remote_, {.flags = reserve()}); }
-
-  void receive() {
-    spin(recv_cq_);
-    post_receive();
+  void fill_receive_queue() const {
+    for (long count = 0; count < depth; ++count) qp.post_recv(inbox.slice());
+    swap(true);
   }
 
-  void sleep_until_received() {
-    recv_cq_.wait(1min).check();
-    post_receive();
+  void send(std::size_t length) {
+    const auto placement = length <= inline_limit ? vs::SendFlags::inline_data : vs::SendFlags::none;
+    qp.post_send(outbox.slice(0, length), {.flags = reserve() | placement});
   }
 
-  [[nodiscard]] bool holds_leaders_data() const {
-    return std::ranges::count(memory_.bytes().first(large), std::byte{1}) == large;
+  void receive() const {
+    await(recv_cq);
+    qp.post_recv(inbox.slice());
   }
 
-  const bool leads;
-
- private:
-  static void spin(const vs::CompletionQueue& cq) {
-    for (;;) {
-      if (const auto completion = cq.poll_one()) return static_cast<void>(completion->check());
-    }
+  void round_trip(std::size_t length) {
+    if (leads) send(length);
+    receive();
+    if (!leads) send(length);
   }
-
-  void post_receive() { qp_.post_recv(memory_.slice(large, small)); }
 
   /// Makes room in the send queue, and says whether the next request is one of the signaled ones.
   vs::SendFlags reserve() {
-    if (outstanding_ == depth) {
-      spin(send_cq_);
-      outstanding_ -= signal_interval;
+    if (outstanding == depth) {
+      await(send_cq);
+      outstanding -= signal_interval;
     }
-    return ++outstanding_ % signal_interval == 0 ? vs::SendFlags::signaled : vs::SendFlags::none;
+    return ++outstanding % signal_interval == 0 ? vs::SendFlags::signaled : vs::SendFlags::none;
   }
 
-  int socket_;
-  vs::ProtectionDomain pd_ = vs::Context::open().create_pd();
-  vs::MemoryRegion memory_ = pd_.allocate(large + small, vs::Access::local_write | vs::Access::remote_write);
-  vs::QueuePair qp_ =
-      pd_.create_qp({.capacity = {.max_send_wr = depth, .max_recv_wr = depth, .max_inline_data = small}});
-  vs::CompletionQueue send_cq_ = qp_.send_cq();
-  vs::CompletionQueue recv_cq_ = qp_.recv_cq();
-  vs::RemoteSlice remote_;
-  long outstanding_ = 0;
+  void check_inbox() const {
+    if (!std::ranges::equal(inbox.bytes(), outbox.bytes())) throw std::runtime_error("the data did not arrive");
+  }
+
+  int socket;
+  bool leads;
+  std::size_t size;
+  vs::ProtectionDomain pd = vs::Context::open().create_pd();
+  vs::MemoryRegion outbox = pd.allocate(size, vs::Access::remote_read);
+  vs::MemoryRegion inbox = pd.allocate(size, vs::Access::local_write | vs::Access::remote_write);
+  vs::QueuePair qp = pd.create_qp({.capacity = {.max_send_wr = depth, .max_recv_wr = depth, .max_inline_data = inline_limit}});
+  vs::CompletionQueue send_cq = qp.send_cq();
+  vs::CompletionQueue recv_cq = qp.recv_cq();
+  vs::RemoteSlice peer_inbox;
+  vs::RemoteSlice peer_outbox;
+  long outstanding = 0;
 };
 
-void round_trip(Side& side) {
-  if (side.leads) side.send();
-  side.receive();
-  if (!side.leads) side.send();
-}
-
-/// Seconds for `count` steps and then a round trip, which shows that they have all arrived.
-/// A tenth as many run first, to warm the caches.
+/// The mean time of a step. A round trip at the end shows that all have arrived. A tenth as many steps run
+/// first, to warm the caches.
 template <typename Step>
-double seconds_for(Side& side, long count, Step step) {
+double microseconds_each(Side& side, long count, Step step) {
+  side.fill_receive_queue();
   const auto run = [&](long steps) {
-    const auto start = std::chrono::steady_clock::now();
+    const auto start = Clock::now();
     for (long done = 0; done < steps; ++done) step();
-    round_trip(side);
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    side.round_trip(0);
+    return Microseconds(Clock::now() - start).count();
   };
   run(count / 10);
-  return run(count);
+  return run(count) / count;
 }
 
 double latency(Side& side, long count) {
-  return seconds_for(side, count, [&] { round_trip(side); }) / count / 2 * 1e6;
+  const double time = microseconds_each(side, count, [&] { side.round_trip(side.size); });
+  side.check_inbox();
+  return time / 2;
 }
 
-double rate(Side& side, long count) {
-  return count / seconds_for(side, count, [&] { side.leads ? side.send() : side.receive(); }) / 1e6;
+double stream_sends(Side& side, long count) {
+  const double time = microseconds_each(side, count, [&] { side.leads ? side.send(side.size) : side.receive(); });
+  if (!side.leads) side.check_inbox();
+  return time;
 }
 
-double bandwidth(Side& side, long count) {
-  const double seconds = seconds_for(side, count, [&] {
-    if (side.leads) side.write();
+double stream_writes(Side& side, long count) {
+  const double time = microseconds_each(side, count, [&] {
+    if (side.leads) side.qp.post_write(side.outbox.slice(), side.peer_inbox, {.flags = side.reserve()});
   });
-  if (!side.holds_leaders_data()) throw std::runtime_error("the writes did not arrive");
-  return static_cast<double>(large) * count / seconds / 1e9;
+  if (!side.leads) side.check_inbox();
+  return time;
+}
+
+double stream_reads(Side& side, long count) {
+  const double time = microseconds_each(side, count, [&] {
+    if (side.leads) side.qp.post_read(side.inbox.slice(), side.peer_outbox, {.flags = side.reserve()});
+  });
+  if (side.leads) side.check_inbox();
+  return time;
+}
+
+double late_receive(Side& side, long count) {
+  side.swap(true);
+  std::vector<Microseconds> times(count);
+  for (auto& time : times) {
+    if (!side.leads) {
+      side.qp.post_send(side.outbox.slice());
+      await(side.send_cq);
+      continue;
+    }
+    // Meanwhile the send arrives, and is turned away.
+    for (const auto end = Clock::now() + 200us; Clock::now() < end;) {
+      if (side.recv_cq.poll_one()) throw std::runtime_error("a send completed with no receive");
+    }
+    const auto start = Clock::now();
+    side.qp.post_recv(side.inbox.slice());
+    await(side.recv_cq);
+    time = Clock::now() - start;
+  }
+  std::ranges::sort(times);
+  return times[times.size() / 2].count();
 }
 
 double idle(Side& side, long milliseconds) {
-  round_trip(side);
+  side.fill_receive_queue();
+  side.round_trip(0);
   const auto start = std::clock();  // counts every thread of the process
   if (side.leads) {
     std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
-    side.send();
+    side.send(0);
   } else {
-    side.sleep_until_received();
+    side.recv_cq.wait().check();
   }
   const double used = static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
   return (used + side.swap(used)) * 1e3 / milliseconds * 100;
 }
 
-using Test = double(Side&, long);
-
-Test* find_test(const std::string& name) {
-  if (name == "latency") return latency;
-  if (name == "rate") return rate;
-  if (name == "bandwidth") return bandwidth;
-  return name == "idle" ? idle : nullptr;
-}
-
 }  // namespace
 
 int main(int argc, char** argv) try {
-  Test* const test = argc == 5 ? find_test(argv[1]) : nullptr;
-  const long count = test != nullptr ? std::atol(argv[2]) : 0;
+  const std::map<std::string, double (*)(Side&, long)> tests{{"latency", latency}, {"send", stream_sends}, {"write", stream_writes}, {"read", stream_reads}, {"late", late_receive}, {"idle", idle}};
+  const long count = argc == 6 && tests.contains(argv[1]) ? std::atol(argv[3]) : 0;
   if (count <= 0) {
     std::fputs(usage, stderr);
     return 2;
@@ -186,10 +208,10 @@ int main(int argc, char** argv) try {
   const bool leads = child != 0;
   if (!leads) ::prctl(PR_SET_PDEATHSIG, SIGKILL);  // or it would poll for ever
   ::close(sockets[leads ? 1 : 0]);
-  pin(std::stoi(argv[leads ? 3 : 4]));
+  pin(std::stoi(argv[leads ? 4 : 5]));
 
-  Side side(sockets[leads ? 0 : 1], leads);
-  const double result = test(side, count);
+  Side side(sockets[leads ? 0 : 1], leads, std::stoul(argv[2]));
+  const double result = tests.at(argv[1])(side, count);
   side.swap(true);
   if (!leads) return 0;
   ::waitpid(child, nullptr, 0);

@@ -1,0 +1,82 @@
+"""One run of each measuring program. Times are microseconds for one message."""
+
+import csv
+import re
+import socket
+import subprocess
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import PROGRAMS, TIME_LIMIT, run
+
+
+@dataclass
+class Latency:
+    median: float
+    mean: float
+    percentile_99_9: float
+    worst: float
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def is_listening(port: int) -> bool:
+    tables = "".join(path.read_text() for path in Path("/proc/net").glob("tcp*"))
+    return re.search(rf":{port:04X} \S+ 0A ", tables) is not None
+
+
+@dataclass
+class Meters:
+    cpus: Sequence[int]
+
+    def pair(self, test: str, size: int, count: int) -> float:
+        return float(run(PROGRAMS / "bench-pair", test, size, count, *self.cpus).stdout)
+
+    def machine(self, test: str, size: int, count: int) -> float:
+        return float(run(PROGRAMS / "bench-machine", test, size, count, *self.cpus).stdout)
+
+    def system_calls(self, round_trips: int) -> int:
+        program = [PROGRAMS / "bench-pair", "latency", 8, round_trips, *self.cpus]
+        counts = run("strace", "--follow-forks", "--summary-only", "--summary-columns=calls", *program).stderr
+        return int(counts.splitlines()[-1].split()[0])
+
+    def ucx(self, test: str, size: int, count: int) -> float:
+        program = ["env", "UCX_TLS=posix,cma,self", "ucx_perftest"]
+        output = self._converse(program, "-t", test, "-s", size, "-n", count, "-w", count // 10, "-vf")
+        [final] = csv.DictReader(line for line in output.splitlines() if line.count(",") > 5)
+        # Its time has only three decimals. A latency test's rate counts each direction as a message.
+        return 1e6 / float(final["overall_mr"])
+
+    def perftest_latency(self, operation: str, count: int, device: str = "soft0") -> Latency:
+        _, _, _, worst, median, mean, _, _, tail = self._perftest(f"ib_{operation}_lat", 8, count, device)
+        return Latency(median, mean, tail, worst)
+
+    def perftest_stream(self, operation: str, size: int, count: int, device: str) -> float:
+        millions_a_second = self._perftest(f"ib_{operation}_bw", size, count, device)[4]
+        return 1 / millions_a_second
+
+    def _perftest(self, name: str, size: int, count: int, device: str) -> list[float]:
+        launcher = [PROGRAMS / "verbsmith", "run", "--"] if device == "soft0" else []
+        output = self._converse([*launcher, name, "-d", device, "-x", 1, "-F", "-s", size, "-n", count])
+        [row] = re.findall(rf"^ {size}\s+{count}\s.*", output, re.MULTILINE)
+        return [float(cell) for cell in row.split()]
+
+    def _converse(self, program: Sequence[object], *client_options: object) -> str:
+        """Runs a program as server and as client, each on its CPU, and gives the client's output."""
+        port = free_port()
+        client, server = ([str(word) for word in ("taskset", "-c", cpu, *program, "-p", port)] for cpu in self.cpus)
+        with subprocess.Popen(server, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+            try:
+                while process.poll() is None and not is_listening(port):
+                    time.sleep(0.02)
+                output = run(*client, "127.0.0.1", *client_options).stdout
+                process.wait(TIME_LIMIT)
+            finally:
+                process.kill()
+        return output
