@@ -1,4 +1,4 @@
-"""Runs the benchmarks beside their peers. Each figure is a median, with the least and the most in brackets."""
+"""Runs the benchmarks beside their peers, and prints medians with the least and the most in brackets."""
 
 import argparse
 import os
@@ -14,7 +14,15 @@ from harness import PROGRAMS, ROOT, Target, comparison, interleave, rounded, run
 from meters import Meters
 
 KIB, MIB = 1 << 10, 1 << 20
-SIZES = {8: "8 B", 64: "64 B", 512: "512 B", 4 * KIB: "4 KiB", 32 * KIB: "32 KiB", 256 * KIB: "256 KiB", 2 * MIB: "2 MiB"}
+SIZES = {
+    8: "8 B",
+    64: "64 B",
+    512: "512 B",
+    4 * KIB: "4 KiB",
+    32 * KIB: "32 KiB",
+    256 * KIB: "256 KiB",
+    2 * MIB: "2 MiB",
+}
 MANUAL = ROOT / "docs/performance.md"
 
 
@@ -50,7 +58,9 @@ def latency(bench: Bench) -> str:
 
 def throughput(bench: Bench) -> str:
     meters, operations = bench.meters, ["send", "write", "read"]
-    small = interleave(bench.rounds, partial(meters.pair, "send", 8, 2_000_000), partial(meters.ucx, "tag_bw", 8, 2_000_000))
+    small = interleave(
+        bench.rounds, partial(meters.pair, "send", 8, 2_000_000), partial(meters.ucx, "tag_bw", 8, 2_000_000)
+    )
     large = interleave(
         bench.rounds,
         *(partial(meters.pair, operation, MIB, 2000) for operation in operations),
@@ -59,11 +69,17 @@ def throughput(bench: Bench) -> str:
     )
     our_rate, ucx_rate = (per_microsecond(1, times) for times in small)
     *ours, ucx, memcpy = (gigabytes_a_second(MIB, times) for times in large)
-    return table(
-        ["Streams", "soft0", "UCX", "Ratio", "Target"],
-        comparison("8-byte sends, millions/s", our_rate, ucx_rate, Target(at_least=0.7)),
-        *(comparison(f"1 MiB {name}s, GB/s", speeds, ucx, Target(at_least=1)) for name, speeds in zip(operations, ours, strict=True)),
-    ) + f"\n`memcpy` of 1 MiB on one core: {summary(memcpy)} GB/s.\n"
+    return (
+        table(
+            ["Streams", "soft0", "UCX", "Ratio", "Target"],
+            comparison("8-byte sends, millions/s", our_rate, ucx_rate, Target(at_least=0.7)),
+            *(
+                comparison(f"1 MiB {name}s, GB/s", speeds, ucx, Target(at_least=1))
+                for name, speeds in zip(operations, ours, strict=True)
+            ),
+        )
+        + f"\n`memcpy` of 1 MiB on one core: {summary(memcpy)} GB/s.\n"
+    )
 
 
 def wakeups(bench: Bench) -> str:
@@ -79,12 +95,18 @@ def wakeups(bench: Bench) -> str:
     passive = {"`ib_write_lat`": writes, "`ib_read_lat`": reads}
     medians = table(
         ["Median, µs", "soft0", "One wake-up", "Ratio", "Target"],
-        *(comparison(name, [one.median for one in runs], wakeup, Target(at_most=2)) for name, runs in passive.items()),
+        *(
+            comparison(name, [one.median for one in runs], wakeup, Target(at_most=2))
+            for name, runs in passive.items()
+        ),
         comparison("Extra for a late receive", extra, wakeup, Target(at_most=2)),
     )
     tails = table(
         ["Tail, µs", "99.9th percentile", "Worst of 5,000"],
-        *([name, summary([one.percentile_99_9 for one in runs]), summary([one.worst for one in runs])] for name, runs in passive.items()),
+        *(
+            [name, summary([one.percentile_99_9 for one in runs]), summary([one.worst for one in runs])]
+            for name, runs in passive.items()
+        ),
     )
     return f"{medians}\n{tails}"
 
@@ -121,7 +143,9 @@ def sizes(bench: Bench) -> str:
     if bench.record:
         import chart  # only recording needs matplotlib
 
-        chart.draw(MANUAL.with_suffix(".svg"), SIZES, {"Send latency, µs": latencies, "Send bandwidth, GB/s": speeds})
+        chart.draw(
+            MANUAL.with_suffix(".svg"), SIZES, {"Send latency, µs": latencies, "Send bandwidth, GB/s": speeds}
+        )
     return table(["Size", "soft0, µs", "UCX, µs", "soft0, GB/s", "UCX, GB/s"], *rows)
 
 
@@ -178,7 +202,9 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"any of {', '.join(PARTS)}")
     parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--cpus", type=lambda text: [int(cpu) for cpu in text.split(",")], default=allowed[-2:])
+    parser.add_argument(
+        "--cpus", type=lambda text: [int(cpu) for cpu in text.split(",")], default=allowed[-2:]
+    )
     parser.add_argument("--record", action="store_true", help="put the results into docs/performance.md")
     parser.add_argument("--bare", action="store_true", help="print the tables alone")
     arguments = parser.parse_args()

@@ -68,7 +68,8 @@ int main(int argc, char** argv) try {
     return 2;
   }
   pin(std::stoi(argv[4]));
-  std::printf("%.6f\n", test == "memcpy" ? copy(std::stoul(argv[2]), count) : wake_up(count, std::stoi(argv[5])));
+  std::printf("%.6f\n",
+              test == "memcpy" ? copy(std::stoul(argv[2]), count) : wake_up(count, std::stoi(argv[5])));
 } catch (const std::exception& error) {
   std::fprintf(stderr, "bench-machine: %s\n", error.what());
   return 1;

@@ -70,7 +70,9 @@ class Meters:
     def _converse(self, program: Sequence[object], *client_options: object) -> str:
         """Runs a program as server and as client, each on its CPU, and gives the client's output."""
         port = free_port()
-        client, server = ([str(word) for word in ("taskset", "-c", cpu, *program, "-p", port)] for cpu in self.cpus)
+        client, server = (
+            [str(word) for word in ("taskset", "-c", cpu, *program, "-p", port)] for cpu in self.cpus
+        )
         with subprocess.Popen(server, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
             try:
                 while process.poll() is None and not is_listening(port):

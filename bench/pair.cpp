@@ -95,7 +95,8 @@ struct Side {
   }
 
   void check_inbox() const {
-    if (!std::ranges::equal(inbox.bytes(), outbox.bytes())) throw std::runtime_error("the data did not arrive");
+    if (!std::ranges::equal(inbox.bytes(), outbox.bytes()))
+      throw std::runtime_error("the data did not arrive");
   }
 
   int socket;
@@ -104,7 +105,8 @@ struct Side {
   vs::ProtectionDomain pd = vs::Context::open().create_pd();
   vs::MemoryRegion outbox = pd.allocate(size, vs::Access::remote_read);
   vs::MemoryRegion inbox = pd.allocate(size, vs::Access::local_write | vs::Access::remote_write);
-  vs::QueuePair qp = pd.create_qp({.capacity = {.max_send_wr = depth, .max_recv_wr = depth, .max_inline_data = inline_limit}});
+  vs::QueuePair qp = pd.create_qp(
+      {.capacity = {.max_send_wr = depth, .max_recv_wr = depth, .max_inline_data = inline_limit}});
   vs::CompletionQueue send_cq = qp.send_cq();
   vs::CompletionQueue recv_cq = qp.recv_cq();
   vs::RemoteSlice peer_inbox;
@@ -134,7 +136,8 @@ double latency(Side& side, long count) {
 }
 
 double stream_sends(Side& side, long count) {
-  const double time = microseconds_each(side, count, [&] { side.leads ? side.send(side.size) : side.receive(); });
+  const double time =
+      microseconds_each(side, count, [&] { side.leads ? side.send(side.size) : side.receive(); });
   if (!side.leads) side.check_inbox();
   return time;
 }
@@ -194,7 +197,9 @@ double idle(Side& side, long milliseconds) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const std::map<std::string, double (*)(Side&, long)> tests{{"latency", latency}, {"send", stream_sends}, {"write", stream_writes}, {"read", stream_reads}, {"late", late_receive}, {"idle", idle}};
+  const std::map<std::string, double (*)(Side&, long)> tests{{"latency", latency},     {"send", stream_sends},
+                                                             {"write", stream_writes}, {"read", stream_reads},
+                                                             {"late", late_receive},   {"idle", idle}};
   const long count = argc == 6 && tests.contains(argv[1]) ? std::atol(argv[3]) : 0;
   if (count <= 0) {
     std::fputs(usage, stderr);
