@@ -131,9 +131,17 @@ def test_reply_through_an_address_handle_from_a_completion(make_pair, header):
     assert client.mr.read(4, GRH_SIZE) == b"pong"
 
 
-def test_multicast(make_pair):
+@pytest.fixture
+def group(own_ip):
+    """A multicast GID. Soft-RoCE only hears a group that the host's IP stack has joined too."""
+    with socket.socket(type=socket.SOCK_DGRAM) as member:
+        membership = socket.inet_aton("230.1.2.3") + socket.inet_aton(own_ip)
+        member.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, membership)
+        yield GID("::ffff:230.1.2.3")
+
+
+def test_multicast(make_pair, group):
     sender, receiver = make_pair(e.IBV_QPT_UD)
-    group = GID("::ffff:230.1.2.3")
     receiver.qp.attach_mcast(group)
     receiver.post_recv()
     route = own_route(sender.ctx)
@@ -163,7 +171,7 @@ def test_shared_receive_queue_and_its_limit_event(make_side):
 
 
 @pytest.mark.parametrize("mw_type", [e.IBV_MW_TYPE_1, e.IBV_MW_TYPE_2])
-def test_window_opens_only_its_part(make_pair, mw_type):
+def test_window_gives_access_until_it_is_closed(make_pair, mw_type):
     writer, owner = make_pair(access=BINDABLE)
     window = MW(owner.pd, mw_type)
     info = MWBindInfo(owner.mr, owner.mr.buf, 8, e.IBV_ACCESS_REMOTE_WRITE)
@@ -177,11 +185,12 @@ def test_window_opens_only_its_part(make_pair, mw_type):
         assert rkey == inc_rkey(window.rkey)
         owner.qp.post_send(bind)
     succeeded(owner.cq)
-    for offset, status in (0, e.IBV_WC_SUCCESS), (1, e.IBV_WC_REM_ACCESS_ERR):
+    for status in e.IBV_WC_SUCCESS, e.IBV_WC_REM_ACCESS_ERR:
         request = writer.request(opcode=e.IBV_WR_RDMA_WRITE)
-        request.set_wr_rdma(rkey, owner.mr.buf + offset)
+        request.set_wr_rdma(rkey, owner.mr.buf)
         writer.qp.post_send(request)
         assert completions(writer.cq, 1)[0].status == status
+        window.close()
 
 
 def test_batch_of_write_and_inline_sends(make_pair):
