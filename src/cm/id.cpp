@@ -54,7 +54,11 @@ PortSpace CmId::port_space() const { return static_cast<PortSpace>(state().nativ
 
 SocketAddress CmId::local_address() const { return SocketAddress(rdma_get_local_addr(state().native)); }
 
-SocketAddress CmId::peer_address() const { return SocketAddress(rdma_get_peer_addr(state().native)); }
+SocketAddress CmId::peer_address() const {
+  // The kernel gives an id that is only bound a wildcard for its peer.
+  const SocketAddress address(rdma_get_peer_addr(state().native));
+  return address.is_wildcard() ? SocketAddress() : address;
+}
 
 bool CmId::has_device() const { return device_of(state()) != nullptr; }
 
