@@ -4,8 +4,9 @@ file(GLOB cli_sources CONFIGURE_DEPENDS *.cpp)
 add_executable(verbsmith_cli ${cli_sources})
 set_target_properties(verbsmith_cli PROPERTIES OUTPUT_NAME verbsmith)
 target_compile_definitions(verbsmith_cli PRIVATE VERBSMITH_VERSION="${PROJECT_VERSION}")
-# The command has no hot path, and its two header-only libraries are slow to optimise.
+# Only `perf` has a hot path, and the command's two header-only libraries are slow to optimise.
 target_compile_options(verbsmith_cli PRIVATE -O0)
+set_source_files_properties(measure.cpp PROPERTIES COMPILE_OPTIONS -O2)
 target_link_libraries(verbsmith_cli PRIVATE verbsmith verbsmith_settings verbsmith_schema verbsmith_rules verbsmith_support CLI11::CLI11)
 
 get_property(preload_files GLOBAL PROPERTY VERBSMITH_PRELOAD_FILES)

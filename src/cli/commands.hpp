@@ -10,6 +10,7 @@ class App;
 namespace verbsmith::cli {
 
 void add_info_command(CLI::App& app);
+void add_perf_command(CLI::App& app);
 /// `tail` is the command line from its first `--` on, which the parser must not see.
 void add_run_command(CLI::App& app, std::span<char*> tail);
 

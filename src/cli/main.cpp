@@ -23,6 +23,7 @@ int run(int argc, char** argv) {
       "  VERBSMITH_FABRIC   soft devices reach those with the same value");
   app.require_subcommand(0, 1);
   verbsmith::cli::add_info_command(app);
+  verbsmith::cli::add_perf_command(app);
   const bool runs = argc > 1 && argv[1] == "run"sv;
   char** const tail = runs ? std::find(argv, argv + argc, "--"sv) : argv + argc;
   verbsmith::cli::add_run_command(app, {tail, argv + argc});

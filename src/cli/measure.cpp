@@ -1,0 +1,184 @@
+// The server has one buffer and no plan: it returns each message that carries immediate data, in the way
+// that it came, and only takes in the others.
+#include "cli/measure.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <thread>
+
+#include "support/format.hpp"
+
+namespace verbsmith::cli {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::string_view greeting = "verbsmith perf 1";
+constexpr std::uint32_t queue_depth = 256;
+constexpr std::size_t most_samples = 1 << 22;
+constexpr auto patience = 60s;
+constexpr Access shared_access = Access::local_write | Access::remote_write | Access::remote_read;
+
+/// Polls, as a program that cares for latency does. Empty once the connection has ended.
+std::optional<Completion> poll_next(const Connection& connection, const CompletionQueue& cq) {
+  constexpr unsigned polls_between_checks = 1 << 12;
+  for (unsigned polls = 1;; ++polls) {
+    if (const auto completion = cq.poll_one()) {
+      if (!completion->ok() && !connection.connected()) return std::nullopt;
+      return completion->check();
+    }
+    if (polls % polls_between_checks != 0) continue;
+    if (!connection.connected()) return std::nullopt;
+    // The two sides may have to share a CPU.
+    std::this_thread::yield();
+  }
+}
+
+void await(const Connection& connection, const CompletionQueue& cq) {
+  if (!poll_next(connection, cq)) throw Error(ECONNRESET, "the server has left");
+}
+
+void echo(const Connection& client, const MemoryRegion& buffer, const RemoteSlice& remote) {
+  const QueuePair& qp = client.qp();
+  const CompletionQueue sends = qp.send_cq();
+  const CompletionQueue receives = qp.recv_cq();
+  while (const auto message = poll_next(client, receives)) {
+    if (message->immediate()) {
+      const Slice bytes = buffer.slice(0, message->byte_len());
+      if (message->native().opcode == IBV_WC_RECV) {
+        qp.post_send(bytes);
+      } else {
+        qp.post_write(bytes, remote, {.immediate = 0});
+      }
+    }
+    qp.post_recv(buffer.slice());
+    for (const Completion& sent : sends.poll()) {
+      if (!sent.ok() && client.connected()) sent.check();
+    }
+  }
+}
+
+}  // namespace
+
+ConnectionOptions measuring_options() {
+  return {.qp = {.capacity = {.max_send_wr = queue_depth, .max_recv_wr = queue_depth}}};
+}
+
+void serve_client(const Listener& listener) {
+  const Connection client = listener.next_request();
+  const PrivateData request = client.private_data();
+  if (request.size() <= greeting.size() + sizeof(RemoteSlice::Bytes) || request.text() != greeting) {
+    return client.reject(support::format("this is '{}'", greeting));
+  }
+  const auto remote = RemoteSlice::from_bytes(request.bytes().subspan(greeting.size() + 1));
+  if (remote.size == 0 || remote.size > largest_message) return client.reject("the size is out of range");
+  MemoryRegion buffer;
+  try {
+    buffer = client.pd().allocate(remote.size, shared_access);
+  } catch (const Error&) {
+    client.reject("the server cannot register that much memory");
+    throw;
+  }
+  for (std::uint32_t slot = 0; slot < queue_depth; ++slot) client.qp().post_recv(buffer.slice());
+  client.establish({.private_data = buffer.remote().to_bytes()}, patience);
+  echo(client, buffer, remote);
+}
+
+Meter::Meter(const SocketAddress& server, const SocketAddress& source, std::uint32_t largest_size) {
+  ConnectionOptions options = measuring_options();
+  options.source = source;
+  connection_ = Connection::prepare(server, options, patience);
+  qp_ = connection_.qp();
+  outbox_ = connection_.pd().allocate(largest_size);
+  inbox_ = connection_.pd().allocate(largest_size, shared_access);
+  qp_.post_recv(inbox_.slice());
+
+  const auto place = inbox_.remote().to_bytes();
+  std::string request = std::string(greeting) + '\0';
+  request.append(reinterpret_cast<const char*>(place.data()), place.size());
+  try {
+    connection_.establish({.private_data = request}, patience);
+  } catch (const Rejected& rejected) {
+    if (rejected.private_data().text().empty()) throw;
+    throw Error(rejected.code(), support::format("{}: {}", rejected.what(), rejected.private_data().text()));
+  }
+  remote_ = RemoteSlice::from_bytes(connection_.private_data().bytes());
+}
+
+std::string Meter::device() const { return std::string(connection_.context().name()); }
+
+void Meter::post(Transfer transfer, std::uint32_t size, const SendOptions& options) {
+  switch (transfer) {
+    case Transfer::send: return qp_.post_send(outbox_.slice(0, size), options);
+    case Transfer::write: return qp_.post_write(outbox_.slice(0, size), remote_, options);
+    case Transfer::read: return qp_.post_read(inbox_.slice(0, size), remote_, {.flags = options.flags});
+  }
+}
+
+void Meter::complete(Transfer transfer, std::uint32_t size) {
+  post(transfer, size, {});
+  await(connection_, qp_.send_cq());
+}
+
+std::vector<double> Meter::time_round_trips(Transfer transfer, std::uint32_t size, Clock::duration time) {
+  const CompletionQueue sends = qp_.send_cq();
+  const CompletionQueue receives = qp_.recv_cq();
+  const bool echoed = transfer != Transfer::read;
+  std::vector<double> samples;
+  const auto end = Clock::now() + time;
+  Clock::time_point stop;
+  do {
+    const auto start = Clock::now();
+    post(transfer, size, {.immediate = 0});
+    await(connection_, echoed ? receives : sends);
+    stop = Clock::now();
+    if (echoed) {
+      qp_.post_recv(inbox_.slice());
+      await(connection_, sends);
+    }
+    samples.push_back(std::chrono::duration<double, std::micro>(stop - start).count() / (echoed ? 2 : 1));
+  } while (stop < end && samples.size() < most_samples);
+  return samples;
+}
+
+double Meter::time_stream(Transfer transfer, std::uint32_t size, Clock::duration time) {
+  // Only the last request of a burst is signaled. Large messages make short bursts, to end on time.
+  constexpr std::uint32_t bursts_in_flight = 4;
+  const std::uint32_t burst = std::clamp((1U << 20) / size, 1U, queue_depth / 2 / bursts_in_flight);
+  const CompletionQueue sends = qp_.send_cq();
+  const auto start = Clock::now();
+  std::uint64_t posted = 0;
+  std::uint64_t completed = 0;
+  do {
+    for (std::uint32_t index = 1; index < burst; ++index) post(transfer, size, {.flags = SendFlags::none});
+    post(transfer, size, {});
+    for (++posted; posted - completed >= bursts_in_flight; ++completed) await(connection_, sends);
+  } while (Clock::now() - start < time);
+  for (; completed < posted; ++completed) await(connection_, sends);
+  return static_cast<double>(posted * burst) / std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+Measurement Meter::measure(Transfer transfer, std::uint32_t size, std::chrono::duration<double> time) {
+  const auto sent = outbox_.bytes().first(size);
+  std::size_t position = ++measurements_;
+  for (std::byte& byte : sent) byte = static_cast<std::byte>(position++ % 251);
+  if (transfer == Transfer::read) complete(Transfer::write, size);
+
+  const auto span = std::chrono::duration_cast<Clock::duration>(time);
+  time_round_trips(transfer, size, span / 10);
+  std::vector<double> samples = time_round_trips(transfer, size, span);
+  const double rate = time_stream(transfer, size, span);
+
+  if (transfer != Transfer::read) {
+    std::memset(inbox_.bytes().data(), 0, size);
+    complete(Transfer::read, size);
+  }
+  if (std::memcmp(inbox_.bytes().data(), sent.data(), size) != 0) {
+    throw Error(EIO, support::format("messages of {} bytes did not arrive intact", size));
+  }
+  std::ranges::sort(samples);
+  const auto permille = [&](std::size_t rank) { return samples[samples.size() * rank / 1000]; };
+  return {samples.size(), permille(500), permille(990), permille(999), samples.back(), rate};
+}
+
+}  // namespace verbsmith::cli

@@ -1,0 +1,201 @@
+// `verbsmith perf`
+#include <ifaddrs.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <cstdio>
+#include <nlohmann/json.hpp>
+
+#include "cli/commands.hpp"
+#include "cli/measure.hpp"
+#include "support/format.hpp"
+#include "verbsmith/device.hpp"
+
+namespace verbsmith::cli {
+namespace {
+
+const std::map<std::string, Transfer> transfers{
+    {"send", Transfer::send}, {"write", Transfer::write}, {"read", Transfer::read}};
+
+struct PerfOptions {
+  std::string host;
+  std::string device;
+  std::uint16_t port = 7471;
+  std::vector<std::string> operations{"send", "write", "read"};
+  std::vector<std::uint32_t> sizes{8, 64, 512, 4 << 10, 32 << 10, 256 << 10, 1 << 20};
+  double seconds = 0.1;
+  bool listen = false;
+  bool json = false;
+};
+
+void print(const std::string& text) {
+  if (std::fputs(text.c_str(), stdout) == EOF || std::fflush(stdout) == EOF) {
+    throw Error(errno, "cannot write to standard output");
+  }
+}
+
+bool belongs_to(const SocketAddress& address, std::string_view device) {
+  const CmId probe = CmId::create();
+  try {
+    probe.bind(address);
+  } catch (const Error&) {
+    return false;
+  }
+  return probe.has_device() && (device.empty() || probe.context().name() == device);
+}
+
+/// The first address of this host that belongs to the device, or to any device.
+SocketAddress address_of(const std::string& device, int family = AF_UNSPEC) {
+  if (!device.empty()) std::ignore = Device::find(device);
+  ifaddrs* list = nullptr;
+  if (::getifaddrs(&list) != 0) throw Error(errno, "cannot list this host's addresses");
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(list, ::freeifaddrs);
+  for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
+    const SocketAddress address(entry->ifa_addr);
+    if (address && (family == AF_UNSPEC || address.family() == family) && belongs_to(address, device))
+      return address;
+  }
+  throw Error(EADDRNOTAVAIL, support::format("no IP address of this host leads to {}",
+                                             device.empty() ? "an RDMA device" : device));
+}
+
+[[noreturn]] void serve(const Listener& listener) {
+  for (;;) {
+    try {
+      serve_client(listener);
+    } catch (const Error& error) {
+      if (listener.id().has_ended()) throw;
+      std::fprintf(stderr, "verbsmith: %s\n", error.what());
+    }
+  }
+}
+
+[[noreturn]] void run_server(const PerfOptions& options) {
+  const std::string host =
+      options.host.empty() && !options.device.empty() ? address_of(options.device).host() : options.host;
+  const auto listener = Listener::bind(host, options.port, measuring_options());
+  print(support::format("listening at {}\n", to_string(listener.address())));
+  serve(listener);
+}
+
+void run_client(const PerfOptions& options, const SocketAddress& server) {
+  const auto source = options.device.empty() ? SocketAddress() : address_of(options.device, server.family());
+  Meter meter(server, source, std::ranges::max(options.sizes));
+  if (!options.json) {
+    print(support::format(
+        "{} to {}. Latency is one way for send and write, and a round trip for read.\n\n"
+        "operation       bytes  median us    99% us  99.9% us    max us       GB/s  million/s\n",
+        meter.device(), server.host()));
+  }
+  auto results = nlohmann::ordered_json::array();
+  for (const std::string& operation : options.operations) {
+    for (const std::uint32_t size : options.sizes) {
+      const auto found =
+          meter.measure(transfers.at(operation), size, std::chrono::duration<double>(options.seconds));
+      const double bytes_per_second = found.messages_per_second * size;
+      results.push_back({{"operation", operation},
+                         {"bytes", size},
+                         {"samples", found.samples},
+                         {"latency_us",
+                          {{"p50", found.median},
+                           {"p99", found.percentile_99},
+                           {"p99.9", found.percentile_999},
+                           {"max", found.slowest}}},
+                         {"bytes_per_second", bytes_per_second},
+                         {"messages_per_second", found.messages_per_second}});
+      if (options.json) continue;
+      print(support::format("{:<9} {:>11} {:>10.2f} {:>9.2f} {:>9.2f} {:>9.2f} {:>10.3f} {:>10.3f}\n",
+                            operation, size, found.median, found.percentile_99, found.percentile_999,
+                            found.slowest, bytes_per_second / 1e9, found.messages_per_second / 1e6));
+    }
+  }
+  if (!options.json) return;
+  const nlohmann::ordered_json report{
+      {"device", meter.device()}, {"server", server.host()}, {"results", results}};
+  print(report.dump(2) + '\n');
+}
+
+/// A server in a child process, which is forked before this one touches a device.
+class LocalServer {
+ public:
+  explicit LocalServer(const std::string& device) {
+    std::array<int, 2> pipe{};
+    if (::pipe(pipe.data()) != 0 || (process_ = ::fork()) < 0) throw Error(errno, "cannot start the server");
+    if (process_ == 0) run(device, pipe[1]);
+    ::close(pipe[1]);
+    const bool started = ::read(pipe[0], &address_, sizeof address_) == sizeof address_;
+    ::close(pipe[0]);
+    if (started) return;
+    // It has said why.
+    ::waitpid(process_, nullptr, 0);
+    throw CLI::RuntimeError(EXIT_FAILURE);
+  }
+  LocalServer(const LocalServer&) = delete;
+  LocalServer& operator=(const LocalServer&) = delete;
+  ~LocalServer() {
+    ::kill(process_, SIGKILL);
+    ::waitpid(process_, nullptr, 0);
+  }
+
+  [[nodiscard]] const SocketAddress& address() const { return address_; }
+
+ private:
+  [[noreturn]] static void run(const std::string& device, int pipe) noexcept {
+    ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+    try {
+      const auto listener = Listener::bind(address_of(device), measuring_options());
+      const SocketAddress address = listener.address();
+      if (::write(pipe, &address, sizeof address) > 0) serve(listener);
+    } catch (const std::exception& error) {
+      std::fprintf(stderr, "verbsmith: %s\n", error.what());
+    }
+    ::_exit(EXIT_FAILURE);
+  }
+
+  pid_t process_ = 0;
+  SocketAddress address_;
+};
+
+void run_perf(const PerfOptions& options) {
+  if (options.listen) run_server(options);
+  if (!options.host.empty()) return run_client(options, SocketAddress::resolve(options.host, options.port));
+  const LocalServer server(options.device);
+  run_client(options, server.address());
+}
+
+}  // namespace
+
+void add_perf_command(CLI::App& app) {
+  const auto options = std::make_shared<PerfOptions>();
+  CLI::App* command = app.add_subcommand("perf", "Measure latency and bandwidth by message size");
+  command->footer(
+      "Examples:\n"
+      "  verbsmith perf                        between two processes of this host\n"
+      "  verbsmith perf --listen               a server, until it is interrupted\n"
+      "  verbsmith perf HOST --sizes 8,1M      a client of the server on HOST");
+  command->add_option("HOST", options->host, "The server; with --listen, the address to listen at");
+  command->add_flag("--listen", options->listen, "Serve clients, one after another");
+  command->add_option("--port", options->port, "The server's port")->capture_default_str();
+  command->add_option("--device", options->device, "Use this device; by default the address decides");
+  command->add_option("--operations", options->operations, "What to measure")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::IsMember({"send", "write", "read"}))
+      ->capture_default_str();
+  command->add_option("--sizes", options->sizes, "Message sizes in bytes, or with K, M or G")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::Range(1U, largest_message).description(""))
+      ->transform(CLI::AsSizeValue(false).description(""))
+      ->capture_default_str();
+  command->add_option("--seconds", options->seconds, "The time for each latency and each bandwidth")
+      ->check(CLI::Range(0.001, 3600.0).description(""))
+      ->capture_default_str();
+  command->add_flag("--json", options->json, "Write JSON instead of a table");
+  command->callback([options] { run_perf(*options); });
+}
+
+}  // namespace verbsmith::cli

@@ -1,0 +1,63 @@
+"""`verbsmith perf`. It checks the data itself, so these tests look at its output and its errors."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+COMMAND = [Path(__file__).parents[2] / "build/bin/verbsmith", "perf"]
+ENVIRONMENT = os.environ | {"VERBSMITH_FABRIC": f"perf-{os.getpid()}"}
+
+
+def perf(*arguments):
+    command = [*COMMAND, "--seconds", "0.01", *arguments]
+    return subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True, timeout=120)
+
+
+@pytest.fixture(scope="module")
+def local_report():
+    result = perf("--json", "--sizes", "1,64K")
+    assert (result.returncode, result.stderr) == (0, "")
+    return json.loads(result.stdout)
+
+
+def test_two_local_processes(local_report):
+    rows = local_report["results"]
+    expected = [(operation, size) for operation in ("send", "write", "read") for size in (1, 65536)]
+    assert [(row["operation"], row["bytes"]) for row in rows] == expected
+    for row in rows:
+        latency = row["latency_us"]
+        assert 0 < latency["p50"] <= latency["p99"] <= latency["p99.9"] <= latency["max"]
+        assert row["bytes_per_second"] == pytest.approx(row["messages_per_second"] * row["bytes"])
+
+
+def test_a_server_takes_one_client_after_another(local_report):
+    command = [*COMMAND, "--listen", "--port", "0"]
+    with subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            address = [local_report["server"], "--port", server.stdout.readline().strip().rpartition(":")[2]]
+            for operation in "write", "read":
+                result = perf("--sizes", "8", "--operations", operation, *address)
+                assert result.returncode == 0, result.stderr
+                assert result.stdout.splitlines()[-1].split()[:2] == [operation, "8"]
+        finally:
+            server.kill()
+    result = perf(*address)
+    assert (result.returncode, "nobody listens" in result.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "words"),
+    [
+        (["--sizes", "0"], 2, "--sizes"),
+        (["--sizes", "2G"], 2, "--sizes"),
+        (["--operations", "copy"], 2, "copy"),
+        (["--device", "absent0"], 1, "absent0"),
+    ],
+)
+def test_bad_arguments(arguments, status, words):
+    result = perf(*arguments)
+    assert (result.returncode, result.stdout) == (status, "")
+    assert words in result.stderr
