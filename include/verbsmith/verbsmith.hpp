@@ -16,6 +16,7 @@
 #include "verbsmith/enums.hpp"
 #include "verbsmith/error.hpp"
 #include "verbsmith/extended_completion_queue.hpp"
+#include "verbsmith/faults.hpp"
 #include "verbsmith/flags.hpp"
 #include "verbsmith/flow.hpp"
 #include "verbsmith/handle.hpp"

@@ -15,8 +15,9 @@
 #include <vector>
 
 #include "cli/commands.hpp"
-#include "verbsmith/cm/id.hpp"
+
 #include "verbsmith/device.hpp"
+#include "verbsmith/faults.hpp"
 
 namespace verbsmith::cli {
 namespace {
@@ -71,8 +72,9 @@ void check_settings() {
   const auto driver = variable("VERBSMITH_DRIVER");
   set_variable("VERBSMITH_DRIVER", "soft");
   try {
-    static_cast<void>(devices());                            // reads the profile
-    CmId::create().bind(SocketAddress::resolve("0.0.0.0"));  // uses the fabric's name
+    // These read every setting, and open no device that a fault could fail.
+    static_cast<void>(devices());
+    static_cast<void>(Faults(""));
   } catch (const std::system_error& error) {
     fail(status_usage, error.what());
   }
@@ -125,6 +127,13 @@ void add_run_command(CLI::App& app, std::span<char*> tail) {
   run->add_option_function<std::string>("--fabric", setter("VERBSMITH_FABRIC"),
                                         "Reach only the processes that use the same name")
       ->type_name("NAME");
+  run->add_option_function<std::string>("--fault", setter("VERBSMITH_FAULTS"),
+                                        "A failure to rehearse, such as drop:rate=0.05; may be repeated")
+      ->type_name("RULE")
+      ->multi_option_policy(CLI::MultiOptionPolicy::Join);
+  run->add_option_function<std::string>("--seed", setter("VERBSMITH_FAULT_SEED"),
+                                        "Decides which messages a rate strikes")
+      ->type_name("NUMBER");
   run->prefix_command();
   run->callback([run, tail] {
     auto command = run->remaining();

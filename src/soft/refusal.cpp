@@ -3,6 +3,7 @@
 #include <new>
 #include <system_error>
 
+#include "soft/log.hpp"
 #include "soft/soft.hpp"
 
 namespace verbsmith::soft {
@@ -22,6 +23,7 @@ void refuse_errno(const char* action) {
 }
 
 int record_failure(int code, std::string detail) noexcept {
+  if (!detail.empty()) log_error("a call failed with errno {}: {}", code, detail);
   failure_detail = std::move(detail);
   errno = code;
   return code;

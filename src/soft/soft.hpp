@@ -2,7 +2,9 @@
 // the real ones. Each has the signature and the error convention of its original.
 #pragma once
 
+#include <cstdint>
 #include <string>
+#include <string_view>
 
 #include "abi/cm.hpp"
 #include "abi/verbs.hpp"
@@ -21,5 +23,10 @@ VERBSMITH_CM_FUNCTIONS(VERBSMITH_SOFT_DECLARATION)
 
 /// Why the device refused this thread's latest call, or "". Reading clears it.
 std::string take_failure_detail();
+
+/// Puts fault rules in force until `remove_faults(id)`. Returns an errno.
+int add_faults(std::string_view rules, std::uint64_t seed, std::uint64_t& id) noexcept;
+std::uint64_t count_fault_hits(std::uint64_t id) noexcept;
+void remove_faults(std::uint64_t id) noexcept;
 
 }  // namespace verbsmith::soft

@@ -1,4 +1,5 @@
 #include "soft/device/completion_queue.hpp"
+#include "soft/log.hpp"
 
 #include <algorithm>
 
@@ -25,6 +26,7 @@ bool Cq::overrun(const Completion& completion) noexcept {
   release_slots(completion);
   capacity_ = 0;
   if (!std::exchange(has_overrun_, true)) {
+    log_error("a CQ of {} entries overran: poll it more often, or make it larger", cqe);
     owner->events.push(*this, {.element = {.cq = handle_for_user()}, .event_type = IBV_EVENT_CQ_ERR});
   }
   return false;

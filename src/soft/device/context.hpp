@@ -47,6 +47,7 @@ class HandleTable {
   Device* device = nullptr;
   std::pair<dev_t, ino_t> command_file{};
   unsigned open_contexts = 0;
+  bool is_dead = false;  ///< its device was removed
 
  private:
   std::unordered_map<std::uint32_t, std::shared_ptr<Shareable>> objects_;
@@ -74,6 +75,7 @@ struct Context : verbs_context {
   std::shared_ptr<HandleTable> handles;
   Device& device;
   EventQueue events;
+  EventSource device_events;  ///< nothing waits for their acknowledgement
   std::shared_ptr<Context> while_open;
 };
 

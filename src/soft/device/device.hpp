@@ -13,9 +13,12 @@
 
 namespace verbsmith::soft {
 
+struct Context;
+
 struct Port {
   ibv_port_attr attributes;
   std::vector<ibv_gid_entry> gids;  ///< the filled slots, from index 0 on
+  unsigned outages = 0;             ///< the fault rules that hold it down
 
   [[nodiscard]] bool is_ethernet() const noexcept { return attributes.link_layer == IBV_LINK_LAYER_ETHERNET; }
 };
@@ -41,6 +44,8 @@ struct Device : ibv_device {
   std::vector<Port> ports;
   Population pds, mrs, mws, cqs, qps, srqs, ahs, wqs, indirection_tables;
   std::size_t device_memory_in_use = 0;
+  std::vector<Context*> contexts;  ///< the open ones
+  unsigned removals = 0;           ///< the fault rules that keep it unplugged
 };
 
 /// Throws a Refusal if the profile is bad.

@@ -1,4 +1,7 @@
 #include "soft/device/queue_pair.hpp"
+#include "rules/rules.hpp"
+#include "soft/device/diagnosis.hpp"
+#include "soft/log.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -51,7 +54,14 @@ void Qp::complete_rendezvous(const SendRequest& request, ibv_wc_status status) n
                                 .wc_flags = status == IBV_WC_SUCCESS ? unsigned{IBV_WC_TM_DATA_VALID} : 0}});
 }
 
+void Qp::log_unready(const Header& header) const noexcept {
+  if (!is_request(header.operation)) return;
+  log_error("QP {:#x} dropped a message of QP {:#x}: it is in {}", number(), header.source,
+            rules::qp_state_name(state()));
+}
+
 void Qp::fail_send(ibv_wc_status status) noexcept {
+  log_failed_send(*this, sends.front(), status);
   complete_send(status);
   if (is_reliable()) return enter_error();
   attributes.qp_state = IBV_QPS_SQE;

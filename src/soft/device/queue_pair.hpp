@@ -127,7 +127,7 @@ class Qp final : public QpHandle, public Endpoint {
   void raise(ibv_event_type event) noexcept;
 
   void receive(const Packet& packet) noexcept override {
-    if (is_receiving()) transport->receive(packet);
+    is_receiving() ? transport->receive(packet) : log_unready(packet.header);
   }
   void transmit() noexcept override;
   void answer() noexcept override { transport->answer(); }
@@ -155,6 +155,7 @@ class Qp final : public QpHandle, public Endpoint {
   std::vector<std::uint32_t> subscriptions;
 
  private:
+  [[gnu::cold]] void log_unready(const Header& header) const noexcept;
   void note_overrun() noexcept;
   void complete_rendezvous(const SendRequest& request, ibv_wc_status status) noexcept;
   void purge_completions() noexcept;

@@ -21,10 +21,23 @@ struct SendRequest {
     return opcode == IBV_WR_BIND_MW || opcode == IBV_WR_LOCAL_INV;
   }
 
-  [[nodiscard]] std::byte* data() noexcept { return reinterpret_cast<std::byte*>(this + 1); }
-  [[nodiscard]] ScatterList list(std::uint32_t protection) noexcept {
-    return {{reinterpret_cast<const ibv_sge*>(data()), count}, protection};
+  [[nodiscard]] Operation operation() const noexcept {
+    switch (opcode) {
+      case IBV_WR_RDMA_WRITE:
+      case IBV_WR_RDMA_WRITE_WITH_IMM: return Operation::write;
+      case IBV_WR_RDMA_READ: return Operation::read;
+      case IBV_WR_ATOMIC_CMP_AND_SWP: return Operation::compare_swap;
+      case IBV_WR_ATOMIC_FETCH_AND_ADD: return Operation::fetch_add;
+      case IBV_WR_ATOMIC_WRITE: return Operation::atomic_write;
+      default: return Operation::send;
+    }
   }
+
+  [[nodiscard]] std::byte* data() noexcept { return reinterpret_cast<std::byte*>(this + 1); }
+  [[nodiscard]] std::span<const ibv_sge> entries() noexcept {
+    return {reinterpret_cast<const ibv_sge*>(data()), count};
+  }
+  [[nodiscard]] ScatterList list(std::uint32_t protection) noexcept { return {entries(), protection}; }
 
   /// Copies part of the payload. False on a protection error.
   [[nodiscard]] bool gather(std::uint32_t protection, std::uint32_t offset,
@@ -50,6 +63,7 @@ struct SendRequest {
   std::uint8_t flags;
   std::uint8_t count;
   Origin origin;
+  bool is_rehearsal;  ///< a fault rule set its status
 };
 
 class SendQueue {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "soft/link/helper.hpp"
+#include "soft/log.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -134,6 +135,35 @@ void Node::drop_link(Link& link) noexcept {
   const auto spare = std::ranges::find(links_, slot, &Link::peer_slot);
   routes_[slot] = spare == links_.end() ? nullptr : spare->get();
   count_peers();
+}
+
+void Node::log_stray(const Header& header) noexcept {
+  if (!is_request(header.operation)) return;
+  log_error("dropped a message of QP {:#x}: this process has no QP {:#x}", header.source, header.destination);
+}
+
+void Node::add_tap(Tap& tap) {
+  taps_.push_back(&tap);
+  diverts_ = true;
+}
+
+void Node::set_disturbance(Disturbance* disturbance) noexcept {
+  disturbance_ = disturbance;
+  diverts_ = disturbance != nullptr || !taps_.empty();
+}
+
+void Node::divert(const Packet& packet) noexcept {
+  disturbance_ != nullptr ? disturbance_->send(packet) : emit(packet);
+}
+
+void Node::emit(const Packet& packet) noexcept {
+  for (Tap* tap : taps_) tap->observe(packet);
+  if (is_own(packet.header.destination)) {
+    deliver(packet);
+  } else if (Link* link = route(packet.header.destination)) {
+    link->post(packet.header, packet.payload);
+    queue_flush(*link);
+  }
 }
 
 unsigned Node::progress(unsigned budget) noexcept {

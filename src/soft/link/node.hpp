@@ -12,6 +12,7 @@
 #include "soft/link/link.hpp"
 #include "soft/link/locks.hpp"
 #include "soft/link/number_table.hpp"
+#include "soft/link/tap.hpp"
 
 namespace verbsmith::soft {
 
@@ -59,8 +60,23 @@ class Node {
   }
 
   void deliver(const Packet& packet) noexcept {
-    if (Endpoint* endpoint = endpoints_.find(packet.header.destination)) endpoint->receive(packet);
+    Endpoint* endpoint = endpoints_.find(packet.header.destination);
+    if (endpoint == nullptr) [[unlikely]] {
+      return log_stray(packet.header);
+    }
+    if (disturbance_ == nullptr || disturbance_->lets_in(packet.header)) endpoint->receive(packet);
   }
+
+  void add_tap(Tap& tap);
+  void set_disturbance(Disturbance* disturbance) noexcept;
+  [[nodiscard]] Disturbance* disturbance() const noexcept { return disturbance_; }
+
+  /// True while packets must go by `divert`.
+  [[nodiscard]] bool diverts() const noexcept { return diverts_; }
+  void divert(const Packet& packet) noexcept;
+
+  /// Puts a diverted packet on the wire, past the taps.
+  void emit(const Packet& packet) noexcept;
 
   /// Room for one payload that cannot be handed over in place.
   std::byte* scratch() noexcept { return scratch_.data(); }
@@ -115,6 +131,7 @@ class Node {
   static Node& create();
   void leave_after_fork() noexcept;
 
+  [[gnu::cold]] static void log_stray(const Header& header) noexcept;
   Link* try_connect(std::uint32_t number) noexcept;
   Link* add_link(std::unique_ptr<Link> link);
   void drop_link(Link& link) noexcept;
@@ -136,6 +153,10 @@ class Node {
   List<Link> to_flush_;
   List<Timer> timers_;
   List<ForkAware> fork_aware_;
+
+  bool diverts_ = false;
+  Disturbance* disturbance_ = nullptr;
+  std::vector<Tap*> taps_;
 
   bool attended_ = false;
   bool ticking_ = false;

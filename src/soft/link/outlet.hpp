@@ -14,7 +14,7 @@ class Outlet {
       : node_(node), local_(node.is_own(destination)), link_(local_ ? nullptr : node.route(destination)) {}
 
   /// True if a payload need not be in `buffer`, so that it can be handed over in place.
-  [[nodiscard]] bool takes_any_memory() const noexcept { return link_ == nullptr; }
+  [[nodiscard]] bool takes_any_memory() const noexcept { return !writes_to_ring(); }
 
   /// False if `sender` must wait; its `transmit` is called when it can go on.
   [[nodiscard]] bool admit(Endpoint& sender, std::uint32_t length) noexcept {
@@ -30,14 +30,16 @@ class Outlet {
   }
 
   [[nodiscard]] std::byte* buffer(std::uint32_t length) noexcept {
-    return link_ != nullptr ? link_->payload(length) : node_.scratch();
+    return writes_to_ring() ? link_->payload(length) : node_.scratch();
   }
 
   /// Within the node the receiver runs before this returns, so the sender's state must be up to date.
   void send(const Header& header, const std::byte* payload) noexcept {
-    if (link_ != nullptr) {
+    if (writes_to_ring()) {
       link_->commit(header);
       node_.queue_flush(*link_);
+    } else if (node_.diverts()) {
+      node_.divert({header, {payload, header.length}});
     } else if (local_) {
       node_.deliver({header, {payload, header.length}});
     }
@@ -45,14 +47,14 @@ class Outlet {
 
   /// Sends a header alone, without `admit`.
   void post(const Header& header) noexcept {
-    if (link_ == nullptr) return send(header, nullptr);
+    if (!writes_to_ring()) return send(header, nullptr);
     link_->post(header);
     node_.queue_flush(*link_);
   }
 
   /// Sends a plain acknowledgement; see Link::acknowledge.
   void acknowledge(const Header& answer, bool wanted) noexcept {
-    if (link_ == nullptr) return send(answer, nullptr);
+    if (!writes_to_ring()) return send(answer, nullptr);
     link_->acknowledge(answer, wanted);
     node_.queue_flush(*link_);
   }
@@ -60,13 +62,15 @@ class Outlet {
   /// How much of `available` bytes in one piece could be lent, with `rest` left of the message; or 0.
   [[nodiscard]] std::uint32_t loan_size(std::uint32_t available, std::uint32_t rest) const noexcept {
     const std::uint32_t size = std::min(available, max_loan);
-    if (size < min_loan || link_ == nullptr || !link_->may_lend()) return 0;
+    if (size < min_loan || !writes_to_ring() || !link_->may_lend()) return 0;
     return size == rest ? size : size - size % max_fragment;
   }
 
   [[nodiscard]] Link* link() const noexcept { return link_; }
 
  private:
+  [[nodiscard]] bool writes_to_ring() const noexcept { return link_ != nullptr && !node_.diverts(); }
+
   Node& node_;
   bool local_;
   Link* link_;

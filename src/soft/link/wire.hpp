@@ -89,6 +89,7 @@ struct Header {
   static constexpr std::uint8_t checksums_good = 16;
   static constexpr std::uint8_t wants_answer = 32;  ///< the requester's application is waiting for it
   static constexpr std::uint8_t lent = 64;          ///< the ring has a LoanNote in place of the payload
+  static constexpr std::uint8_t will_tell = 128;    ///< with `not_ready`: `ready` is sure to follow
 
   /// A loan takes a fragment's room, which bounds how much can queue ahead of a small packet.
   [[nodiscard]] constexpr std::uint32_t room() const noexcept {

@@ -1,6 +1,8 @@
 // UD: single packets to any QP or to a multicast group. The route header travels before the payload.
 #include "rules/rules.hpp"
+#include "soft/device/diagnosis.hpp"
 #include "soft/device/gid.hpp"
+#include "soft/log.hpp"
 #include "soft/transport/connectionless.hpp"
 #include "soft/transport/transports.hpp"
 
@@ -28,10 +30,14 @@ class Datagram final : public Connectionless {
     if (header.service != Service::datagram || header.length < route_header_size) return;
     if (header.key != qp_.attributes.qkey) {
       ++qp_.port().attributes.qkey_viol_cntr;
-      return;
+      return log_error("QP {:#x} dropped a datagram of QP {:#x}: its Q_Key is {:#x}, and the QP's is {:#x}",
+                       qp_.number(), header.source, header.key, qp_.attributes.qkey);
     }
     Receive receive;
-    if (!qp_.take_receive(receive)) return;
+    if (!qp_.take_receive(receive)) {
+      return log_error("QP {:#x} dropped a datagram of QP {:#x}: no receive is posted", qp_.number(),
+                       header.source);
+    }
 
     // Without a route header, its 40 bytes are left as they are.
     const bool global = (header.flags & Header::with_route_header) != 0;
@@ -53,7 +59,9 @@ class Datagram final : public Connectionless {
       plain.imm_data = header.immediate;
     }
     qp_.complete(*qp_.receive_cq, completion, (header.flags & Header::solicited) != 0);
-    if (plain.status != IBV_WC_SUCCESS) qp_.enter_error();
+    if (plain.status == IBV_WC_SUCCESS) return;
+    log_failed_receive(qp_, receive, header.length);
+    qp_.enter_error();
   }
 
  private:

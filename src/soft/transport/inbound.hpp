@@ -72,6 +72,8 @@ class Inbound {
     if (is_claimed()) fail(qp, IBV_WC_WR_FLUSH_ERR);
   }
 
+  [[nodiscard]] const Receive& receive() const noexcept { return receive_; }
+
   Tagging tagging;
 
  private:

@@ -4,18 +4,6 @@
 namespace verbsmith::soft {
 namespace {
 
-Operation operation_of(ibv_wr_opcode opcode) noexcept {
-  switch (opcode) {
-    case IBV_WR_RDMA_WRITE:
-    case IBV_WR_RDMA_WRITE_WITH_IMM: return Operation::write;
-    case IBV_WR_RDMA_READ: return Operation::read;
-    case IBV_WR_ATOMIC_CMP_AND_SWP: return Operation::compare_swap;
-    case IBV_WR_ATOMIC_FETCH_AND_ADD: return Operation::fetch_add;
-    case IBV_WR_ATOMIC_WRITE: return Operation::atomic_write;
-    default: return Operation::send;
-  }
-}
-
 bool is_long_read(const SendRequest& request) noexcept {
   return request.opcode == IBV_WR_RDMA_READ && request.length >= min_loan;
 }
@@ -102,7 +90,7 @@ Header Requester::header_for(const SendRequest& request) const noexcept {
   const auto mtu = static_cast<std::uint8_t>(qp_.attributes.path_mtu);
   std::uint32_t length = std::min(request.length - send_offset_, max_fragment);
   if (request.awaits_response()) length = request.is_atomic() ? sizeof request.operands : 0;
-  return {.operation = operation_of(request.opcode),
+  return {.operation = request.operation(),
           .service = service_,
           .flags = flags_of(request),
           .mtu = mtu,

@@ -55,6 +55,7 @@ class Requester final : private Timer {
   std::uint32_t next_psn_ = 0;
   std::uint32_t responses_awaited_ = 0;
   std::uint32_t long_reads_ = 0;     ///< among those
+  std::uint32_t last_gap_ = 0;       ///< the PSN that the responder last missed
   std::uint32_t link_position_ = 0;  ///< just after our latest packet
 
   std::uint8_t retries_left_ = 0;

@@ -55,7 +55,12 @@ void Requester::on_answer(const Header& header) noexcept {
     case Answer::acknowledged: break;
     case Answer::not_ready: on_not_ready(header); break;
     case Answer::ready: awaiting_receive_ = false; break;
-    case Answer::out_of_sequence: retry(header.psn); break;
+    case Answer::out_of_sequence:
+      // Getting further into a long message is progress too.
+      if (std::exchange(last_gap_, header.psn) != header.psn && header.psn != sends_.front().first_psn)
+        note_progress();
+      retry(header.psn);
+      break;
     case Answer::send_again: rewind(header.psn); break;
     case Answer::invalid_request: fail_front(IBV_WC_REM_INV_REQ_ERR); break;
     case Answer::access_error: fail_front(IBV_WC_REM_ACCESS_ERR); break;
@@ -90,7 +95,7 @@ void Requester::on_not_ready(const Header& header) noexcept {
   if (!rnr_deadline_) {
     Time delay = rules::rnr_delay_ns(header.immediate & 31);
     if (qp_.attributes.rnr_retry == rnr_retry_for_ever) {
-      delay = std::max(delay, rnr_backstop);
+      if ((header.flags & Header::will_tell) != 0) delay = std::max(delay, rnr_backstop);
     } else if (rnr_retries_left_-- == 0) {
       return fail_front(IBV_WC_RNR_RETRY_EXC_ERR);
     }

@@ -1,7 +1,10 @@
 // The responder's sequencing and answers. Carrying requests out is in responder_execute.cpp.
 #include "soft/transport/responder.hpp"
 
+#include "rules/rules.hpp"
+#include "soft/device/diagnosis.hpp"
 #include "soft/link/outlet.hpp"
+#include "soft/log.hpp"
 
 namespace verbsmith::soft {
 
@@ -30,8 +33,10 @@ void Responder::receive(const Packet& packet) noexcept {
   }
   if (!is_in_sequence(packet)) return;
 
+  if (is_forced_not_ready(header)) return refuse_request(Answer::not_ready);
   const Answer outcome = is_well_formed(header) ? execute(packet) : Answer::invalid_request;
   if (outcome != Answer::acknowledged) [[unlikely]] {
+    log_refusal(header, outcome);
     return refuse_request(outcome);
   }
 
@@ -68,6 +73,8 @@ bool Responder::is_in_sequence(const Packet& packet) noexcept {
   if (ahead >= psn_window) {
     repeat(header);
   } else if (!std::exchange(refused_, true)) {
+    log_error("QP {:#x} expects PSN {:#x}, and QP {:#x} sent {:#x}", qp_.number(), expected_psn_,
+              header.source, header.psn);
     set_answer(Answer::out_of_sequence);
   }
   return false;
@@ -85,6 +92,35 @@ bool Responder::is_well_formed(const Header& header) const noexcept {
   const std::uint32_t rest = header.total - header.offset;
   return header.length == rest ||
          (header.length < rest && header.length != 0 && header.length % max_fragment == 0);
+}
+
+bool Responder::is_forced_not_ready(const Header& header) const noexcept {
+  Disturbance* disturbance = Node::get().disturbance();
+  if (disturbance == nullptr) return false;
+  const bool needs_receive =
+      header.operation == Operation::send
+          ? header.offset == 0
+          : (header.flags & Header::with_immediate) != 0 && header.offset + header.length == header.total;
+  return needs_receive && disturbance->forces_not_ready(header);
+}
+
+void Responder::log_refusal(const Header& header, Answer answer) const noexcept {
+  const std::uint32_t own = qp_.number();
+  if (answer == Answer::not_ready && service_ == Service::unreliable) {
+    return log_error("QP {:#x} dropped a message of QP {:#x}: no receive is posted", own, header.source);
+  }
+  // A receive that failed has had its line.
+  if (answer < Answer::invalid_request || qp_.state() == IBV_QPS_ERR) return;
+  const auto target = target_of(header);
+  if (!is_well_formed(header)) {
+    log_error("QP {:#x} refused a malformed request of QP {:#x}; its own path MTU is {}, the sender's {}",
+              own, header.source, rules::mtu_bytes(qp_.attributes.path_mtu), 1U << mtu_shift(header.mtu & 7));
+  } else if (!target) {
+    log_error("QP {:#x} refused a request of QP {:#x}: its XRC domain has no SRQ {:#x}", own, header.source,
+              header.srq);
+  } else {
+    log_remote_access(qp_, header, target->protection);
+  }
 }
 
 // The requester has not heard of this request, though it was carried out.
@@ -120,7 +156,8 @@ void Responder::refuse_request(Answer answer) noexcept {
 }
 
 // The application hears of this failure by the completion, so there is no event.
-Answer Responder::fail_receive(ibv_wc_status status, Answer answer) noexcept {
+Answer Responder::fail_receive(const Header& header, ibv_wc_status status, Answer answer) noexcept {
+  log_failed_receive(qp_, inbound_.receive(), header.total);
   inbound_.fail(qp_, status);
   if (service_ != Service::unreliable) set_answer(answer);
   qp_.enter_error();
@@ -158,9 +195,12 @@ void Responder::send_responses() noexcept {
 void Responder::answer() noexcept {
   // An answer speaks for all requests before it, so it must not overtake their responses.
   if (!responses_.empty()) return;
-  const auto tell = [this](Answer answer) {
+  // With faults about, `ready` could be lost.
+  const bool will_tell = (waiter_hook.linked() || ready_to_tell_) && Node::get().disturbance() == nullptr;
+  const auto tell = [&](Answer answer) {
     const Header header{.operation = Operation::answer,
                         .service = service_,
+                        .flags = will_tell ? Header::will_tell : std::uint8_t{0},
                         .destination = qp_.attributes.dest_qp_num,
                         .psn = expected_psn_,
                         .immediate = qp_.attributes.min_rnr_timer,

@@ -46,7 +46,9 @@ class Responder final : private ReceiveWaiter {
   void repeat(const Header& header) noexcept;
 
   Answer wait_for_receive(const Target& target) noexcept;
-  Answer fail_receive(ibv_wc_status status, Answer answer) noexcept;
+  Answer fail_receive(const Header& header, ibv_wc_status status, Answer answer) noexcept;
+  [[nodiscard]] bool is_forced_not_ready(const Header& header) const noexcept;
+  [[gnu::cold]] void log_refusal(const Header& header, Answer answer) const noexcept;
   void refuse_request(Answer answer) noexcept;
   void set_answer(Answer answer) noexcept;
   void send_responses() noexcept;

@@ -58,11 +58,13 @@ Answer Responder::execute_send(const Packet& packet, const Target& target) noexc
     } else if (!inbound_.claim(qp_, target.srq)) {
       return wait_for_receive(target);
     }
-    if (!inbound_.can_hold(header.total)) return fail_receive(IBV_WC_LOC_LEN_ERR, Answer::invalid_request);
+    if (!inbound_.can_hold(header.total))
+      return fail_receive(header, IBV_WC_LOC_LEN_ERR, Answer::invalid_request);
   }
   if (!inbound_.is_claimed()) return Answer::invalid_request;
   if (!inbound_.fill(packet)) {
-    return packet.is_lost() ? Answer::send_again : fail_receive(IBV_WC_LOC_PROT_ERR, Answer::operation_error);
+    return packet.is_lost() ? Answer::send_again
+                            : fail_receive(header, IBV_WC_LOC_PROT_ERR, Answer::operation_error);
   }
   if (!is_last(header)) return Answer::acknowledged;
 

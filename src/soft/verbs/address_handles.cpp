@@ -1,12 +1,14 @@
 // Address handles.
 #include "soft/device/gid.hpp"
 #include "soft/device/queue_pair.hpp"
+#include "soft/fault/faults.hpp"
 #include "soft/soft.hpp"
 
 namespace verbsmith::soft {
 
 ibv_ah* verbs::create_ah(ibv_pd* pd, ibv_ah_attr* address) {
   return pointer_result([&]() -> ibv_ah* {
+    begin_verb(*Pd::of(pd).owner, "ibv_create_ah");
     Device& device = Pd::of(pd).owner->device;
     const ControlTurn turn;
     const Path path = resolve_path(device, *address);

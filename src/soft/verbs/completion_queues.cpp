@@ -1,6 +1,7 @@
 // Making, changing and destroying CQs and their channels.
 #include "rules/rules.hpp"
 #include "soft/device/completion_queue.hpp"
+#include "soft/fault/faults.hpp"
 #include "soft/soft.hpp"
 #include "soft/verbs/operations.hpp"
 
@@ -32,6 +33,7 @@ void check_attributes(const Context& context, const ibv_cq_init_attr_ex& wanted)
 ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* wanted) {
   return pointer_result([&]() -> ibv_cq_ex* {
     Context& owner = Context::of(context);
+    begin_verb(owner, "ibv_create_cq");
     check_attributes(owner, *wanted);
     const std::uint32_t flags = (wanted->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0 ? wanted->flags : 0;
     refuse_unknown(flags, IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN, "flags");
@@ -100,6 +102,7 @@ ibv_cq* verbs::create_cq(ibv_context* context, int size, void* cq_context, ibv_c
 int verbs::resize_cq(ibv_cq* handle, int wanted) {
   return errno_result([&] {
     Cq& cq = Cq::of(handle);
+    begin_verb(*cq.owner, "ibv_resize_cq");
     const auto& limits = cq.owner->device.limits();
     refuse_if(rules::cq_size_fault(wanted, limits));
     const auto size = Cq::granted_size(wanted, limits);
@@ -127,6 +130,7 @@ int verbs::destroy_cq(ibv_cq* handle) {
 
 ibv_comp_channel* verbs::create_comp_channel(ibv_context* context) {
   return pointer_result([&]() -> ibv_comp_channel* {
+    begin_verb(Context::of(context), "ibv_create_comp_channel");
     const ControlTurn turn;
     auto* channel = new Channel(Context::of(context).share());
     channel->context = context;

@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include "soft/device/queue_pair.hpp"
+#include "soft/fault/faults.hpp"
+#include "soft/log.hpp"
 #include "soft/soft.hpp"
 #include "soft/verbs/operations.hpp"
 
@@ -15,6 +17,15 @@ constexpr int completion_vectors = 4;
 std::vector<std::shared_ptr<HandleTable>>& open_tables() {
   static auto& tables = *new std::vector<std::shared_ptr<HandleTable>>;
   return tables;
+}
+
+// Once, and again at each call for as long as one is bad.
+void read_settings() {
+  [[maybe_unused]] static const bool read = [] {
+    start_log_from_environment();
+    start_faults_from_environment();
+    return true;
+  }();
 }
 
 Device& device_of(const ibv_device* device) {
@@ -42,7 +53,9 @@ ibv_context* open_context(const std::shared_ptr<HandleTable>& handles, int comma
                            offer_shared_receive_queues, offer_work_queues, offer_flows}) {
     offer(*opened);
   }
+  handles->device->contexts.reserve(handles->device->contexts.size() + 1);
   if (handles->open_contexts == 0) open_tables().push_back(handles);
+  handles->device->contexts.push_back(opened.get());
   ++handles->open_contexts;
   opened->while_open = opened;
   return &opened->context;
@@ -81,9 +94,14 @@ ibv_device** verbs::get_device_list(int* count) {
   if (count != nullptr) *count = 0;
   return pointer_result([&] {
     auto& all = devices();
+    read_settings();
     auto* list = new ibv_device* [all.size() + 1] {};
-    for (auto& device : all) list[device.index] = &device;
-    if (count != nullptr) *count = static_cast<int>(all.size());
+    const Turn turn;
+    int present = 0;
+    for (auto& device : all) {
+      if (device.removals == 0) list[present++] = &device;
+    }
+    if (count != nullptr) *count = present;
     return list;
   });
 }
@@ -102,6 +120,7 @@ int verbs::get_device_index(ibv_device* /*device*/) { return -1; }
 
 ibv_context* verbs::open_device(ibv_device* device) {
   return pointer_result([&] {
+    begin_verb(device_of(device), "ibv_open_device");
     auto handles = std::make_shared<HandleTable>();
     handles->device = &device_of(device);
     const ControlTurn turn;
@@ -136,6 +155,7 @@ int verbs::close_device(ibv_context* context) {
     const ControlTurn turn;
     const auto closing = Context::of(context).share();
     if (--closing->handles->open_contexts == 0) release_leftovers(turn.node, closing->handles);
+    std::erase(closing->device.contexts, closing.get());
     ::close(context->cmd_fd);
     closing->events.close();
     closing->while_open.reset();

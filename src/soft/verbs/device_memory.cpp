@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "soft/fault/faults.hpp"
 #include "soft/soft.hpp"
 #include "soft/verbs/operations.hpp"
 #include "soft/verbs/regions.hpp"
@@ -54,6 +55,7 @@ ibv_dm* name_memory(ibv_context* context, const std::shared_ptr<DeviceMemory>& m
 
 ibv_dm* alloc_dm(ibv_context* context, ibv_alloc_dm_attr* attributes) {
   return pointer_result([&] {
+    begin_verb(Context::of(context), "ibv_alloc_dm");
     Device& device = Context::of(context).device;
     const std::uint64_t capacity = device.profile.attributes.max_dm_size;
     device.require(capacity != 0, "device memory");
@@ -92,6 +94,7 @@ int free_dm(ibv_dm* dm) {
 ibv_mr* reg_dm_mr(ibv_pd* pd, ibv_dm* dm, std::uint64_t offset, std::size_t length, unsigned access) {
   return pointer_result([&] {
     const Context& context = *Pd::of(pd).owner;
+    begin_verb(context, "ibv_reg_mr");
     check_region_access(context.device, access);
     if ((access & (IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND)) != IBV_ACCESS_ZERO_BASED) {
       refuse(EINVAL, "a region of device memory needs IBV_ACCESS_ZERO_BASED, and cannot be on demand");

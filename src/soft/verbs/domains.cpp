@@ -5,6 +5,7 @@
 #include <map>
 
 #include "soft/device/domain.hpp"
+#include "soft/fault/faults.hpp"
 #include "soft/soft.hpp"
 #include "soft/verbs/operations.hpp"
 
@@ -92,6 +93,7 @@ std::shared_ptr<const void> identity_of_file(const Device& device, int descripto
 
 ibv_xrcd* open_xrcd(ibv_context* context, ibv_xrcd_init_attr* attributes) {
   return pointer_result([&]() -> ibv_xrcd* {
+    begin_verb(Context::of(context), "ibv_open_xrcd");
     const Device& device = Context::of(context).device;
     device.require(device.has(IBV_DEVICE_XRC), "XRC");
     constexpr std::uint32_t fields = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS;
@@ -124,6 +126,7 @@ void offer_domains(verbs_context& table) {
 
 ibv_pd* verbs::alloc_pd(ibv_context* context) {
   return pointer_result([&]() -> ibv_pd* {
+    begin_verb(Context::of(context), "ibv_alloc_pd");
     const ControlTurn turn;
     Device& device = Context::of(context).device;
     return make_domain(context, claim(device.pds, device.limits().max_pd, "max_pd")).release();

@@ -1,5 +1,6 @@
 // Polling and arming CQs. A poll is also when this process takes in what its peers have sent.
 #include "soft/device/completion_queue.hpp"
+#include "soft/fault/faults.hpp"
 #include "soft/verbs/operations.hpp"
 
 namespace verbsmith::soft {
@@ -28,6 +29,7 @@ class PollingTurn {
 
 int poll_cq(ibv_cq* handle, int wanted, ibv_wc* completions) {
   Cq& cq = Cq::of(handle);
+  if (const int error = verb_error(cq.owner, "ibv_poll_cq")) return -error;
   const PollingTurn turn(cq);
   int count = 0;
   for (; count < wanted && cq.size() != 0; ++count) completions[count] = cq.pop().plain;
@@ -35,6 +37,7 @@ int poll_cq(ibv_cq* handle, int wanted, ibv_wc* completions) {
 }
 
 int req_notify_cq(ibv_cq* cq, int solicited_only) {
+  if (const int error = verb_error(Cq::of(cq).owner, "ibv_req_notify_cq")) return error;
   const Turn turn;
   Cq::of(cq).arm(solicited_only != 0);
   turn.node.rest();
@@ -43,6 +46,7 @@ int req_notify_cq(ibv_cq* cq, int solicited_only) {
 
 int next_poll(ibv_cq_ex* handle) {
   Cq& cq = Cq::of(handle);
+  if (const int error = verb_error(cq.owner, "ibv_poll_cq")) return error;
   const PollingTurn turn(cq);
   if (cq.size() == 0) return ENOENT;
   cq.current = cq.pop();

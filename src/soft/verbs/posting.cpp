@@ -2,6 +2,7 @@
 #include "soft/verbs/posting.hpp"
 
 #include "rules/rules.hpp"
+#include "soft/fault/faults.hpp"
 #include "soft/verbs/operations.hpp"
 
 namespace verbsmith::soft {
@@ -134,6 +135,7 @@ void enqueue(Qp& qp, const ibv_send_wr& from) noexcept {
   } else {
     for (const auto& entry : entries) reinterpret_cast<ibv_sge*>(data)[to.count++] = entry;
   }
+  count_request(qp, to);
 }
 
 void start_sending(Node& node, Qp& qp) noexcept {
@@ -145,6 +147,10 @@ void start_sending(Node& node, Qp& qp) noexcept {
 }
 
 int post_chain(Qp& qp, ibv_send_wr* request, ibv_send_wr** bad, ibv_mw_type window_type) noexcept {
+  if (const int error = verb_error(qp.owner, "ibv_post_send")) {
+    *bad = request;
+    return error;
+  }
   const Turn turn;
   const int error = errno_result([&] {
     check_usable(qp, IBV_QPS_RTS);
@@ -171,14 +177,19 @@ int bind_mw(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind) {
   return error;
 }
 
-int post_recv(ibv_qp* handle, ibv_recv_wr* request, ibv_recv_wr** bad) {
-  Qp& qp = Qp::of(handle);
-  const Turn turn;
-  int error = errno_result([&] {
+int refusal_of_receives(const Qp& qp) noexcept {
+  return errno_result([&] {
     check_usable(qp, IBV_QPS_INIT);
     if (!qp.has_receive_queue)
       refuse(EINVAL, "this QP has no receive queue of its own: post to its SRQ or WQ");
   });
+}
+
+int post_recv(ibv_qp* handle, ibv_recv_wr* request, ibv_recv_wr** bad) {
+  Qp& qp = Qp::of(handle);
+  int error = verb_error(qp.owner, "ibv_post_recv");
+  const Turn turn;
+  if (error == 0) error = refusal_of_receives(qp);
   if (error != 0) {
     *bad = request;
     return error;
@@ -191,6 +202,7 @@ int post_recv(ibv_qp* handle, ibv_recv_wr* request, ibv_recv_wr** bad) {
 }  // namespace
 
 int post_all_or_none(Qp& qp, const ibv_send_wr* chain) noexcept {
+  if (const int error = verb_error(qp.owner, "ibv_post_send")) return error;
   const Turn turn;
   return errno_result([&] {
     check_usable(qp, IBV_QPS_RTS);

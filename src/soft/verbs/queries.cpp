@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "soft/device/context.hpp"
+#include "soft/fault/faults.hpp"
 #include "soft/soft.hpp"
 #include "soft/verbs/operations.hpp"
 
@@ -24,6 +25,7 @@ void copy_sized(void* to, std::size_t size, const Struct& from) {
 
 int query_port_sized(ibv_context* context, std::uint8_t number, ibv_port_attr* attributes, std::size_t size) {
   return errno_result([&] {
+    begin_verb(Context::of(context), "ibv_query_port");
     const Turn turn;
     copy_sized(attributes, size, device_of(context).port(number).attributes);
   });
@@ -32,6 +34,7 @@ int query_port_sized(ibv_context* context, std::uint8_t number, ibv_port_attr* a
 int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* input,
                     ibv_device_attr_ex* attributes, std::size_t size) {
   return errno_result([&] {
+    begin_verb(Context::of(context), "ibv_query_device");
     if (input != nullptr) refuse_unknown(input->comp_mask, 0, "comp_mask", EINVAL);
     copy_sized(attributes, size, device_of(context).profile.attributes);
   });
@@ -72,8 +75,10 @@ void offer_queries(verbs_context& table) {
 }
 
 int verbs::query_device(ibv_context* context, ibv_device_attr* attributes) {
-  *attributes = device_of(context).limits();
-  return 0;
+  return errno_result([&] {
+    begin_verb(Context::of(context), "ibv_query_device");
+    *attributes = device_of(context).limits();
+  });
 }
 
 int verbs::query_port(ibv_context* context, std::uint8_t number, _compat_ibv_port_attr* attributes) {

@@ -1,6 +1,7 @@
 // Modifying and querying QPs.
 #include "rules/rules.hpp"
 #include "soft/device/queue_pair.hpp"
+#include "soft/fault/faults.hpp"
 #include "soft/soft.hpp"
 
 namespace verbsmith::soft {
@@ -76,6 +77,7 @@ int refuse_enhanced_establishment(ibv_qp* qp) {
 
 int verbs::modify_qp(ibv_qp* handle, ibv_qp_attr* wanted, int mask) {
   return errno_result([&] {
+    begin_verb(*QpHandle::of(handle).owner, "ibv_modify_qp");
     const ControlTurn turn;
     Qp& qp = Qp::of(handle);
     // What has arrived came before this call, so it meets the old state.
@@ -91,6 +93,7 @@ int verbs::modify_qp(ibv_qp* handle, ibv_qp_attr* wanted, int mask) {
 }
 
 int verbs::query_qp(ibv_qp* handle, ibv_qp_attr* attributes, int mask, ibv_qp_init_attr* initial) {
+  if (const int error = verb_error(QpHandle::of(handle).owner, "ibv_query_qp")) return error;
   const Turn turn;
   turn.node.catch_up();
   const Qp& qp = Qp::of(handle);

@@ -1,6 +1,7 @@
 // Making, opening and destroying QPs.
 #include "rules/rules.hpp"
 #include "soft/ethernet/tso.hpp"
+#include "soft/fault/faults.hpp"
 #include "soft/soft.hpp"
 #include "soft/transport/tag_matching.hpp"
 #include "soft/transport/transports.hpp"
@@ -167,6 +168,7 @@ void attach_parents(Qp& qp, const ibv_qp_init_attr_ex& wanted) {
 
 ibv_qp* create(ibv_context* context, ibv_qp_init_attr_ex wanted, ibv_qp_cap& granted) {
   Context& owner = Context::of(context);
+  begin_verb(owner, "ibv_create_qp");
   check_features(owner.device, wanted);
   check_parents(owner, wanted);
   wanted.cap = granted_capacity(owner.device, wanted);

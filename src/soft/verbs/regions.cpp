@@ -5,6 +5,7 @@
 
 #include "rules/rules.hpp"
 #include "soft/device/user_memory.hpp"
+#include "soft/fault/faults.hpp"
 #include "soft/soft.hpp"
 #include "soft/verbs/operations.hpp"
 
@@ -61,6 +62,7 @@ Mr* name_region(const Pd& pd, const std::shared_ptr<Region>& region, void* addre
 }
 
 void reregister(Mr& mr, unsigned flags, ibv_pd* pd, void* address, std::size_t length, unsigned access) {
+  begin_verb(*mr.owner, "ibv_rereg_mr");
   refuse_unknown(flags, IBV_REREG_MR_FLAGS_SUPPORTED, "flags", EINVAL);
   if (flags == 0) refuse(EINVAL, "the flags ask for no change");
   Region& region = *mr.region;
@@ -126,6 +128,7 @@ int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, std::uint32_t flags, ibv_
 
 ibv_mw* alloc_mw(ibv_pd* pd, ibv_mw_type type) {
   return pointer_result([&]() -> ibv_mw* {
+    begin_verb(*Pd::of(pd).owner, "ibv_alloc_mw");
     const ControlTurn turn;
     Device& device = Pd::of(pd).owner->device;
     device.require(device.has(IBV_DEVICE_MEM_WINDOW), "memory windows");
@@ -175,6 +178,7 @@ void offer_regions(verbs_context& table) {
 ibv_mr* verbs::reg_mr_iova2(ibv_pd* pd, void* address, std::size_t length, std::uint64_t iova,
                             unsigned access) {
   return pointer_result([&] {
+    begin_verb(*Pd::of(pd).owner, "ibv_reg_mr");
     const auto memory = reinterpret_cast<std::uintptr_t>(address);
     check_range(Pd::of(pd).owner->device, memory, length, iova, access);
     const ControlTurn turn;

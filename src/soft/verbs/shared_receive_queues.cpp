@@ -1,6 +1,7 @@
 // SRQs: basic, XRC and tag-matching.
 #include "rules/rules.hpp"
 #include "soft/device/shared_queues.hpp"
+#include "soft/fault/faults.hpp"
 #include "soft/soft.hpp"
 #include "soft/verbs/operations.hpp"
 
@@ -46,6 +47,7 @@ ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* wanted) {
   return pointer_result([&]() -> ibv_srq* {
     Context& owner = Context::of(context);
     const auto type = (wanted->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) != 0 ? wanted->srq_type : IBV_SRQT_BASIC;
+    begin_verb(owner, "ibv_create_srq");
     check_attributes(owner, *wanted, type);
     const Pd& pd = Pd::of(wanted->pd);
     const std::uint32_t max_entries = std::max(wanted->attr.max_sge, 1U);
@@ -82,6 +84,10 @@ int get_srq_num(ibv_srq* srq, std::uint32_t* number) {
 }
 
 int post_srq_recv(ibv_srq* srq, ibv_recv_wr* request, ibv_recv_wr** bad) {
+  if (const int error = verb_error(Srq::of(srq).owner, "ibv_post_srq_recv")) {
+    *bad = request;
+    return error;
+  }
   const Turn turn;
   return Srq::of(srq).queue.post(request, bad);
 }
@@ -117,6 +123,7 @@ int verbs::modify_srq(ibv_srq* handle, ibv_srq_attr* wanted, int mask) {
   return errno_result([&] {
     Srq& srq = Srq::of(handle);
     const Device& device = srq.owner->device;
+    begin_verb(*srq.owner, "ibv_modify_srq");
     refuse_unknown(mask, IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT, "srq_attr_mask", EINVAL);
     const bool resizes = (mask & IBV_SRQ_MAX_WR) != 0;
     QueueMemory memory;

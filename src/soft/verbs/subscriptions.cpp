@@ -1,6 +1,7 @@
 // Multicast joins and flow rules: the ways in which a QP asks for traffic that does not name it.
 #include "soft/device/gid.hpp"
 #include "soft/device/queue_pair.hpp"
+#include "soft/fault/faults.hpp"
 #include "soft/soft.hpp"
 #include "soft/verbs/operations.hpp"
 
@@ -66,6 +67,7 @@ ibv_flow* create_flow(ibv_qp* handle, ibv_flow_attr* attributes) {
   return pointer_result([&]() -> ibv_flow* {
     Qp& qp = Qp::of(handle);
     Device& device = qp.owner->device;
+    begin_verb(*qp.owner, "ibv_create_flow");
     device.require(device.has(IBV_DEVICE_MANAGED_FLOW_STEERING), "flow steering");
     device.require(qp.type() == IBV_QPT_RAW_PACKET, "flow rules on any QP but a raw packet QP");
     device.port(attributes->port);
@@ -101,6 +103,7 @@ int verbs::attach_mcast(ibv_qp* handle, const ibv_gid* group, std::uint16_t /*li
   return errno_result([&] {
     Qp& qp = Qp::of(handle);
     const Device& device = qp.owner->device;
+    begin_verb(*qp.owner, "ibv_attach_mcast");
     device.require(device.limits().max_mcast_grp != 0, "multicast");
     if (qp.type() != IBV_QPT_UD) refuse(EINVAL, "only a UD QP can join a multicast group");
     if (!is_multicast(*group)) refuse(EINVAL, "{} is not a multicast GID", gid_text(*group));

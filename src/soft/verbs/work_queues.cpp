@@ -1,5 +1,6 @@
 // The work queues and indirection tables of receive-side scaling.
 #include "soft/device/shared_queues.hpp"
+#include "soft/fault/faults.hpp"
 #include "soft/verbs/operations.hpp"
 
 namespace verbsmith::soft {
@@ -38,6 +39,7 @@ int post_recv(ibv_wq* handle, ibv_recv_wr* request, ibv_recv_wr** bad) {
 ibv_wq* create_wq(ibv_context* context, ibv_wq_init_attr* wanted) {
   return pointer_result([&]() -> ibv_wq* {
     Context& owner = Context::of(context);
+    begin_verb(owner, "ibv_create_wq");
     Device& device = owner.device;
     const auto& limits = device.limits();
     device.require(device.profile.attributes.max_wq_type_rq != 0, "work queues");

@@ -1,0 +1,31 @@
+// The two ways into a node's traffic. While either is in use, packets take a slower path on which each
+// is seen whole: nothing is lent, and no acknowledgement is held back.
+#pragma once
+
+#include "soft/link/loan.hpp"
+
+namespace verbsmith::soft {
+
+/// Sees every packet of a QP that the node sends.
+class Tap {
+ public:
+  virtual ~Tap() = default;
+  virtual void observe(const Packet& packet) noexcept = 0;
+};
+
+/// Stands between the QPs and the wire.
+class Disturbance {
+ public:
+  virtual ~Disturbance() = default;
+
+  /// Passes the packet to `Node::emit`: now, later, twice or never.
+  virtual void send(const Packet& packet) noexcept = 0;
+
+  /// Whether an arriving packet gets to its QP.
+  virtual bool lets_in(const Header& header) noexcept = 0;
+
+  /// Whether a responder should act as if it had no receive.
+  virtual bool forces_not_ready(const Header& header) noexcept = 0;
+};
+
+}  // namespace verbsmith::soft

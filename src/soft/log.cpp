@@ -1,0 +1,41 @@
+#include "soft/log.hpp"
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdlib>
+
+#include "soft/refusal.hpp"
+
+namespace verbsmith::soft {
+namespace {
+
+std::atomic<bool> logging = false;
+
+}  // namespace
+
+void start_log_from_environment() {
+  const char* value = std::getenv("VERBSMITH_LOG");
+  const std::string_view level = value == nullptr ? "" : value;
+  if (!level.empty() && level != "errors" && level != "none") {
+    refuse(EINVAL, "VERBSMITH_LOG is '{}'; it can be errors or none", level);
+  }
+  logging = level == "errors";
+}
+
+bool is_logging() noexcept { return logging.load(std::memory_order_relaxed); }
+
+void write_log(fmt::string_view pattern, fmt::format_args arguments) noexcept {
+  const int callers_errno = errno;
+  try {
+    const auto line =
+        support::format("verbsmith[{}]: {}\n", ::getpid(), support::format_arguments(pattern, arguments));
+    // One raw write: lines of several processes do not mix, and it is no point of cancellation.
+    ::syscall(SYS_write, STDERR_FILENO, line.data(), line.size());
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): with no memory for the line, go without
+  }
+  errno = callers_errno;
+}
+
+}  // namespace verbsmith::soft

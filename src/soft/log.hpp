@@ -1,0 +1,21 @@
+// VERBSMITH_LOG=errors: the device says on standard error what only it knows about a failure.
+#pragma once
+
+#include <string_view>
+
+#include "support/format.hpp"
+
+namespace verbsmith::soft {
+
+/// Reads the setting. Throws a Refusal for a value that means nothing.
+void start_log_from_environment();
+
+bool is_logging() noexcept;
+void write_log(fmt::string_view pattern, fmt::format_args arguments) noexcept;
+
+template <typename... Arguments>
+[[gnu::cold]] void log_error(fmt::format_string<Arguments...> pattern, Arguments&&... arguments) noexcept {
+  if (is_logging()) write_log(pattern, fmt::make_format_args(arguments...));
+}
+
+}  // namespace verbsmith::soft
