@@ -28,6 +28,10 @@ class Datagram final : public Connectionless {
   void receive(const Packet& packet) noexcept override {
     const Header& header = packet.header;
     if (header.service != Service::datagram || header.length < route_header_size) return;
+    if (header.length - route_header_size > rules::mtu_bytes(qp_.port().attributes.active_mtu)) {
+      return log_error("QP {:#x} dropped a datagram of QP {:#x}: it is over the port's MTU", qp_.number(),
+                       header.source);
+    }
     if (header.key != qp_.attributes.qkey) {
       ++qp_.port().attributes.qkey_viol_cntr;
       return log_error("QP {:#x} dropped a datagram of QP {:#x}: its Q_Key is {:#x}, and the QP's is {:#x}",

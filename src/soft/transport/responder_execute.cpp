@@ -114,6 +114,7 @@ Answer Responder::execute_atomic(const Packet& packet, const Target& target) noe
       header.length != (is_write ? size : sizeof operands) || (!is_write && !responses_.has_room())) {
     return Answer::invalid_request;
   }
+  if (!is_write && qp_.owner->device.limits().atomic_cap == IBV_ATOMIC_NONE) return Answer::invalid_request;
   std::memcpy(operands.data(), packet.payload.data(), header.length);
 
   const Extent extent = remote_extent(header, target, right);

@@ -21,6 +21,11 @@ void check_modification(Qp& qp, const ibv_qp_attr& wanted, int mask, ibv_qp_stat
   }
   const Port& port = (mask & IBV_QP_PORT) != 0 ? device.port(wanted.port_num) : qp.port();
   refuse_if(rules::qp_attribute_fault(wanted, mask, device.limits(), port.attributes));
+  // A NIC takes such an MTU, and then loses every full packet.
+  if ((mask & IBV_QP_PATH_MTU) != 0 && wanted.path_mtu > port.attributes.active_mtu) {
+    refuse(EINVAL, "path_mtu is {} bytes, over the port's active_mtu of {}",
+           rules::mtu_bytes(wanted.path_mtu), rules::mtu_bytes(port.attributes.active_mtu));
+  }
   device.require(qp.type() != IBV_QPT_RAW_PACKET || (mask & IBV_QP_PORT) == 0 || port.is_ethernet(),
                  "raw packet QPs on an InfiniBand port");
   device.require((mask & IBV_QP_ALT_PATH) == 0 &&
