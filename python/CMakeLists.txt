@@ -41,6 +41,7 @@ nanobind_add_module(verbsmith_python NOMINSIZE NB_SUPPRESS_WARNINGS ${sources} l
 target_include_directories(verbsmith_python PRIVATE src "${CMAKE_CURRENT_BINARY_DIR}")
 target_link_libraries(verbsmith_python PRIVATE verbsmith::verbsmith verbsmith_settings)
 target_compile_definitions(verbsmith_python PRIVATE VERBSMITH_VERSION="${PROJECT_VERSION}")
+target_compile_options(verbsmith_python PRIVATE -fno-plt)
 target_link_options(verbsmith_python PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(verbsmith_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY "${site}/pyverbs")
 install(TARGETS verbsmith_python LIBRARY DESTINATION pyverbs COMPONENT python EXCLUDE_FROM_ALL)

@@ -33,7 +33,9 @@ if TYPE_CHECKING:
 else:
     Buffer = bytes | bytearray | memoryview
 
-__all__ = ["Attribute", "Buffer", "accessor", "converted", "field", "link", "native"]
+Column = int | Buffer
+
+__all__ = ["Attribute", "Buffer", "Column", "accessor", "converted", "field", "link", "native"]
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -66,6 +68,10 @@ class Declaration:
             for item in parameters
         ]
         text = str(inspect.Signature(bare)).replace("(self", "($self")
+        if any(item.kind is item.KEYWORD_ONLY and item.name not in defaults for item in parameters):
+            raise TypeError(
+                f"{function.__qualname__}: a native function's keyword-only parameters need defaults"
+            )
         owner = function.__qualname__.partition(".")[0]
         return cls(
             function.__qualname__,

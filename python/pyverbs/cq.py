@@ -3,13 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
 from pyverbs import libibverbs_enums as e
-from pyverbs._binding import at_least, expect, field, link, native
+from pyverbs._binding import Buffer, at_least, expect, field, link, native
 from pyverbs._codecs import bits_of, one_of
 from pyverbs.base import Resource, Struct
 from pyverbs.device import Context
 from pyverbs.pd import PD
+
+#: `struct ibv_wc` as numpy wants it: `numpy.empty(64, WC_DTYPE)` is an array for `CQ.poll_into`.
+WC_DTYPE: Any = {
+    "names": [
+        *("wr_id", "status", "opcode", "vendor_err", "byte_len", "imm_data", "qp_num", "src_qp", "wc_flags"),
+        *("pkey_index", "slid", "sl", "dlid_path_bits"),
+    ],
+    "formats": ["u8", *["u4"] * 8, "u2", "u2", "u1", "u1"],
+    "aligned": True,
+}
 
 _OPCODES: dict[int, str] = {
     e.IBV_WC_SEND: "Send",
@@ -169,6 +180,10 @@ class CQ(BaseCQ):
     @native(failure="Failed to poll CQ")
     def poll(self, num_entries: int = 1) -> tuple[int, list[WC]]:
         """Take up to `num_entries` without waiting, and return their number and their list."""
+
+    @native(failure="Failed to poll CQ")
+    def poll_into(self, entries: Buffer) -> int:
+        """Fill the start of an array of `WC_DTYPE` without waiting, and return how many entries came."""
 
     def resize(self, cqe: float) -> None:
         """Change the capacity to at least `cqe`."""

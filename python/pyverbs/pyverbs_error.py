@@ -21,6 +21,9 @@ class PyverbsError(Exception):
 class PyverbsRDMAError(PyverbsError):
     """The device or its driver refused a call."""
 
+    #: After a failed post, which request of the chain or which row was refused. Those before it were posted.
+    position: int | None = None
+
 
 class PyverbsTimeoutError(PyverbsRDMAError, TimeoutError):
     """A wait reached its `timeout`."""

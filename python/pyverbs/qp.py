@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pyverbs import libibverbs_enums as e
-from pyverbs._binding import Attribute, Buffer, accessor, expect, field, native
+from pyverbs._binding import Attribute, Buffer, Column, accessor, expect, field, native
 from pyverbs._codecs import one_of
 from pyverbs._qp_attributes import ECE, QPAttr, QPCap, QPInitAttr, QPInitAttrEx
 from pyverbs.addr import AH, GID
@@ -99,6 +99,34 @@ class QP(Resource, c_type="ibv_qp"):
     @native(failure="Failed to post send")
     def post_send(self, wr: SendWR, bad_wr: SendWR | None = None) -> None:
         """Post a chain of requests. If one is refused, `bad_wr` becomes a copy of it."""
+
+    @native(failure="Failed to post recv")
+    def post_recv_many(self, addr: Column, length: Column, lkey: Column, *, wr_id: Column = 0) -> int:
+        """Post one receive for each row, and return their number. See `QP.post_send_many`."""
+
+    @native(failure="Failed to post send")
+    def post_send_many(
+        self,
+        addr: Column,
+        length: Column,
+        lkey: Column,
+        *,
+        wr_id: Column = 0,
+        opcode: Column = e.IBV_WR_SEND,
+        send_flags: Column = e.IBV_SEND_SIGNALED,
+        imm_data: Column = 0,
+        remote_addr: Column = 0,
+        rkey: Column = 0,
+        ah: AH | None = None,
+        remote_qpn: Column = 0,
+        remote_qkey: Column = 0,
+        remote_srqn: Column = 0,
+    ) -> int:
+        """Post one send, write or read for each row, and return their number.
+
+        Each column is a one-dimensional array of integers, or one integer for all rows. A value that does not fit
+        posts nothing. If the device refuses a row, those before it stay posted: the error's `position` names it.
+        """
 
     def bind_mw(self, mw: MW, mw_bind: MWBind) -> None:
         """Post the binding of a window of type 1. `mw.rkey` then gives its new key."""

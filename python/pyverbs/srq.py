@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from pyverbs import _native
 from pyverbs import libibverbs_enums as e
-from pyverbs._binding import Attribute, accessor, converted, expect, field, link, native
+from pyverbs._binding import Attribute, Column, accessor, converted, expect, field, link, native
 from pyverbs._codecs import Nested, bits_of, one_of
 from pyverbs.base import PyverbsCM, Resource, Struct
 from pyverbs.cq import BaseCQ
@@ -124,6 +124,10 @@ class SRQ(Resource):
     @native(failure="Failed to post receive to SRQ")
     def post_recv(self, wr: RecvWR, bad_wr: RecvWR | None = None) -> None:
         """Post a chain of receives. If one is refused, `bad_wr` becomes a copy of it."""
+
+    @native(failure="Failed to post recv")
+    def post_recv_many(self, addr: Column, length: Column, lkey: Column, *, wr_id: Column = 0) -> int:
+        """Post one receive for each row, and return their number. See `QP.post_send_many`."""
 
     @native(failure="Failed to post SRQ ops")
     def post_srq_ops(self, wr: OpsWr, bad_wr: OpsWr | None = None) -> None:

@@ -20,7 +20,11 @@ nb::object poll(const CompletionQueue& cq, std::uint32_t wanted) {
     buffer = many;
   }
   const std::span entries = cq.poll(buffer);
-  return checked(to_python(std::pair(entries.size(), entries)));
+  nb::object list = checked(to_python(entries));
+  nb::object result = checked(PyTuple_New(2));
+  PyTuple_SET_ITEM(result.ptr(), 1, list.release().ptr());
+  PyTuple_SET_ITEM(result.ptr(), 0, checked(to_python(entries.size())).release().ptr());
+  return result;
 }
 
 void bind_channel() {

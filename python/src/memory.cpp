@@ -54,11 +54,18 @@ struct HostMemory {
 
 struct Region : MemoryRegion {
   HostMemory memory;
-  std::shared_ptr<void> mark = mark_live(memory.bytes);
+  std::shared_ptr<void> mark;
+  nb::object address;  ///< made once, since programs read it for each request
+
+  void use(HostMemory next) {
+    mark = mark_live(next.bytes);
+    address = nb::int_(reinterpret_cast<std::uintptr_t>(next.bytes.data()));
+    memory = std::move(next);
+  }
 };
 
 void open(Resource& self, MemoryRegion region, HostMemory memory = {}) {
-  hold<MemoryRegion>(self, Region{std::move(region), std::move(memory)});
+  hold<MemoryRegion>(self, Region{std::move(region)}).use(std::move(memory));
 }
 
 /// A view holds the memory, not the MR: closing the MR ends the device's access, and the view stays good.
@@ -103,8 +110,7 @@ void bind_registration() {
     if (changes & IBV_REREG_MR_CHANGE_ACCESS) memory.check(access);
     self.reregister(changes, pd ? *pd : ProtectionDomain(), moves ? memory.bytes.data() : nullptr, length,
                     access, {memory.owner});
-    self.mark = mark_live(memory.bytes);
-    self.memory = memory;
+    self.use(memory);
   });
   def("DMMR._register_dm",
       [](Resource& self, ProtectionDomain& pd, std::size_t length, Access access, DeviceMemory& memory,
@@ -119,8 +125,7 @@ void bind_registration() {
 }
 
 void bind_access() {
-  def_property("MR.buf",
-               [](Region& self) { return reinterpret_cast<std::uintptr_t>(self.memory.bytes.data()); });
+  def_property("MR.buf", [](Region& self) { return nb::handle(self.address); });
   def("MR.read", [](Region& self, std::int64_t length, std::int64_t offset) {
     return Bytes(self.memory.range(offset, length));
   });

@@ -100,7 +100,7 @@ void bind_control() {
 
 void bind_posting() {
   def("QP.post_recv", [](Pair& self, RecvRequest& first, RecvRequest* refused) {
-    if (self.native()->srq) throw Error(EINVAL, "this QP receives through an SRQ: post to that");
+    self.check_receives();
     link(first);
     post_chain(self, first, refused);
   });

@@ -1,6 +1,7 @@
 // What a QP or a QPEx holds.
 #pragma once
 
+#include <cerrno>
 #include <memory>
 #include <stdexcept>
 #include <vector>
@@ -16,6 +17,10 @@ struct Pair : QueuePair {
   RequestBuilder& builder() {
     if (!lazy_builder) lazy_builder = std::make_unique<RequestBuilder>(*this);
     return *lazy_builder;
+  }
+
+  void check_receives() const {
+    if (native()->srq) throw Error(EINVAL, "this QP receives through an SRQ: post to that");
   }
 
   /// Devices hold the send queue's lock during a batch, so any other post would deadlock.

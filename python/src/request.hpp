@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "framework/convert.hpp"
+#include "verbsmith/error.hpp"
 
 namespace verbsmith::python {
 
@@ -58,20 +59,17 @@ void link(SendRequest& first, bool is_datagram);
 void link(RecvRequest& first);
 void link(TagRequest& first);
 
-/// Posts a linked chain. With `refused`, the requests go one by one, and the one that fails is copied there.
+/// Posts a linked chain. A request that the device refuses is copied to `refused`.
 template <typename Queue, typename Native>
 void post_chain(const Queue& queue, RequestOf<Native>& first, RequestOf<Native>* refused) {
-  if (!refused) [[likely]] {
-    return queue.post(first.native());
-  }
-  for (auto* request = &first; request; request = request->successor()) {
-    request->native().next = nullptr;
-    try {
-      queue.post(request->native());
-    } catch (...) {
-      refused->assign(*request);
-      throw;
-    }
+  try {
+    queue.post(first.native());
+  } catch (const PostError& error) {
+    auto* request = &first;
+    for (std::size_t skipped = 0; request && skipped < error.position(); ++skipped)
+      request = request->successor();
+    if (refused && request) refused->assign(*request);
+    throw;
   }
 }
 

@@ -64,13 +64,4 @@ Argument<Bytes>::Argument(PyObject* object, const Parameter& parameter) {
   value_ = {static_cast<const std::byte*>(data), static_cast<std::size_t>(size)};
 }
 
-Use::Use(PyObject* object, const Parameter& parameter, const void* tag) {
-  if (!PyObject_TypeCheck(object, resource_type)) parameter.refuse(object);
-  box_ = reinterpret_cast<Resource*>(object)->box;
-  if (!box_) raise_closed(object);
-  handle_ = box_->find(tag);
-  if (!handle_) parameter.refuse(object);
-  box_->acquire();
-}
-
 }  // namespace verbsmith::python

@@ -18,6 +18,7 @@
 #include <string>
 #include <tuple>
 #include <type_traits>
+#include <utility>
 
 #include "framework/errors.hpp"
 #include "framework/object.hpp"
@@ -31,6 +32,8 @@ struct Parameter {
   std::string prefix;
   std::string name;
   std::string expected;
+  /// For the `self` of a resource's method: its class, which saves a search among the bases.
+  PyTypeObject* resource_class = nullptr;
 
   [[nodiscard]] std::string subject() const { return prefix + name; }
   [[noreturn]] void refuse(PyObject* object) const;
@@ -178,7 +181,16 @@ class Argument<T&> {
 /// Keeps a resource's handle alive for the length of a call.
 class Use {
  public:
-  Use(PyObject* object, const Parameter& parameter, const void* tag);
+  Use(PyObject* object, const Parameter& parameter, const void* tag) {
+    if (Py_TYPE(object) != parameter.resource_class && !PyObject_TypeCheck(object, resource_type)) {
+      parameter.refuse(object);
+    }
+    box_ = reinterpret_cast<Resource*>(object)->box;
+    if (!box_) raise_closed(object);
+    handle_ = box_->find(tag);
+    if (!handle_) parameter.refuse(object);
+    box_->acquire();
+  }
   Use(const Use&) = delete;
   ~Use() { box_->release(); }
 
@@ -230,7 +242,7 @@ PyObject* to_python(const T& value) {
     return to_python(static_cast<std::underlying_type_t<T>>(value));
   } else if constexpr (std::is_integral_v<T>) {
     if constexpr (std::is_signed_v<T> || sizeof(T) < sizeof(long)) return PyLong_FromLong(value);
-    return PyLong_FromUnsignedLongLong(value);
+    return std::in_range<long>(value) ? PyLong_FromLong(value) : PyLong_FromUnsignedLongLong(value);
   } else if constexpr (std::is_convertible_v<T, std::string_view>) {
     return decode(value).release().ptr();
   } else if constexpr (std::is_base_of_v<nb::handle, T>) {

@@ -4,16 +4,20 @@
 #include <stdexcept>
 #include <system_error>
 
+#include "verbsmith/error.hpp"
+
 namespace verbsmith::python {
 namespace {
 
 template <typename... Arguments>
-void set_pyverbs_error(const char* name, std::string_view message, Arguments... arguments) {
+nb::object pyverbs_error_of(const char* name, std::string_view message, Arguments... arguments) {
   const nb::object type = nb::module_::import_("pyverbs.pyverbs_error").attr(name);
-  PyErr_SetObject(type.ptr(), type(decode(message), arguments...).ptr());
+  return type(decode(message), arguments...);
 }
 
-void set_rdma_error(const std::system_error& error, std::string_view failure) {
+void set_error(const nb::object& error) { PyErr_SetObject(error.type().ptr(), error.ptr()); }
+
+nb::object rdma_error_of(const std::system_error& error, std::string_view failure) {
   std::string message = error.what();
   const int code = error.code().value();
   if (const auto suffix = " (" + error.code().message() + ")"; message.ends_with(suffix)) {
@@ -22,7 +26,7 @@ void set_rdma_error(const std::system_error& error, std::string_view failure) {
   if (!failure.empty()) message = std::string(failure) + ": " + message;
   const bool is_errno = error.code().default_error_condition().category() == std::generic_category();
   const char* type = is_errno && code == ETIMEDOUT ? "PyverbsTimeoutError" : "PyverbsRDMAError";
-  set_pyverbs_error(type, message, is_errno ? code : EIO);
+  return pyverbs_error_of(type, message, is_errno ? code : EIO);
 }
 
 }  // namespace
@@ -31,10 +35,14 @@ PyObject* set_python_error(std::string_view failure) noexcept {
   try {
     try {
       throw;
+    } catch (const PostError& error) {
+      const nb::object refusal = rdma_error_of(error, failure);
+      refusal.attr("position") = error.position();
+      set_error(refusal);
     } catch (const std::system_error& error) {
-      set_rdma_error(error, failure);
+      set_error(rdma_error_of(error, failure));
     } catch (const std::logic_error& error) {
-      set_pyverbs_error("PyverbsUserError", error.what());
+      set_error(pyverbs_error_of("PyverbsUserError", error.what()));
     }
   } catch (nb::python_error& error) {
     error.restore();

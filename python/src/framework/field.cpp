@@ -15,6 +15,9 @@ struct Field {
   Parameter value;
   std::string doc;
   PyGetSetDef definition;
+  // Keys, lengths and statuses repeat, so the latest int is kept to save making it again.
+  std::uint64_t latest_value = 0;
+  PyObject* latest = PyLong_FromLong(0);
 };
 
 std::byte* locate(PyObject* self, const Field& field) {
@@ -26,8 +29,7 @@ std::byte* locate(PyObject* self, const Field& field) {
 }
 
 template <typename T>
-PyObject* get(PyObject* self, void* closure) noexcept {
-  const auto& field = *static_cast<const Field*>(closure);
+[[gnu::noinline]] PyObject* get_anew(PyObject* self, Field& field) noexcept {
   try {
     const std::byte* member = locate(self, field);
     if constexpr (std::is_same_v<T, Bytes>) {
@@ -35,11 +37,28 @@ PyObject* get(PyObject* self, void* closure) noexcept {
     } else {
       T value;
       std::memcpy(&value, member, sizeof value);
-      return to_python(value);
+      PyObject* number = checked(to_python(value)).release().ptr();
+      field.latest_value = static_cast<std::make_unsigned_t<T>>(value);
+      Py_SETREF(field.latest, Py_NewRef(number));
+      return number;
     }
   } catch (...) {
     return set_python_error();
   }
+}
+
+template <typename T>
+PyObject* get(PyObject* self, void* closure) noexcept {
+  auto& field = *static_cast<Field*>(closure);
+  if constexpr (std::is_integral_v<T>) {
+    const auto& object = *reinterpret_cast<Object*>(self);
+    if (field.member.offset + sizeof(T) <= object.size) {
+      std::make_unsigned_t<T> value;
+      std::memcpy(&value, object.data + field.member.offset, sizeof value);
+      if (value == field.latest_value) return Py_NewRef(field.latest);
+    }
+  }
+  return get_anew<T>(self, field);
 }
 
 template <typename T>

@@ -79,6 +79,10 @@ PyTypeObject* as_class(nb::handle owner) {
   return type;
 }
 
+PyTypeObject* keep_if_resource(PyTypeObject* type) {
+  return PyType_IsSubtype(type, resource_type) ? reinterpret_cast<PyTypeObject*>(Py_NewRef(type)) : nullptr;
+}
+
 /// `declaration` is a `pyverbs._binding.Declaration`; `owner` is a class, or the name of a module.
 nb::object install_function(nb::handle owner, nb::handle declaration) {
   const std::string qualified_name = text(declaration.attr("qualified_name"));
@@ -90,6 +94,7 @@ nb::object install_function(nb::handle owner, nb::handle declaration) {
   function.doc = text(declaration.attr("doc"));
   function.failure = text(declaration.attr("failure"));
   function.positional = nb::cast<std::size_t>(declaration.attr("positional"));
+  function.required = function.arity - nb::dict(declaration.attr("defaults")).size();
   function.parameters.clear();
   function.keywords.clear();
   function.defaults.clear();
@@ -109,6 +114,7 @@ nb::object install_function(nb::handle owner, nb::handle declaration) {
   if (!function.is_method) return checked(PyCFunction_NewEx(&function.definition, nullptr, owner.ptr()));
 
   PyTypeObject* type = as_class(owner);
+  function.parameters[0].resource_class = keep_if_resource(type);
   if (is_constructor && PyType_IsSubtype(type, struct_type)) {
     // Subclasses don't inherit this short cut, so their own __new__ and __init__ run as usual.
     function.layout = &find_layout(text(owner.attr("_c_type")));
@@ -125,7 +131,7 @@ nb::object install_accessor(nb::handle owner, const char* name, const char* expe
       functions().contains(prefix + name + "=") ? &find_function(prefix + name + "=", 2) : nullptr;
   read.name = name;
   read.doc = doc;
-  read.parameters = {{prefix, "self", type->tp_name}, {prefix, name, expected}};
+  read.parameters = {{prefix, "self", type->tp_name, keep_if_resource(type)}, {prefix, name, expected}};
   if (write) write->parameters = read.parameters;
   auto* accessor = new Accessor{&read, write, {}};  // CPython points into it for good
   accessor->definition = {read.name.c_str(), read_accessor, write ? write_accessor : nullptr,

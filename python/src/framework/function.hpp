@@ -37,6 +37,7 @@ struct Function {
   std::string failure;
   bool is_method = false;
   std::size_t positional = 0;  ///< how many parameters may be given by position
+  std::size_t required = 0;    ///< how many have no default; they must be the first
   std::vector<Parameter> parameters;
   std::vector<PyObject*> keywords;  ///< interned
   std::vector<PyObject*> defaults;  ///< null where there is none
@@ -78,7 +79,21 @@ struct Thunks<Lambda, Result (Lambda::*)(Parameters...) const> {
   }
 
   static PyObject* call(PyObject* self, PyObject* const* arguments, Py_ssize_t count, PyObject* names) {
-    return function->call(self, arguments, count, names);
+    const Function& called = *function;
+    const std::size_t given = count + 1;
+    if (names || !called.is_method || given < called.required || given > called.positional) {
+      return called.call(self, arguments, count, names);
+    }
+    // The usual call on the data path: a method, with arguments by position.
+    std::array<PyObject*, sizeof...(Parameters) + 1> bound{self};
+    for (std::size_t index = 1; index < sizeof...(Parameters); ++index) {
+      bound[index] = index < given ? arguments[index - 1] : called.defaults[index];
+    }
+    try {
+      return convert_and_call(called, bound.data());
+    } catch (...) {
+      return set_python_error(called.failure);
+    }
   }
 
   static PyObject* construct(PyObject* type, PyObject* const* arguments, std::size_t count, PyObject* names) {

@@ -61,9 +61,10 @@ struct Struct : Object {
 /// A C++ handle. Each call that uses it counts, so that close() cannot destroy it under a wait.
 class Box {
  public:
+  Box(const void* tag, void* handle) : tag_(tag), handle_(handle) {}
   virtual ~Box() = default;
   /// The handle as the given type, or null.
-  virtual void* find(const void* tag) noexcept = 0;
+  void* find(const void* tag) noexcept { return tag == tag_ ? handle_ : find_base(tag); }
   /// Whether that is the address of the handle or of a part of it.
   virtual bool contains(const void* address) const noexcept = 0;
 
@@ -73,6 +74,10 @@ class Box {
   }
 
  private:
+  virtual void* find_base(const void* tag) noexcept = 0;
+
+  const void* tag_;
+  void* handle_;
   int uses_ = 1;  // guarded by the GIL
 };
 
@@ -106,10 +111,10 @@ inline constexpr char tag_of = 0;
 template <typename Handle, typename... Bases>
 class BoxOf final : public Box {
  public:
-  explicit BoxOf(Handle&& handle) : handle(std::move(handle)) {}
+  explicit BoxOf(Handle&& handle) : Box(&tag_of<Handle>, &this->handle), handle(std::move(handle)) {}
 
-  void* find(const void* tag) noexcept override {
-    void* found = tag == &tag_of<Handle> ? &handle : nullptr;
+  void* find_base([[maybe_unused]] const void* tag) noexcept override {
+    void* found = nullptr;
     ((found = tag == &tag_of<Bases> ? static_cast<Bases*>(&handle) : found), ...);
     return found;
   }
