@@ -95,6 +95,32 @@ TEST(SandboxedProcess, GetsItsLargeMessagesThroughAllTheSame) {
   exchange_at_random(side);
 }
 
+TEST_P(Traffic, ALongReadSucceedsThoughTheOneBehindItIsRefused) {
+  run(
+      {.size = largest},
+      [](LinkedSide& client) {
+        client.meet();
+        const auto read = [&](ibv_sge& entry, std::uint32_t key, ibv_send_wr* next) {
+          return ibv_send_wr{.next = next,
+                             .sg_list = &entry,
+                             .num_sge = 1,
+                             .opcode = IBV_WR_RDMA_READ,
+                             .send_flags = IBV_SEND_SIGNALED,
+                             .wr = {.rdma = {client.remote.address, key}}};
+        };
+        ibv_sge entry{client.memory.iova(), 1 << 17, client.memory.lkey()};
+        ibv_send_wr bad = read(entry, client.remote.rkey + 1, nullptr);
+        client.qp.post(read(entry, client.remote.rkey, &bad));
+        client.sent();
+        EXPECT_TRUE(holds(client.bytes(0, entry.length), 1));
+        EXPECT_EQ(client.next_send().native().status, IBV_WC_REM_ACCESS_ERR);
+      },
+      [](LinkedSide& server) {
+        fill(server.bytes(0, 1 << 17), 1);
+        server.meet();
+      });
+}
+
 TEST_P(Traffic, OfDatagramsWaitsForRoomInsteadOfBeingLost) {
   constexpr std::uint32_t count = 2000;
   run(

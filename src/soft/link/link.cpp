@@ -124,7 +124,9 @@ bool Link::is_sound_loan(const Header& header) noexcept {
 void Link::lend(const Header& header, const std::byte* address, std::uint32_t key) noexcept {
   auto* note = new (writer_.payload(max_fragment)) LoanNote{
       reinterpret_cast<std::uintptr_t>(address), reinterpret_cast<std::uintptr_t>(&secret_), secret_, 0};
-  loans_[loans_made_++ % loans_.size()] = {note, writer_.written() + 1, header.source, key};
+  // A loan goes by the QP whose request it serves: for a response, the peer's.
+  const std::uint32_t requester = is_request(header.operation) ? header.source : header.destination;
+  loans_[loans_made_++ % loans_.size()] = {note, writer_.written() + 1, requester, key};
   commit(header);
 }
 

@@ -35,8 +35,11 @@ class Connected final : public Transport {
   void begin_sending() noexcept override { requester_.begin(); }
 
   void halt() noexcept override {
-    if (Link* link = Node::get().existing_link(qp_.attributes.dest_qp_num))
+    const std::uint32_t peer = qp_.attributes.dest_qp_num;
+    if (Link* link = Node::get().existing_link(peer)) {
       link->withdraw_loans(qp_.number(), 0);
+      if (!responder_.is_refusing()) link->withdraw_loans(peer, 0);
+    }
     requester_.halt();
     responder_.halt();
   }

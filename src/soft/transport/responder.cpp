@@ -19,8 +19,7 @@ void Responder::halt() noexcept {
   waiter_hook.unlink();
   ready_to_tell_ = false;
   inbound_.abandon(qp_);
-  // A refusal still goes out, behind the responses to the requests before it.
-  if (answer_ >= Answer::invalid_request && qp_.state() == IBV_QPS_ERR) return;
+  if (is_refusing()) return;
   responses_.clear();
   answer_.reset();
 }

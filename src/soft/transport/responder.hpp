@@ -20,6 +20,12 @@ class Responder final : private ReceiveWaiter {
   }
   void answer() noexcept;
 
+  /// True if the QP fails for a request that it refuses. The requests before that one are still owed
+  /// their responses.
+  [[nodiscard]] bool is_refusing() const noexcept {
+    return answer_ >= Answer::invalid_request && qp_.state() == IBV_QPS_ERR;
+  }
+
   [[nodiscard]] std::uint32_t expected_psn() const noexcept { return expected_psn_; }
 
  private:
