@@ -19,6 +19,7 @@ and paths must be written as literals.
 
 from __future__ import annotations
 
+import ctypes
 import dataclasses
 import enum
 import inspect
@@ -270,6 +271,15 @@ def whole(number: object, subject: str, bits: int = 64) -> int:
     if not 0 <= value < 1 << bits:
         raise OverflowError(f"{subject} must be from 0 to {(1 << bits) - 1}, not {value}")
     return value
+
+
+def address_or_buffer(source: int | Buffer) -> int | memoryview:
+    """Tell an address from a buffer. numpy's integers and `ctypes.c_void_p` are both, and mean an address."""
+    if isinstance(source, ctypes.c_void_p):
+        return source.value or 0
+    if isinstance(source, int) or (hasattr(source, "__index__") and not hasattr(source, "__len__")):
+        return whole(source, "The address")
+    return memoryview(source)
 
 
 def padded(data: str | Buffer, length: int) -> bytes:

@@ -19,7 +19,7 @@ from pyverbs._device_attributes import (
     QueryDeviceExInput,
 )
 from pyverbs._device_words import *  # noqa: F403
-from pyverbs._device_words import guid_format, translate_node_type, translate_transport_type
+from pyverbs._device_words import guid_to_hex, translate_node_type, translate_transport_type
 from pyverbs.addr import GID
 from pyverbs.base import Importable, PyverbsCM, PyverbsObject, Resource, Struct
 from pyverbs.pyverbs_error import PyverbsRDMAError, PyverbsUserError
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 
 class Device(PyverbsObject):
-    """An entry of `get_device_list`. The name is bytes and the GUID in network byte order, as in pyverbs."""
+    """An entry of `get_device_list`. As in pyverbs, the name is bytes."""
 
     def __init__(self, name: bytes, guid: int, node_type: int, transport_type: int, index: int) -> None:
         self._name, self._guid, self._index = name, guid, index
@@ -42,7 +42,7 @@ class Device(PyverbsObject):
 
     @property
     def guid(self) -> int:
-        """The node GUID."""
+        """The node GUID, in host byte order."""
         return self._guid
 
     @property
@@ -64,7 +64,7 @@ class Device(PyverbsObject):
         return (
             f"Device {self.name.decode()}, node type {translate_node_type(self.node_type)}, "
             f"transport type {translate_transport_type(self.transport_type)}, "
-            f"guid {guid_format(self.guid)}, index {self.index}"
+            f"guid {guid_to_hex(self.guid)}, index {self.index}"
         )
 
 

@@ -11,7 +11,7 @@ from pyverbs import libibverbs_enums as e
 from pyverbs._binding import (
     Attribute,
     Buffer,
-    accessor,
+    accessor, address_or_buffer,
     converted,
     expect,
     field,
@@ -47,12 +47,10 @@ def _allocate(length: int, access: int) -> memoryview:
 
 def _memory_at(address: int | Buffer) -> int | memoryview:
     """Return an address as it is, and a buffer as a view that stops it from being resized."""
-    if isinstance(address, int):
-        return address
-    view = memoryview(address)
-    if not view.contiguous:
+    memory = address_or_buffer(address)
+    if isinstance(memory, memoryview) and not memory.contiguous:
         raise PyverbsUserError("An MR needs contiguous memory, but this buffer is strided")
-    return view
+    return memory
 
 
 class MR(_native.Region, Importable, c_type="ibv_mr"):

@@ -12,7 +12,7 @@
 namespace verbsmith::python {
 namespace {
 
-// pyverbs passes GUIDs and P_Keys as the C functions do, in network byte order.
+// pyverbs passes P_Keys as the C functions do, in network byte order.
 
 void bind_devices() {
   def("driver_name", [] { return driver_name(); });
@@ -21,7 +21,7 @@ void bind_devices() {
   def("_list_devices", [] {
     std::vector<std::tuple<std::string, std::uint64_t, NodeType, Transport, int>> list;
     for (const Device& device : devices()) {
-      list.emplace_back(device.name(), htobe64(device.guid()), device.node_type(), device.transport(),
+      list.emplace_back(device.name(), device.guid(), device.node_type(), device.transport(),
                         device.index());
     }
     return list;

@@ -18,8 +18,8 @@ from pyverbs.wr import send_flags_to_str
 
 def test_device_list_agrees_with_the_queries(ctx):
     listed, attr, attr_ex = device.get_device_list()[0], ctx.query_device(), ctx.query_device_ex()
-    assert (listed.name.decode(), listed.guid) == (ctx.name, attr.node_guid)
-    assert device.guid_format(attr.node_guid) in str(listed)
+    assert (listed.name.decode(), listed.guid) == (ctx.name, utils.be64toh(attr.node_guid))
+    assert device.guid_to_hex(listed.guid) in str(listed)
     assert attr_ex.orig_attr.to_dict() == attr.to_dict()
     assert (
         json.loads(json.dumps(attr_ex.to_dict()))["odp_caps"]["xrc_odp_caps"] == attr_ex.odp_caps.xrc_odp_caps
