@@ -60,8 +60,8 @@ void IdState::note(const CmEvent& event) {
     case CmEventType::multicast_join: peer_event = event; break;
     case CmEventType::rejected:
     case CmEventType::unreachable: peer_event = event; [[fallthrough]];
-    case CmEventType::connect_error:
-    case CmEventType::device_removal: ended = true; break;
+    case CmEventType::connect_error: ended = true; break;
+    case CmEventType::device_removal: ended = removed = disconnect_called = true; break;
     case CmEventType::disconnected:
       ended = true;
       // Only this flushes the QP, and lets the peer's own disconnecting end.
@@ -143,6 +143,7 @@ void IdState::refresh() {
 
 CmEvent IdState::next_event(Lock& lock, const Wait& wait, std::string_view what) {
   while (inbox.empty()) {
+    if (removed) throw Error(ENODEV, "the device was removed");
     watch(lock, [&](int descriptor) { return wait.until_readable({descriptor}, what) == 0; });
   }
   CmEvent event = std::move(inbox.front());

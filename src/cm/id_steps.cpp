@@ -71,6 +71,7 @@ int resolve_timeout_ms(const Wait& wait) {
 }
 
 [[noreturn]] void throw_disconnected(const IdState& id) {
+  if (id.removed) throw Error(ENODEV, "the device was removed");
   throw Error(ECONNRESET, support::format("the connection with {} has ended", peer_of(id)));
 }
 

@@ -107,6 +107,7 @@ class IdState {
   bool listening = false;
   bool established = false;
   bool ended = false;
+  bool removed = false;
   bool disconnect_called = false;
   bool peer_retries_for_ever = false;
 

@@ -24,9 +24,10 @@ void bind(Id& id, const Address& address) {
     if (!attachment) refuse(EADDRNOTAVAIL, "{} is not an address of this host", address.host_text());
   }
   PortUse use = port_use(id, address);
-  id.port_claim = claim_port(use);
-  id.set_source(use.address);
+  PortClaim claim = claim_port(use);
   if (attachment) id.attach(*attachment);
+  id.port_claim = std::move(claim);
+  id.set_source(use.address);
   id.state = State::bound;
 }
 
@@ -56,6 +57,10 @@ void resolve(Id& id, const sockaddr* given_source, Address destination) {
     source.port = id.source.port;
     id.attach(locate(devices, source).value());
     id.set_source(source);
+  }
+  if (!id.local.is_up()) {
+    id.post(RDMA_CM_EVENT_ADDR_ERROR, -ENETDOWN).detail = "the soft device's port is down";
+    return;
   }
   id.set_destination(destination, *remote);
   id.state = State::address_resolved;
@@ -154,8 +159,7 @@ int destroy_id(rdma_cm_id* handle) {
     release_own_channel(*id);
     if (id->inherited()) return;
     // Nothing new may be reported while we wait for the acknowledgements.
-    id->hang_up();
-    Manager::get().cancel_alarm(*id);
+    Manager::get().forget(*id);
     id->queue->extract(*id);
     id->requests.clear();
     Manager::get().await_acknowledgements(*id);
@@ -212,10 +216,14 @@ __be16 get_dst_port(rdma_cm_id* id) { return id == nullptr ? 0 : id->route.addr.
 ibv_context** get_devices(int* count) {
   if (count != nullptr) *count = 0;
   return pointer_result([&] {
-    const auto& devices = Manager::get().devices;
+    const Manager::Lock lock;
+    const Devices& devices = Manager::get().devices;
     auto* list = new ibv_context*[devices.size() + 1]();
-    std::ranges::transform(devices, list, &Device::context);
-    if (count != nullptr) *count = static_cast<int>(devices.size());
+    int present = 0;
+    for (const Device& device : devices) {
+      if (!device.removed) list[present++] = device.context;
+    }
+    if (count != nullptr) *count = present;
     return list;
   });
 }

@@ -2,11 +2,13 @@
 
 #include <ifaddrs.h>
 
+#include <algorithm>
 #include <cstring>
 #include <memory>
 
 #include "soft/cm/verbs_failure.hpp"
-#include "soft/soft.hpp"
+#include "soft/device/context.hpp"
+#include "soft/link/node.hpp"
 
 namespace verbsmith::soft::cm {
 namespace {
@@ -27,60 +29,71 @@ bool is_interface_address(const Address& address) {
   return false;
 }
 
-/// The first GID of an active port that `wanted` accepts.
-template <typename Predicate>
-std::optional<Attachment> find_gid(std::vector<Device>& devices, Predicate wanted) {
+ibv_port_attr query_port(const Device& device, std::uint8_t number) {
+  ibv_port_attr port{};
+  checked(verbs::query_port(device.context, number, reinterpret_cast<_compat_ibv_port_attr*>(&port)));
+  return port;
+}
+
+/// The first GID that is `wanted`, or with nothing wanted the first of all.
+std::optional<Attachment> find_gid(Devices& devices, bool active, const std::optional<ibv_gid>& wanted) {
   for (Device& device : devices) {
-    for (int port = 1; port <= device.limits.phys_port_cnt; ++port) {
-      Attachment at{.device = &device, .port_number = static_cast<std::uint8_t>(port)};
-      checked(verbs::query_port(device.context, port, reinterpret_cast<_compat_ibv_port_attr*>(&at.port)));
-      if (at.port.state != IBV_PORT_ACTIVE) continue;
+    for (int port = 1; !device.removed && port <= device.limits.phys_port_cnt; ++port) {
+      Attachment at{&device, static_cast<std::uint8_t>(port), query_port(device, port)};
+      if (active != (at.port.state == IBV_PORT_ACTIVE)) continue;
       for (int index = 0; index < at.port.gid_tbl_len && index <= UINT8_MAX; ++index) {
         at.gid_index = index;
-        if (verbs::query_gid(device.context, port, index, &at.gid) == 0 && wanted(at)) return at;
+        if (verbs::query_gid(device.context, port, index, &at.gid) != 0) continue;
+        if (!wanted || std::memcmp(&at.gid, &*wanted, sizeof at.gid) == 0) return at;
       }
     }
   }
   return std::nullopt;
 }
 
-std::optional<Attachment> find_address(std::vector<Device>& devices, const Address& address) {
-  return find_gid(devices, [gid = address.gid()](const Attachment& at) {
-    return std::memcmp(&at.gid, &gid, sizeof gid) == 0;
-  });
+bool is_dead(ibv_context* context) {
+  const Turn turn;
+  return Context::of(context).handles->is_dead;
+}
+
+Device open(ibv_device* found) {
+  std::unique_ptr<ibv_context, int (*)(ibv_context*)> context(checked(verbs::open_device(found)),
+                                                              verbs::close_device);
+  Device device;
+  checked(verbs::query_device(context.get(), &device.limits));
+  device.default_pd = checked(verbs::alloc_pd(context.get()));
+  device.context = context.release();
+  return device;
 }
 
 }  // namespace
 
-std::vector<Device> open_devices() {
-  int count = 0;
-  const std::unique_ptr<ibv_device*, void (*)(ibv_device**)> list(checked(verbs::get_device_list(&count)),
+bool Attachment::is_up() const { return query_port(*device, port_number).state == IBV_PORT_ACTIVE; }
+
+void update(Devices& devices) {
+  for (Device& device : devices) device.removed = is_dead(device.context);
+  const std::unique_ptr<ibv_device*, void (*)(ibv_device**)> list(checked(verbs::get_device_list(nullptr)),
                                                                   verbs::free_device_list);
-  std::vector<Device> devices(count);
-  try {
-    for (int index = 0; index < count; ++index) {
-      Device& device = devices[index];
-      device.context = checked(verbs::open_device(list.get()[index]));
-      checked(verbs::query_device(device.context, &device.limits));
-      device.default_pd = checked(verbs::alloc_pd(device.context));
-    }
-  } catch (...) {
-    for (const Device& device : devices) {
-      if (device.default_pd != nullptr) verbs::dealloc_pd(device.default_pd);
-      if (device.context != nullptr) verbs::close_device(device.context);
-    }
-    throw;
+  for (ibv_device** found = list.get(); *found != nullptr; ++found) {
+    const auto is_found = [&](const Device& device) {
+      return !device.removed && device.context->device == *found;
+    };
+    if (std::ranges::none_of(devices, is_found)) devices.push_back(open(*found));
   }
-  return devices;
 }
 
-std::optional<Attachment> locate(std::vector<Device>& devices, const Address& address) {
-  if (auto exact = find_address(devices, address)) return exact;
-  if (!address.is_loopback() && !is_interface_address(address)) return std::nullopt;
+std::optional<Attachment> locate(Devices& devices, const Address& address) {
+  if (auto exact = find_gid(devices, true, address.gid())) return exact;
+  if (!address.is_loopback() && !is_interface_address(address))
+    return find_gid(devices, false, address.gid());
   // A local address without a GID of its own: the rest of 127/8, or any address on InfiniBand.
-  if (auto loopback = find_address(devices, address.as_loopback())) return loopback;
-  if (auto first = find_gid(devices, [](const Attachment&) { return true; })) return first;
-  refuse(ENETDOWN, "no port of the soft device is active");
+  for (const bool active : {true, false}) {
+    for (const auto& wanted : {std::optional(address.gid()), std::optional(address.as_loopback().gid()),
+                               std::optional<ibv_gid>()}) {
+      if (auto found = find_gid(devices, active, wanted)) return found;
+    }
+  }
+  refuse(ENODEV, "the soft device has been removed");
 }
 
 ibv_ah_attr path_from(const Attachment& local, const ibv_gid& gid, std::uint16_t lid, std::uint8_t tos) {

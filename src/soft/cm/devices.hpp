@@ -4,8 +4,8 @@
 #include <infiniband/verbs.h>
 
 #include <cstdint>
+#include <list>
 #include <optional>
-#include <vector>
 
 #include "soft/cm/address.hpp"
 
@@ -17,7 +17,10 @@ struct Device {
   ibv_device_attr limits{};
   ibv_pd* default_pd = nullptr;
   ibv_xrcd* default_xrcd = nullptr;  ///< opened at first need
+  bool removed = false;              ///< if it comes back, that is another Device
 };
+
+using Devices = std::list<Device>;
 
 /// One end of a path.
 struct Attachment {
@@ -28,12 +31,16 @@ struct Attachment {
   ibv_gid gid{};
 
   [[nodiscard]] bool is_ethernet() const { return port.link_layer == IBV_LINK_LAYER_ETHERNET; }
+  /// Asks the device: `port` may be out of date.
+  [[nodiscard]] bool is_up() const;
 };
 
-std::vector<Device> open_devices();
+/// Marks the devices that have been removed, and opens those that are new.
+void update(Devices& devices);
 
-/// Where `address` is attached, or nothing if it is not one of this host's.
-std::optional<Attachment> locate(std::vector<Device>& devices, const Address& address);
+/// Where `address` is attached, on an active port if there is one; or nothing if it is not one of this
+/// host's.
+std::optional<Attachment> locate(Devices& devices, const Address& address);
 
 /// The attributes of an address handle that leads from `local` to a port or a group.
 ibv_ah_attr path_from(const Attachment& local, const ibv_gid& gid, std::uint16_t lid, std::uint8_t tos);

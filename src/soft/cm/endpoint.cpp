@@ -141,14 +141,19 @@ int get_request(rdma_cm_id* handle, rdma_cm_id** result) {
   });
   rdma_cm_event* event = nullptr;
   if (invalid != 0 || get_cm_event(handle->channel, &event) != 0) return -1;
+  if (event->event == RDMA_CM_EVENT_DEVICE_REMOVAL) {
+    ack_cm_event(event);
+    return minus_one_result([] { refuse(ENODEV, "the listener's device has been removed"); });
+  }
   auto& request = static_cast<Id&>(*event->id);
   // The new id keeps the event, so the listener must be free to go first.
-  with_id(handle, [&](Id& listener) {
-    Manager::get().acknowledge(listener);
+  {
+    const Manager::Lock lock;
+    Manager::get().acknowledge(static_cast<Id&>(*handle));
     static_cast<Event*>(event)->owner = &request;
     ++request.unacknowledged;
     request.event = event;
-  });
+  }
   auto attributes = static_cast<Id*>(handle)->request_qp;
   if (attributes && create_qp(&request, handle->pd, &*attributes) != 0) return abandon(&request);
   *result = &request;

@@ -123,7 +123,7 @@ int complete(rdma_cm_id* handle) {
     return id.queue;
   };
   if (take_event(own_channel, &id.event) != 0) return -1;
-  const int status = id.event->status;
+  const int status = id.event->event == RDMA_CM_EVENT_DEVICE_REMOVAL ? -ENODEV : id.event->status;
   if (status == 0) return 0;
   errno = status < 0 ? -status : ECONNREFUSED;
   return -1;

@@ -50,7 +50,9 @@ void describe_peer(Event& event, const Offer& peer) {
 
 void on_reject(Id& id, Reason reason, const PrivateData& data = {}) {
   finish(id);
-  if (!id.is_datagram()) {
+  if (reason == Reason::unanswered) {
+    id.post(RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT).detail = "a port on the way is down";
+  } else if (!id.is_datagram()) {
     id.post(RDMA_CM_EVENT_REJECTED, static_cast<int>(reason)).carry(data, private_room::reject);
   } else if (!id.passive) {
     const bool unheard = reason == Reason::no_listener || reason == Reason::wrong_transport;
@@ -121,8 +123,8 @@ void on_request(Id& id, const Message& request) {
   const auto local = locate(manager.devices, request.destination);
   const auto remote = locate(manager.devices, request.source);
   if (!local || !remote) refuse(EHOSTUNREACH, "the request is not between addresses of this host");
-  if (id.is_datagram() != (request.offer.qp_type == IBV_QPT_UD)) {
-    send_reject(id, Reason::wrong_transport);
+  if (const bool up = local->is_up(); !up || id.is_datagram() != (request.offer.qp_type == IBV_QPT_UD)) {
+    send_reject(id, up ? Reason::wrong_transport : Reason::unanswered);
     return drop_request(id);
   }
   id.attach(*local);
@@ -179,6 +181,7 @@ void send(const Id& id, const Message& message) {
 }
 
 void send_request(Id& id) {
+  if (!id.local.is_up()) return on_reject(id, Reason::unanswered);
   id.socket = dial(id.ps, id.destination);
   if (id.socket) {
     Manager::get().watch(id);
@@ -242,6 +245,13 @@ void on_readable(Id& id) {
     case Reading::end: return on_end(id);
     case Reading::nothing: return;
   }
+}
+
+void on_removal(Id& id) {
+  finish(id);
+  Manager::get().cancel_alarm(id);
+  // A request that the application has yet to take just looks withdrawn.
+  if (id.listener == nullptr) id.post(RDMA_CM_EVENT_DEVICE_REMOVAL);
 }
 
 void on_alarm(Id& id) {

@@ -28,5 +28,6 @@ void drop_request(Id& request);
 // Called by the manager's thread.
 void on_readable(Id& id);
 void on_alarm(Id& id);
+void on_removal(Id& id);
 
 }  // namespace verbsmith::soft::cm

@@ -41,15 +41,15 @@ Id::Id(std::shared_ptr<Channel> events, rdma_port_space space, ibv_qp_type type)
 }
 
 Id::~Id() {
-  if (inherited()) return;
-  hang_up();
-  Manager::get().cancel_alarm(*this);
+  if (!inherited()) Manager::get().forget(*this);
 }
 
 Id& Id::of(rdma_cm_id* handle) {
   if (handle == nullptr) refuse(EINVAL, "the id is null");
   auto& id = static_cast<Id&>(*handle);
   if (id.inherited()) refuse(EINVAL, "the id belongs to the process that this one was forked from");
+  if (id.local.device != nullptr && id.local.device->removed)
+    refuse(ENODEV, "the id's device has been removed");
   return id;
 }
 
@@ -79,6 +79,7 @@ void Id::set_destination(const Address& address, const Attachment& attachment) {
 }
 
 void Id::attach(const Attachment& attachment) {
+  Manager::get().follow_device(*this);
   local = attachment;
   verbs = local.device->context;
   port_num = local.port_number;

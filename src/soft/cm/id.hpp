@@ -46,7 +46,7 @@ struct Id : rdma_cm_id {
   Id& operator=(const Id&) = delete;
   ~Id();
 
-  /// Refuses null, and an id that was inherited over fork.
+  /// Refuses null, an id that was inherited over fork, and one whose device is gone.
   static Id& of(rdma_cm_id* handle);
 
   [[nodiscard]] bool inherited() const { return epoch != fork_epoch(); }

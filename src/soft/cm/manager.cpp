@@ -1,15 +1,27 @@
 #include "soft/cm/manager.hpp"
 
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/timerfd.h>
 
+#include <algorithm>
 #include <array>
+#include <atomic>
 #include <csignal>
 
 #include "soft/cm/handshake.hpp"
+#include "soft/fault/faults.hpp"
 
 namespace verbsmith::soft::cm {
 namespace {
+
+std::atomic<bool> devices_changed = false;
+std::atomic<int> doorbell_descriptor = -1;
+
+void note_device_change() noexcept {
+  devices_changed = true;
+  if (const int doorbell = doorbell_descriptor; doorbell >= 0) ::eventfd_write(doorbell, 1);
+}
 
 void add_to_epoll(const FabricFd& epoll, const FabricFd& watched) {
   epoll_event interest{.events = EPOLLIN, .data = {.fd = watched.get()}};
@@ -21,6 +33,7 @@ void add_to_epoll(const FabricFd& epoll, const FabricFd& watched) {
 // Never destroyed: the thread outlives static destructors.
 Manager& Manager::get() {
   static Manager* const instance = [] {
+    on_device_change(note_device_change);
     auto* manager = new Manager;
     // Registered after the handlers of the verbs and the sockets, whose locks are taken under ours.
     watch_forks();
@@ -32,6 +45,8 @@ Manager& Manager::get() {
 }
 
 void Manager::reset_in_child() {
+  doorbell_descriptor = -1;
+  on_devices_.clear();
   watched_.clear();
   alarms_.clear();
   ::pthread_cond_init(&acknowledged_, nullptr);
@@ -42,6 +57,7 @@ Manager::Lock::Lock() {
   Manager& manager = get();
   ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_);
   ::pthread_mutex_lock(&manager.mutex_);
+  if (devices_changed.exchange(false)) manager.catch_up_with_devices();
 }
 
 Manager::Lock::~Lock() {
@@ -57,9 +73,29 @@ void Manager::acknowledge(Id& owner) {
   if (--owner.unacknowledged == 0) ::pthread_cond_broadcast(&acknowledged_);
 }
 
+void Manager::catch_up_with_devices() {
+  // A device that cannot be opened now is tried again at the next call.
+  if (errno_result([&] { update(devices); }) != 0) devices_changed = true;
+  std::erase_if(on_devices_, [](Id* id) {
+    if (id->local.device->removed) errno_result([&] { on_removal(*id); });
+    return id->local.device->removed;
+  });
+}
+
+void Manager::follow_device(Id& id) {
+  start_thread();
+  on_devices_.insert(&id);
+}
+
+void Manager::forget(Id& id) {
+  id.hang_up();
+  cancel_alarm(id);
+  on_devices_.erase(&id);
+}
+
 void Manager::watch(Id& id) {
   start_thread();
-  if (watched_.contains(id.socket.get())) return;
+  if (!id.socket || watched_.contains(id.socket.get())) return;
   add_to_epoll(epoll_, id.socket);
   watched_[id.socket.get()] = &id;
 }
@@ -107,6 +143,9 @@ void Manager::start_thread() {
   timer_ = FabricFd::adopt([](int flags) { return ::timerfd_create(CLOCK_MONOTONIC, flags); }, TFD_CLOEXEC);
   if (!timer_) refuse_errno("open a timer");
   add_to_epoll(epoll, timer_);
+  doorbell_ = FabricFd::adopt([](int flags) { return ::eventfd(0, flags); }, EFD_CLOEXEC | EFD_NONBLOCK);
+  if (!doorbell_) refuse_errno("open an eventfd");
+  add_to_epoll(epoll, doorbell_);
   epoll_ = std::move(epoll);
 
   sigset_t all;
@@ -124,6 +163,7 @@ void Manager::start_thread() {
     epoll_.reset();
     refuse(code, "the soft device could not start the connection manager's thread");
   }
+  doorbell_descriptor = doorbell_.get();
   ::pthread_setname_np(thread, "verbsmith-cm");
   ::pthread_detach(thread);
 }
@@ -133,6 +173,11 @@ void Manager::run() {
   for (;;) {
     const int count = ::epoll_wait(epoll_.get(), ready.data(), ready.size(), -1);
     if (count < 0 && errno != EINTR) return;
+    // Taking the lock does what the doorbell asks for, so it is silenced first.
+    const auto is_doorbell = [&](const epoll_event& event) { return event.data.fd == doorbell_.get(); };
+    eventfd_t rings = 0;
+    if (std::any_of(ready.begin(), ready.begin() + std::max(count, 0), is_doorbell))
+      ::eventfd_read(doorbell_.get(), &rings);
     const Lock lock;
     for (int index = 0; index < count; ++index) {
       const int fd = ready[index].data.fd;

@@ -7,7 +7,7 @@
 #include <memory>
 #include <set>
 #include <unordered_map>
-#include <vector>
+#include <unordered_set>
 
 #include "soft/cm/id.hpp"
 #include "soft/refusal.hpp"
@@ -19,7 +19,8 @@ class Manager {
   /// Opens the devices at first use.
   static Manager& get();
 
-  /// Also holds off thread cancellation, which would otherwise strike in the middle of a change.
+  /// Also holds off thread cancellation, which would otherwise strike in the middle of a change, and brings
+  /// `devices` up to date.
   class Lock {
    public:
     Lock();
@@ -43,7 +44,11 @@ class Manager {
   void set_alarm(Id& id, std::chrono::milliseconds delay);
   void cancel_alarm(Id& id);
 
-  std::vector<Device> devices = open_devices();
+  /// Has the id told if its device is removed.
+  void follow_device(Id& id);
+  void forget(Id& id);
+
+  Devices devices;
   std::unordered_map<const rdma_event_channel*, std::shared_ptr<Channel>> channels;
   /// Programs destroy a blocking channel while a thread of theirs loops on it. The latest such channel is
   /// kept, so that the thread sleeps on whether or not it was already inside its call.
@@ -52,7 +57,8 @@ class Manager {
  private:
   using Clock = std::chrono::steady_clock;
 
-  Manager() = default;
+  Manager() { update(devices); }
+  void catch_up_with_devices();
   void start_thread();
   void run();
   void ring_alarms();
@@ -63,6 +69,8 @@ class Manager {
   pthread_cond_t acknowledged_ = PTHREAD_COND_INITIALIZER;
   FabricFd epoll_;
   FabricFd timer_;
+  FabricFd doorbell_;
+  std::unordered_set<Id*> on_devices_;
   std::unordered_map<int, Id*> watched_;
   std::set<std::pair<Clock::time_point, Id*>> alarms_;
 };

@@ -21,6 +21,7 @@ using PrivateData = std::array<std::uint8_t, private_room::reply>;
 
 /// The status of a REJECTED event and, for datagram services, of an UNREACHABLE one.
 enum class Reason : std::uint8_t {
+  unanswered = 0,  ///< a port is down, so that on a wire nothing would come back
   datagram_unsupported = 1,
   datagram_rejected = 2,
   no_listener = 8,
