@@ -34,3 +34,8 @@ verbsmith_tests(driver verbsmith ${CMAKE_DL_LIBS})
 verbsmith_tests(verbs verbsmith)
 verbsmith_tests(stress verbsmith)
 set_tests_properties(stress PROPERTIES LABELS "stress;soft" ENVIRONMENT VERBSMITH_DRIVER=soft)
+
+add_executable(capture_scenes capture/scenes.cpp)
+target_include_directories(capture_scenes PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
+target_link_libraries(capture_scenes PRIVATE verbsmith verbsmith_settings GTest::gtest)
+target_compile_options(capture_scenes PRIVATE -O0)

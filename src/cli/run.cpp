@@ -134,8 +134,16 @@ void add_run_command(CLI::App& app, std::span<char*> tail) {
   run->add_option_function<std::string>("--seed", setter("VERBSMITH_FAULT_SEED"),
                                         "Decides which messages a rate strikes")
       ->type_name("NUMBER");
+  const auto* capture =
+      run->add_option_function<std::string>(
+             "--capture",
+             [](const std::string& file) {
+               set_variable("VERBSMITH_CAPTURE", file.empty() ? file : fs::absolute(file).string());
+             },
+             "Write the traffic to a pcapng file, for Wireshark")
+          ->type_name("FILE");
   run->prefix_command();
-  run->callback([run, tail] {
+  run->callback([run, tail, capture] {
     auto command = run->remaining();
     if (!command.empty() && command.front().starts_with('-'))
       fail(status_usage, "unknown option " + command.front());
@@ -144,6 +152,8 @@ void add_run_command(CLI::App& app, std::span<char*> tail) {
     if (command.empty()) fail(status_usage, "no command given; try: verbsmith run -- ibv_devinfo");
     anchor_profile();
     check_settings();
+    // The check has shown that the file holds nothing but an earlier capture.
+    if (*capture && !variable("VERBSMITH_CAPTURE").empty()) fs::resize_file(variable("VERBSMITH_CAPTURE"), 0);
     preload_libraries();
     become(std::move(command));
   });

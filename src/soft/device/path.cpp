@@ -7,6 +7,7 @@
 
 #include "rules/rules.hpp"
 #include "soft/device/gid.hpp"
+#include "soft/device/route_header.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -57,21 +58,6 @@ std::uint16_t checksum(const iphdr& header) noexcept {
   for (const auto word : words) sum += word;
   while (sum > 0xffff) sum = (sum & 0xffff) + (sum >> 16);
   return static_cast<std::uint16_t>(~sum);
-}
-
-// The route as the sender saw it.
-Path read_route_header(const ibv_grh& header, bool ethernet) {
-  iphdr ipv4{};
-  std::memcpy(&ipv4, reinterpret_cast<const std::byte*>(&header) + ipv4_header_offset, sizeof ipv4);
-  const std::uint32_t first_word = ntohl(header.version_tclass_flow);
-  if (ethernet && first_word >> 28 != 6 && ipv4.version == 4) {
-    return {.source = ipv4_gid(&ipv4.saddr), .destination = ipv4_gid(&ipv4.daddr), .traffic_class = ipv4.tos};
-  }
-  if (first_word >> 28 != 6) refuse(EPROTONOSUPPORT, "the 40 bytes given are not a route header");
-  return {.source = header.sgid,
-          .destination = header.dgid,
-          .flow_label = first_word & flow_label_mask,
-          .traffic_class = static_cast<std::uint8_t>(first_word >> 20)};
 }
 
 std::uint8_t index_answering_for(const Port& port, const ibv_gid& gid) {
@@ -139,6 +125,24 @@ void write_route_header(std::span<std::byte, route_header_size> to, const Path& 
       .sgid = path.source,
       .dgid = path.destination};
   std::memcpy(to.data(), &header, sizeof header);
+}
+
+Path read_route_header(const ibv_grh& header, bool ethernet) {
+  iphdr ipv4{};
+  std::memcpy(&ipv4, reinterpret_cast<const std::byte*>(&header) + ipv4_header_offset, sizeof ipv4);
+  const std::uint32_t first_word = ntohl(header.version_tclass_flow);
+  if (ethernet && first_word >> 28 != 6 && ipv4.version == 4) {
+    return {.source = ipv4_gid(&ipv4.saddr),
+            .destination = ipv4_gid(&ipv4.daddr),
+            .traffic_class = ipv4.tos,
+            .hop_limit = ipv4.ttl};
+  }
+  if (first_word >> 28 != 6) refuse(EPROTONOSUPPORT, "the 40 bytes given are not a route header");
+  return {.source = header.sgid,
+          .destination = header.dgid,
+          .flow_label = first_word & flow_label_mask,
+          .traffic_class = static_cast<std::uint8_t>(first_word >> 20),
+          .hop_limit = header.hop_limit};
 }
 
 ibv_ah_attr reply_address(Device& device, std::uint8_t port_number, const ibv_wc& completion,

@@ -40,7 +40,7 @@ constexpr std::byte fin{0x01}, psh{0x08}, cwr{0x80};
 }  // namespace tcp
 
 namespace udp {
-constexpr std::size_t checksum = 6;
+constexpr std::size_t length = 4, checksum = 6;
 constexpr std::size_t size = 8;
 }  // namespace udp
 

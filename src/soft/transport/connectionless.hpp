@@ -1,6 +1,7 @@
 // What UD and raw Ethernet share: a request completes as soon as a copy has gone to each of its receivers.
 #pragma once
 
+#include "soft/capture/capture.hpp"
 #include "soft/device/queue_pair.hpp"
 #include "soft/link/outlet.hpp"
 
@@ -27,9 +28,14 @@ class Connectionless : public Transport {
   std::optional<ibv_wc_status> send_copies(Header header, Write&& write) noexcept {
     Node& node = Node::get();
     // A packet that nobody wants still has its keys checked.
-    if (receivers_.empty() && !write(std::span(node.scratch(), header.length))) return IBV_WC_LOC_PROT_ERR;
+    if (receivers_.empty()) {
+      const std::span payload(node.scratch(), header.length);
+      if (!write(payload)) return IBV_WC_LOC_PROT_ERR;
+      if (node.diverts()) capture_unreceived({header, payload});
+    }
     while (served_ < receivers_.size() && begun_) {
       header.destination = receivers_[served_];
+      header.offset = served_;  // numbers the copies, of which a capture wants only the first
       Outlet outlet(node, header.destination);
       if (!outlet.admit_unreliable(qp_, header.length)) return std::nullopt;
       const std::span payload(outlet.buffer(header.length), header.length);

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "soft/capture/capture.hpp"
 #include "soft/device/queue_pair.hpp"
 #include "soft/fault/faults.hpp"
 #include "soft/log.hpp"
@@ -24,6 +25,7 @@ void read_settings() {
   [[maybe_unused]] static const bool read = [] {
     start_log_from_environment();
     start_faults_from_environment();
+    start_capture_from_environment();
     return true;
   }();
 }
