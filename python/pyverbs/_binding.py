@@ -139,7 +139,7 @@ class _Field(Attribute[int]):
 
     def install(self, owner: type) -> object:
         path = self.path or self.name
-        source = f"{owner._c_type}.{path}"  # type: ignore[attr-defined]
+        source = f"{owner._c_type_}.{path}"  # type: ignore[attr-defined]
         # The struct of a resource belongs to its driver.
         writable = self.writable or issubclass(owner, _native.Struct)
         descriptor = _native.install_field(owner, self.name, path, self.__doc__ or f"`{source}`", writable)
@@ -217,15 +217,15 @@ class _Link(Attribute[T | None]):
     def install(self, owner: type) -> object:
         def write(instance: Any, value: object) -> None:
             expect(value, self.kind, f"{owner.__name__}.{self.name}", or_none=True)
-            instance._links = getattr(instance, "_links", {}) | {self.name: value}
+            instance._links_ = getattr(instance, "_links_", {}) | {self.name: value}
 
         return property(
-            lambda instance: getattr(instance, "_links", {}).get(self.name), write, doc=self.__doc__
+            lambda instance: getattr(instance, "_links_", {}).get(self.name), write, doc=self.__doc__
         )
 
 
 def link(kind: type[T], *, doc: str) -> Attribute[T | None]:
-    """Declare an attribute that holds an object of that kind, or None. The class needs the slot `_links`."""
+    """Declare an attribute that holds an object of that kind, or None. The class needs the slot `_links_`."""
     return _Link(kind, doc)
 
 

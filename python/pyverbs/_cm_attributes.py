@@ -89,12 +89,12 @@ class AddrInfo(Resource):
         given.setdefault(f"{side}_service", given.get("service"))
         services = [given.get("src_service"), given.get("dst_service")]
         texts = [str(service) if isinstance(service, int) else service for service in services]
-        self._resolve(
+        self._resolve_(
             given.get("src"), given.get("dst"), texts[0], texts[1], given.get("port_space", 0), flags
         )
 
     @native(failure="Failed to get Address Info")
-    def _resolve(
+    def _resolve_(
         self,
         src: str | None,
         dst: str | None,
@@ -105,16 +105,16 @@ class AddrInfo(Resource):
     ) -> None: ...
 
     @native
-    def _is_passive(self) -> bool: ...
+    def _is_passive_(self) -> bool: ...
 
     @native
-    def _port_space(self) -> int: ...
+    def _port_space_(self) -> int: ...
 
 
 class ConnParam(Struct, c_type="rdma_conn_param"):
     """One side's terms for a connection."""
 
-    __slots__ = ("_data",)
+    __slots__ = ("_data_",)
     responder_resources = field(doc="Reads and atomics that the peer may have in flight.")
     initiator_depth = field(doc="Reads and atomics that this side may have in flight.")
     flow_control = field()
@@ -142,7 +142,7 @@ class ConnParam(Struct, c_type="rdma_conn_param"):
     @property
     def private_data(self) -> bytes:
         """What `set_private_data` was given."""
-        return getattr(self, "_data", b"")
+        return getattr(self, "_data_", b"")
 
     def set_private_data(self, data: str | Buffer) -> None:
         """Set the bytes for the peer: at most 56 to connect and 196 to accept; for datagrams 180 and 136."""
@@ -151,13 +151,13 @@ class ConnParam(Struct, c_type="rdma_conn_param"):
             raise PyverbsUserError(
                 f"{len(raw)} bytes of private data are too many: the limit is 56 to connect and 196 to accept"
             )
-        self._data = raw
+        self._data_ = raw
 
 
 class JoinMCAttrEx(Struct, c_type="rdma_cm_join_mc_attr_ex"):
     """A multicast group, and how to join it."""
 
-    __slots__ = ("_links",)
+    __slots__ = ("_links_",)
     comp_mask = field()
     join_flags = field()
     addr = link(AddrInfo, doc="The group.")

@@ -24,12 +24,12 @@ class Nested(Generic[S]):
 
     def decode(self, raw: bytes) -> S:
         value = self.kind.__new__(self.kind)
-        value._load(raw)
+        value._load_(raw)
         return value
 
     def encode(self, value: S) -> bytes:
         expect(value, self.kind, "The value")
-        return value._raw()
+        return value._raw_()
 
 
 class BigEndian:

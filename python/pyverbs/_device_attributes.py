@@ -70,7 +70,7 @@ class QueryDeviceExInput(Struct, c_type="ibv_query_device_ex_input"):
 class ODPCaps(Struct, c_type="ibv_odp_caps"):
     """Which operations work on memory that is paged on demand."""
 
-    __slots__ = ("_xrc_odp_caps",)
+    __slots__ = ("_xrc_odp_caps_",)
     general_caps = field(show=bits_of(e.ibv_odp_general_caps))
     rc_odp_caps = field("per_transport_caps.rc_odp_caps", show=_odp_operations)
     uc_odp_caps = field("per_transport_caps.uc_odp_caps", show=_odp_operations)
@@ -79,14 +79,14 @@ class ODPCaps(Struct, c_type="ibv_odp_caps"):
     @property
     def xrc_odp_caps(self) -> int:
         """The operations of XRC, which C keeps outside this struct."""
-        return getattr(self, "_xrc_odp_caps", 0)
+        return getattr(self, "_xrc_odp_caps_", 0)
 
     @xrc_odp_caps.setter
     def xrc_odp_caps(self, value: int) -> None:
-        self._xrc_odp_caps = value
+        self._xrc_odp_caps_ = value
 
 
-ODPCaps._shown["xrc_odp_caps"] = _odp_operations
+ODPCaps._shown_["xrc_odp_caps"] = _odp_operations
 
 
 class RSSCaps(Struct, c_type="ibv_rss_caps"):
@@ -164,18 +164,18 @@ class DeviceAttrEx(Struct, c_type="ibv_device_attr_ex"):
     cq_mod_caps = converted(Nested(CQModerationCaps))
     max_dm_size = field()
     phys_port_cnt_ex = field()
-    _odp_caps = converted(Nested(ODPCaps), "odp_caps", show=None)
-    _xrc_odp_caps = field("xrc_odp_caps", show=None)
+    _odp_caps_ = converted(Nested(ODPCaps), "odp_caps", show=None)
+    _xrc_odp_caps_ = field("xrc_odp_caps", show=None)
 
     @property
     def odp_caps(self) -> ODPCaps:
         """On-demand paging."""
-        caps = self._odp_caps
-        caps.xrc_odp_caps = self._xrc_odp_caps
+        caps = self._odp_caps_
+        caps.xrc_odp_caps = self._xrc_odp_caps_
         return caps
 
 
-DeviceAttrEx._shown["odp_caps"] = str
+DeviceAttrEx._shown_["odp_caps"] = str
 
 
 class PortAttr(Struct, c_type="ibv_port_attr"):

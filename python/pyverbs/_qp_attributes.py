@@ -60,7 +60,7 @@ class QPCap(Struct, c_type="ibv_qp_cap"):
 class _InitAttr(Struct, c_type="ibv_qp_init_attr"):
     """What the two creation structs share. They begin alike, so the offsets of one serve the other."""
 
-    __slots__ = ("_links",)
+    __slots__ = ("_links_",)
     qp_type = field(show=one_of(e.ibv_qp_type))
     sq_sig_all = field()
     cap = converted(Nested(QPCap))

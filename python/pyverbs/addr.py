@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from pyverbs import mem_alloc
-from pyverbs._binding import Buffer, converted, expect, field, native
+from pyverbs._binding import Buffer, address_or_buffer, converted, expect, field, native
 from pyverbs._codecs import GidText, Nested
 from pyverbs.base import Resource, Struct
 from pyverbs.pyverbs_error import PyverbsUserError
@@ -101,7 +101,7 @@ class AHAttr(Struct, c_type="ibv_ah_attr"):
     sgid_index = field("grh.sgid_index")
     hop_limit = field("grh.hop_limit")
     traffic_class = field("grh.traffic_class")
-    _route = converted(Nested(GlobalRoute), "grh", show=None)
+    _route_ = converted(Nested(GlobalRoute), "grh", show=None)
 
     def __init__(
         self,
@@ -117,15 +117,16 @@ class AHAttr(Struct, c_type="ibv_ah_attr"):
         self.static_rate, self.is_global, self.port_num = static_rate, is_global, port_num
         expect(gr, GlobalRoute, "AHAttr: gr", or_none=True)
         if gr is not None:
-            self._route = gr
+            self._route_ = gr
         elif is_global:
             raise PyverbsUserError("A global AHAttr needs a GlobalRoute: pass gr")
 
 
 def _header_bytes(grh: GRH | Buffer | int) -> Buffer:
-    if isinstance(grh, int):
-        return mem_alloc.read(grh, len(GRH()._raw()))
-    return grh._raw() if isinstance(grh, GRH) else grh
+    if isinstance(grh, GRH):
+        return grh._raw_()
+    source = address_or_buffer(grh)
+    return mem_alloc.read(source, len(GRH()._raw_())) if isinstance(source, int) else source
 
 
 class AH(Resource):
@@ -142,15 +143,15 @@ class AH(Resource):
     ) -> None:
         """Lead along `attr`, or back to the sender of `wc`, whose header is `grh` or at that address."""
         if attr is not None:
-            self._create(pd, attr)
+            self._create_(pd, attr)
         elif wc is not None:
-            self._create_from_wc(pd, wc, _header_bytes(grh), port_num)
+            self._create_from_wc_(pd, wc, _header_bytes(grh), port_num)
         else:
             raise PyverbsUserError("An AH needs attr, or else wc, grh and port_num")
-        self._depend_on(pd)
+        self._depend_on_(pd)
 
     @native(failure="Failed to create AH")
-    def _create(self, pd: PD, attr: AHAttr) -> None: ...
+    def _create_(self, pd: PD, attr: AHAttr) -> None: ...
 
     @native(failure="Failed to create AH")
-    def _create_from_wc(self, pd: PD, wc: WC, grh: Buffer, port_num: int) -> None: ...
+    def _create_from_wc_(self, pd: PD, wc: WC, grh: Buffer, port_num: int) -> None: ...

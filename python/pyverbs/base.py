@@ -22,19 +22,19 @@ class PyverbsObject(_native.Object):
     """The base of all classes. It prints the attributes that a class declares."""
 
     __slots__ = ()
-    _c_type: ClassVar[str | None] = None
-    _shown: ClassVar[dict[str, Show]] = {}
-    _is_open: Attribute[bool] = accessor("bool", doc="Whether the object can be used.")
+    _c_type_: ClassVar[str | None] = None
+    _shown_: ClassVar[dict[str, Show]] = {}
+    _is_open_: Attribute[bool] = accessor("bool", doc="Whether the object can be used.")
 
     def __init_subclass__(cls, c_type: str | None = None, **options: Any) -> None:
         super().__init_subclass__(**options)
         if c_type:
-            cls._c_type = c_type
+            cls._c_type_ = c_type
             _native.install_class(cls)
         inherited = {
-            name: show for base in cls.__bases__ for name, show in getattr(base, "_shown", {}).items()
+            name: show for base in cls.__bases__ for name, show in getattr(base, "_shown_", {}).items()
         }
-        cls._shown = inherited | install_declarations(cls)
+        cls._shown_ = inherited | install_declarations(cls)
 
     def set_log_level(self, val: int | str) -> None:
         """Set the level of the logger that is named after this class."""
@@ -42,14 +42,14 @@ class PyverbsObject(_native.Object):
 
     def to_dict(self) -> dict[str, Any]:
         """Return the printed attributes as plain values, ready for JSON."""
-        return {name: _plain(getattr(self, name)) for name in self._shown}
+        return {name: _plain(getattr(self, name)) for name in self._shown_}
 
     def __str__(self) -> str:
-        if not self._shown or not self._is_open:
+        if not self._shown_ or not self._is_open_:
             return repr(self)
-        width = max(map(len, self._shown))
+        width = max(map(len, self._shown_))
         lines = []
-        for name, show in self._shown.items():
+        for name, show in self._shown_.items():
             text = show(getattr(self, name))
             is_block = "\n" in text
             lines.append(
@@ -58,12 +58,12 @@ class PyverbsObject(_native.Object):
         return "".join(lines)
 
     def __repr__(self) -> str:
-        if not self._shown:
+        if not self._shown_:
             return object.__repr__(self)
-        if not self._is_open:
+        if not self._is_open_:
             return f"<closed {type(self).__name__}>"
         return (
-            f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in self._shown)})"
+            f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in self._shown_)})"
         )
 
 
@@ -83,7 +83,7 @@ class PyverbsCM(PyverbsObject):
 
     def close(self) -> None:
         """Release the object. Closing it again does nothing."""
-        self._release()
+        self._release_()
 
     def __enter__(self) -> Self:
         return self
@@ -92,7 +92,7 @@ class PyverbsCM(PyverbsObject):
         self.close()
 
     @native
-    def _release(self) -> None: ...
+    def _release_(self) -> None: ...
 
 
 class Struct(_native.Struct, PyverbsObject):
@@ -101,65 +101,67 @@ class Struct(_native.Struct, PyverbsObject):
     __slots__ = ("__weakref__",)
 
     @native
-    def _raw(self) -> bytes: ...
+    def _raw_(self) -> bytes: ...
 
     @native
-    def _load(self, raw: bytes) -> None: ...
+    def _load_(self, raw: bytes) -> None: ...
 
 
 class Resource(_native.Resource, PyverbsCM):
     """Something that the device holds. It keeps what it was made from alive, and is closed with it."""
 
-    _parents: tuple[Resource, ...] = ()
-    _children: weakref.WeakValueDictionary[int, Resource] | None = None
+    _parents_: tuple[Resource, ...] = ()
+    _children_: weakref.WeakValueDictionary[int, Resource] | None = None
 
     def close(self) -> None:
         """Close what depends on this object, cancel waits on it, and release it. May be repeated."""
-        children, self._children = self._children, None
+        children, self._children_ = self._children_, None
         try:
             for child in reversed(list(children.values()) if children else []):
                 child.close()
         finally:
-            self._release()
-            self._leave(*self._parents)
+            self._release_()
+            self._leave_(*self._parents_)
 
-    def _depend_on(self, *parents: Resource | None) -> None:
+    def _depend_on_(self, *parents: Resource | None) -> None:
         for parent in parents:
             if parent is not None:
-                if parent._children is None:
-                    parent._children = weakref.WeakValueDictionary()
-                parent._children[id(self)] = self
-                self._parents += (parent,)
+                if parent._children_ is None:
+                    parent._children_ = weakref.WeakValueDictionary()
+                parent._children_[id(self)] = self
+                self._parents_ += (parent,)
 
-    def _leave(self, *parents: Resource) -> None:
+    def _leave_(self, *parents: Resource) -> None:
         for parent in parents:
-            if parent._children:
-                parent._children.pop(id(self), None)
-        self._parents = tuple(kept for kept in self._parents if not any(kept is parent for parent in parents))
+            if parent._children_:
+                parent._children_.pop(id(self), None)
+        self._parents_ = tuple(
+            kept for kept in self._parents_ if not any(kept is parent for parent in parents)
+        )
 
-    def _check_open(self) -> None:
-        if not self._is_open:
+    def _check_open_(self) -> None:
+        if not self._is_open_:
             raise PyverbsUserError(f"The {type(self).__name__} is closed")
 
     @native
-    def _address(self) -> int: ...
+    def _address_(self) -> int: ...
 
     @classmethod
-    def _blank(cls, *parents: Resource | None) -> Self:
+    def _blank_(cls, *parents: Resource | None) -> Self:
         """Return an instance for native code to open with `hold`."""
         resource = cls.__new__(cls)
-        resource._depend_on(*parents)
+        resource._depend_on_(*parents)
         return resource
 
 
 class Importable(Resource):
     """A resource that another context of the same device can import by its handle."""
 
-    _imported = False
+    _imported_ = False
 
     def unimport(self) -> None:
         """Close an imported object, leaving the original as it is."""
-        if not self._imported:
+        if not self._imported_:
             raise PyverbsUserError(f"The {type(self).__name__} was not imported: use close()")
         self.close()
 

@@ -33,15 +33,15 @@ class CMEventChannel(Resource, c_type="rdma_event_channel"):
     fd = field()
 
     def __init__(self) -> None:
-        self._create()
-        self._ids: weakref.WeakValueDictionary[int, CMID] = weakref.WeakValueDictionary()
+        self._create_()
+        self._ids_: weakref.WeakValueDictionary[int, CMID] = weakref.WeakValueDictionary()
 
     @native
     def fileno(self) -> int:
         """Return a descriptor that is readable while an event waits, for `select` and asyncio."""
 
     @native(failure="Failed to create CMEventChannel")
-    def _create(self) -> None: ...
+    def _create_(self) -> None: ...
 
 
 class CMEvent(Resource):
@@ -57,21 +57,21 @@ class CMEvent(Resource):
 
     def __init__(self, channel: CMEventChannel, *, timeout: float | None = None) -> None:
         """Wait for the channel's next event."""
-        own, listener = self._take(channel, timeout)
-        self._channel = channel
+        own, listener = self._take_(channel, timeout)
+        self._channel_ = channel
         is_request = self.event_type == ce.RDMA_CM_EVENT_CONNECT_REQUEST
-        self._id = None if is_request else channel._ids.get(own)
-        self._listener = channel._ids.get(listener)
+        self._id_ = None if is_request else channel._ids_.get(own)
+        self._listener_ = channel._ids_.get(listener)
 
     @property
     def id(self) -> CMID | None:
         """The CMID that it is about. A request has none until `CMID(creator=event)` is made."""
-        return self._id
+        return self._id_
 
     @property
     def listen_id(self) -> CMID | None:
         """The listener that a request came to."""
-        return self._listener
+        return self._listener_
 
     @native
     def ack_cm_event(self) -> None:
@@ -82,7 +82,7 @@ class CMEvent(Resource):
         """Return the name of `event_type`."""
 
     @native(failure="Failed to create CMEvent")
-    def _take(self, channel: CMEventChannel, timeout: float | None) -> tuple[int, int]: ...
+    def _take_(self, channel: CMEventChannel, timeout: float | None) -> tuple[int, int]: ...
 
 
 class UDParam(Struct, c_type="rdma_ud_param"):
@@ -95,10 +95,10 @@ class UDParam(Struct, c_type="rdma_ud_param"):
 
     def __init__(self, cm_event: CMEvent) -> None:
         """Read it from an ESTABLISHED or MULTICAST_JOIN event."""
-        self._copy(cm_event)
+        self._copy_(cm_event)
 
     @native
-    def _copy(self, cm_event: CMEvent) -> None: ...
+    def _copy_(self, cm_event: CMEvent) -> None: ...
 
 
 class CMID(Resource, c_type="rdma_cm_id"):
@@ -119,12 +119,12 @@ class CMID(Resource, c_type="rdma_cm_id"):
     private_data: Attribute[bytes] = accessor(
         "bytes", doc="What the peer sent with its request or its answer."
     )
-    _is_empty = False
-    _channel: CMEventChannel | None = None
-    _context: Context | None = None
-    _pd: PD | None = None
-    _given_pd: PD | None = None
-    _qp_init_attr: QPInitAttr | None = None
+    _is_empty_ = False
+    _channel_: CMEventChannel | None = None
+    _context_: Context | None = None
+    _pd_: PD | None = None
+    _given_pd_: PD | None = None
+    _qp_init_attr_: QPInitAttr | None = None
 
     def __init__(
         self,
@@ -144,20 +144,20 @@ class CMID(Resource, c_type="rdma_cm_id"):
         expect(pd, PD, "CMID: pd", or_none=True)
         expect(listen_id, CMID, "CMID: listen_id", or_none=True)
         if creator is None:
-            self._is_empty = True
+            self._is_empty_ = True
         elif isinstance(creator, CMEventChannel):
-            self._create(creator, port_space)
-            self._attach(creator, pd)
+            self._create_(creator, port_space)
+            self._attach_(creator, pd)
         elif isinstance(creator, CMEvent):
-            self._claim(creator)
+            self._claim_(creator)
             listener = creator.listen_id
-            self._attach(creator._channel, pd or (listener._given_pd if listener else None))
-            creator._id = self
+            self._attach_(creator._channel_, pd or (listener._given_pd_ if listener else None))
+            creator._id_ = self
         else:
-            self._create(None, creator._port_space())
+            self._create_(None, creator._port_space_())
             try:
-                self._attach(None, pd)
-                self._set_up_endpoint(creator, qp_init_attr and _copy_of(qp_init_attr))
+                self._attach_(None, pd)
+                self._set_up_endpoint_(creator, qp_init_attr and _copy_of(qp_init_attr))
             except BaseException:
                 self.close()
                 raise
@@ -165,28 +165,28 @@ class CMID(Resource, c_type="rdma_cm_id"):
     @property
     def event_channel(self) -> CMEventChannel | None:
         """Its channel, or None if it is synchronous."""
-        return self._channel
+        return self._channel_
 
     @property
     def context(self) -> Context | None:
         """A view of its device's context, or None while it has no device."""
-        if self._is_empty or not self._has_device():
+        if self._is_empty_ or not self._has_device_():
             return None
-        if self._context is None or not self._context._is_open:
-            self._context = self._own(Context._blank())
-            self._view_context(self._context)
-        return self._context
+        if self._context_ is None or not self._context_._is_open_:
+            self._context_ = self._own_(Context._blank_())
+            self._view_context_(self._context_)
+        return self._context_
 
     @property
     def pd(self) -> PD | None:
         """The PD that it was given, or a view of the one that its device's CMIDs share, or None."""
         context = self.context
-        if self._given_pd is not None or context is None:
-            return self._given_pd
-        if self._pd is None or not self._pd._is_open:
-            self._pd = PD._blank(context)
-            self._view_pd(self._pd)
-        return self._pd
+        if self._given_pd_ is not None or context is None:
+            return self._given_pd_
+        if self._pd_ is None or not self._pd_._is_open_:
+            self._pd_ = PD._blank_(context)
+            self._view_pd_(self._pd_)
+        return self._pd_
 
     @property
     def dev_name(self) -> str | None:
@@ -216,20 +216,20 @@ class CMID(Resource, c_type="rdma_cm_id"):
 
     def get_request(self, *, timeout: float | None = None) -> CMID:
         """Wait for a request, and return a new CMID that can accept or reject it."""
-        request = CMID._blank()
-        self._next_request(request, timeout)
-        request._attach(None, self._given_pd)
-        if self._qp_init_attr is not None:
-            request._make_qp(_copy_of(self._qp_init_attr), e.IBV_QPT_RC)
+        request = CMID._blank_()
+        self._next_request_(request, timeout)
+        request._attach_(None, self._given_pd_)
+        if self._qp_init_attr_ is not None:
+            request._make_qp_(_copy_of(self._qp_init_attr_), e.IBV_QPT_RC)
         return request
 
     def connect(self, param: ConnParam | None = None, *, timeout: float | None = None) -> None:
         """Ask the peer for a connection. Without `param`, both retry counts are 7."""
-        self._connect(param, getattr(param, "private_data", b""), timeout)
+        self._connect_(param, getattr(param, "private_data", b""), timeout)
 
     def accept(self, param: ConnParam | None = None, *, timeout: float | None = None) -> None:
         """Accept the request that this CMID stands for. Without `param`, the peer retries for ever."""
-        self._accept(param, getattr(param, "private_data", b""), timeout)
+        self._accept_(param, getattr(param, "private_data", b""), timeout)
 
     @native(failure="Failed to Reject Connection")
     def reject(self, private_data: str | Buffer | None = None) -> None:
@@ -254,10 +254,10 @@ class CMID(Resource, c_type="rdma_cm_id"):
         """Join the group that `mc_attr` describes, or that at `addr` as a full member, and attach the QP."""
         expect(mc_attr, JoinMCAttrEx, "CMID.join_multicast(): mc_attr", or_none=True)
         if mc_attr is not None:
-            self._join(mc_attr.addr, mc_attr.comp_mask, mc_attr.join_flags, context, timeout)
+            self._join_(mc_attr.addr, mc_attr.comp_mask, mc_attr.join_flags, context, timeout)
         elif addr is not None:
             mask = ce.RDMA_CM_JOIN_MC_ATTR_ADDRESS | ce.RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS
-            self._join(addr, mask, ce.RDMA_MC_JOIN_FLAG_FULLMEMBER, context, timeout)
+            self._join_(addr, mask, ce.RDMA_MC_JOIN_FLAG_FULLMEMBER, context, timeout)
         else:
             raise PyverbsUserError("Joining a multicast group needs addr or mc_attr")
 
@@ -272,7 +272,7 @@ class CMID(Resource, c_type="rdma_cm_id"):
             value = whole(optval, "CMID.set_option(): optval", 8 * size).to_bytes(size, sys.byteorder)
         else:
             value = memoryview(optval).tobytes()[:size]
-        self._set_option(level, optname, value)
+        self._set_option_(level, optname, value)
 
     @native(failure="Failed to set local ECE")
     def set_local_ece(self, ece: ECE) -> None:
@@ -286,7 +286,7 @@ class CMID(Resource, c_type="rdma_cm_id"):
         """Make the QP that this CMID takes through its states, and any CQ that `qp_init` lacks."""
         expect(qp_init, QPInitAttr, "CMID.create_qp(): qp_init")
         # UD is only QPInitAttr's default. The port space decides whether the QP is one.
-        self._make_qp(qp_init, e.IBV_QPT_RC if qp_init.qp_type == e.IBV_QPT_UD else qp_init.qp_type)
+        self._make_qp_(qp_init, e.IBV_QPT_RC if qp_init.qp_type == e.IBV_QPT_UD else qp_init.qp_type)
 
     @native(failure="Failed to query QP")
     def query_qp(self, attr_mask: int) -> tuple[QPAttr, QPInitAttr]:
@@ -298,15 +298,15 @@ class CMID(Resource, c_type="rdma_cm_id"):
 
     def reg_msgs(self, size: int) -> MR:
         """Return a new MR for sending and receiving."""
-        return self._own(MR(self, size, e.IBV_ACCESS_LOCAL_WRITE))
+        return self._own_(MR(self, size, e.IBV_ACCESS_LOCAL_WRITE))
 
     def reg_read(self, size: int = 0) -> MR:
         """Return a new MR that the peer may also read."""
-        return self._own(MR(self, size, e.IBV_ACCESS_REMOTE_READ))
+        return self._own_(MR(self, size, e.IBV_ACCESS_REMOTE_READ))
 
     def reg_write(self, size: int = 0) -> MR:
         """Return a new MR that the peer may also write."""
-        return self._own(MR(self, size, e.IBV_ACCESS_REMOTE_WRITE))
+        return self._own_(MR(self, size, e.IBV_ACCESS_REMOTE_WRITE))
 
     @native(failure="Failed to Post Receive")
     def post_recv(self, mr: MR, length: int | None = None) -> None:
@@ -341,84 +341,84 @@ class CMID(Resource, c_type="rdma_cm_id"):
         If the peer of a synchronous CMID disconnects, posted requests are flushed, and then it raises.
         """
 
-    def _require_context(self) -> Context:
+    def _require_context_(self) -> Context:
         return _required(self.context)
 
-    def _require_pd(self) -> PD:
+    def _require_pd_(self) -> PD:
         return _required(self.pd)
 
-    def _attach(self, channel: CMEventChannel | None, pd: PD | None) -> None:
+    def _attach_(self, channel: CMEventChannel | None, pd: PD | None) -> None:
         if pd is not None:
-            self._set_pd(pd)
+            self._set_pd_(pd)
         if channel is not None:
-            channel._ids[self._address()] = self
-        self._channel, self._given_pd = channel, pd
-        self._depend_on(channel, pd)
+            channel._ids_[self._address_()] = self
+        self._channel_, self._given_pd_ = channel, pd
+        self._depend_on_(channel, pd)
 
-    def _set_up_endpoint(self, address: AddrInfo, qp_init_attr: QPInitAttr | None) -> None:
-        if address._is_passive():
+    def _set_up_endpoint_(self, address: AddrInfo, qp_init_attr: QPInitAttr | None) -> None:
+        if address._is_passive_():
             self.bind_addr(address)
-            self._qp_init_attr = qp_init_attr
+            self._qp_init_attr_ = qp_init_attr
             return
         self.resolve_addr(address)
         self.resolve_route()
         if qp_init_attr is not None:
-            self._make_qp(qp_init_attr, e.IBV_QPT_RC)
+            self._make_qp_(qp_init_attr, e.IBV_QPT_RC)
 
-    def _make_qp(self, attr: QPInitAttr, qp_type: int) -> None:
-        self._create_qp(attr, qp_type, attr.send_cq, attr.recv_cq, attr.srq)
-        self._depend_on(attr.send_cq, attr.recv_cq, attr.srq)
+    def _make_qp_(self, attr: QPInitAttr, qp_type: int) -> None:
+        self._create_qp_(attr, qp_type, attr.send_cq, attr.recv_cq, attr.srq)
+        self._depend_on_(attr.send_cq, attr.recv_cq, attr.srq)
         # What posted requests use. A queue has no more of them outstanding than it has room for.
-        self._sends: deque[object] = deque(maxlen=attr.cap.max_send_wr)
-        self._receives: deque[object] = deque(
+        self._sends_: deque[object] = deque(maxlen=attr.cap.max_send_wr)
+        self._receives_: deque[object] = deque(
             maxlen=attr.srq.query().max_wr if attr.srq else attr.cap.max_recv_wr
         )
 
-    def _own(self, child: R) -> R:
+    def _own_(self, child: R) -> R:
         """Close `child` with this CMID, but without the cycle that would leave a port to the collector."""
-        child._depend_on(self)
-        child._parents = child._parents[:-1]
+        child._depend_on_(self)
+        child._parents_ = child._parents_[:-1]
         return child
 
     @native(failure="Failed to create CM ID")
-    def _create(self, channel: CMEventChannel | None, port_space: int) -> None: ...
+    def _create_(self, channel: CMEventChannel | None, port_space: int) -> None: ...
 
     @native
-    def _claim(self, creator: CMEvent) -> None: ...
+    def _claim_(self, creator: CMEvent) -> None: ...
 
     @native(failure="Failed to get request")
-    def _next_request(self, request: CMID, timeout: float | None) -> None: ...
+    def _next_request_(self, request: CMID, timeout: float | None) -> None: ...
 
     @native
-    def _set_pd(self, pd: PD) -> None: ...
+    def _set_pd_(self, pd: PD) -> None: ...
 
     @native
-    def _has_device(self) -> bool: ...
+    def _has_device_(self) -> bool: ...
 
     @native
-    def _view_context(self, view: Context) -> None: ...
+    def _view_context_(self, view: Context) -> None: ...
 
     @native(failure="Failed to allocate PD")
-    def _view_pd(self, view: PD) -> None: ...
+    def _view_pd_(self, view: PD) -> None: ...
 
     @native(failure="Failed to Create QP")
-    def _create_qp(
+    def _create_qp_(
         self, qp_init: QPInitAttr, qp_type: int, scq: BaseCQ | None, rcq: BaseCQ | None, srq: SRQ | None
     ) -> None: ...
 
     @native(failure="Failed to Connect")
-    def _connect(self, param: ConnParam | None, data: bytes, timeout: float | None) -> None: ...
+    def _connect_(self, param: ConnParam | None, data: bytes, timeout: float | None) -> None: ...
 
     @native(failure="Failed to Accept Connection")
-    def _accept(self, param: ConnParam | None, data: bytes, timeout: float | None) -> None: ...
+    def _accept_(self, param: ConnParam | None, data: bytes, timeout: float | None) -> None: ...
 
     @native(failure="Failed to Join multicast")
-    def _join(
+    def _join_(
         self, addr: AddrInfo | None, mask: int, flags: int, context: int, timeout: float | None
     ) -> None: ...
 
     @native(failure="Failed to set option")
-    def _set_option(self, level: int, optname: int, optval: bytes) -> None: ...
+    def _set_option_(self, level: int, optname: int, optval: bytes) -> None: ...
 
 
 def _required(view: R | None) -> R:

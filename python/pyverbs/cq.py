@@ -121,8 +121,8 @@ class CompChannel(Resource, c_type="ibv_comp_channel"):
     fd = field()
 
     def __init__(self, context: Context) -> None:
-        self._create(context)
-        self._depend_on(context)
+        self._create_(context)
+        self._depend_on_(context)
 
     def fileno(self) -> int:
         """Return the descriptor, which is readable while an event waits."""
@@ -133,24 +133,24 @@ class CompChannel(Resource, c_type="ibv_comp_channel"):
         """Wait for the event that `expected_cq.req_notify()` asked for."""
 
     @native(failure="Failed to create a completion channel")
-    def _create(self, context: Context) -> None: ...
+    def _create_(self, context: Context) -> None: ...
 
 
 class BaseCQ(Resource, c_type="ibv_cq"):
     """What `CQ` and `CQEX` share. Closing either closes the queues that complete to it."""
 
-    _channel: CompChannel | None = None
+    _channel_: CompChannel | None = None
     cqe = field(doc="The capacity.")
 
     @property
     def comp_channel(self) -> CompChannel | None:
         """The channel that takes this CQ's events."""
-        return self._channel
+        return self._channel_
 
     @property
     def cq(self) -> int:
         """The address of the `ibv_cq`."""
-        return self._address()
+        return self._address_()
 
     @native(failure="Request notify CQ returned an error")
     def req_notify(self, solicited_only: bool = False) -> None:
@@ -173,9 +173,9 @@ class CQ(BaseCQ):
         comp_vector: int = 0,
     ) -> None:
         """Create a CQ of at least `cqe` entries."""
-        self._create(context, at_least(cqe), channel, comp_vector)
-        self._channel, self.cq_context = channel, cq_context
-        self._depend_on(context, channel)
+        self._create_(context, at_least(cqe), channel, comp_vector)
+        self._channel_, self.cq_context = channel, cq_context
+        self._depend_on_(context, channel)
 
     @native(failure="Failed to poll CQ")
     def poll(self, num_entries: int = 1) -> tuple[int, list[WC]]:
@@ -187,19 +187,19 @@ class CQ(BaseCQ):
 
     def resize(self, cqe: float) -> None:
         """Change the capacity to at least `cqe`."""
-        self._resize(at_least(cqe))
+        self._resize_(at_least(cqe))
 
     @native(failure="Failed to create a CQ")
-    def _create(self, context: Context, cqe: int, channel: CompChannel | None, comp_vector: int) -> None: ...
+    def _create_(self, context: Context, cqe: int, channel: CompChannel | None, comp_vector: int) -> None: ...
 
     @native(failure="Failed to resize CQ")
-    def _resize(self, cqe: int) -> None: ...
+    def _resize_(self, cqe: int) -> None: ...
 
 
 class CqInitAttrEx(Struct, c_type="ibv_cq_init_attr_ex"):
     """What an extended CQ is made of. `wc_flags` names the fields that its entries will have."""
 
-    __slots__ = ("_links",)
+    __slots__ = ("_links_",)
     cqe = field()
     comp_vector = field()
     wc_flags = field(show=bits_of(e.ibv_create_cq_wc_flags))
@@ -255,9 +255,9 @@ class CQEX(BaseCQ, c_type="ibv_cq_ex"):
     def __init__(self, context: Context, init_attr: CqInitAttrEx | None = None) -> None:
         init_attr = CqInitAttrEx() if init_attr is None else init_attr
         expect(init_attr, CqInitAttrEx, "CQEX: init_attr")
-        self._create(context, init_attr, init_attr.comp_channel, init_attr.parent_domain)
-        self._channel, self.cq_context = init_attr.comp_channel, init_attr.cq_context
-        self._depend_on(context, init_attr.comp_channel, init_attr.parent_domain)
+        self._create_(context, init_attr, init_attr.comp_channel, init_attr.parent_domain)
+        self._channel_, self.cq_context = init_attr.comp_channel, init_attr.cq_context
+        self._depend_on_(context, init_attr.comp_channel, init_attr.parent_domain)
 
     @native
     def start_poll(self, attr: PollCqAttr | None = None) -> int:
@@ -332,6 +332,6 @@ class CQEX(BaseCQ, c_type="ibv_cq_ex"):
         """Return the time of completion, in nanoseconds since the epoch."""
 
     @native(failure="Failed to create extended CQ")
-    def _create(
+    def _create_(
         self, context: Context, init_attr: CqInitAttrEx, channel: CompChannel | None, parent_domain: PD | None
     ) -> None: ...

@@ -32,33 +32,33 @@ class Device(PyverbsObject):
     """An entry of `get_device_list`. As in pyverbs, the name is bytes."""
 
     def __init__(self, name: bytes, guid: int, node_type: int, transport_type: int, index: int) -> None:
-        self._name, self._guid, self._index = name, guid, index
-        self._node_type, self._transport_type = node_type, transport_type
+        self._name_, self._guid_, self._index_ = name, guid, index
+        self._node_type_, self._transport_type_ = node_type, transport_type
 
     @property
     def name(self) -> bytes:
         """What `Context(name=...)` takes."""
-        return self._name
+        return self._name_
 
     @property
     def guid(self) -> int:
         """The node GUID, in host byte order."""
-        return self._guid
+        return self._guid_
 
     @property
     def node_type(self) -> int:
         """An `ibv_node_type`."""
-        return self._node_type
+        return self._node_type_
 
     @property
     def transport_type(self) -> int:
         """An `ibv_transport_type`."""
-        return self._transport_type
+        return self._transport_type_
 
     @property
     def index(self) -> int:
         """The kernel's index of the device, or -1."""
-        return self._index
+        return self._index_
 
     def __str__(self) -> str:
         return (
@@ -105,26 +105,26 @@ class Context(Resource, c_type="ibv_context"):
             from pyverbs.cmid import CMID  # it imports this module
 
             expect(cmid, CMID, "Context: cmid")
-            self._share(cmid._require_context())
-            self._depend_on(cmid)
+            self._share_(cmid._require_context_())
+            self._depend_on_(cmid)
         elif cmd_fd is not None:
-            self._import(cmd_fd)
+            self._import_(cmd_fd)
         elif name is None:
             raise PyverbsUserError("Device name must be provided")
         elif attr is None:
-            self._open(name)
+            self._open_(name)
         else:
-            self._found_name = self._find(name)
+            self._found_name_ = self._find_(name)
 
     @property
     def name(self) -> str:
         """The device's name."""
-        return getattr(self, "_found_name", None) or self._device_name()
+        return getattr(self, "_found_name_", None) or self._device_name_()
 
     @property
     def context(self) -> int:
         """The address of the `ibv_context`."""
-        return self._address()
+        return self._address_()
 
     @native(failure="Failed to query device")
     def query_device(self) -> DeviceAttr:
@@ -148,7 +148,7 @@ class Context(Resource, c_type="ibv_context"):
 
     def query_gid(self, port_num: int, index: int) -> GID:
         """Return a GID, which is zero for an empty slot."""
-        return Nested(GID).decode(self._query_gid(port_num, index))
+        return Nested(GID).decode(self._query_gid_(port_num, index))
 
     def query_gid_type(self, port_num: int, index: int) -> int:
         """Return the `ibv_gid_type_sysfs` of a slot."""
@@ -167,7 +167,7 @@ class Context(Resource, c_type="ibv_context"):
     def query_gid_table(self, max_entries: int, flags: int = 0) -> list[GIDEntry]:
         """Return the filled slots of all ports. As in pyverbs, this call's `error_code` is negative."""
         try:
-            return self._query_gid_table(max_entries, flags)
+            return self._query_gid_table_(max_entries, flags)
         except PyverbsRDMAError as error:
             error._error_code = -error.error_code
             raise
@@ -181,25 +181,25 @@ class Context(Resource, c_type="ibv_context"):
         """Wait for the next asynchronous event."""
 
     @native(failure="Failed to find device")
-    def _find(self, name: str | bytes) -> str: ...
+    def _find_(self, name: str | bytes) -> str: ...
 
     @native(failure="Failed to open device")
-    def _open(self, name: str | bytes) -> None: ...
+    def _open_(self, name: str | bytes) -> None: ...
 
     @native(failure="Failed to import device")
-    def _import(self, cmd_fd: int) -> None: ...
+    def _import_(self, cmd_fd: int) -> None: ...
 
     @native
-    def _share(self, other: Context) -> None: ...
+    def _share_(self, other: Context) -> None: ...
 
     @native
-    def _device_name(self) -> str: ...
+    def _device_name_(self) -> str: ...
 
     @native(failure="Failed to query gid")
-    def _query_gid(self, port_num: int, index: int) -> bytes: ...
+    def _query_gid_(self, port_num: int, index: int) -> bytes: ...
 
     @native(failure="Failed to query gid tables")
-    def _query_gid_table(self, max_entries: int, flags: int) -> list[GIDEntry]: ...
+    def _query_gid_table_(self, max_entries: int, flags: int) -> list[GIDEntry]: ...
 
 
 class FdArr(PyverbsCM):
@@ -210,17 +210,17 @@ class FdArr(PyverbsCM):
         descriptors = [whole(descriptor, "FdArr: a descriptor", 31) for descriptor in arr]
         if whole(count, "FdArr: count") > len(descriptors):
             raise PyverbsUserError(f"count is {count}, but there are {len(descriptors)} descriptors")
-        self._descriptors = descriptors[: int(count) or None]
+        self._descriptors_ = descriptors[: int(count) or None]
 
     @property
     def arr(self) -> list[int]:
         """The descriptors."""
-        return list(self._descriptors)
+        return list(self._descriptors_)
 
     @property
     def count(self) -> int:
         """How many there are."""
-        return len(self._descriptors)
+        return len(self._descriptors_)
 
     def __str__(self) -> str:
         return f"FdArr({self.arr})"
@@ -248,19 +248,19 @@ class DM(Importable, c_type="ibv_dm"):
     ) -> None:
         """Allocate device memory, or import that with `handle`."""
         if handle is not None:
-            self._import(context, handle)
-            self._imported = True
+            self._import_(context, handle)
+            self._imported_ = True
         else:
             expect(dm_attr, AllocDmAttr, "DM: dm_attr")
             assert dm_attr is not None
             try:
-                self._allocate(context, dm_attr)
+                self._allocate_(context, dm_attr)
             except PyverbsRDMAError as error:
                 limit = context.query_device_ex().max_dm_size
                 sizes = f"of size {dm_attr.length} (Max available size {limit})"
                 error.args = (f"Failed to allocate device memory {sizes}: {error}",)
                 raise
-        self._depend_on(context)
+        self._depend_on_(context)
 
     @native(failure="Failed to copy to dm")
     def copy_to_dm(self, dm_offset: int, data: str | Buffer, length: int) -> None:
@@ -271,7 +271,7 @@ class DM(Importable, c_type="ibv_dm"):
         """Read `length` bytes."""
 
     @native
-    def _allocate(self, context: Context, dm_attr: AllocDmAttr) -> None: ...
+    def _allocate_(self, context: Context, dm_attr: AllocDmAttr) -> None: ...
 
     @native(failure="Failed to import DM")
-    def _import(self, context: Context, handle: int) -> None: ...
+    def _import_(self, context: Context, handle: int) -> None: ...

@@ -54,22 +54,22 @@ class DmaBuf(Resource):
     """A buffer on the GPU /dev/dri/renderD(128 + gpu); with `gtt`, in system memory that the GPU maps."""
 
     def __init__(self, size: int, gpu: int = 0, gtt: int = 0) -> None:
-        self._size = whole(size, "DmaBuf: size", 63)
+        self._size_ = whole(size, "DmaBuf: size", 63)
         path = f"/dev/dri/renderD{128 + whole(gpu, 'DmaBuf: gpu', 16)}"
         descriptors: list[int] = []
-        self._closer = weakref.finalize(self, _close_all, descriptors)
+        self._closer_ = weakref.finalize(self, _close_all, descriptors)
         try:
             descriptors.append(os.open(path, os.O_RDWR))
-            pages = -(-self._size // mmap.PAGESIZE)
+            pages = -(-self._size_ // mmap.PAGESIZE)
             handle, map_offset = _allocate(descriptors[0], pages * mmap.PAGESIZE, bool(gtt))
             descriptors.append(
                 _ioctl(descriptors[0], _PRIME_HANDLE_TO_FD, handle, os.O_RDWR | os.O_CLOEXEC, 0)[2]
             )
         except OSError as error:
-            self._closer()
+            self._closer_()
             message = f"Failed to allocate dmabuf of size {size} on {path}"
             raise PyverbsRDMAError(message, error.errno or errno.EIO) from None
-        self._numbers = {
+        self._numbers_ = {
             "drm_fd": descriptors[0],
             "fd": descriptors[1],
             "handle": handle,
@@ -79,35 +79,35 @@ class DmaBuf(Resource):
     def close(self) -> None:
         """Close the MRs of the buffer, and free it."""
         super().close()
-        if hasattr(self, "_closer"):
-            self._closer()
+        if hasattr(self, "_closer_"):
+            self._closer_()
 
     @property
     def size(self) -> int:
         """In bytes."""
-        return self._size
+        return self._size_
 
     @property
     def fd(self) -> int:
         """The descriptor of the dma-buf."""
-        return self._number("fd")
+        return self._number_("fd")
 
     @property
     def drm_fd(self) -> int:
         """The descriptor of the GPU."""
-        return self._number("drm_fd")
+        return self._number_("drm_fd")
 
     @property
     def handle(self) -> int:
         """The GPU driver's handle of the buffer."""
-        return self._number("handle")
+        return self._number_("handle")
 
     @property
     def map_offset(self) -> int:
         """The offset at which to map `drm_fd`."""
-        return self._number("map_offset")
+        return self._number_("map_offset")
 
-    def _number(self, name: str) -> int:
-        if not self._closer.alive:
+    def _number_(self, name: str) -> int:
+        if not self._closer_.alive:
             raise PyverbsUserError("The DmaBuf is closed")
-        return self._numbers[name]
+        return self._numbers_[name]

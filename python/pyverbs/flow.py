@@ -19,7 +19,7 @@ class FlowAttr(Struct, c_type="ibv_flow_attr"):
     num_of_specs = field(doc="Set from `specs` when a flow is created.")
     port = field()
     flags = field(show=bits_of(e.ibv_flow_flags))
-    _size = field("size", show=None)
+    _size_ = field("size", show=None)
 
     def __init__(
         self,
@@ -33,13 +33,13 @@ class FlowAttr(Struct, c_type="ibv_flow_attr"):
         self.port, self.flags = port, flags
         self.specs: list[Spec] = []
 
-    def _with_specs(self) -> bytes:
+    def _with_specs_(self) -> bytes:
         """Return the rule as C wants it: the specifications follow it in memory."""
         for spec in self.specs:
             expect(spec, Spec, "An item of FlowAttr.specs")
-        specs = b"".join(spec._raw() for spec in self.specs)
-        self.num_of_specs, self._size = len(self.specs), len(self._raw()) + len(specs)
-        return self._raw() + specs
+        specs = b"".join(spec._raw_() for spec in self.specs)
+        self.num_of_specs, self._size_ = len(self.specs), len(self._raw_()) + len(specs)
+        return self._raw_() + specs
 
 
 class Flow(Resource):
@@ -47,11 +47,11 @@ class Flow(Resource):
 
     def __init__(self, qp: QP, flow_attr: FlowAttr) -> None:
         expect(flow_attr, FlowAttr, "Flow: flow_attr")
-        self._create(qp, flow_attr._with_specs())
-        self._depend_on(qp)
+        self._create_(qp, flow_attr._with_specs_())
+        self._depend_on_(qp)
 
     @native(failure="Flow creation failed")
-    def _create(self, qp: QP, rule: bytes) -> None: ...
+    def _create_(self, qp: QP, rule: bytes) -> None: ...
 
 
 class FlowAction(PyverbsObject):

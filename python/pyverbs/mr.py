@@ -11,7 +11,8 @@ from pyverbs import libibverbs_enums as e
 from pyverbs._binding import (
     Attribute,
     Buffer,
-    accessor, address_or_buffer,
+    accessor,
+    address_or_buffer,
     converted,
     expect,
     field,
@@ -85,23 +86,21 @@ class MR(_native.Region, Importable, c_type="ibv_mr"):
         length, access = whole(length, "MR: length", 63), whole(access, "MR: access", 32)
         expect(creator, Resource, "MR: creator")
         if isinstance(creator, PD):
-            self._pd = creator
+            self._pd_ = creator
         else:
-            self._pd = _pd_of_endpoint(creator, "MR")
+            self._pd_ = _pd_of_endpoint(creator, "MR")
             access |= e.IBV_ACCESS_LOCAL_WRITE
-        memory = (
-            None if address is None or (isinstance(address, int) and not address) else _memory_at(address)
-        )
+        memory = 0 if address is None else _memory_at(address)
         if handle is not None:
-            self._import(self._pd, handle, memory)
-            self._imported = True
+            self._import_(self._pd_, handle, memory)
+            self._imported_ = True
         else:
-            if memory is None:
-                memory = _allocate(length, access)
-            elif isinstance(memory, memoryview):
+            if isinstance(memory, memoryview):
                 length = length or memory.nbytes
-            self._register(self._pd, memory, length, access, implicit, iova)
-        self._depend_on(self._pd)
+            elif memory == 0:
+                memory = _allocate(length, access)
+            self._register_(self._pd_, memory, length, access, implicit, iova)
+        self._depend_on_(self._pd_)
 
     @native
     def write(self, data: str | Buffer, length: int | None = None, offset: int = 0) -> None:
@@ -118,22 +117,22 @@ class MR(_native.Region, Importable, c_type="ibv_mr"):
         moves = whole(flags, "MR.rereg(): flags") & e.IBV_REREG_MR_CHANGE_PD
         if moves and pd is None:
             raise PyverbsUserError("IBV_REREG_MR_CHANGE_PD needs a pd")
-        self._reregister(flags, pd, _memory_at(addr), length, access)
+        self._reregister_(flags, pd, _memory_at(addr), length, access)
         if moves and pd is not None:
-            self._leave(self._pd)
-            self._depend_on(pd)
-            self._pd = pd
+            self._leave_(self._pd_)
+            self._depend_on_(pd)
+            self._pd_ = pd
 
     @native(failure="Failed to register a MR")
-    def _register(
+    def _register_(
         self, pd: PD, address: int | memoryview, length: int, access: int, implicit: bool, iova: int | None
     ) -> None: ...
 
     @native(failure="Failed to import MR")
-    def _import(self, pd: PD, handle: int, address: int | memoryview | None) -> None: ...
+    def _import_(self, pd: PD, handle: int, address: int | memoryview) -> None: ...
 
     @native(failure="Failed to rereg MR")
-    def _reregister(
+    def _reregister_(
         self, flags: int, pd: PD | None, addr: int | memoryview, length: int, access: int
     ) -> None: ...
 
@@ -142,27 +141,27 @@ class DMMR(MR):
     """A region of device memory. Work requests address it from 0."""
 
     def __init__(self, pd: PD, length: int, access: int, dm: DM, offset: int) -> None:
-        self._register_dm(pd, length, access, dm, offset)
-        self._pd, self._dm, self._offset = pd, dm, offset
-        self._depend_on(pd, dm)
+        self._register_dm_(pd, length, access, dm, offset)
+        self._pd_, self._dm_, self._offset_ = pd, dm, offset
+        self._depend_on_(pd, dm)
 
     def write(self, data: str | Buffer, length: int | None = None, offset: int = 0) -> None:
         """Copy to the device."""
         length = _length_of(data, length)
-        self._dm.copy_to_dm(self._locate(length, offset, "to"), data, length)
+        self._dm_.copy_to_dm(self._locate_(length, offset, "to"), data, length)
 
     def read(self, length: int, offset: int = 0) -> bytes:
         """Copy from the device."""
-        return self._dm.copy_from_dm(self._locate(length, offset, "from"), length)
+        return self._dm_.copy_from_dm(self._locate_(length, offset, "from"), length)
 
-    def _locate(self, length: int, offset: int, direction: str) -> int:
+    def _locate_(self, length: int, offset: int, direction: str) -> int:
         if whole(offset, "offset") + whole(length, "length") > self.length:
             fault = f"{length} bytes at offset {offset} do not lie within the MR's {self.length}"
             raise PyverbsRDMAError(f"Failed to copy {direction} dm: {fault}", errno.EFAULT)
-        return self._offset + offset
+        return self._offset_ + offset
 
     @native(failure="Failed to register a device MR")
-    def _register_dm(self, pd: PD, length: int, access: int, dm: DM, offset: int) -> None: ...
+    def _register_dm_(self, pd: PD, length: int, access: int, dm: DM, offset: int) -> None: ...
 
 
 def _length_of(data: str | Buffer, length: int | None) -> int:
@@ -186,48 +185,48 @@ class DmaBufMR(MR):
     ) -> None:
         """Register part of a DmaBuf or of a dma-buf's descriptor; with neither, allocate one on `gpu`."""
         expect(pd, PD, "DmaBufMR: pd")
-        self._dmabuf = DmaBuf(length + offset, gpu, gtt) if dmabuf is None else dmabuf
-        self._pd, self._offset = pd, offset
-        owner = self._dmabuf if isinstance(self._dmabuf, DmaBuf) else None
-        self._register_dmabuf(pd, length, access, owner.fd if owner else self._dmabuf, offset)
-        self._depend_on(pd, owner)
+        self._dmabuf_ = DmaBuf(length + offset, gpu, gtt) if dmabuf is None else dmabuf
+        self._pd_, self._offset_ = pd, offset
+        owner = self._dmabuf_ if isinstance(self._dmabuf_, DmaBuf) else None
+        self._register_dmabuf_(pd, length, access, owner.fd if owner else self._dmabuf_, offset)
+        self._depend_on_(pd, owner)
 
     @property
     def offset(self) -> int:
         """Where the region begins in the dma-buf."""
-        self._check_open()
-        return self._offset
+        self._check_open_()
+        return self._offset_
 
     @property
     def dmabuf(self) -> DmaBuf | int:
         """What was registered."""
-        self._check_open()
-        return self._dmabuf
+        self._check_open_()
+        return self._dmabuf_
 
     def write(self, data: str | Buffer, length: int | None = None, offset: int = 0) -> None:
         """Write through a mapping of the dma-buf."""
         length = _length_of(data, length)
-        with self._map(length, offset) as mapping:
+        with self._map_(length, offset) as mapping:
             mapping.write(padded(data, length))
 
     def read(self, length: int, offset: int = 0) -> bytes:
         """Read through a mapping of the dma-buf."""
-        with self._map(length, offset) as mapping:
+        with self._map_(length, offset) as mapping:
             return mapping.read(int(length))
 
-    def _map(self, length: int, offset: int) -> mmap.mmap:
+    def _map_(self, length: int, offset: int) -> mmap.mmap:
         if whole(offset, "offset") + whole(length, "length") > self.length:
             raise PyverbsUserError(
                 f"{length} bytes at offset {offset} do not lie within the MR's {self.length}"
             )
-        source = self._dmabuf
+        source = self._dmabuf_
         descriptor, start = (source.drm_fd, source.map_offset) if isinstance(source, DmaBuf) else (source, 0)
-        mapping = mmap.mmap(descriptor, self._offset + self.length, offset=start)
-        mapping.seek(int(self._offset + offset))
+        mapping = mmap.mmap(descriptor, self._offset_ + self.length, offset=start)
+        mapping.seek(int(self._offset_ + offset))
         return mapping
 
     @native(failure="Failed to register a dma-buf MR")
-    def _register_dmabuf(
+    def _register_dmabuf_(
         self, pd: PD, length: int, access: int, dmabuf: DmaBuf | int, offset: int
     ) -> None: ...
 
@@ -235,7 +234,7 @@ class DmaBufMR(MR):
 class MWBindInfo(Struct, PyverbsCM, c_type="ibv_mw_bind_info"):
     """The part of a region that a window opens."""
 
-    __slots__ = ("_links",)
+    __slots__ = ("_links_",)
     addr = field(show=hex)
     length = field()
     mw_access_flags = field(show=bits_of(e.ibv_access_flags))
@@ -249,7 +248,7 @@ class MWBindInfo(Struct, PyverbsCM, c_type="ibv_mw_bind_info"):
 class MWBind(Struct, PyverbsCM, c_type="ibv_mw_bind"):
     """The request that binds a window of type 1."""
 
-    __slots__ = ("_links",)
+    __slots__ = ("_links_",)
     wr_id = field()
     send_flags = field(show=bits_of(e.ibv_send_flags))
     bind_info = converted(Nested(MWBindInfo))
@@ -268,11 +267,11 @@ class MW(Resource, c_type="ibv_mw"):
     type = field(show=one_of(e.ibv_mw_type))
 
     def __init__(self, pd: PD, mw_type: int) -> None:
-        self._create(pd, mw_type)
-        self._depend_on(pd)
+        self._create_(pd, mw_type)
+        self._depend_on_(pd)
 
     @native(failure="Failed to allocate MW")
-    def _create(self, pd: PD, mw_type: int) -> None: ...
+    def _create_(self, pd: PD, mw_type: int) -> None: ...
 
 
 def mwtype2str(mw_type: int) -> str:

@@ -36,31 +36,31 @@ class PD(Importable, c_type="ibv_pd"):
         if creator is None:
             raise TypeError("Argument 'creator' must not be None")
         if not isinstance(creator, Context):
-            self._share(_pd_of_endpoint(creator, "PD"))
+            self._share_(_pd_of_endpoint(creator, "PD"))
         elif handle is None:
-            self._create(creator)
+            self._create_(creator)
         else:
-            self._import(creator, handle)
-            self._imported = True
-        self._depend_on(creator)
+            self._import_(creator, handle)
+            self._imported_ = True
+        self._depend_on_(creator)
 
     @property
     def pd(self) -> int:
         """The address of the `ibv_pd`."""
-        return self._address()
+        return self._address_()
 
     @native(failure="Failed to advise MR")
     def advise_mr(self, advise: int, flags: int, sg_list: Iterable[SGE]) -> None:
         """Ask for on-demand pages ahead of their use."""
 
     @native(failure="Failed to allocate PD")
-    def _create(self, creator: Context) -> None: ...
+    def _create_(self, creator: Context) -> None: ...
 
     @native(failure="Failed to import PD")
-    def _import(self, creator: Context, handle: int) -> None: ...
+    def _import_(self, creator: Context, handle: int) -> None: ...
 
     @native
-    def _share(self, other: PD) -> None: ...
+    def _share_(self, other: PD) -> None: ...
 
 
 def _pd_of_endpoint(creator: object, product: str) -> PD:
@@ -68,7 +68,7 @@ def _pd_of_endpoint(creator: object, product: str) -> PD:
 
     if not isinstance(creator, CMID):
         raise PyverbsUserError(f"Cannot create {product} from {type(creator).__name__}")
-    return creator._require_pd()
+    return creator._require_pd_()
 
 
 class ParentDomainContext(PyverbsObject):
@@ -87,19 +87,19 @@ class ParentDomainContext(PyverbsObject):
         expect(pd, PD, "ParentDomainContext: pd")
         if not callable(alloc_func) or not callable(free_func):
             raise TypeError("ParentDomainContext: alloc_func and free_func must be callable")
-        self._pd, self._alloc_func, self._free_func, self.user_data = pd, alloc_func, free_func, user_data
+        self._pd_, self._alloc_func_, self._free_func_, self.user_data = pd, alloc_func, free_func, user_data
 
-    def _allocate(self, size: int, alignment: int, resource_type: int) -> int | None:
-        return self._alloc_func(self._pd, self, size, alignment, resource_type)
+    def _allocate_(self, size: int, alignment: int, resource_type: int) -> int | None:
+        return self._alloc_func_(self._pd_, self, size, alignment, resource_type)
 
-    def _free(self, address: int, resource_type: int) -> None:
-        self._free_func(self._pd, self, address, resource_type)
+    def _free_(self, address: int, resource_type: int) -> None:
+        self._free_func_(self._pd_, self, address, resource_type)
 
 
 class ParentDomainInitAttr(Struct, c_type="ibv_parent_domain_init_attr"):
     """What a parent domain is made of."""
 
-    __slots__ = ("_links",)
+    __slots__ = ("_links_",)
     comp_mask = field()
     pd = link(PD, doc="The protection domain that it extends.")
     pd_context = link(ParentDomainContext, doc="Its allocator.")
@@ -118,8 +118,8 @@ class ParentDomain(PD):
 
     def __init__(self, context: Context, attr: ParentDomainInitAttr) -> None:
         expect(attr, ParentDomainInitAttr, "ParentDomain: attr")
-        self._open(context, attr.pd, attr.pd_context, attr.comp_mask)
-        self._depend_on(context, attr.pd)
+        self._open_(context, attr.pd, attr.pd_context, attr.comp_mask)
+        self._depend_on_(context, attr.pd)
 
     @native(failure="Failed to allocate Parent Domain")
-    def _open(self, context: Context, pd: PD | None, pd_context: object, comp_mask: int) -> None: ...
+    def _open_(self, context: Context, pd: PD | None, pd_context: object, comp_mask: int) -> None: ...

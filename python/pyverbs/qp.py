@@ -28,10 +28,10 @@ class QP(Resource, c_type="ibv_qp"):
     qp_num = field()
     qp_type = field(show=one_of(e.ibv_qp_type))
     qp_state = field("state", show=one_of(e.ibv_qp_state), doc="The state that was last set or queried.")
-    _send_cq: BaseCQ | None = None
-    _recv_cq: BaseCQ | None = None
-    _srq: SRQ | None = None
-    _ind_table: RwqIndTable | None = None
+    _send_cq_: BaseCQ | None = None
+    _recv_cq_: BaseCQ | None = None
+    _srq_: SRQ | None = None
+    _ind_table_: RwqIndTable | None = None
 
     def __init__(
         self, creator: PD | Context, init_attr: QPInitAttr | QPInitAttrEx, qp_attr: QPAttr | None = None
@@ -47,13 +47,13 @@ class QP(Resource, c_type="ibv_qp"):
         if isinstance(init_attr, QPInitAttrEx):
             scopes = init_attr.pd, init_attr.xrcd, init_attr.ind_table
             key = bytes(init_attr.hash_conf.rx_hash_key if init_attr.hash_conf else ())
-            self._create_extended(creator, init_attr, *queues, *scopes, init_attr.hash_conf, key)
-            self._depend_on(*scopes)
-            self._ind_table = init_attr.ind_table
+            self._create_extended_(creator, init_attr, *queues, *scopes, init_attr.hash_conf, key)
+            self._depend_on_(*scopes)
+            self._ind_table_ = init_attr.ind_table
         else:
-            self._create(creator, init_attr, *queues)
-        self._send_cq, self._recv_cq, self._srq = queues
-        self._depend_on(creator, *queues)
+            self._create_(creator, init_attr, *queues)
+        self._send_cq_, self._recv_cq_, self._srq_ = queues
+        self._depend_on_(creator, *queues)
         if qp_attr is not None:
             needs_no_peer = self.qp_type in (e.IBV_QPT_UD, e.IBV_QPT_RAW_PACKET)
             (self.to_rts if needs_no_peer else self.to_init)(qp_attr)
@@ -61,26 +61,26 @@ class QP(Resource, c_type="ibv_qp"):
     @classmethod
     def open(cls, xrcd: XRCD, qp_num: int) -> QP:
         """Return another reference to an XRC receive QP of a domain, as `ibv_open_qp` does."""
-        qp = cls._blank()
-        qp._open_existing(xrcd, qp_num)
-        qp._depend_on(xrcd)
+        qp = cls._blank_()
+        qp._open_existing_(xrcd, qp_num)
+        qp._depend_on_(xrcd)
         return qp
 
     def to_init(self, qp_attr: QPAttr) -> None:
         """Move from RESET to INIT, with the attributes that this type of QP needs."""
-        self._move(qp_attr, e.IBV_QPS_RESET, e.IBV_QPS_INIT)
+        self._move_(qp_attr, e.IBV_QPS_RESET, e.IBV_QPS_INIT)
 
     def to_rtr(self, qp_attr: QPAttr) -> None:
         """Move to RTR, through INIT if need be."""
         if self.qp_state != e.IBV_QPS_INIT:
             self.to_init(qp_attr)
-        self._move(qp_attr, e.IBV_QPS_INIT, e.IBV_QPS_RTR)
+        self._move_(qp_attr, e.IBV_QPS_INIT, e.IBV_QPS_RTR)
 
     def to_rts(self, qp_attr: QPAttr) -> None:
         """Move to RTS, through INIT and RTR if need be."""
         if self.qp_state != e.IBV_QPS_RTR:
             self.to_rtr(qp_attr)
-        self._move(qp_attr, e.IBV_QPS_RTR, e.IBV_QPS_RTS)
+        self._move_(qp_attr, e.IBV_QPS_RTR, e.IBV_QPS_RTS)
 
     @native(failure="Failed to modify QP")
     def modify(self, qp_attr: QPAttr, comp_mask: int) -> None:
@@ -88,8 +88,8 @@ class QP(Resource, c_type="ibv_qp"):
 
     def query(self, attr_mask: int) -> tuple[QPAttr, QPInitAttr]:
         """Return at least the attributes that `attr_mask` names, and those that the QP was created with."""
-        attr, init_attr = self._query(attr_mask)
-        init_attr.send_cq, init_attr.recv_cq, init_attr.srq = self._send_cq, self._recv_cq, self._srq
+        attr, init_attr = self._query_(attr_mask)
+        init_attr.send_cq, init_attr.recv_cq, init_attr.srq = self._send_cq_, self._recv_cq_, self._srq_
         return attr, init_attr
 
     @native(failure="Failed to post recv")
@@ -124,14 +124,15 @@ class QP(Resource, c_type="ibv_qp"):
     ) -> int:
         """Post one send, write or read for each row, and return their number.
 
-        Each column is a one-dimensional array of integers, or one integer for all rows. A value that does not fit
-        posts nothing. If the device refuses a row, those before it stay posted: the error's `position` names it.
+        Each column is a one-dimensional array of integers, or one integer for all rows. A value that does
+        not fit posts nothing. If the device refuses a row, those before it stay posted, and the error's
+        `position` names it.
         """
 
     def bind_mw(self, mw: MW, mw_bind: MWBind) -> None:
         """Post the binding of a window of type 1. `mw.rkey` then gives its new key."""
         expect(mw_bind, MWBind, "QP.bind_mw(): mw_bind")
-        self._bind_mw(mw, mw_bind, mw_bind.mr)
+        self._bind_mw_(mw, mw_bind, mw_bind.mr)
 
     @native(failure="Failed to set ECE")
     def set_ece(self, ece: ECE) -> None:
@@ -153,16 +154,16 @@ class QP(Resource, c_type="ibv_qp"):
     def detach_mcast(self, gid: GID, lid: int = 0) -> None:
         """Stop receiving the datagrams of a multicast group."""
 
-    def _move(self, qp_attr: QPAttr, source: int, target: int) -> None:
+    def _move_(self, qp_attr: QPAttr, source: int, target: int) -> None:
         expect(qp_attr, QPAttr, "QP: qp_attr")
         qp_attr.qp_state = target
-        self.modify(qp_attr, self._required_mask(source, target))
+        self.modify(qp_attr, self._required_mask_(source, target))
 
     @native
-    def _required_mask(self, source: int, target: int) -> int: ...
+    def _required_mask_(self, source: int, target: int) -> int: ...
 
     @native(failure="Failed to create QP")
-    def _create(
+    def _create_(
         self,
         creator: Resource,
         init_attr: QPInitAttr,
@@ -172,7 +173,7 @@ class QP(Resource, c_type="ibv_qp"):
     ) -> None: ...
 
     @native(failure="Failed to create QP")
-    def _create_extended(
+    def _create_extended_(
         self,
         creator: Resource,
         init_attr: QPInitAttrEx,
@@ -187,13 +188,13 @@ class QP(Resource, c_type="ibv_qp"):
     ) -> None: ...
 
     @native(failure="Failed to open QP")
-    def _open_existing(self, xrcd: XRCD, qp_num: int) -> None: ...
+    def _open_existing_(self, xrcd: XRCD, qp_num: int) -> None: ...
 
     @native(failure="Failed to query QP")
-    def _query(self, attr_mask: int) -> tuple[QPAttr, QPInitAttr]: ...
+    def _query_(self, attr_mask: int) -> tuple[QPAttr, QPInitAttr]: ...
 
     @native(failure="Failed to bind MW")
-    def _bind_mw(self, mw: MW, mw_bind: MWBind, mr: MR | None) -> None: ...
+    def _bind_mw_(self, mw: MW, mw_bind: MWBind, mr: MR | None) -> None: ...
 
 
 class DataBuffer(Struct, PyverbsCM, c_type="ibv_data_buf"):
@@ -221,7 +222,7 @@ class QPEx(QP):
     @property
     def ind_table(self) -> RwqIndTable | None:
         """The table of an RSS QP."""
-        return self._ind_table
+        return self._ind_table_
 
     @native
     def wr_start(self) -> None:
@@ -286,7 +287,7 @@ class QPEx(QP):
     def wr_bind_mw(self, mw: MW, rkey: int, bind_info: MWBindInfo) -> None:
         """Add the binding of a window of type 2 under the key `rkey`."""
         expect(bind_info, MWBindInfo, "QPEx.wr_bind_mw(): bind_info")
-        self._wr_bind_mw(mw, rkey, bind_info, bind_info.mr)
+        self._wr_bind_mw_(mw, rkey, bind_info, bind_info.mr)
 
     @native
     def wr_set_ud_addr(self, ah: AH, remote_qpn: int, remote_rkey: int) -> None:
@@ -313,4 +314,4 @@ class QPEx(QP):
         """Copy several pieces of data into the request."""
 
     @native
-    def _wr_bind_mw(self, mw: MW, rkey: int, bind_info: MWBindInfo, mr: MR | None) -> None: ...
+    def _wr_bind_mw_(self, mw: MW, rkey: int, bind_info: MWBindInfo, mr: MR | None) -> None: ...

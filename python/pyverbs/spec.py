@@ -16,8 +16,8 @@ class Spec(Struct, c_type="ibv_flow_spec"):
     """The base of all specifications, which begin with their type and size."""
 
     __slots__ = ()
-    _type = field("hdr.type", show=None)
-    _size = field("hdr.size", show=None)
+    _type_ = field("hdr.type", show=None)
+    _size_ = field("hdr.size", show=None)
 
     def __init__(self) -> None:
         raise NotImplementedError("Spec is only a base class")
@@ -25,7 +25,7 @@ class Spec(Struct, c_type="ibv_flow_spec"):
     @property
     def size(self) -> int:
         """The size of the C struct."""
-        return self._size
+        return self._size_
 
     @staticmethod
     def type_to_str(spec_type: int) -> str:
@@ -34,13 +34,13 @@ class Spec(Struct, c_type="ibv_flow_spec"):
         return f"{name} | IBV_FLOW_SPEC_INNER" if spec_type & e.IBV_FLOW_SPEC_INNER else name
 
     def __str__(self) -> str:
-        return f"{one_of(e.ibv_flow_spec_type)(self._type)}\n{super().__str__()}"
+        return f"{one_of(e.ibv_flow_spec_type)(self._type_)}\n{super().__str__()}"
 
-    def _begin(self, spec_type: int, is_inner: int) -> None:
-        self._type = whole(spec_type, "spec_type", 32) | (e.IBV_FLOW_SPEC_INNER if is_inner else 0)
-        self._size = len(self._raw())
+    def _begin_(self, spec_type: int, is_inner: int) -> None:
+        self._type_ = whole(spec_type, "spec_type", 32) | (e.IBV_FLOW_SPEC_INNER if is_inner else 0)
+        self._size_ = len(self._raw_())
 
-    def _match(
+    def _match_(
         self, name: str, value: int | str | None, mask: int | str | None, full_mask: int | str
     ) -> None:
         if value is not None:
@@ -76,11 +76,11 @@ class EthSpec(Spec, c_type="ibv_flow_spec_eth"):
         vlan_tag_mask: int | None = None,
         is_inner: int = 0,
     ) -> None:
-        self._begin(e.IBV_FLOW_SPEC_ETH, is_inner)
-        self._match("dst_mac", dst_mac, dst_mac_mask, self.MAC_MASK)
-        self._match("src_mac", src_mac, src_mac_mask, self.MAC_MASK)
-        self._match("ether_type", ether_type, ether_type_mask, 0xFFFF)
-        self._match("vlan_tag", vlan_tag, vlan_tag_mask, 0xFFFF)
+        self._begin_(e.IBV_FLOW_SPEC_ETH, is_inner)
+        self._match_("dst_mac", dst_mac, dst_mac_mask, self.MAC_MASK)
+        self._match_("src_mac", src_mac, src_mac_mask, self.MAC_MASK)
+        self._match_("ether_type", ether_type, ether_type_mask, 0xFFFF)
+        self._match_("vlan_tag", vlan_tag, vlan_tag_mask, 0xFFFF)
 
 
 class Ipv4ExtSpec(Spec, c_type="ibv_flow_spec_ipv4_ext"):
@@ -116,13 +116,13 @@ class Ipv4ExtSpec(Spec, c_type="ibv_flow_spec_ipv4_ext"):
         flags_mask: int | None = None,
         is_inner: int = 0,
     ) -> None:
-        self._begin(e.IBV_FLOW_SPEC_IPV4_EXT, is_inner)
-        self._match("dst_ip", dst_ip, dst_ip_mask, "255.255.255.255")
-        self._match("src_ip", src_ip, src_ip_mask, "255.255.255.255")
-        self._match("proto", proto, proto_mask, 0xFF)
-        self._match("tos", tos, tos_mask, 0xFF)
-        self._match("ttl", ttl, ttl_mask, 0xFF)
-        self._match("flags", flags, flags_mask, 0xFF)
+        self._begin_(e.IBV_FLOW_SPEC_IPV4_EXT, is_inner)
+        self._match_("dst_ip", dst_ip, dst_ip_mask, "255.255.255.255")
+        self._match_("src_ip", src_ip, src_ip_mask, "255.255.255.255")
+        self._match_("proto", proto, proto_mask, 0xFF)
+        self._match_("tos", tos, tos_mask, 0xFF)
+        self._match_("ttl", ttl, ttl_mask, 0xFF)
+        self._match_("flags", flags, flags_mask, 0xFF)
 
 
 class TcpUdpSpec(Spec, c_type="ibv_flow_spec_tcp_udp"):
@@ -143,9 +143,9 @@ class TcpUdpSpec(Spec, c_type="ibv_flow_spec_tcp_udp"):
         src_port_mask: int | None = None,
         is_inner: int = 0,
     ) -> None:
-        self._begin(spec_type, is_inner)
-        self._match("dst_port", dst_port, dst_port_mask, 0xFFFF)
-        self._match("src_port", src_port, src_port_mask, 0xFFFF)
+        self._begin_(spec_type, is_inner)
+        self._match_("dst_port", dst_port, dst_port_mask, 0xFFFF)
+        self._match_("src_port", src_port, src_port_mask, 0xFFFF)
 
 
 class Ipv6Spec(Spec, c_type="ibv_flow_spec_ipv6"):
@@ -184,10 +184,10 @@ class Ipv6Spec(Spec, c_type="ibv_flow_spec_ipv6"):
         hop_limit_mask: int | None = None,
         is_inner: int = 0,
     ) -> None:
-        self._begin(e.IBV_FLOW_SPEC_IPV6, is_inner)
-        self._match("dst_ip", dst_ip, dst_ip_mask, self.IPV6_MASK)
-        self._match("src_ip", src_ip, src_ip_mask, self.IPV6_MASK)
-        self._match("flow_label", flow_label, flow_label_mask, self.FLOW_LABEL_MASK)
-        self._match("next_hdr", next_hdr, next_hdr_mask, 0xFF)
-        self._match("traffic_class", traffic_class, traffic_class_mask, 0xFF)
-        self._match("hop_limit", hop_limit, hop_limit_mask, 0xFF)
+        self._begin_(e.IBV_FLOW_SPEC_IPV6, is_inner)
+        self._match_("dst_ip", dst_ip, dst_ip_mask, self.IPV6_MASK)
+        self._match_("src_ip", src_ip, src_ip_mask, self.IPV6_MASK)
+        self._match_("flow_label", flow_label, flow_label_mask, self.FLOW_LABEL_MASK)
+        self._match_("next_hdr", next_hdr, next_hdr_mask, 0xFF)
+        self._match_("traffic_class", traffic_class, traffic_class_mask, 0xFF)
+        self._match_("hop_limit", hop_limit, hop_limit_mask, 0xFF)

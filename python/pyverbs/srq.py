@@ -35,17 +35,17 @@ class SrqInitAttr(Struct, c_type="ibv_srq_init_attr"):
     max_wr = field("attr.max_wr")
     max_sge = field("attr.max_sge")
     srq_limit = field("attr.srq_limit")
-    _attr = converted(Nested(SrqAttr), "attr", show=None)
+    _attr_ = converted(Nested(SrqAttr), "attr", show=None)
 
     def __init__(self, attr: SrqAttr | None = None) -> None:
         if attr is not None:
-            self._attr = attr
+            self._attr_ = attr
 
 
 class SrqInitAttrEx(Struct, c_type="ibv_srq_init_attr_ex"):
     """What an SRQ of any type is made of. `comp_mask` says which attributes count."""
 
-    __slots__ = ("_links",)
+    __slots__ = ("_links_",)
     max_wr = field("attr.max_wr")
     max_sge = field("attr.max_sge")
     srq_limit = field("attr.srq_limit")
@@ -90,10 +90,10 @@ class OpsWr(_native.Request, Struct, PyverbsCM, c_type="ibv_ops_wr"):
     ) -> None:
         self.wr_id, self.opcode, self.flags, self.next_wr = wr_id, opcode, flags, next_wr
         self.unexpected_cnt, self.recv_wr_id, self.tag, self.mask = unexpected_cnt, recv_wr_id, tag, mask
-        self._set_entries(sg_list, 0 if num_sge is None else num_sge)
+        self._set_entries_(sg_list, 0 if num_sge is None else num_sge)
 
     @native
-    def _set_entries(self, sg_list: Sequence[SGE] | None, num_sge: int) -> None: ...
+    def _set_entries_(self, sg_list: Sequence[SGE] | None, num_sge: int) -> None: ...
 
 
 class SRQ(Resource):
@@ -103,11 +103,11 @@ class SRQ(Resource):
         """Create it from a PD and a SrqInitAttr, or from a Context and a SrqInitAttrEx."""
         expect(creator, (PD, Context), "SRQ: creator")
         if isinstance(attr, SrqInitAttrEx):
-            self._create_extended(creator, attr, attr.pd, attr.xrcd, attr.cq)
-            self._depend_on(creator, attr.pd, attr.xrcd, attr.cq)
+            self._create_extended_(creator, attr, attr.pd, attr.xrcd, attr.cq)
+            self._depend_on_(creator, attr.pd, attr.xrcd, attr.cq)
         else:
-            self._create(creator, attr)
-            self._depend_on(creator)
+            self._create_(creator, attr)
+            self._depend_on_(creator)
 
     @native(failure="Failed to retrieve SRQ number")
     def get_srq_num(self) -> int:
@@ -134,9 +134,9 @@ class SRQ(Resource):
         """Post a chain of changes to the list of tags."""
 
     @native(failure="Failed to create SRQ")
-    def _create(self, creator: Resource, attr: SrqInitAttr) -> None: ...
+    def _create_(self, creator: Resource, attr: SrqInitAttr) -> None: ...
 
     @native(failure="Failed to create SRQ")
-    def _create_extended(
+    def _create_extended_(
         self, creator: Resource, attr: SrqInitAttrEx, pd: PD | None, xrcd: XRCD | None, cq: BaseCQ | None
     ) -> None: ...

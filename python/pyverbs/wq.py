@@ -18,7 +18,7 @@ from pyverbs.wr import RecvWR
 class WQInitAttr(Struct, c_type="ibv_wq_init_attr"):
     """What a work queue is made of."""
 
-    __slots__ = ("_links",)
+    __slots__ = ("_links_",)
     wq_type = field(show=one_of(e.ibv_wq_type))
     max_wr = field()
     max_sge = field()
@@ -74,7 +74,7 @@ class _Parent(Resource):
     def add_ref(self, obj: Resource) -> None:
         """Make `obj` close with this object."""
         expect(obj, Resource, "add_ref(): obj")
-        obj._depend_on(self)
+        obj._depend_on_(self)
 
 
 class WQ(_Parent, c_type="ibv_wq"):
@@ -84,8 +84,8 @@ class WQ(_Parent, c_type="ibv_wq"):
 
     def __init__(self, ctx: Context, attr: WQInitAttr) -> None:
         expect(attr, WQInitAttr, "WQ: attr")
-        self._create(ctx, attr, attr.pd, attr.cq)
-        self._depend_on(ctx, attr.pd, attr.cq)
+        self._create_(ctx, attr, attr.pd, attr.cq)
+        self._depend_on_(ctx, attr.pd, attr.cq)
 
     @native(failure="Failed to modify WQ")
     def modify(self, wq_attr: WQAttr) -> None:
@@ -96,7 +96,7 @@ class WQ(_Parent, c_type="ibv_wq"):
         """Post a chain of receives. If one is refused, `bad_wr` becomes a copy of it."""
 
     @native(failure="Failed to create WQ")
-    def _create(self, ctx: Context, attr: WQInitAttr, pd: PD | None, cq: BaseCQ | None) -> None: ...
+    def _create_(self, ctx: Context, attr: WQInitAttr, pd: PD | None, cq: BaseCQ | None) -> None: ...
 
 
 class RwqIndTableInitAttr(Struct, c_type="ibv_rwq_ind_table_init_attr"):
@@ -115,23 +115,23 @@ class RwqIndTable(_Parent):
 
     def __init__(self, ctx: Context, attr: RwqIndTableInitAttr) -> None:
         expect(attr, RwqIndTableInitAttr, "RwqIndTable: attr")
-        self._wqs = list(attr.wqs_list)
-        self._create(ctx, attr, self._wqs)
-        self._depend_on(ctx, *self._wqs)
+        self._wqs_ = list(attr.wqs_list)
+        self._create_(ctx, attr, self._wqs_)
+        self._depend_on_(ctx, *self._wqs_)
 
     @property
     def wqs(self) -> list[WQ]:
         """Its work queues."""
-        return list(self._wqs)
+        return list(self._wqs_)
 
     @native(failure="Failed to create RwqIndTable")
-    def _create(self, ctx: Context, attr: RwqIndTableInitAttr, wqs_list: list[WQ]) -> None: ...
+    def _create_(self, ctx: Context, attr: RwqIndTableInitAttr, wqs_list: list[WQ]) -> None: ...
 
 
 class RxHashConf(Struct, c_type="ibv_rx_hash_conf"):
     """Which fields of a frame are hashed, and how."""
 
-    __slots__ = ("_key",)
+    __slots__ = ("_key_",)
     rx_hash_function = field(show=bits_of(e.ibv_rx_hash_function_flags))
     rx_hash_key_len = field()
     rx_hash_fields_mask = field(show=bits_of(e.ibv_rx_hash_fields))
@@ -147,16 +147,16 @@ class RxHashConf(Struct, c_type="ibv_rx_hash_conf"):
         self.rx_hash_key = list(rx_hash_key or ())
         if rx_hash_key_len not in (0, self.rx_hash_key_len):
             raise PyverbsUserError(
-                f"rx_hash_key_len is {rx_hash_key_len}, but the key has {len(self._key)} bytes"
+                f"rx_hash_key_len is {rx_hash_key_len}, but the key has {len(self._key_)} bytes"
             )
 
     @property
     def rx_hash_key(self) -> list[int]:
         """The bytes of the key. Setting it sets `rx_hash_key_len`."""
-        return list(self._key)
+        return list(self._key_)
 
     @rx_hash_key.setter
     def rx_hash_key(self, value: list[int]) -> None:
         key = bytes(list(value))
         self.rx_hash_key_len = len(key)
-        self._key = key
+        self._key_ = key

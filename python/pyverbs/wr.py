@@ -51,8 +51,8 @@ class TSO(PyverbsCM):
 
     def __init__(self, data: str | Buffer, length: int, mss: int) -> None:
         """Copy `length` bytes of header. Each frame will carry at most `mss` bytes of payload."""
-        self._mss = whole(mss, "TSO: mss", 16)
-        if self._mss == 0:
+        self._mss_ = whole(mss, "TSO: mss", 16)
+        if self._mss_ == 0:
             raise PyverbsUserError("The MSS must not be 0")
         self.alloc_buf(data, length)
 
@@ -62,18 +62,18 @@ class TSO(PyverbsCM):
         raw = data.encode() if isinstance(data, str) else memoryview(data).tobytes()
         if len(raw) < length:
             raise PyverbsUserError(f"The header has {len(raw)} bytes, fewer than its length of {length}")
-        self._header: bytes | None = raw[:length]
+        self._header_: bytes | None = raw[:length]
 
     def close(self) -> None:
         """Drop the header."""
-        self._header = None
+        self._header_ = None
 
     @property
     def data(self) -> bytes:
         """The header."""
-        if self._header is None:
+        if self._header_ is None:
             raise PyverbsUserError("The TSO is closed")
-        return self._header
+        return self._header_
 
     @property
     def buf(self) -> object:
@@ -88,10 +88,10 @@ class TSO(PyverbsCM):
     @property
     def mss(self) -> int:
         """The most payload in one frame."""
-        return self._mss
+        return self._mss_
 
     def __str__(self) -> str:
-        if self._header is None:
+        if self._header_ is None:
             return "<closed TSO>"
         return f"MSS    : {self.mss}\nLength : {self.length}\nData   : {self.data!r}\n"
 
@@ -148,18 +148,18 @@ class SendWR(_native.Request, Struct, PyverbsCM, c_type="ibv_send_wr"):
     def set_bind_wr(self, mw: MW, bind_info: MWBindInfo) -> None:
         """Name the window of type 2 that IBV_WR_BIND_MW binds. `rkey` then gives its new key."""
         expect(bind_info, MWBindInfo, "SendWR.set_bind_wr(): bind_info")
-        self._set_binding(mw, bind_info, bind_info.mr)
+        self._set_binding_(mw, bind_info, bind_info.mr)
 
     def set_tso(self, tso: TSO) -> None:
         """Give IBV_WR_TSO its header and MSS."""
         expect(tso, TSO, "SendWR.set_tso(): tso")
-        self._set_header(tso.data, tso.mss)
+        self._set_header_(tso.data, tso.mss)
 
     @native
-    def _set_binding(self, mw: MW, bind_info: MWBindInfo, mr: MR | None) -> None: ...
+    def _set_binding_(self, mw: MW, bind_info: MWBindInfo, mr: MR | None) -> None: ...
 
     @native
-    def _set_header(self, data: bytes, mss: int) -> None: ...
+    def _set_header_(self, data: bytes, mss: int) -> None: ...
 
 
 def send_flags_to_str(flags: int) -> str:

@@ -25,8 +25,8 @@ class XRCD(Resource):
     """The scope within which XRC receive QPs deliver to shared receive queues."""
 
     def __init__(self, context: Context, init_attr: XRCDInitAttr) -> None:
-        self._open(context, init_attr)
-        self._depend_on(context)
+        self._open_(context, init_attr)
+        self._depend_on_(context)
 
     @native(failure="Failed to allocate XRCD")
-    def _open(self, context: Context, init_attr: XRCDInitAttr) -> None: ...
+    def _open_(self, context: Context, init_attr: XRCDInitAttr) -> None: ...

@@ -16,7 +16,7 @@ class Data {
  public:
   Data(nb::handle source, std::size_t length) {
     static const Parameter parameter{"", "The data", "an address or a buffer"};
-    if (PyLong_Check(source.ptr())) {
+    if (PyIndex_Check(source.ptr()) && !PySequence_Check(source.ptr())) {  // numpy's integers are buffers too
       const std::uintptr_t address = Argument<std::uintptr_t>(source.ptr(), parameter).get();
       if (address == 0 && length != 0) throw std::invalid_argument("The address of the data is 0");
       bytes_ = {reinterpret_cast<const std::byte*>(address), length};
@@ -109,7 +109,7 @@ void bind_builders() {
     flush(self.builder().native(), self.builder().in_batch(), rkey, address, length, placement, selectivity);
   });
   def("QPEx.wr_local_inv", [](Pair& self, uint32_t rkey) { self.builder().invalidate(rkey); });
-  def("QPEx._wr_bind_mw",
+  def("QPEx._wr_bind_mw_",
       [](Pair& self, MemoryWindow& window, uint32_t rkey, ibv_mw_bind_info& given, MemoryRegion& region) {
         ibv_mw_bind_info binding = given;
         binding.mr = region.native();

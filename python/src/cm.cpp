@@ -64,20 +64,20 @@ auto host_and_port(const SocketAddress& address) {
 void open(Resource& self, CmId id) { hold<CmId>(self, Endpoint{std::move(id)}); }
 
 void bind_events() {
-  def("AddrInfo._resolve", [](Resource& self, Text source, Text destination, Text source_service,
-                              Text destination_service, PortSpace space, int flags) {
+  def("AddrInfo._resolve_", [](Resource& self, Text source, Text destination, Text source_service,
+                               Text destination_service, PortSpace space, int flags) {
     hold(self, blocking({}, {}, [&](const Wait&) {
            return resolve(source, destination, source_service, destination_service, space, flags);
          }));
   });
-  def("AddrInfo._is_passive", [](AddressInfo& self) { return self.passive; });
-  def("AddrInfo._port_space", [](AddressInfo& self) { return self.space; });
+  def("AddrInfo._is_passive_", [](AddressInfo& self) { return self.passive; });
+  def("AddrInfo._port_space_", [](AddressInfo& self) { return self.space; });
 
-  def("CMEventChannel._create", [](Resource& self) { hold(self, CmChannel::create()); });
+  def("CMEventChannel._create_", [](Resource& self) { hold(self, CmChannel::create()); });
   def("CMEventChannel.fileno", [](CmChannel& self) { return self.fd(); });
 
   // An event must not keep an id from being closed, so it holds none but that of a request.
-  def("CMEvent._take", [](Resource& self, CmChannel& channel, Timeout timeout) {
+  def("CMEvent._take_", [](Resource& self, CmChannel& channel, Timeout timeout) {
     CmEvent event = blocking({&channel}, timeout, [&](const Wait& wait) { return channel.wait(wait); });
     const std::pair addresses(address_of(event.id), address_of(event.listener));
     event.listener = {};
@@ -94,28 +94,28 @@ void bind_events() {
   def_property("CMEvent.event_type", [](CmEvent& self) { return self.type; });
   def_property("CMEvent.status", [](CmEvent& self) { return self.status; });
   def_property("CMEvent.private_data", [](CmEvent& self) { return self.private_data().bytes(); });
-  def("UDParam._copy", [](rdma_ud_param& self, CmEvent& event) {
+  def("UDParam._copy_", [](rdma_ud_param& self, CmEvent& event) {
     self = {.ah_attr = event.datagram.route, .qp_num = event.datagram.qp_num, .qkey = event.datagram.qkey};
   });
 }
 
 void bind_creation() {
-  def("CMID._create", [](Resource& self, CmChannel* channel, PortSpace space) {
+  def("CMID._create_", [](Resource& self, CmChannel* channel, PortSpace space) {
     open(self, channel ? channel->create_id(space) : CmId::create(space));
   });
-  def("CMID._claim", [](Resource& self, CmEvent& event) {
+  def("CMID._claim_", [](Resource& self, CmEvent& event) {
     if (!event.id)
       throw std::invalid_argument("The event is not a connection request that is still unclaimed");
     open(self, std::move(event.id));
   });
-  def("CMID._next_request", [](CmId& self, Resource& request, Timeout timeout) {
+  def("CMID._next_request_", [](CmId& self, Resource& request, Timeout timeout) {
     open(request, blocking({&self}, timeout, [&](const Wait& wait) { return self.next_request(wait); }));
   });
-  def("CMID._set_pd", [](CmId& self, ProtectionDomain& pd) { self.set_pd(pd); });
-  def("CMID._view_pd", [](CmId& self, Resource& view) { hold(view, self.pd()); });
-  def("CMID._view_context", [](CmId& self, Resource& view) { hold(view, self.context()); });
-  def("CMID._create_qp", [](Endpoint& self, ibv_qp_init_attr& given, QpType type, CompletionQueue* send_cq,
-                            CompletionQueue* recv_cq, SharedReceiveQueue* srq) {
+  def("CMID._set_pd_", [](CmId& self, ProtectionDomain& pd) { self.set_pd(pd); });
+  def("CMID._view_pd_", [](CmId& self, Resource& view) { hold(view, self.pd()); });
+  def("CMID._view_context_", [](CmId& self, Resource& view) { hold(view, self.context()); });
+  def("CMID._create_qp_", [](Endpoint& self, ibv_qp_init_attr& given, QpType type, CompletionQueue* send_cq,
+                             CompletionQueue* recv_cq, SharedReceiveQueue* srq) {
     const ibv_qp_cap& cap = given.cap;
     self.pair = self.create_qp({
         .type = type,
@@ -134,7 +134,7 @@ void bind_creation() {
 }
 
 void bind_properties() {
-  def("CMID._has_device", [](CmId& self) { return self.has_device(); });
+  def("CMID._has_device_", [](CmId& self) { return self.has_device(); });
   def("CMID.fileno", [](CmId& self) { return self.fd(); });
   def_property("CMID.qpn",
                [](CmId& self) { return self.has_qp() ? std::optional(self.qp().number()) : std::nullopt; });
@@ -154,7 +154,7 @@ void bind_properties() {
     const auto [attributes, mask] = self.transition_to(state);
     return std::pair(attributes, mask);
   });
-  def("CMID._set_option",
+  def("CMID._set_option_",
       [](CmId& self, int level, int name, Bytes value) { self.set_option(level, name, value); });
   def("CMID.set_local_ece", [](CmId& self, ibv_ece& options) { self.set_local_ece(options); });
   def("CMID.get_remote_ece", [](CmId& self) { return self.remote_ece(); });
@@ -170,19 +170,19 @@ void bind_steps() {
     blocking({&self}, timeout_ms / 1e3, [&](const Wait& wait) { self.resolve_route(wait); });
   });
   def("CMID.listen", [](CmId& self, int backlog) { self.listen(backlog); });
-  def("CMID._connect", [](CmId& self, rdma_conn_param* given, Bytes data, Timeout timeout) {
+  def("CMID._connect_", [](CmId& self, rdma_conn_param* given, Bytes data, Timeout timeout) {
     const ConnectionParameters parameters = to_parameters(given, data);
     blocking({&self}, timeout, [&](const Wait& wait) { self.connect(parameters, wait); });
   });
-  def("CMID._accept", [](CmId& self, rdma_conn_param* given, Bytes data, Timeout timeout) {
+  def("CMID._accept_", [](CmId& self, rdma_conn_param* given, Bytes data, Timeout timeout) {
     const ConnectionParameters parameters = to_parameters(given, data);
     blocking({&self}, timeout, [&](const Wait& wait) { self.accept(parameters, wait); });
   });
   def("CMID.reject", [](CmId& self, std::optional<Bytes> data) { self.reject(data.value_or(Bytes())); });
   def("CMID.establish", [](CmId& self) { self.establish(); });
   def("CMID.disconnect", [](CmId& self) { self.disconnect(); });
-  def("CMID._join", [](CmId& self, AddressInfo& info, std::uint32_t mask, std::uint32_t flags,
-                       std::uintptr_t context, Timeout timeout) {
+  def("CMID._join_", [](CmId& self, AddressInfo& info, std::uint32_t mask, std::uint32_t flags,
+                        std::uintptr_t context, Timeout timeout) {
     blocking({&self}, timeout, [&](const Wait& wait) {
       self.join_multicast({mask, flags, info.group().native()}, reinterpret_cast<void*>(context), wait);
     });

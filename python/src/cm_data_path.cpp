@@ -46,8 +46,8 @@ class Posting {
 
  private:
   struct Names {
-    PyObject* sends = PyUnicode_InternFromString("_sends");
-    PyObject* receives = PyUnicode_InternFromString("_receives");
+    PyObject* sends = PyUnicode_InternFromString("_sends_");
+    PyObject* receives = PyUnicode_InternFromString("_receives_");
     PyObject* append = PyUnicode_InternFromString("append");
     PyObject* popleft = PyUnicode_InternFromString("popleft");
   };

@@ -28,7 +28,7 @@ nb::object poll(const CompletionQueue& cq, std::uint32_t wanted) {
 }
 
 void bind_channel() {
-  def("CompChannel._create", [](Resource& self, Context& context) { hold(self, context.create_channel()); });
+  def("CompChannel._create_", [](Resource& self, Context& context) { hold(self, context.create_channel()); });
   def("CompChannel.get_cq_event", [](CompletionChannel& self, CompletionQueue& expected, Timeout timeout) {
     if (blocking({&self, &expected}, timeout, [&](const Wait& wait) { return self.wait(wait); }) !=
         expected) {
@@ -39,7 +39,7 @@ void bind_channel() {
 
 void bind_queue() {
   def("cqe_status_to_str", [](Status status) { return meaning(status); });
-  def("CQ._create",
+  def("CQ._create_",
       [](Resource& self, Context& context, int entries, CompletionChannel* channel, int vector) {
         hold(self, context.create_cq({.entries = entries,
                                       .channel = channel ? *channel : CompletionChannel(),
@@ -47,7 +47,7 @@ void bind_queue() {
                                       .vector = vector}));
       });
   def("CQ.poll", [](CompletionQueue& self, std::uint32_t wanted) { return poll(self, wanted); });
-  def("CQ._resize", [](CompletionQueue& self, int entries) { self.resize(entries); });
+  def("CQ._resize_", [](CompletionQueue& self, int entries) { self.resize(entries); });
   def("BaseCQ.req_notify", [](CompletionQueue& self, bool solicited_only) { self.arm(solicited_only); });
   def("BaseCQ.ack_events", [](CompletionQueue& /*self*/, std::uint32_t /*count*/) {});
   def("WC.__init__",
@@ -77,8 +77,8 @@ void def_reader(const char* name) {
 }
 
 void bind_extended_queue() {
-  def("CQEX._create", [](Resource& self, Context& context, ibv_cq_init_attr_ex& given,
-                         CompletionChannel* channel, ProtectionDomain* parent_domain) {
+  def("CQEX._create_", [](Resource& self, Context& context, ibv_cq_init_attr_ex& given,
+                          CompletionChannel* channel, ProtectionDomain* parent_domain) {
     ibv_cq_init_attr_ex attributes = given;
     Links links;
     attributes.channel = links.optional(channel);

@@ -1,4 +1,4 @@
-// pyverbs.device and pyverbs.fork.
+// pyverbs.device, pyverbs.fork, and the package verbsmith.
 #include "verbsmith/device.hpp"
 
 #include <endian.h>
@@ -8,6 +8,7 @@
 #include "framework/function.hpp"
 #include "framework/threads.hpp"
 #include "verbsmith/device_memory.hpp"
+#include "verbsmith/faults.hpp"
 
 namespace verbsmith::python {
 namespace {
@@ -16,26 +17,28 @@ namespace {
 
 void bind_devices() {
   def("driver_name", [] { return driver_name(); });
+  def("Faults._install_",
+      [](Resource& self, const std::string& rules, std::uint64_t seed) { hold(self, Faults(rules, seed)); });
+  def("Faults._count_", [](Faults& self) { return self.hits(); });
   def("fork_init", [] { enable_fork_support(); });
   def("is_fork_initialized", [] { return fork_status(); });
   def("_list_devices", [] {
     std::vector<std::tuple<std::string, std::uint64_t, NodeType, Transport, int>> list;
     for (const Device& device : devices()) {
-      list.emplace_back(device.name(), device.guid(), device.node_type(), device.transport(),
-                        device.index());
+      list.emplace_back(device.name(), device.guid(), device.node_type(), device.transport(), device.index());
     }
     return list;
   });
 }
 
 void bind_context() {
-  def("Context._find",
+  def("Context._find_",
       [](Resource&, const std::string& name) { return std::string(Device::find(name).name()); });
-  def("Context._open", [](Resource& self, const std::string& name) { hold(self, Context::open(name)); });
-  def("Context._import",
+  def("Context._open_", [](Resource& self, const std::string& name) { hold(self, Context::open(name)); });
+  def("Context._import_",
       [](Resource& self, int command_fd) { hold(self, Context::import_from(command_fd)); });
-  def("Context._share", [](Resource& self, Context& other) { hold(self, other); });
-  def("Context._device_name", [](Context& self) { return self.name(); });
+  def("Context._share_", [](Resource& self, Context& other) { hold(self, other); });
+  def("Context._device_name_", [](Context& self) { return self.name(); });
   def("Context.query_device", [](Context& self) { return self.query_device(); });
   def("Context.query_device_ex", [](Context& self, ibv_query_device_ex_input* input) {
     return self.query_device_ex(input ? *input : ibv_query_device_ex_input{});
@@ -46,7 +49,7 @@ void bind_context() {
   def("Context.get_pkey_index", [](Context& self, std::uint8_t port, std::uint16_t pkey) {
     return self.pkey_index(port, be16toh(pkey));
   });
-  def("Context._query_gid", [](Context& self, std::uint8_t port, int index) {
+  def("Context._query_gid_", [](Context& self, std::uint8_t port, int index) {
     return nb::bytes(self.query_gid(port, index).bytes.data(), sizeof(ibv_gid));
   });
   def("Context.query_gid_ex",
@@ -55,7 +58,7 @@ void bind_context() {
         return ibv_gid_entry{entry.gid.native(), entry.index, entry.port,
                              static_cast<std::uint32_t>(entry.type), entry.interface_index};
       });
-  def("Context._query_gid_table", [](Context& self, std::size_t capacity, std::uint32_t flags) {
+  def("Context._query_gid_table_", [](Context& self, std::size_t capacity, std::uint32_t flags) {
     constexpr std::size_t more_than_any_table = 1 << 16;
     std::vector<ibv_gid_entry> entries(std::min(capacity, more_than_any_table));
     entries.resize(self.query_gid_table(entries, flags).size());
@@ -71,10 +74,10 @@ void bind_context() {
 }
 
 void bind_device_memory() {
-  def("DM._allocate", [](Resource& self, Context& context, ibv_alloc_dm_attr& attributes) {
+  def("DM._allocate_", [](Resource& self, Context& context, ibv_alloc_dm_attr& attributes) {
     hold(self, context.allocate_device_memory(attributes));
   });
-  def("DM._import", [](Resource& self, Context& context, std::uint32_t handle) {
+  def("DM._import_", [](Resource& self, Context& context, std::uint32_t handle) {
     hold(self, context.import_device_memory(handle));
   });
   def("DM.copy_to_dm", [](DeviceMemory& self, std::uint64_t offset, Bytes data, std::size_t length) {

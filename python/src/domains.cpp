@@ -36,37 +36,37 @@ void open_parent_domain(Resource& self, Context& context, ProtectionDomain& pd, 
   if (!allocator.is_none()) {
     attributes.pd_context = allocator.ptr();
     attributes.alloc = [](ibv_pd*, void* owner, std::size_t size, std::size_t alignment, std::uint64_t type) {
-      return call_allocator(owner, "_allocate", size, alignment, type);
+      return call_allocator(owner, "_allocate_", size, alignment, type);
     };
     attributes.free = [](ibv_pd*, void* owner, void* address, std::uint64_t type) {
-      call_allocator(owner, "_free", reinterpret_cast<std::uintptr_t>(address), type);
+      call_allocator(owner, "_free_", reinterpret_cast<std::uintptr_t>(address), type);
     };
   }
   hold(self, context.create_parent_domain(attributes, {pd, share(allocator)}));
 }
 
 const Binder binder([] {
-  def("PD._create", [](Resource& self, Context& context) { hold(self, context.create_pd()); });
-  def("PD._import",
+  def("PD._create_", [](Resource& self, Context& context) { hold(self, context.create_pd()); });
+  def("PD._import_",
       [](Resource& self, Context& context, std::uint32_t handle) { hold(self, context.import_pd(handle)); });
-  def("PD._share", [](Resource& self, ProtectionDomain& other) { hold(self, other); });
+  def("PD._share_", [](Resource& self, ProtectionDomain& other) { hold(self, other); });
   def("PD.advise_mr", [](ProtectionDomain& self, Advice advice, std::uint32_t flags, nb::handle list) {
     const std::vector<ibv_sge> entries = to_entries(list);
     self.advise(advice, std::vector<Slice>(entries.begin(), entries.end()), flags);
   });
-  def("ParentDomain._open",
+  def("ParentDomain._open_",
       [](Resource& self, Context& context, ProtectionDomain& pd, nb::handle allocator, std::uint32_t mask) {
         open_parent_domain(self, context, pd, allocator, mask);
       });
 
-  def("XRCD._open", [](Resource& self, Context& context, ibv_xrcd_init_attr& attributes) {
+  def("XRCD._open_", [](Resource& self, Context& context, ibv_xrcd_init_attr& attributes) {
     hold(self, context.open_xrc_domain(attributes));
   });
 
-  def("AH._create", [](Resource& self, ProtectionDomain& pd, ibv_ah_attr& route) {
+  def("AH._create_", [](Resource& self, ProtectionDomain& pd, ibv_ah_attr& route) {
     hold(self, pd.create_address_handle(route));
   });
-  def("AH._create_from_wc",
+  def("AH._create_from_wc_",
       [](Resource& self, ProtectionDomain& pd, ibv_wc& received, Bytes grh, std::uint8_t port) {
         hold(self, pd.create_address_handle(pd.context().route_back(Completion(received), grh, port)));
       });

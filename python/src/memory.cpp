@@ -90,8 +90,8 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) noexcept {
 void release_buffer(PyObject* /*self*/, Py_buffer* /*view*/) noexcept {}
 
 void bind_registration() {
-  def("MR._register", [](Resource& self, ProtectionDomain& pd, nb::handle address, std::size_t length,
-                         Access access, bool implicit, std::optional<std::uint64_t> iova) {
+  def("MR._register_", [](Resource& self, ProtectionDomain& pd, nb::handle address, std::size_t length,
+                          Access access, bool implicit, std::optional<std::uint64_t> iova) {
     const HostMemory memory = HostMemory::of(address, length);
     memory.check(access);
     open(self,
@@ -99,12 +99,12 @@ void bind_registration() {
                   : pd.register_memory(memory.bytes.data(), length, access, {iova, {memory.owner}}),
          memory);
   });
-  def("MR._import", [](Resource& self, ProtectionDomain& pd, std::uint32_t handle, nb::handle address) {
+  def("MR._import_", [](Resource& self, ProtectionDomain& pd, std::uint32_t handle, nb::handle address) {
     const MemoryRegion region = pd.import_region(handle);
     open(self, region, HostMemory::of(address, region.native()->length));
   });
-  def("MR._reregister", [](Region& self, int changes, ProtectionDomain* pd, nb::handle address,
-                           std::size_t length, Access access) {
+  def("MR._reregister_", [](Region& self, int changes, ProtectionDomain* pd, nb::handle address,
+                            std::size_t length, Access access) {
     const bool moves = (changes & IBV_REREG_MR_CHANGE_TRANSLATION) != 0;
     const HostMemory memory = moves ? HostMemory::of(address, length) : self.memory;
     if (changes & IBV_REREG_MR_CHANGE_ACCESS) memory.check(access);
@@ -112,14 +112,14 @@ void bind_registration() {
                     access, {memory.owner});
     self.use(memory);
   });
-  def("DMMR._register_dm",
+  def("DMMR._register_dm_",
       [](Resource& self, ProtectionDomain& pd, std::size_t length, Access access, DeviceMemory& memory,
          std::uint64_t offset) { open(self, pd.register_device_memory(memory, offset, length, access)); });
-  def("DmaBufMR._register_dmabuf", [](Resource& self, ProtectionDomain& pd, std::size_t length, Access access,
-                                      int descriptor, std::uint64_t offset) {
+  def("DmaBufMR._register_dmabuf_", [](Resource& self, ProtectionDomain& pd, std::size_t length,
+                                       Access access, int descriptor, std::uint64_t offset) {
     open(self, pd.register_dmabuf(descriptor, offset, length, access, offset));
   });
-  def("MW._create",
+  def("MW._create_",
       [](Resource& self, ProtectionDomain& pd, WindowType type) { hold(self, pd.create_window(type)); });
   def("inc_rkey", [](std::uint32_t rkey) { return ibv_inc_rkey(rkey); });
 }

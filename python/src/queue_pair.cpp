@@ -35,15 +35,15 @@ void link_queues(Attributes& attributes, Links& links, bool has_queues, Completi
 }
 
 void bind_creation() {
-  def("QP._create", [](Resource& self, ProtectionDomain& pd, ibv_qp_init_attr& given,
-                       CompletionQueue* send_cq, CompletionQueue* recv_cq, SharedReceiveQueue* srq) {
+  def("QP._create_", [](Resource& self, ProtectionDomain& pd, ibv_qp_init_attr& given,
+                        CompletionQueue* send_cq, CompletionQueue* recv_cq, SharedReceiveQueue* srq) {
     ibv_qp_init_attr attributes = given;
     Links links;
     link_queues(attributes, links, true, send_cq, recv_cq, srq);
     hold<QueuePair>(self, Pair{pd.create_qp(attributes, links.take())});
     given.cap = attributes.cap;
   });
-  def("QP._create_extended",
+  def("QP._create_extended_",
       [](Resource& self, Context& context, ibv_qp_init_attr_ex& given, CompletionQueue* send_cq,
          CompletionQueue* recv_cq, SharedReceiveQueue* srq, ProtectionDomain* pd, XrcDomain* xrcd,
          IndirectionTable* table, ibv_rx_hash_conf* hash, Bytes key) {
@@ -65,10 +65,10 @@ void bind_creation() {
         hold<QueuePair>(self, Pair{context.create_qp(attributes, links.take())});
         given.cap = attributes.cap;
       });
-  def("QP._open_existing", [](Resource& self, XrcDomain& xrcd, std::uint32_t number) {
+  def("QP._open_existing_", [](Resource& self, XrcDomain& xrcd, std::uint32_t number) {
     hold<QueuePair>(self, Pair{xrcd.open_qp(number)});
   });
-  def("Flow._create", [](Resource& self, QueuePair& qp, Bytes rule) {
+  def("Flow._create_", [](Resource& self, QueuePair& qp, Bytes rule) {
     std::vector<ibv_flow_attr> aligned(rule.size() / sizeof(ibv_flow_attr) + 1);
     std::memcpy(aligned.data(), rule.data(), rule.size());
     hold(self, qp.create_flow(aligned.front()));
@@ -77,9 +77,9 @@ void bind_creation() {
 
 void bind_control() {
   def("QP.modify", [](QueuePair& self, ibv_qp_attr& attributes, int mask) { self.modify(attributes, mask); });
-  def("QP._required_mask",
+  def("QP._required_mask_",
       [](QueuePair& self, QpState from, QpState to) { return required_attributes(self.type(), from, to); });
-  def("QP._query", [](QueuePair& self, int mask) {
+  def("QP._query_", [](QueuePair& self, int mask) {
     const auto [attributes, creation] = self.query(mask);
     return std::pair(
         attributes, ibv_qp_init_attr{
@@ -110,7 +110,7 @@ void bind_posting() {
     retain_regions(first);
     post_chain(self, first, refused);
   });
-  def("QP._bind_mw", [](Pair& self, MemoryWindow& window, ibv_mw_bind& given, MemoryRegion& region) {
+  def("QP._bind_mw_", [](Pair& self, MemoryWindow& window, ibv_mw_bind& given, MemoryRegion& region) {
     self.check_no_batch();
     ibv_mw_bind request = given;
     request.bind_info.mr = region.native();

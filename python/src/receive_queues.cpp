@@ -19,11 +19,11 @@ void def_post(const char* name) {
 }
 
 void bind_shared_queue() {
-  def("SRQ._create", [](Resource& self, ProtectionDomain& pd, ibv_srq_init_attr& attributes) {
+  def("SRQ._create_", [](Resource& self, ProtectionDomain& pd, ibv_srq_init_attr& attributes) {
     hold(self, pd.create_srq(attributes));
   });
-  def("SRQ._create_extended", [](Resource& self, Context& context, ibv_srq_init_attr_ex& given,
-                                 ProtectionDomain* pd, XrcDomain* xrcd, CompletionQueue* cq) {
+  def("SRQ._create_extended_", [](Resource& self, Context& context, ibv_srq_init_attr_ex& given,
+                                  ProtectionDomain* pd, XrcDomain* xrcd, CompletionQueue* cq) {
     ibv_srq_init_attr_ex attributes = given;
     Links links;
     attributes.pd = links.needed_if(true, pd, "pd");
@@ -41,8 +41,8 @@ void bind_shared_queue() {
 }
 
 void bind_work_queue() {
-  def("WQ._create", [](Resource& self, Context& context, ibv_wq_init_attr& given, ProtectionDomain* pd,
-                       CompletionQueue* cq) {
+  def("WQ._create_", [](Resource& self, Context& context, ibv_wq_init_attr& given, ProtectionDomain* pd,
+                        CompletionQueue* cq) {
     ibv_wq_init_attr attributes = given;
     Links links;
     attributes.pd = links.needed_if(true, pd, "wq_pd");
@@ -53,7 +53,7 @@ void bind_work_queue() {
   });
   def("WQ.modify", [](WorkQueue& self, ibv_wq_attr& attributes) { self.modify(attributes); });
   def_post<WorkQueue, RecvRequest>("WQ.post_recv");
-  def("RwqIndTable._create",
+  def("RwqIndTable._create_",
       [](Resource& self, Context& context, ibv_rwq_ind_table_init_attr& given, nb::handle list) {
         Links links;
         std::vector<ibv_wq*> queues;

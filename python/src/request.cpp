@@ -157,8 +157,8 @@ void bind_send() {
   });
   def("SendWR.set_qp_type_xrc",
       [](ibv_send_wr& self, std::uint32_t number) { self.qp_type.xrc.remote_srqn = number; });
-  def("SendWR._set_binding", [](SendRequest& self, nb::handle window, ibv_mw_bind_info& binding,
-                                nb::handle region) {
+  def("SendWR._set_binding_", [](SendRequest& self, nb::handle window, ibv_mw_bind_info& binding,
+                                 nb::handle region) {
     const std::uint32_t rkey = Argument<MemoryWindow&>(window.ptr(), {"SendWR: ", "mw", "MW"}).get().rkey();
     const Argument<MemoryRegion&> is_open(region.ptr(), {"MWBindInfo: ", "mr", "MR"});
     self.native().bind_mw = {nullptr, ibv_inc_rkey(rkey), binding};
@@ -166,7 +166,7 @@ void bind_send() {
     self.refer(Request::window, window);
     self.refer(Request::region, region);
   });
-  def("SendWR._set_header", [](SendRequest& self, Bytes header, std::uint16_t mss) {
+  def("SendWR._set_header_", [](SendRequest& self, Bytes header, std::uint16_t mss) {
     const nb::bytes copy(header.data(), header.size());
     self.native().tso.mss = mss;
     self.refer(Request::window, nullptr);
@@ -200,7 +200,7 @@ void bind_others() {
   def_chain<ibv_recv_wr>("RecvWR.next_wr");
   def_entries<ibv_recv_wr>("RecvWR.sg_list");
 
-  def("OpsWr._set_entries", [](TagRequest& self, nb::handle list, int count) {
+  def("OpsWr._set_entries_", [](TagRequest& self, nb::handle list, int count) {
     self.native().tm.add.num_sge = fill_entries(self, list, count);
   });
   def_chain<ibv_ops_wr>("OpsWr.next_wr");

@@ -1,9 +1,12 @@
 """What Verbsmith adds beside the `pyverbs` package, which this distribution also provides."""
 
+from __future__ import annotations
+
 from pyverbs import _native
 from pyverbs._binding import native
+from pyverbs.base import Resource
 
-__all__ = ["__version__", "driver_name"]
+__all__ = ["Faults", "__version__", "driver_name"]
 
 __version__: str = _native.version
 
@@ -11,3 +14,29 @@ __version__: str = _native.version
 @native
 def driver_name() -> str:
     """Return "system" or "soft": the driver that VERBSMITH_DRIVER chose for this process."""
+
+
+class Faults(Resource):
+    """Failures to rehearse on the soft device, in force in this process until it is closed or dropped."""
+
+    _final_hits_ = 0
+
+    def __init__(self, rules: str, seed: int = 0) -> None:
+        """Take rules such as "drop:rate=0.05 duplicate:rate=0.05". Any other driver raises EOPNOTSUPP."""
+        self._install_(rules, seed)
+
+    @property
+    def hits(self) -> int:
+        """How often the rules have struck. It can still be read after `close()`."""
+        return self._count_() if self._is_open_ else self._final_hits_
+
+    def close(self) -> None:
+        """Lift the rules: ports come up again, and a removed device can be opened anew."""
+        self._final_hits_ = self.hits
+        super().close()
+
+    @native
+    def _install_(self, rules: str, seed: int) -> None: ...
+
+    @native
+    def _count_(self) -> int: ...

@@ -22,7 +22,7 @@ from pyverbs.srq import SRQ, SrqInitAttrEx
 from pyverbs.wq import WQ, RwqIndTable, RwqIndTableInitAttr, WQInitAttr
 from pyverbs.wr import SGE, RecvWR, SendWR
 
-STRUCTS = [kind for kind in classes() if issubclass(kind, Struct) and kind._shown]
+STRUCTS = [kind for kind in classes() if issubclass(kind, Struct) and kind._shown_]
 
 
 @pytest.mark.parametrize("kind", STRUCTS, ids=lambda kind: kind.__name__)

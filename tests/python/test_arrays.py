@@ -27,7 +27,7 @@ def collect(cq, count):
 
 def test_dtype_is_the_c_struct():
     values = {name: number for number, name in enumerate(WC_DTYPE["names"], start=1)}
-    (entry,) = np.frombuffer(WC(**values)._raw(), WC_DTYPE)
+    (entry,) = np.frombuffer(WC(**values)._raw_(), WC_DTYPE)
     assert dict(zip(entry.dtype.names, entry.tolist(), strict=True)) == values == WC(**values).to_dict()
 
 

@@ -67,3 +67,11 @@ def test_example_in_the_manual_runs(capsys):
     (example,) = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs/pyverbs.md").read_text(), re.DOTALL)
     exec(example, {})
     assert "Active" in capsys.readouterr().out
+
+
+def test_private_members_leave_plain_names_to_subclasses():
+    for module in [*modules(), verbsmith]:
+        for node, built in definitions(ast.parse(inspect.getsource(module)), module):
+            if inspect.isclass(built) and issubclass(built, pyverbs.base.PyverbsObject):
+                names = {*vars(built), *re.findall(r"self\.(\w+)", ast.unparse(node))}
+                assert not [name for name in names if name.startswith("_") and not name.endswith("_")]

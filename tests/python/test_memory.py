@@ -1,11 +1,13 @@
 """Memory regions, device memory, imports, allocators and raw memory."""
 
 import array
+import ctypes
 import errno
 import gc
 import os
 import weakref
 
+import numpy as np
 import pytest
 from rdma import FULL_ACCESS, completions, skip_if_unsupported, succeeded
 
@@ -184,3 +186,9 @@ def test_entry_of_a_closed_region_is_not_followed(pair):
         entry.read(8, 0)
     with pytest.raises(PyverbsUserError, match="not mapped"):
         side.qp.post_send(SendWR(sg=[entry], send_flags=e.IBV_SEND_INLINE))
+
+
+@pytest.mark.parametrize("spell", [int, np.uint64, ctypes.c_void_p])
+def test_any_kind_of_integer_is_an_address(pd, spell):
+    original = MR(pd, 64, FULL_ACCESS)
+    assert MR(pd, 8, FULL_ACCESS, spell(original.buf)).buf == original.buf

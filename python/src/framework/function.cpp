@@ -117,7 +117,7 @@ nb::object install_function(nb::handle owner, nb::handle declaration) {
   function.parameters[0].resource_class = keep_if_resource(type);
   if (is_constructor && PyType_IsSubtype(type, struct_type)) {
     // Subclasses don't inherit this short cut, so their own __new__ and __init__ run as usual.
-    function.layout = &find_layout(text(owner.attr("_c_type")));
+    function.layout = &find_layout(text(owner.attr("_c_type_")));
     type->tp_vectorcall = function.construct;
   }
   return checked(PyDescr_NewMethod(type, &function.definition));
@@ -142,13 +142,13 @@ nb::object install_accessor(nb::handle owner, const char* name, const char* expe
 nb::object install_field(nb::handle owner, const char* name, const char* path, const char* doc,
                          bool writable) {
   as_class(owner);
-  const Layout& layout = find_layout(text(owner.attr("_c_type")));
+  const Layout& layout = find_layout(text(owner.attr("_c_type_")));
   const auto member = std::ranges::find(layout.members, path, &Member::path);
   return member == layout.members.end() ? nb::none() : make_field(owner, name, doc, *member, writable);
 }
 
 void install_class(nb::handle owner) {
-  Layout& layout = find_layout(text(owner.attr("_c_type")));
+  Layout& layout = find_layout(text(owner.attr("_c_type_")));
   if (PyType_IsSubtype(as_class(owner), struct_type)) layout.python_class = as_class(owner.inc_ref());
 }
 

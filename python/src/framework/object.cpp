@@ -23,7 +23,7 @@ void free_object(PyObject* self) {
 
 PyObject* construct_struct(PyTypeObject* type, PyObject* /*arguments*/, PyObject* /*keywords*/) {
   try {
-    const nb::object c_type = nb::getattr(reinterpret_cast<PyObject*>(type), "_c_type", nb::none());
+    const nb::object c_type = nb::getattr(reinterpret_cast<PyObject*>(type), "_c_type_", nb::none());
     if (c_type.is_none()) raise(PyExc_TypeError, std::string(type->tp_name) + " is only a base class");
     return new_struct(type, find_layout(nb::str(c_type).c_str())).release().ptr();
   } catch (...) {
@@ -42,16 +42,16 @@ void deallocate_resource(PyObject* self) {
 }
 
 const Binder binder([] {
-  def("Struct._raw", [](Struct& self) { return nb::bytes(self.data, self.size); });
-  def("Struct._load", [](Struct& self, Bytes raw) {
+  def("Struct._raw_", [](Struct& self) { return nb::bytes(self.data, self.size); });
+  def("Struct._load_", [](Struct& self, Bytes raw) {
     if (raw.size() != self.size) throw std::invalid_argument("the bytes do not have the size of the struct");
     std::memcpy(self.data, raw.data(), self.size);
   });
-  def("Resource._address", [](Resource& self) {
+  def("Resource._address_", [](Resource& self) {
     if (!self.box) raise_closed(self.python());
     return reinterpret_cast<std::uintptr_t>(self.data);
   });
-  def("PyverbsCM._release", [](nb::handle self) {
+  def("PyverbsCM._release_", [](nb::handle self) {
     if (PyObject_TypeCheck(self.ptr(), resource_type)) {
       auto& resource = *reinterpret_cast<Resource*>(self.ptr());
       if (resource.box) cancel_waits(*resource.box);
@@ -59,7 +59,7 @@ const Binder binder([] {
     }
     reinterpret_cast<Object*>(self.ptr())->size = 0;
   });
-  def_property("PyverbsObject._is_open", [](nb::handle self) {
+  def_property("PyverbsObject._is_open_", [](nb::handle self) {
     if (!PyObject_TypeCheck(self.ptr(), resource_type))
       return reinterpret_cast<Object*>(self.ptr())->size != 0;
     return reinterpret_cast<Resource*>(self.ptr())->box != nullptr;

@@ -133,35 +133,35 @@ class Mlx5DVContext(Struct, c_type="mlx5dv_context"):
     flow_action_flags = field()
     dc_odp_caps = field()
 
-    _max_num = field("cqe_comp_caps.max_num", show=None)
-    _supported_format = field("cqe_comp_caps.supported_format", show=None)
-    _sw_parsing_offloads = field("sw_parsing_caps.sw_parsing_offloads", show=None)
-    _sw_parsing_qpts = field("sw_parsing_caps.supported_qpts", show=None)
-    _min_log_bytes = field("striding_rq_caps.min_single_stride_log_num_of_bytes", show=None)
-    _max_log_bytes = field("striding_rq_caps.max_single_stride_log_num_of_bytes", show=None)
-    _min_log_strides = field("striding_rq_caps.min_single_wqe_log_num_of_strides", show=None)
-    _max_log_strides = field("striding_rq_caps.max_single_wqe_log_num_of_strides", show=None)
-    _striding_qpts = field("striding_rq_caps.supported_qpts", show=None)
+    _max_num_ = field("cqe_comp_caps.max_num", show=None)
+    _supported_format_ = field("cqe_comp_caps.supported_format", show=None)
+    _sw_parsing_offloads_ = field("sw_parsing_caps.sw_parsing_offloads", show=None)
+    _sw_parsing_qpts_ = field("sw_parsing_caps.supported_qpts", show=None)
+    _min_log_bytes_ = field("striding_rq_caps.min_single_stride_log_num_of_bytes", show=None)
+    _max_log_bytes_ = field("striding_rq_caps.max_single_stride_log_num_of_bytes", show=None)
+    _min_log_strides_ = field("striding_rq_caps.min_single_wqe_log_num_of_strides", show=None)
+    _max_log_strides_ = field("striding_rq_caps.max_single_wqe_log_num_of_strides", show=None)
+    _striding_qpts_ = field("striding_rq_caps.supported_qpts", show=None)
 
     @property
     def cqe_comp_caps(self) -> dict[str, int]:
         """CQE compression, keyed by the C field names."""
-        return {"max_num": self._max_num, "supported_format": self._supported_format}
+        return {"max_num": self._max_num_, "supported_format": self._supported_format_}
 
     @property
     def sw_parsing_caps(self) -> dict[str, int]:
         """Software parsing, keyed by the C field names."""
-        return {"sw_parsing_offloads": self._sw_parsing_offloads, "supported_qpts": self._sw_parsing_qpts}
+        return {"sw_parsing_offloads": self._sw_parsing_offloads_, "supported_qpts": self._sw_parsing_qpts_}
 
     @property
     def striding_rq_caps(self) -> dict[str, int]:
         """Striding receive queues, keyed by the C field names."""
         return {
-            "min_single_stride_log_num_of_bytes": self._min_log_bytes,
-            "max_single_stride_log_num_of_bytes": self._max_log_bytes,
-            "min_single_wqe_log_num_of_strides": self._min_log_strides,
-            "max_single_wqe_log_num_of_strides": self._max_log_strides,
-            "supported_qpts": self._striding_qpts,
+            "min_single_stride_log_num_of_bytes": self._min_log_bytes_,
+            "max_single_stride_log_num_of_bytes": self._max_log_bytes_,
+            "min_single_wqe_log_num_of_strides": self._min_log_strides_,
+            "max_single_wqe_log_num_of_strides": self._max_log_strides_,
+            "supported_qpts": self._striding_qpts_,
         }
 
     def to_dict(self) -> dict[str, object]:
@@ -175,17 +175,17 @@ class Mlx5DVContext(Struct, c_type="mlx5dv_context"):
             ("Flags", context_flags_to_str(self.flags)),
             ("comp mask", context_comp_mask_to_str(self.comp_mask)),
             ("CQE compression caps", ""),
-            ("  max num", self._max_num),
-            ("  supported formats", cqe_comp_to_str(self._supported_format)),
+            ("  max num", self._max_num_),
+            ("  supported formats", cqe_comp_to_str(self._supported_format_)),
             ("SW parsing caps", ""),
-            ("  SW parsing offloads", swp_to_str(self._sw_parsing_offloads)),
-            ("  supported QP types", qpts_to_str(self._sw_parsing_qpts)),
+            ("  SW parsing offloads", swp_to_str(self._sw_parsing_offloads_)),
+            ("  supported QP types", qpts_to_str(self._sw_parsing_qpts_)),
             ("Striding RQ caps", ""),
-            ("  min single stride log num of bytes", self._min_log_bytes),
-            ("  max single stride log num of bytes", self._max_log_bytes),
-            ("  min single wqe log num of strides", self._min_log_strides),
-            ("  max single wqe log num of strides", self._max_log_strides),
-            ("  supported QP types", qpts_to_str(self._striding_qpts)),
+            ("  min single stride log num of bytes", self._min_log_bytes_),
+            ("  max single stride log num of bytes", self._max_log_bytes_),
+            ("  min single wqe log num of strides", self._min_log_strides_),
+            ("  max single wqe log num of strides", self._max_log_strides_),
+            ("  supported QP types", qpts_to_str(self._striding_qpts_)),
             ("Tunnel offloads caps", tunnel_offloads_to_str(self.tunnel_offload_caps)),
             ("Max dynamic BF registers", self.max_dynamic_bfregs),
             ("Max clock info update [nsec]", self.max_clock_info_update_nsec),
@@ -206,21 +206,21 @@ class Mlx5Context(Context):
             )
         super().__init__(name=name, attr=attr)
         try:
-            self._open_mlx5(self.name, attr)
+            self._open_mlx5_(self.name, attr)
         except PyverbsRDMAError as error:
-            if self._is_mlx5(self.name):
+            if self._is_mlx5_(self.name):
                 raise
             raise PyverbsUserError(str(error)) from None
 
     def query_mlx5_device(self, comp_mask: int = -1) -> Mlx5DVContext:
         """Return the capabilities in `comp_mask`, or for -1 all that the result can show."""
-        return self._query(None if comp_mask == -1 else comp_mask)
+        return self._query_(None if comp_mask == -1 else comp_mask)
 
     @native(failure="Failed to open mlx5 context")
-    def _open_mlx5(self, name: str, attr: Mlx5DVContextAttr) -> None: ...
+    def _open_mlx5_(self, name: str, attr: Mlx5DVContextAttr) -> None: ...
 
     @native
-    def _is_mlx5(self, name: str) -> bool: ...
+    def _is_mlx5_(self, name: str) -> bool: ...
 
     @native(failure="Failed to query mlx5 device")
-    def _query(self, comp_mask: int | None) -> Mlx5DVContext: ...
+    def _query_(self, comp_mask: int | None) -> Mlx5DVContext: ...
