@@ -1,0 +1,138 @@
+"""Times the data path of whichever binding it imports, and prints nanoseconds as JSON.
+
+python_calls.py pyverbs|ibverbs|arrays
+"""
+
+import importlib
+import json
+import sys
+import time
+import timeit
+from typing import Any
+
+BATCH = 128
+ROUND = "A round: build a receive and a send, post, poll, read 1 KiB"
+POLL = "`CQ.poll(16)`, per completion"
+CALLS = [
+    "SGE(address, 8, key)",
+    "SendWR(num_sge=1, sg=entries)",
+    "RecvWR(num_sge=1, sg=entries)",
+    "send.set_wr_rdma(key, address)",
+    "send.wr_id = 70000",
+    "receiver.post_recv(receive); sender.post_send(send); cq.poll(2)",
+    "cq.poll()",
+    "extended_cq.start_poll(poll_attr)",
+    "mr.read(64, 0)",
+    "mr.write(data, 1024)",
+    "mr.buf",
+    "mr.lkey",
+    "sender.qp_num",
+    "completion.status",
+    "completion.wr_id",
+]
+PYVERBS = """
+import pyverbs.enums as e
+from pyverbs.addr import AHAttr, GlobalRoute
+from pyverbs.cq import CQ, CQEX, WC, CqInitAttrEx, PollCqAttr
+from pyverbs.device import Context
+from pyverbs.mr import MR
+from pyverbs.pd import PD
+from pyverbs.qp import QP, QPAttr, QPCap, QPInitAttr
+from pyverbs.wr import SGE, RecvWR, SendWR
+
+ctx = Context(name="soft0")
+pd, cq, extended_cq, poll_attr = PD(ctx), CQ(ctx, 2 * BATCH), CQEX(ctx, CqInitAttrEx()), PollCqAttr()
+mr, data, completion = MR(pd, 4096, e.IBV_ACCESS_LOCAL_WRITE), bytes(1024), WC(wr_id=70000)
+shape = QPInitAttr(e.IBV_QPT_RC, scq=cq, rcq=cq, cap=QPCap(BATCH, BATCH))
+sender, receiver = QP(pd, shape), QP(pd, shape)
+for qp, peer in (sender, receiver), (receiver, sender):
+    attr = QPAttr()
+    attr.ah_attr = AHAttr(is_global=1, gr=GlobalRoute(dgid=ctx.query_gid(1, 1), sgid_index=1))
+    attr.dest_qp_num = peer.qp_num
+    qp.to_rts(attr)
+address, key = mr.buf, mr.lkey
+entries = [SGE(address, 8, key)]
+send, receive = SendWR(num_sge=1, sg=entries), RecvWR(num_sge=1, sg=entries)
+
+def one_round():
+    receiver.post_recv(RecvWR(num_sge=1, sg=[SGE(mr.buf + 1024, 1024, mr.lkey)]))
+    sender.post_send(SendWR(num_sge=1, sg=[SGE(mr.buf, 1024, mr.lkey)]))
+    count, done = cq.poll(2)
+    assert count == 2 and done[0].status == done[1].status == 0
+    return mr.read(1024, 1024)
+"""
+IBVERBS = """
+import ctypes
+import ibverbs as ib
+from ibverbs import SGE, RecvWR, SendWR
+
+ctx = ib.get_device_list()[0].open()
+pd, cq, memory = ctx.alloc_pd(), ctx.create_cq(2 * BATCH), bytearray(4096)
+mr = pd.reg_mr(ctypes.addressof(ctypes.c_char.from_buffer(memory)), 4096, ib.AccessFlags.LOCAL_WRITE)
+sender, receiver = (pd.create_qp(ib.QPInitAttr(cq, cq)) for _ in range(2))
+for qp, peer in (sender, receiver), (receiver, sender):
+    remote = ib.local_qp_info(peer, ctx.query_port(1), ctx.query_gid(1, 1), port=1, psn=0)
+    ib.connect_rc(qp, remote, port=1, sgid_index=1, access=0)
+SEND, SIGNALED, view = int(ib.WROpcode.SEND), int(ib.SendFlags.SIGNALED), memoryview(memory)
+send = SendWR(wr_id=0, sg_list=[mr.sge(8)], opcode=SEND, send_flags=SIGNALED)
+receive = RecvWR(wr_id=0, sg_list=[mr.sge(8)])
+
+def one_round():
+    receiver.post_recv(RecvWR(wr_id=0, sg_list=[SGE(mr, 1024, offset=1024)]))
+    sender.post_send(SendWR(wr_id=0, sg_list=[SGE(mr, 1024)], opcode=SEND, send_flags=SIGNALED))
+    done = cq.poll(2)
+    assert done[0].status == done[1].status == 0
+    return view[1024:2048].tobytes()
+"""
+
+
+def best(statement: str, names: dict[str, Any]) -> float:
+    """Short runs, of which the quickest is the one that nothing interrupted."""
+    return min(timeit.repeat(statement, number=200, repeat=15, globals=names)) / 200 * 1e9
+
+
+def poll_time(names: dict[str, Any]) -> float:
+    times = []
+    for _ in range(15):
+        for _ in range(BATCH):
+            names["receiver"].post_recv(names["receive"])
+            names["sender"].post_send(names["send"])
+        times.append(timeit.timeit("cq.poll(16)", number=2 * BATCH // 16, globals=names))
+    return min(times) / (2 * BATCH) * 1e9
+
+
+def array_time(names: dict[str, Any], rounds: int = 1000) -> float:
+    """The work of batch_rate.cpp."""
+    numpy = importlib.import_module("numpy")
+    sender, receiver, cq, key = (names[name] for name in ("sender", "receiver", "cq", "key"))
+    ids = numpy.arange(BATCH)
+    sources = names["address"] + 8 * ids
+    targets = sources + 8 * BATCH
+    completions = numpy.empty(2 * BATCH, importlib.import_module("pyverbs.cq").WC_DTYPE)
+    start = time.perf_counter()
+    for _ in range(rounds):
+        receiver.post_recv_many(targets, 8, key, wr_id=ids)
+        sender.post_send_many(sources, 8, key, wr_id=ids)
+        done = 0
+        while done < 2 * BATCH:
+            done += cq.poll_into(completions)
+    elapsed = time.perf_counter() - start
+    assert not completions["status"].any()
+    return elapsed / (rounds * BATCH) * 1e9
+
+
+def main(kind: str) -> None:
+    # The set-up is source text because the bindings differ in their types, and timeit wants globals.
+    names: dict[str, Any] = {"BATCH": BATCH}
+    exec(IBVERBS if kind == "ibverbs" else PYVERBS, names)
+    if kind == "arrays":
+        print(array_time(names))
+        return
+    times = {ROUND: best("one_round()", names), POLL: poll_time(names)}
+    if kind == "pyverbs":
+        times |= {call: best(call, names) for call in CALLS}
+    print(json.dumps(times))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
