@@ -178,8 +178,12 @@ def tso(bench: Bench) -> str:
     return own_report("taskset", "-c", bench.meters.cpus[0], PROGRAMS / "bench-tso")
 
 
+def scale(_: Bench) -> str:
+    return own_report(PROGRAMS / "bench-scale")
+
+
 PARTS: dict[str, Callable[[Bench], str]] = {
-    part.__name__: part for part in (latency, throughput, wakeups, overhead, sizes, tso, rxe)
+    part.__name__: part for part in (latency, throughput, wakeups, overhead, sizes, tso, scale, rxe)
 }
 
 

@@ -51,14 +51,14 @@ void await(const vs::CompletionQueue& cq) {
 struct Side {
   Side(int socket, bool leads, std::size_t size) : socket(socket), leads(leads), size(size) {
     std::ranges::fill(outbox.bytes(), std::byte{1});
-    qp.connect(swap(qp.address()));
-    peer_inbox = swap(inbox.remote());
-    peer_outbox = swap(outbox.remote());
+    qp.connect(exchange(qp.address()));
+    peer_inbox = exchange(inbox.remote());
+    peer_outbox = exchange(outbox.remote());
   }
 
   /// Gives the peer a value, and returns the peer's.
   template <typename Value>
-  Value swap(Value value) const {
+  Value exchange(Value value) const {
     require(::write(socket, &value, sizeof value) == sizeof value, "write to the peer");
     if (::read(socket, &value, sizeof value) != sizeof value) throw std::runtime_error("the peer has ended");
     return value;
@@ -66,7 +66,7 @@ struct Side {
 
   void fill_receive_queue() const {
     for (long count = 0; count < depth; ++count) qp.post_recv(inbox.slice());
-    swap(true);
+    exchange(true);
   }
 
   void send(std::size_t length) {
@@ -159,7 +159,7 @@ double stream_reads(Side& side, long count) {
 }
 
 double late_receive(Side& side, long count) {
-  side.swap(true);
+  side.exchange(true);
   std::vector<Microseconds> times(count);
   for (auto& time : times) {
     if (!side.leads) {
@@ -191,7 +191,7 @@ double idle(Side& side, long milliseconds) {
     side.recv_cq.wait().check();
   }
   const double used = static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
-  return (used + side.swap(used)) * 1e3 / milliseconds * 100;
+  return (used + side.exchange(used)) * 1e3 / milliseconds * 100;
 }
 
 }  // namespace
@@ -217,7 +217,7 @@ int main(int argc, char** argv) try {
 
   Side side(sockets[leads ? 0 : 1], leads, std::stoul(argv[2]));
   const double result = tests.at(argv[1])(side, count);
-  side.swap(true);
+  side.exchange(true);
   if (!leads) return 0;
   ::waitpid(child, nullptr, 0);
   std::printf("%.6f\n", result);
