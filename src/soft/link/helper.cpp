@@ -1,10 +1,11 @@
 #include "soft/link/helper.hpp"
 
+#include <poll.h>
 #include <sys/epoll.h>
-#include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/timerfd.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -14,6 +15,9 @@ namespace verbsmith::soft {
 namespace {
 
 constexpr Time tick = millisecond;
+// Each tick interrupts the application, which on a virtual machine costs a steady poller several percent.
+constexpr Time slow_tick = 4 * millisecond;
+constexpr unsigned ticks_before_slowing = 16;
 constexpr Time accept_retry = 100 * millisecond;
 // In a stream, the next packet comes sooner than a sleep and a wake-up would take.
 constexpr unsigned packets_of_a_stream = 4;
@@ -38,8 +42,9 @@ void ask_for_prompt_wakeups() {
   ::syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
-void add_to_poller(const FabricFd& poller, int descriptor, std::uint32_t events) {
-  epoll_event event{.events = events, .data = {.fd = descriptor}};
+// By edge: each event wakes one thread, and a listener that cannot accept does not spin.
+void add_to_poller(const FabricFd& poller, int descriptor) {
+  epoll_event event{.events = EPOLLIN | EPOLLET, .data = {.fd = descriptor}};
   if (::epoll_ctl(poller.get(), EPOLL_CTL_ADD, descriptor, &event) != 0 && errno != EEXIST) {
     refuse_errno("watch a descriptor");
   }
@@ -51,15 +56,22 @@ Helper::Helper(Node& node, FabricFd listener)
     : node_(node),
       listener_(std::move(listener)),
       poller_(FabricFd::adopt(::epoll_create1, EPOLL_CLOEXEC)),
-      alarm_(FabricFd::adopt([](int flags) { return ::eventfd(0, flags); }, EFD_CLOEXEC | EFD_NONBLOCK)) {
-  if (!poller_ || !alarm_ || ::listen(listener_.get(), SOMAXCONN) != 0) refuse_errno("join the fabric");
-  // By edge: the alarm then needs no reading, and a listener that cannot accept does not spin.
-  add_to_poller(poller_, listener_.get(), EPOLLIN | EPOLLET);
-  add_to_poller(poller_, alarm_.get(), EPOLLIN | EPOLLET);
+      clock_(FabricFd::adopt([](int flags) { return ::timerfd_create(CLOCK_MONOTONIC, flags); },
+                             TFD_CLOEXEC | TFD_NONBLOCK)) {
+  if (!poller_ || !clock_ || ::listen(listener_.get(), SOMAXCONN) != 0) refuse_errno("join the fabric");
+  add_to_poller(poller_, listener_.get());
+  add_to_poller(poller_, clock_.get());
 }
 
 std::shared_ptr<Helper> Helper::start(Node& node, FabricFd listener) {
   auto helper = std::make_shared<Helper>(node, std::move(listener));
+  if (const int error = helper->start_thread())
+    refuse(error, "the soft device could not start its helper thread");
+  helper->start_thread();  // without it, only the worst latency suffers
+  return helper;
+}
+
+int Helper::start_thread() noexcept {
   // The thread inherits a full mask, so the application's signals go to its own threads.
   sigset_t all;
   sigset_t previous;
@@ -67,53 +79,72 @@ std::shared_ptr<Helper> Helper::start(Node& node, FabricFd listener) {
   ::pthread_sigmask(SIG_SETMASK, &all, &previous);
   pthread_t thread{};
   const int error = ::pthread_create(
-      &thread, nullptr, [](void* self) -> void* { static_cast<Helper*>(self)->run(); }, helper.get());
+      &thread, nullptr, [](void* self) -> void* { static_cast<Helper*>(self)->run(); }, this);
   ::pthread_sigmask(SIG_SETMASK, &previous, nullptr);
-  if (error != 0) refuse(error, "the soft device could not start its helper thread");
-  ::pthread_detach(thread);
-  return helper;
+  if (error == 0) ::pthread_detach(thread);
+  return error;
 }
 
-void Helper::watch(int descriptor) { add_to_poller(poller_, descriptor, EPOLLIN); }
+void Helper::watch(int descriptor) { add_to_poller(poller_, descriptor); }
 
-// The raw system call, because write() is a point of cancellation.
-void Helper::wake() noexcept {
-  const std::uint64_t one = 1;
-  ::syscall(SYS_write, alarm_.get(), &one, sizeof one);
+// A `first` of 0 stops the clock.
+void Helper::set_clock(Time first, Time period) noexcept {
+  const itimerspec times{{period / second, period % second}, {first / second, first % second}};
+  ::timerfd_settime(clock_.get(), 0, &times, nullptr);
 }
+
+void Helper::start_ticking() noexcept { set_clock(tick, tick); }
 
 void Helper::run() noexcept {
   ::pthread_setname_np(::pthread_self(), "verbsmith-soft");
   ask_for_prompt_wakeups();
   std::array<epoll_event, 64> events{};
-  Time next_tick = 0;
-  for (int sleep_ms = -1;;) {
-    const int count = std::max(0, ::epoll_wait(poller_.get(), events.data(), events.size(), sleep_ms));
-    const Time now = read_clock();
-    const bool ticked = now >= next_tick;
-    if (ticked) next_tick = now + tick;
-    const bool polled = ticked && node_.polled_.exchange(false, std::memory_order_relaxed);
-    if (polled) {
-      node_.timers_due_.store(true, std::memory_order_relaxed);
-      sleep_ms = 1;
-      if (count == 0) continue;
-    }
+  for (;;) {
+    const auto ready =
+        std::span(events).first(std::max(0, ::epoll_wait(poller_.get(), events.data(), events.size(), -1)));
+    std::uint64_t ticks = 0;
+    const bool ticked =
+        std::ranges::any_of(ready, [&](const auto& event) { return event.data.fd == clock_.get(); }) &&
+        ::read(clock_.get(), &ticks, sizeof ticks) > 0;
+    const bool left_to_poller = ticked && leave_tick_to_poller();
+    if (left_to_poller && ready.size() == 1) continue;
 
     const Turn turn;
-    for (const auto& event : std::span(events).first(count)) errno_result([&] { handle(event.data.fd); });
-    if (ticked && !polled) {
-      node_.attended_ = false;
-      if (node_.busy_ticks_ > 0) --node_.busy_ticks_;
-      if (accept_failed_) errno_result([&] { accept_links(); });
-      deadline_ = node_.run_timers(now);
-    }
+    for (const auto& event : ready) errno_result([&] { handle(event.data.fd); });
+    if (ticked && !left_to_poller) tick_unattended();
     work();
-    sleep_ms = next_sleep(now);
   }
 }
 
+// Without the lock, so that a tick never stalls a poller. False if the application has not polled.
+bool Helper::leave_tick_to_poller() noexcept {
+  if (!node_.polled_.exchange(false, std::memory_order_relaxed)) return false;
+  node_.timers_due_.store(true, std::memory_order_relaxed);
+  if (++polled_ticks_ == ticks_before_slowing) set_clock(slow_tick, slow_tick);
+  return true;
+}
+
+void Helper::tick_unattended() noexcept {
+  const bool was_slow = polled_ticks_.exchange(0) >= ticks_before_slowing;
+  node_.attended_ = node_.polled_ = false;
+  if (node_.busy_ticks_ > 0) --node_.busy_ticks_;
+  if (accept_failed_) errno_result([&] { accept_links(); });
+  const Time now = read_clock();
+  auto deadline = node_.run_timers(now);
+  if (node_.busy_ticks_ > 0) {
+    if (was_slow) start_ticking();
+    return;
+  }
+  if (accept_failed_) deadline = std::min(deadline.value_or(now + accept_retry), now + accept_retry);
+  node_.ticking_ = false;
+  set_clock(deadline ? std::max(*deadline - now, tick) : 0, 0);
+}
+
 void Helper::handle(int descriptor) {
-  if (descriptor == listener_.get()) return accept_links();
+  if (descriptor == listener_.get()) {
+    if (errno_result([&] { accept_links(); }) != 0) node_.keep_ticking();
+    return;
+  }
 
   const auto link = std::ranges::find(node_.links_, descriptor, &Link::descriptor);
   if (link != node_.links_.end()) {
@@ -124,7 +155,9 @@ void Helper::handle(int descriptor) {
   }
 
   const auto waiting = std::ranges::find(awaiting_offer_, descriptor, &FabricFd::get);
-  if (waiting == awaiting_offer_.end()) return;
+  // The other thread may have dealt with the event, and its descriptor may be a new socket's by now.
+  pollfd offer{descriptor, POLLIN};
+  if (waiting == awaiting_offer_.end() || ::poll(&offer, 1, 0) != 1) return;
   ::epoll_ctl(poller_.get(), EPOLL_CTL_DEL, descriptor, nullptr);
   auto socket = std::move(*waiting);
   awaiting_offer_.erase(waiting);
@@ -141,7 +174,9 @@ void Helper::accept_links() {
 }
 
 void Helper::work() noexcept {
-  unsigned packets = node_.progress(Link::whole_ring);
+  // The other thread is at it, and takes in everything before it sleeps.
+  if (std::exchange(working_, true)) return;
+  const unsigned packets = node_.progress(Link::whole_ring);
   const Time start = packets == 0 ? 0 : read_clock();
   // Stay with a stream, but go back to the sockets and timers once a tick.
   for (Time last_work = start; packets >= packets_of_a_stream && !node_.attended_;) {
@@ -154,16 +189,8 @@ void Helper::work() noexcept {
     if (more != 0) last_work = now;
     if (now - last_work > linger_time || now - start > tick) break;
   }
+  working_ = false;
   if (!node_.attended_) node_.rest();
-}
-
-int Helper::next_sleep(Time now) noexcept {
-  node_.ticking_ = node_.attended_ || node_.busy_ticks_ > 0;
-  if (node_.ticking_) return 1;
-  auto deadline = deadline_;
-  if (accept_failed_) deadline = std::min(deadline.value_or(now + accept_retry), now + accept_retry);
-  if (!deadline) return -1;
-  return static_cast<int>(std::clamp<Time>((*deadline - now + tick - 1) / millisecond, 1, 60'000));
 }
 
 }  // namespace verbsmith::soft

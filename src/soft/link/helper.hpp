@@ -1,4 +1,7 @@
-// The thread that makes progress while the application is busy or blocked, accepts links, and runs timers.
+// Makes progress while the application is busy or blocked, accepts links, and runs timers.
+//
+// Two threads take turns at it. Linux lets a thread that wakes preempt a spinning one only if it has not
+// just run; otherwise it waits for a scheduler tick, and then a second ring of the bell wakes the other.
 #pragma once
 
 #include <memory>
@@ -10,28 +13,32 @@ namespace verbsmith::soft {
 
 class Helper {
  public:
-  /// The thread runs until the process ends, asleep while there is nothing to do.
+  /// The threads run until the process ends, asleep while there is nothing to do.
   static std::shared_ptr<Helper> start(Node& node, FabricFd listener);
 
   Helper(Node& node, FabricFd listener);
 
   void watch(int descriptor);
-  void wake() noexcept;
+  void start_ticking() noexcept;
 
  private:
+  int start_thread() noexcept;
   [[noreturn]] void run() noexcept;
+  bool leave_tick_to_poller() noexcept;
   void handle(int descriptor);
   void accept_links();
+  void tick_unattended() noexcept;
   void work() noexcept;
-  int next_sleep(Time now) noexcept;
+  void set_clock(Time first, Time period) noexcept;
 
   Node& node_;
   FabricFd listener_;
   FabricFd poller_;
-  FabricFd alarm_;
+  FabricFd clock_;
   std::vector<FabricFd> awaiting_offer_;
   bool accept_failed_ = false;
-  std::optional<Time> deadline_;
+  bool working_ = false;
+  std::atomic<unsigned> polled_ticks_ = 0;  ///< in a row
 };
 
 }  // namespace verbsmith::soft

@@ -216,14 +216,17 @@ void Link::flush() noexcept {
 }
 
 void Link::nudge() noexcept {
+  constexpr unsigned looks_between_rings = 32;
+  constexpr unsigned most_rings = 4;
   if (!one_sided_) return;
   const auto read = writer_.read();
-  if (read != writer_.written()) {
-    if (std::exchange(read_at_nudge_, read) != read) return;
+  if (std::exchange(read_at_nudge_, read) != read || writer_.reader_is_copying()) looks_unread_ = 0;
+  if (read == writer_.written() || looks_unread_ == most_rings * looks_between_rings) {
+    one_sided_ = false;
+    looks_unread_ = 0;
+  } else if (looks_unread_++ % looks_between_rings == 1) {
     ring_bell();
   }
-  one_sided_ = false;
-  read_at_nudge_.reset();
 }
 
 bool Link::has_unread(std::uint32_t up_to_position) const noexcept {
@@ -257,10 +260,12 @@ void Link::ring_bell() noexcept {
 }
 
 bool Link::hear_bell() noexcept {
-  Greeting greeting;
-  const auto size = ::recv(socket_.get(), &greeting, sizeof greeting, MSG_DONTWAIT);
-  if (size < 0) return errno == EAGAIN || errno == EINTR;
-  return size == sizeof greeting && greeting.version == wire_version && greeting.slot == peer_slot_;
+  for (Greeting greeting;;) {
+    const auto size = ::recv(socket_.get(), &greeting, sizeof greeting, MSG_DONTWAIT);
+    if (size < 0) return errno == EAGAIN;
+    if (size != sizeof greeting || greeting.version != wire_version || greeting.slot != peer_slot_)
+      return false;
+  }
 }
 
 // Both helpers then see the end of the socket, and drop the link.

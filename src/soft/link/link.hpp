@@ -96,6 +96,7 @@ class Link {
         }
       }
       if (spent != 0) reader_.prefetch(4);
+      if (header.room() == max_fragment) reader_.begin_long_copy();
       if (const Acknowledgement rider{header.destination, reader_.acknowledged()})
         handle(Packet{rider.header(), {}});
       if (lent) [[unlikely]] {
@@ -125,7 +126,7 @@ class Link {
   void expect_no_poll() noexcept { one_sided_ = true; }
 
   /// Rings the bell if such a packet has lain unread since the previous call: the peer claims to be
-  /// polling, but has stopped.
+  /// polling, but has stopped. Rings a few times more, much later, if that does not help.
   void nudge() noexcept;
 
   /// Reads the bell. False if the peer has gone, or speaks another version.
@@ -182,7 +183,8 @@ class Link {
   bool read_ = false;
   bool one_sided_ = false;
   bool stalled_ = false;
-  std::optional<std::uint32_t> read_at_nudge_;
+  std::uint32_t read_at_nudge_ = 0;
+  unsigned looks_unread_ = 0;  ///< calls of `nudge` since the reader last moved
   std::uint32_t read_at_tick_ = 0;
   std::optional<Time> stall_deadline_;
 

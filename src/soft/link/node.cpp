@@ -40,6 +40,7 @@ void Node::leave_after_fork() noexcept {
   timers_.clear();
   helper_.reset();
   attended_ = ticking_ = crowded_ = false;
+  polled_ = false;
 
   List<ForkAware> waiting;
   fork_aware_.move_to(waiting);
@@ -59,6 +60,7 @@ std::uint32_t Node::join() {
     const std::uint32_t slot = 1 + (start % usable_slots + tries) % usable_slots;
     if (auto listener = bind_name(name_of(slot))) {
       helper_ = Helper::start(*this, std::move(listener));
+      if (!timers_.empty()) keep_ticking();
       return slot_ = slot;
     }
   }
@@ -271,10 +273,10 @@ std::optional<Time> Node::run_timers(Time now) noexcept {
   return next;
 }
 
-void Node::wake_helper() noexcept {
+void Node::start_ticking() noexcept {
   if (!helper_) return;
   ticking_ = true;
-  helper_->wake();
+  helper_->start_ticking();
 }
 
 }  // namespace verbsmith::soft

@@ -92,7 +92,7 @@ class Node {
 
   void keep_ticking() noexcept {
     busy_ticks_ = ticks_after_work;
-    if (!ticking_) wake_helper();
+    if (!ticking_) start_ticking();
   }
 
   void repair_after_fork(ForkAware& object) noexcept { fork_aware_.push_back(object.fork_hook); }
@@ -142,7 +142,7 @@ class Node {
   void run_queued() noexcept;
   void set_attended(bool attended) noexcept;
   std::optional<Time> run_timers(Time now) noexcept;
-  void wake_helper() noexcept;
+  void start_ticking() noexcept;
 
   NodeLock lock_;
   std::uint32_t slot_ = node_slots;  ///< none until `join`

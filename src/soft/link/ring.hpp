@@ -62,6 +62,7 @@ struct RingMemory {
 
   alignas(128) std::atomic<std::uint32_t> slots_read;
   std::atomic<std::uint32_t> bulk_read;
+  std::atomic<std::uint32_t> slots_begun;  ///< ahead of `slots_read` while a long copy is under way
   /// Set while the reader will look again by itself: it is polling, or its bell has been rung.
   alignas(128) std::atomic<std::uint32_t> attended;
   std::atomic<std::uint32_t> refuses_loans;
@@ -122,6 +123,10 @@ class RingWriter {
     return memory_.slots_read.load(std::memory_order_acquire);
   }
 
+  [[nodiscard]] bool reader_is_copying() const noexcept {
+    return memory_.slots_begun.load(std::memory_order_relaxed) == read() + 1;
+  }
+
   void set_waiting(bool waiting) noexcept {
     memory_.writer_waiting.store(waiting, std::memory_order_relaxed);
   }
@@ -180,6 +185,11 @@ class RingReader {
   /// `length` must not be above max_fragment.
   [[nodiscard]] Bytes payload(std::uint32_t length) const noexcept {
     return {memory_.payload(slots_read_, bulk_read_, length), length};
+  }
+
+  void begin_long_copy() noexcept {
+    release();
+    memory_.slots_begun.store(slots_read_ + 1, std::memory_order_relaxed);
   }
 
   void advance(std::uint32_t length) noexcept {
