@@ -182,8 +182,12 @@ def scale(_: Bench) -> str:
     return own_report(PROGRAMS / "bench-scale")
 
 
+def python(_: Bench) -> str:
+    return own_report(sys.executable, ROOT / "bench/python.py")
+
+
 PARTS: dict[str, Callable[[Bench], str]] = {
-    part.__name__: part for part in (latency, throughput, wakeups, overhead, sizes, tso, scale, rxe)
+    part.__name__: part for part in (python, latency, throughput, wakeups, overhead, sizes, tso, scale, rxe)
 }
 
 

@@ -35,19 +35,15 @@ void require(bool success, const std::string& action, const fs::path& path) {
   if (!success) throw vs::Error(errno, "cannot " + action + " " + path.string());
 }
 
-File open_file(const fs::path& path, const char* mode) {
-  File file(std::fopen(path.c_str(), mode), std::fclose);
-  require(file != nullptr, "open", path);
-  return file;
-}
-
 /// Grows under another name, so that the final name never holds a partial file.
 class NewFile {
  public:
   explicit NewFile(const fs::path& path)
       : path_(path),
-        partial_(path.string() + ".part" + std::to_string(::getpid())),
-        file_(open_file(partial_, "wbx")) {}
+        partial_(path.parent_path() / ("copy-file." + std::to_string(::getpid()) + ".part")),
+        file_(std::fopen(partial_.c_str(), "wbx"), std::fclose) {
+    require(file_ != nullptr, "create", path_);
+  }
   ~NewFile() { std::remove(partial_.c_str()); }
 
   void append(std::span<const std::byte> bytes) {
@@ -124,7 +120,8 @@ void receive_file(const fs::path& path, const vs::SocketAddress& address) {
 }
 
 void send_file(const fs::path& path, const vs::SocketAddress& address) {
-  const auto file = open_file(path, "rb");
+  const File file(std::fopen(path.c_str(), "rb"), std::fclose);
+  require(file != nullptr, "open", path);
   const auto peer = vs::Connection::connect(address.host(), address.port(), 30s);
   const auto remote_ring = vs::RemoteSlice::from_bytes(peer.private_data().bytes());
   const auto ring = peer.pd().allocate(slot_count * slot_size);
@@ -171,6 +168,8 @@ int main(int argc, char** argv) try {
   (role == "receive" ? receive_file : send_file)(
       argv[2], vs::SocketAddress::resolve(argv[3], argc == 5 ? argv[4] : "7471"));
 } catch (const std::exception& error) {
-  std::fprintf(stderr, "copy-file: %s\n", error.what());
+  const auto* failure = dynamic_cast<const vs::Error*>(&error);
+  const bool cancelled = failure != nullptr && failure->code() == std::errc::operation_canceled;
+  std::fprintf(stderr, "copy-file: %s\n", cancelled ? "interrupted" : error.what());
   return 1;
 }

@@ -6,6 +6,9 @@ script=$(realpath "$0")
 root=$(dirname "$(dirname "$script")")
 # shellcheck disable=SC2034  # for scripts that take paths as arguments
 caller_folder=$PWD
+# Settings that name a file mean one in the caller's folder.
+[[ ! -e ${TMPDIR:-} ]] || TMPDIR=$(realpath "$TMPDIR")
+[[ ${VERBSMITH_PROFILE:-} =~ ^(ib|mlx5|/.*)?$ ]] || VERBSMITH_PROFILE=$PWD/$VERBSMITH_PROFILE
 cd "$root"
 
 say() { echo "${script##*/}: $*" >&2; }

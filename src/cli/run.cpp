@@ -67,6 +67,15 @@ void anchor_profile() {
   set_variable("VERBSMITH_PROFILE", fs::canonical(profile));
 }
 
+/// Without the call that failed and its errno, since the user made no such call.
+std::string cause_of(const std::system_error& error) {
+  std::string text = error.what();
+  const auto ending = " (" + error.code().message() + ")";
+  if (text.ends_with(ending)) text.resize(text.size() - ending.size());
+  const auto colon = text.find(": ");
+  return text.starts_with("cannot ") && colon != std::string::npos ? text.substr(colon + 2) : text;
+}
+
 /// Tries the settings here, as the command could only report them as "no device".
 void check_settings() {
   const auto driver = variable("VERBSMITH_DRIVER");
@@ -76,7 +85,7 @@ void check_settings() {
     static_cast<void>(devices());
     static_cast<void>(Faults(""));
   } catch (const std::system_error& error) {
-    fail(status_usage, error.what());
+    fail(status_usage, cause_of(error));
   }
   set_variable("VERBSMITH_DRIVER", driver);
 }

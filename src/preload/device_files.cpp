@@ -82,6 +82,18 @@ Text port_attribute(ibv_context* context, unsigned port, std::string_view path) 
     constexpr std::array names{"NOP", "DOWN", "INIT", "ARMED", "ACTIVE", "ACTIVE_DEFER"};
     return format("{}: {}", static_cast<int>(attributes.state), names.at(attributes.state));
   }
+  if (path == "phys_state") {
+    constexpr std::array names{
+        "<unknown>",         "Sleep",   "Polling", "Disabled", "PortConfigurationTraining", "LinkUp",
+        "LinkErrorRecovery", "Phy Test"};
+    return format("{}: {}", attributes.phys_state, names.at(attributes.phys_state));
+  }
+  if (unsigned index = 0; take_numbered(path, "pkeys/", index)) {
+    __be16 key = 0;
+    if (!path.empty() || verbs::query_pkey(context, port, static_cast<int>(index), &key) != 0)
+      return std::nullopt;
+    return format("{:#06x}", be16toh(key));
+  }
   return gid_attribute(context, port, path);
 }
 

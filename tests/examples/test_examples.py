@@ -114,9 +114,16 @@ def test_copy_that_cannot_be_stored_fails_on_both_sides(endpoint, tmp_path):
     assert not partial.exists()
 
 
+def test_copy_to_the_longest_name(endpoint, tmp_path):
+    target = tmp_path / ("x" * 255)
+    with listening(COPY, "receive", target, *endpoint):
+        succeed(COPY, "send", __file__, *endpoint)
+    assert target.read_bytes() == pathlib.Path(__file__).read_bytes()
+
+
 def test_copy_names_a_bad_path(endpoint, tmp_path):
     assert "No such file" in fail(COPY, "send", tmp_path / "absent", *endpoint)
-    assert "No such file" in fail(COPY, "receive", tmp_path / "absent/copy", *endpoint)
+    assert "absent/copy (No such file" in fail(COPY, "receive", tmp_path / "absent/copy", *endpoint)
     assert "not a regular file" in fail(COPY, "receive", tmp_path, *endpoint)
 
 

@@ -108,6 +108,8 @@ def test_loaded_libraries_share_one_device(launcher, suffix, profile, is_mlx5):
     [
         ("node_type", "1: CA"),
         ("ports/1/state", "4: ACTIVE"),
+        ("ports/1/phys_state", "5: LinkUp"),
+        ("ports/1/pkeys/0", "0xffff"),
         ("ports/1/link_layer", "Ethernet"),
         ("ports/1/gids/1", "0000:0000:0000:0000:0000:ffff:7f00:0001"),
         ("ports/1/gid_attrs/types/1", "RoCE v2"),
