@@ -48,6 +48,10 @@ void IdState::throw_if_withdrawn() {
               format("{} has withdrawn its request", to_string(SocketAddress(rdma_get_peer_addr(native)))));
 }
 
+void IdState::throw_if_inherited() const {
+  if (mark_.inherited()) throw Error(EINVAL, "the id belongs to the process that this one was forked from");
+}
+
 void IdState::note(const CmEvent& event) {
   const Lock lock(mutex);
   switch (event.type) {

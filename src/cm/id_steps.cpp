@@ -78,6 +78,7 @@ int resolve_timeout_ms(const Wait& wait) {
 /// Runs `start`, unless an earlier call did and was cut short. A synchronous id then waits for `result`.
 template <typename Start>
 void run_step(IdState& id, CmEventType result, const Wait& wait, std::string_view what, Start start) {
+  id.throw_if_inherited();
   const Wait limit = wait.started();
   Lock lock(id.mutex);
   if (id.awaited != result) start();
@@ -102,6 +103,7 @@ void require_device(const IdState& id, std::string_view action) {
 }
 
 void require_synchronous(const IdState& id, std::string_view what) {
+  id.throw_if_inherited();
   if (!id.synchronous) {
     throw Error(EINVAL, support::format("an id on a channel learns of {} by an event of that channel", what));
   }
@@ -118,9 +120,10 @@ void reject_with(decltype(rdma_reject)* reject, IdState& id, const PrivateData& 
 }
 
 Completion wait_for_completion(IdState& id, const CompletionQueue& cq, const Wait& wait) {
-  if (!id.synchronous) return cq.wait(wait);
   std::optional<Completion> completion = cq.poll_one();
   if (completion) return *completion;
+  id.throw_if_inherited();
+  if (!id.synchronous) return cq.wait(wait);
   const Wait limit = wait.started();
   Lock lock(id.mutex);
   while (!completion && !id.ended) {

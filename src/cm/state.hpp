@@ -80,6 +80,8 @@ class IdState {
   /// Whether this is the id of an unanswered request whose sender has given up, which also ends the id.
   bool find_withdrawn();
   void throw_if_withdrawn();
+  /// A forked child would wait in vain: the id's events and completions go to its parent.
+  void throw_if_inherited() const;
 
   /// One round of a synchronous id's wait, which any number of threads may be in. If the channel became
   /// readable, an event has been noted and put in `inbox` when it returns.

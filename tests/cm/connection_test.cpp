@@ -196,6 +196,30 @@ TEST(Connection, AForkedChildLeavesItsParentsConnectionAlone) {
   expect_delivery(pair.client.qp(), pair.server.qp());
 }
 
+TEST(Connection, WaitsOnInheritedIdsFailAtOnce) {
+  const auto listener = Listener::bind(own_host(), 0);
+  const Ends pair = connect_to(listener);
+  const Peer child(Placement::processes, [&](const Line&) {
+    EXPECT_ERROR(listener.accept(patience), EINVAL, "forked");
+    EXPECT_ERROR(pair.server.wait_recv(patience), EINVAL, "forked");
+    EXPECT_ERROR(pair.server.wait_disconnect(patience), EINVAL, "forked");
+  });
+}
+
+TEST(Connection, ARequestMayComeJustBeforeItsListenerListens) {
+  if (!on_soft_device()) GTEST_SKIP() << "on a real device that is a race";
+  for (const PortSpace space : {PortSpace::tcp, PortSpace::udp}) {
+    const CmId listener = CmId::create(space);
+    listener.bind(own_address());
+    const CmId client = CmId::create(space);
+    client.resolve_address(listener.local_address());
+    client.resolve_route();
+    EXPECT_ERROR(client.connect({}, 0s), ETIMEDOUT);
+    listener.listen();
+    EXPECT_EQ(listener.next_request(patience).peer_address(), client.local_address());
+  }
+}
+
 TEST(Connection, ResourcesOutliveTheirConnection) {
   Ends pair = connected_pair();
   const QueuePair qp = pair.server.qp();

@@ -11,7 +11,10 @@ namespace {
 
 using Kind = Message::Kind;
 
-constexpr std::chrono::milliseconds retry_delay{20};
+constexpr std::chrono::milliseconds retry_delay{10};
+// Programs tell a client to connect just before they listen. On a NIC the request takes long enough to hide
+// that, so here it is repeated for a while before it is rejected.
+constexpr unsigned attempts_without_listener = 30;
 constexpr std::chrono::milliseconds time_wait{1000};
 
 enum class Reading { message, nothing, end };
@@ -187,7 +190,7 @@ void send_request(Id& id) {
     Manager::get().watch(id);
     send(id, *id.unsent);
     id.unsent.reset();
-  } else if (errno == EAGAIN) {
+  } else if (errno == EAGAIN || ++id.unheard_attempts < attempts_without_listener) {
     Manager::get().set_alarm(id, retry_delay);
   } else {
     on_reject(id, Reason::no_listener);

@@ -94,8 +94,9 @@ struct Id : rdma_cm_id {
   bool disconnect_called = false;
   Offer own;
   Offer peer;
-  /// The request, while the listener's socket is too busy to take it.
+  /// The request, until a listener has taken it.
   std::unique_ptr<Message> unsent;
+  unsigned unheard_attempts = 0;
 
   /// A listener owns the ids of requests until the application takes their events.
   std::unordered_map<Id*, std::unique_ptr<Id>> requests;
