@@ -42,6 +42,19 @@ struct Parameter {
 /// The slow and complete conversion. A negative result comes back in two's complement.
 std::uint64_t to_integer(PyObject* object, const Parameter& parameter, std::int64_t min, std::uint64_t max);
 
+/// The value of an int, or -1 if it does not fit. A small one is read in place, which saves a call.
+inline long quick_value(PyObject* number) {
+  auto* digits = reinterpret_cast<PyLongObject*>(number);
+#if PY_VERSION_HEX >= 0x030C0000
+  if (PyUnstable_Long_IsCompact(digits)) return PyUnstable_Long_CompactValue(digits);
+#else
+  if (Py_SIZE(number) == 0) return 0;
+  if (Py_SIZE(number) == 1) return digits->ob_digit[0];
+#endif
+  int overflow = 0;
+  return PyLong_AsLongAndOverflow(number, &overflow);
+}
+
 template <typename T>
 concept Integer = (std::is_integral_v<T> && !std::is_same_v<T, bool>) || std::is_enum_v<T>;
 template <typename T>
@@ -61,8 +74,7 @@ class Argument<T> {
  public:
   Argument(PyObject* object, const Parameter& parameter) {
     if (PyLong_Check(object)) [[likely]] {
-      int overflow = 0;
-      const long value = PyLong_AsLongAndOverflow(object, &overflow);
+      const long value = quick_value(object);
       value_ = static_cast<T>(value);
       if (value >= 0 && static_cast<std::uint64_t>(value) <= Limits::max()) return;
     }
