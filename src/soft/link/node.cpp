@@ -14,6 +14,7 @@ constexpr unsigned packets_a_poll = 32;
 // An application that polls a few times and then sleeps must not count as attending.
 constexpr unsigned polls_to_attend = 16;
 constexpr unsigned polls_between_nudges = 128;
+constexpr unsigned pauses_behind_a_stream = 96;  // about 2 us
 // A node that is stopped in a debugger answers late. Its subscriptions count from then on.
 constexpr Time welcome_patience = 2 * second;
 constexpr std::uint32_t usable_slots = node_slots - 2;
@@ -181,6 +182,7 @@ unsigned Node::progress(unsigned budget) noexcept {
         deliver(packet);
       }
     });
+    if (packets != 0 && packets < budget && link.is_streaming()) caught_up_with_stream_ = true;
     const unsigned done = packets + (link.relieve() ? 1 : 0);
     if (done != 0) queue_flush(link);
     work += done;
@@ -231,6 +233,11 @@ void Node::poll(bool has_completions) noexcept {
     run_timers(read_clock());
   }
   const bool looks = !has_completions || polls_ % packets_a_poll == 0;
+  // A reader that watches the very slot being written makes each message wait for a cache line. After a
+  // pause the writer is ahead again, and both run at full speed.
+  if (looks && std::exchange(caught_up_with_stream_, false) && attended_) {
+    for (unsigned spin = 0; spin < pauses_behind_a_stream; ++spin) spin_pause();
+  }
   if ((looks && progress(packets_a_poll) != 0) || has_completions) {
     idle_polls_ = 0;
   } else if (++idle_polls_ % polls_between_nudges == 0 || should_yield()) {

@@ -164,6 +164,7 @@ class Node {
   unsigned polls_ = 0;
   unsigned idle_polls_ = 0;  ///< in a row, with nothing found
   bool crowded_ = false;
+  bool caught_up_with_stream_ = false;
   // These two pass between a poller and the helper without the lock, so that a tick never stalls a poller.
   std::atomic<bool> polled_ = false;
   std::atomic<bool> timers_due_ = false;
