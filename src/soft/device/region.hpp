@@ -74,7 +74,7 @@ class KeyTable {
   static constexpr std::uint32_t tag_mask = 0xff;
 
   static KeyTable& get() noexcept {
-    static KeyTable& instance = *new KeyTable;
+    static KeyTable& instance = *new KeyTable;  // NOLINT(bugprone-unhandled-exception-at-new)
     return instance;
   }
 

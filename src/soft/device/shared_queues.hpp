@@ -14,7 +14,7 @@ struct Srq final : ibv_srq, EventSource {
 
   /// The XRC SRQs of this process.
   static NumberTable<Srq>& numbers() noexcept {
-    static auto& table = *new NumberTable<Srq>;
+    static auto& table = *new NumberTable<Srq>;  // NOLINT(bugprone-unhandled-exception-at-new)
     return table;
   }
 
