@@ -1,5 +1,7 @@
 #include "soft/refusal.hpp"
 
+#include <pthread.h>
+
 #include <new>
 #include <system_error>
 
@@ -9,7 +11,27 @@
 namespace verbsmith::soft {
 namespace {
 
-thread_local std::string failure_detail;
+// Not a thread_local string: glibc aborts if it has no memory to register such a variable's destructor.
+pthread_key_t detail_key() noexcept {
+  static const pthread_key_t key = [] {
+    pthread_key_t made{};
+    ::pthread_key_create(&made, [](void* detail) { delete static_cast<std::string*>(detail); });
+    return made;
+  }();
+  return key;
+}
+
+std::string* own_detail() noexcept { return static_cast<std::string*>(::pthread_getspecific(detail_key())); }
+
+/// Without memory for it, the detail is lost.
+void set_detail(std::string detail) noexcept {
+  if (std::string* held = own_detail()) {
+    *held = std::move(detail);
+  } else if (auto* made = new (std::nothrow) std::string(std::move(detail));
+             ::pthread_setspecific(detail_key(), made) != 0) {
+    delete made;
+  }
+}
 
 }  // namespace
 
@@ -24,7 +46,7 @@ void refuse_errno(const char* action) {
 
 int record_failure(int code, std::string detail) noexcept {
   if (!detail.empty()) log_error("a call failed with errno {}: {}", code, detail);
-  failure_detail = std::move(detail);
+  set_detail(std::move(detail));
   errno = code;
   return code;
 }
@@ -42,6 +64,9 @@ int record_current_failure() noexcept {
   }
 }
 
-std::string take_failure_detail() { return std::exchange(failure_detail, {}); }
+std::string take_failure_detail() {
+  std::string* held = own_detail();
+  return held != nullptr ? std::exchange(*held, {}) : std::string();
+}
 
 }  // namespace verbsmith::soft

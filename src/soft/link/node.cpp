@@ -25,7 +25,9 @@ std::string name_of(std::uint32_t slot) { return support::format("node/{}", slot
 
 Node& Node::create() {
   watch_forks();
-  static Node* const node = new Node;
+  // Not on the heap, since `get` has no way to report that memory has run out.
+  alignas(Node) static std::array<std::byte, sizeof(Node)> storage;
+  static Node* const node = new (storage.data()) Node;
   ::pthread_atfork([] { node->lock_.lock(); }, [] { node->lock_.unlock(); },
                    [] { node->leave_after_fork(); });
   return *node;
