@@ -143,7 +143,7 @@ def test_spellings_of_a_destination(spell, own_ip):
         (lambda: ConnParam().set_private_data(bytes(256)), PyverbsUserError, "56 to connect"),
         (lambda: CMID(creator="host"), TypeError, "creator"),
         (lambda: CMID(creator=AddrInfo()), PyverbsRDMAError, "no destination"),
-        (lambda: CMID().listen(), PyverbsUserError, "CMID"),
+        (lambda: CMID().listen(), PyverbsUserError, "CMID is empty"),
         (lambda: PD(CMID()), PyverbsUserError, "no device"),
     ],
 )

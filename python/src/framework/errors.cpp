@@ -60,7 +60,9 @@ void raise(PyObject* type, const std::string& message) {
 }
 
 void raise_closed(PyObject* object) {
-  throw std::invalid_argument(std::string("The ") + Py_TYPE(object)->tp_name + " is closed");
+  const bool is_empty = nb::getattr(object, "_is_empty_", nb::none()).is(Py_True);
+  throw std::invalid_argument(std::string("The ") + Py_TYPE(object)->tp_name +
+                              (is_empty ? " is empty: it was made without a creator" : " is closed"));
 }
 
 }  // namespace verbsmith::python
