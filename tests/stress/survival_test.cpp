@@ -128,8 +128,9 @@ void expect_errors_until_enough(decltype(RLIMIT_AS) resource, rlim_t (*in_use)()
   const Peer server(Placement::processes, [](const Line& line) {
     const auto listener = Listener::bind("127.0.0.1", 0);
     const Cancellation finished;
-    const std::jthread serving([&] {
-      const Wait wait = Wait(patience).cancelled_by(finished);
+    const std::jthread serving([&](const std::stop_token& stop) {
+      const std::stop_callback on_stop(stop, [&] { finished.cancel(); });
+      const Wait wait = Wait().cancelled_by(finished);
       while (!finished.cancelled()) {
         try {
           const auto connection = listener.accept(wait);
@@ -141,8 +142,7 @@ void expect_errors_until_enough(decltype(RLIMIT_AS) resource, rlim_t (*in_use)()
       }
     });
     line.exchange(listener.port());
-    line.meet();
-    finished.cancel();
+    for (bool done = false; !done;) done = line.exchange(false);
   });
   const auto port = server.line().exchange(std::uint16_t{});
   bool enough = false;
@@ -163,9 +163,9 @@ void expect_errors_until_enough(decltype(RLIMIT_AS) resource, rlim_t (*in_use)()
       line.exchange(succeeded);
     });
     enough = attempt.line().exchange(false);
+    server.line().exchange(enough);
   }
   EXPECT_GT(spare, step) << "the limit never bit";
-  server.line().meet();
 }
 
 TEST(Stress, RunningOutOfDescriptorsIsAnError) {
