@@ -84,14 +84,12 @@ def throughput(bench: Bench) -> str:
 
 def wakeups(bench: Bench) -> str:
     meters = bench.meters
-    wakeup, late, prompt, writes, reads = [], [], [], [], []
+    wakeup, late, writes, reads = [], [], [], []
     for _ in range(bench.rounds):
         writes.append(meters.perftest_latency("write", 5000))
         wakeup.append(meters.machine("wakeup", 0, 5000))
         reads.append(meters.perftest_latency("read", 5000))
         late.append(meters.pair("late", 8, 500))
-        prompt.append(meters.pair("latency", 8, 20_000))
-    extra = [slow - quick for slow, quick in zip(late, prompt, strict=True)]
     passive = {"`ib_write_lat`": writes, "`ib_read_lat`": reads}
     medians = table(
         ["Median, µs", "soft0", "One wake-up", "Ratio", "Target"],
@@ -99,7 +97,7 @@ def wakeups(bench: Bench) -> str:
             comparison(name, [one.median for one in runs], wakeup, Target(at_most=2))
             for name, runs in passive.items()
         ),
-        comparison("Extra for a late receive", extra, wakeup, Target(at_most=2)),
+        comparison("A late receive", late, wakeup, Target(at_most=2)),
     )
     tails = table(
         ["Tail, µs", "99.9th percentile", "Worst of 5,000"],
