@@ -72,7 +72,7 @@ bool prefetch(std::uintptr_t address, std::size_t length, bool writable) noexcep
 }
 
 bool copy_without_fault(std::byte* to, const std::byte* from, std::size_t length) noexcept {
-  static FabricFd& buffer = *new FabricFd;
+  static FabricFd& buffer = *new FabricFd;  // NOLINT(bugprone-unhandled-exception-at-new)
   if (!buffer) {
     errno_result([] {
       buffer = FabricFd::adopt([](int) { return ::memfd_create("verbsmith-copy", MFD_CLOEXEC); }, 0);

@@ -4,6 +4,7 @@
 #include <array>
 #include <charconv>
 #include <limits>
+#include <memory>
 
 #include "soft/refusal.hpp"
 
@@ -94,13 +95,14 @@ template <typename Number>
 Number number(std::string_view key, std::string_view text, Number least,
               Number most = std::numeric_limits<Number>::max()) {
   Number value{};
-  const char* end = text.data() + text.size();
+  const char* begin = std::to_address(text.begin());
+  const char* end = begin + text.size();
   std::from_chars_result result{};
   if constexpr (std::is_integral_v<Number>) {
-    result = text.starts_with("0x") ? std::from_chars(text.data() + 2, end, value, 16)
-                                    : std::from_chars(text.data(), end, value);
+    result = text.starts_with("0x") ? std::from_chars(begin + 2, end, value, 16)
+                                    : std::from_chars(begin, end, value);
   } else {
-    result = std::from_chars(text.data(), end, value);
+    result = std::from_chars(begin, end, value);
   }
   const bool in_range = value >= least && value <= most;  // false for NaN
   if (result.ec != std::errc{} || result.ptr != end || !in_range) {
