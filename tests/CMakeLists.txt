@@ -32,6 +32,7 @@ set_tests_properties(soft PROPERTIES LABELS soft ENVIRONMENT VERBSMITH_DRIVER=so
 verbsmith_tests(cm verbsmith)
 verbsmith_tests(driver verbsmith ${CMAKE_DL_LIBS})
 verbsmith_tests(verbs verbsmith)
+verbsmith_tests(threads verbsmith)
 verbsmith_tests(stress verbsmith)
 set_tests_properties(stress PROPERTIES TIMEOUT 1800 LABELS "stress;soft" TIMEOUT 1800 ENVIRONMENT VERBSMITH_DRIVER=soft)
 

@@ -22,8 +22,8 @@ class AddressHandle : public Handle<AddressHandle, ibv_ah> {
   [[nodiscard]] ProtectionDomain pd() const;
 
   /// The queue pair `qp_num` at the end of this route.
-  [[nodiscard]] Destination to(std::uint32_t qp_num, std::uint32_t qkey = default_qkey) const& noexcept {
-    return {native(), qp_num, qkey};
+  [[nodiscard]] Destination to(std::uint32_t qp_num, std::uint32_t qkey = default_qkey) const& {
+    return {checked(), qp_num, qkey};
   }
   void to(std::uint32_t, std::uint32_t = 0) const&& = delete;
 };

@@ -39,6 +39,9 @@ inline void attach(ibv_qp_ex* qp, std::span<const std::byte> bytes) {
   ibv_wr_set_inline_data(qp, const_cast<std::byte*>(bytes.data()), bytes.size());
 }
 inline void attach(ibv_qp_ex*, std::nullptr_t) {}
+
+inline std::uint64_t length_of(Slices local) noexcept { return local.size(); }
+inline std::uint64_t length_of(std::span<const std::byte> bytes) noexcept { return bytes.size(); }
 }  // namespace detail
 
 /// What a batch sends: a Slice, a contiguous range of slices, or bytes, which are copied inline.
@@ -157,27 +160,33 @@ class Batch {
   }
   template <Payload Data = Slices>
   auto write(const Data& data, const RemoteSlice& remote) {
+    detail::check_fits(detail::length_of(data), remote);
     return add(data, qp_->wr_rdma_write, "write", remote.rkey, remote.address);
   }
   template <Payload Data = Slices>
   auto write(const Data& data, const RemoteSlice& remote, std::uint32_t immediate) {
+    detail::check_fits(detail::length_of(data), remote);
     return add(data, qp_->wr_rdma_write_imm, "write_with_immediate", remote.rkey, remote.address,
                htobe32(immediate));
   }
   template <std::convertible_to<Slices> Data = Slices>
   auto read(const Data& local, const RemoteSlice& remote) {
+    detail::check_fits(detail::length_of(local), remote);
     return add(local, qp_->wr_rdma_read, "read", remote.rkey, remote.address);
   }
   auto fetch_add(const Slice& previous, const RemoteSlice& remote, std::uint64_t addend) {
+    detail::check_fits(sizeof(std::uint64_t), remote);
     return add(previous, qp_->wr_atomic_fetch_add, "fetch_add", remote.rkey, remote.address, addend);
   }
   auto compare_swap(const Slice& previous, const RemoteSlice& remote, std::uint64_t expected,
                     std::uint64_t desired) {
+    detail::check_fits(sizeof(std::uint64_t), remote);
     return add(previous, qp_->wr_atomic_cmp_swp, "compare_swap", remote.rkey, remote.address, expected,
                desired);
   }
   /// Writes 8 bytes that the peer sees all at once.
   auto atomic_write(const std::uint64_t& value, const RemoteSlice& remote) {
+    detail::check_fits(sizeof(std::uint64_t), remote);
     return add(nullptr, qp_->wr_atomic_write, "atomic_write", remote.rkey, remote.address, &value);
   }
   template <std::convertible_to<Slices> Data = Slices>

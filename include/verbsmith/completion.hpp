@@ -77,7 +77,7 @@ static_assert(sizeof(Completion) == sizeof(ibv_wc), "the device fills an array o
 /// A work request failed. `code()` compares equal to its Status.
 class CompletionError : public Error {
  public:
-  /// `peer`, if known, is named in the message.
+  /// The message names `peer`; by default the one that the completion's QP is connected to.
   explicit CompletionError(const Completion& completion, std::string_view peer = {});
 
   [[nodiscard]] const Completion& completion() const noexcept { return completion_; }

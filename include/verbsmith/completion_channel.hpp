@@ -13,7 +13,7 @@ class CompletionChannel : public Handle<CompletionChannel, ibv_comp_channel> {
 
   [[nodiscard]] Context context() const;
   /// Readable while an event waits. For an event loop, with `poll()`.
-  [[nodiscard]] int fd() const noexcept { return native()->fd; }
+  [[nodiscard]] int fd() const { return checked()->fd; }
 
   /// The next armed CQ to get an entry. Arm it again, then poll it until it is empty.
   [[nodiscard]] CompletionQueue wait(const Wait& wait = {}) const;

@@ -56,21 +56,21 @@ class CompletionQueue : public Handle<CompletionQueue, ibv_cq> {
   [[nodiscard]] Context context() const;
   /// Empty if the CQ has none.
   [[nodiscard]] CompletionChannel channel() const;
-  [[nodiscard]] int capacity() const noexcept { return native()->cqe; }
+  [[nodiscard]] int capacity() const { return checked()->cqe; }
 
   /// Takes what is there, up to 16 entries: `for (auto completion : cq.poll())`.
-  [[nodiscard]] Completions poll() const { return Completions(native()); }
+  [[nodiscard]] Completions poll() const { return Completions(checked()); }
   /// Fills the start of `buffer`, and returns that part.
   [[nodiscard]] std::span<Completion> poll(std::span<Completion> buffer) const {
     return {buffer.data(),
-            detail::poll_into(native(), reinterpret_cast<ibv_wc*>(buffer.data()), buffer.size())};
+            detail::poll_into(checked(), reinterpret_cast<ibv_wc*>(buffer.data()), buffer.size())};
   }
   [[nodiscard]] std::span<ibv_wc> poll(std::span<ibv_wc> buffer) const {
-    return {buffer.data(), detail::poll_into(native(), buffer.data(), buffer.size())};
+    return {buffer.data(), detail::poll_into(checked(), buffer.data(), buffer.size())};
   }
   [[nodiscard]] std::optional<Completion> poll_one() const {
     ibv_wc entry;
-    if (detail::poll_into(native(), &entry, 1) == 0) return std::nullopt;
+    if (detail::poll_into(checked(), &entry, 1) == 0) return std::nullopt;
     return Completion(entry);
   }
 

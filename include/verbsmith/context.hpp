@@ -54,8 +54,8 @@ class Context : public Handle<Context, ibv_context> {
   [[nodiscard]] static Context import_from(int command_fd);
 
   [[nodiscard]] Device device() const;
-  [[nodiscard]] std::string_view name() const noexcept { return native()->device->name; }
-  [[nodiscard]] int completion_vectors() const noexcept { return native()->num_comp_vectors; }
+  [[nodiscard]] std::string_view name() const { return checked()->device->name; }
+  [[nodiscard]] int completion_vectors() const { return checked()->num_comp_vectors; }
 
   [[nodiscard]] ibv_device_attr query_device() const;
   [[nodiscard]] ibv_device_attr_ex query_device_ex(const ibv_query_device_ex_input& input = {}) const;
@@ -88,7 +88,7 @@ class Context : public Handle<Context, ibv_context> {
   [[nodiscard]] AsyncEvent wait_event(const Wait& wait = {}) const;
   [[nodiscard]] std::optional<AsyncEvent> poll_event() const;
   /// Readable while an event waits.
-  [[nodiscard]] int event_fd() const noexcept { return native()->async_fd; }
+  [[nodiscard]] int event_fd() const { return checked()->async_fd; }
 
   [[nodiscard]] ProtectionDomain create_pd() const;
   /// The PD with that `handle()` in the context that this one shares. Its creator destroys it.

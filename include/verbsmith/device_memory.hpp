@@ -15,7 +15,7 @@ class DeviceMemory : public Handle<DeviceMemory, ibv_dm> {
   using Handle::Handle;
 
   [[nodiscard]] Context context() const;
-  [[nodiscard]] std::uint32_t handle() const noexcept { return native()->handle; }
+  [[nodiscard]] std::uint32_t handle() const { return checked()->handle; }
 
   void write(std::uint64_t offset, std::span<const std::byte> bytes) const;
   void read(std::uint64_t offset, std::span<std::byte> bytes) const;

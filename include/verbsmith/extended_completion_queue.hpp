@@ -180,7 +180,7 @@ class ExtendedCompletionQueue : public CompletionQueue {
 
   using CompletionQueue::poll;
   /// `for (auto completion : cq.poll())` visits every entry that is there.
-  [[nodiscard]] CompletionRange poll() const noexcept { return {native_ex(), state_}; }
+  [[nodiscard]] CompletionRange poll() const { return {native_ex(), &state()}; }
 
   // The same step by step, for one thread at a time. The CQ tracks the batch, so that no order of these
   // calls reaches the device wrongly.
@@ -201,14 +201,14 @@ class ExtendedCompletionQueue : public CompletionQueue {
     if (found) state_->phase = Phase::at_entry;
     return found;
   }
-  /// Harmless outside a batch.
+  /// Harmless outside a batch, and on an empty handle.
   void end_poll() const noexcept {
-    if (std::exchange(state_->phase, Phase::idle) == Phase::at_entry) ibv_end_poll(native_ex());
+    if (*this && std::exchange(state_->phase, Phase::idle) == Phase::at_entry) ibv_end_poll(native_ex());
   }
-  [[nodiscard]] bool in_batch() const noexcept { return state_->phase != Phase::idle; }
+  [[nodiscard]] bool in_batch() const { return state().phase != Phase::idle; }
   /// Throws EINVAL unless the latest step found an entry.
   [[nodiscard]] CompletionView current() const {
-    if (state_->phase != Phase::at_entry) {
+    if (state().phase != Phase::at_entry) {
       detail::throw_out_of_order("no current completion: read it after a successful poll, before end_poll");
     }
     return CompletionView(native_ex());
@@ -216,6 +216,11 @@ class ExtendedCompletionQueue : public CompletionQueue {
 
  private:
   using Phase = detail::PollState::Phase;
+
+  detail::PollState& state() const {
+    checked();
+    return *state_;
+  }
 
   detail::PollState* state_ = nullptr;
 };

@@ -32,13 +32,14 @@ class XrcDomain;
 namespace detail {
 class Resource;
 struct Internals;
+
+[[noreturn, gnu::cold]] void throw_empty_handle();
 }  // namespace detail
 
 /// A counted reference to any resource. Copies are cheap and refer to the same resource, which is
 /// destroyed with the last of them and of its children, so no order of destruction is wrong.
 ///
-/// A default-constructed, moved-from or closed handle is empty. Calls on it throw EBADF, except for the
-/// inline ones (posting, polling, reading a field), which require a handle that is not empty.
+/// A default-constructed, moved-from or closed handle is empty. Calls on it throw EBADF.
 class AnyHandle {
  public:
   AnyHandle() noexcept = default;
@@ -118,6 +119,13 @@ class Handle : public AnyHandle {
   /// Takes over an object made by the process's driver, and destroys it before letting `parents` go.
   [[nodiscard]] static Derived adopt(Native* native, Parents parents = {}) {
     return Derived(detail::wrap(native, detail::Ownership::owned, std::move(parents)));
+  }
+
+ protected:
+  /// `native()` for the inline calls, which throws if the handle is empty.
+  Native* checked() const {
+    if (native_ == nullptr) detail::throw_empty_handle();
+    return native();
   }
 };
 

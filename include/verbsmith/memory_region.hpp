@@ -28,13 +28,13 @@ class MemoryRegion : public Handle<MemoryRegion, ibv_mr> {
 
   /// Empty where the CPU cannot reach the memory: device memory, a dma-buf, a null, implicit or imported
   /// region.
-  [[nodiscard]] std::span<std::byte> bytes() const noexcept { return view_->bytes; }
-  [[nodiscard]] std::size_t size() const noexcept { return view_->size; }
+  [[nodiscard]] std::span<std::byte> bytes() const { return view().bytes; }
+  [[nodiscard]] std::size_t size() const { return view().size; }
   /// The address by which work requests name the first byte.
-  [[nodiscard]] std::uint64_t iova() const noexcept { return view_->iova; }
-  [[nodiscard]] std::uint32_t lkey() const noexcept { return native()->lkey; }
-  [[nodiscard]] std::uint32_t rkey() const noexcept { return native()->rkey; }
-  [[nodiscard]] std::uint32_t handle() const noexcept { return native()->handle; }
+  [[nodiscard]] std::uint64_t iova() const { return view().iova; }
+  [[nodiscard]] std::uint32_t lkey() const { return checked()->lkey; }
+  [[nodiscard]] std::uint32_t rkey() const { return checked()->rkey; }
+  [[nodiscard]] std::uint32_t handle() const { return checked()->handle; }
   [[nodiscard]] ProtectionDomain pd() const;
 
   /// Throws ERANGE unless it lies within the region and is shorter than 4 GiB.
@@ -48,7 +48,7 @@ class MemoryRegion : public Handle<MemoryRegion, ibv_mr> {
   void slice(std::size_t = 0, std::size_t = 0) const&& = delete;
 
   /// What a peer needs to reach the region.
-  [[nodiscard]] RemoteSlice remote() const noexcept { return {iova(), size(), rkey()}; }
+  [[nodiscard]] RemoteSlice remote() const { return {iova(), size(), rkey()}; }
 
   /// Each changes one thing in place, and may change the keys. No other thread may be using the region.
   void reregister(Access access) const;
@@ -60,6 +60,11 @@ class MemoryRegion : public Handle<MemoryRegion, ibv_mr> {
                   Parents keep_alive = {}) const;
 
  private:
+  const detail::RegionView& view() const {
+    checked();
+    return *view_;
+  }
+
   const detail::RegionView* view_ = nullptr;
 };
 

@@ -26,9 +26,9 @@ class MemoryWindow : public Handle<MemoryWindow, ibv_mw> {
   using Handle::Handle;
 
   [[nodiscard]] ProtectionDomain pd() const;
-  [[nodiscard]] WindowType type() const noexcept { return static_cast<WindowType>(native()->type); }
+  [[nodiscard]] WindowType type() const { return static_cast<WindowType>(checked()->type); }
   /// The key of the latest binding that the library posted.
-  [[nodiscard]] std::uint32_t rkey() const noexcept { return native()->rkey; }
+  [[nodiscard]] std::uint32_t rkey() const { return checked()->rkey; }
 
   /// Records `region` as that of the latest binding. Only needed after binding by a raw work request.
   void keep_alive(const MemoryRegion& region) const;

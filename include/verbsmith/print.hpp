@@ -11,7 +11,16 @@
 #include "verbsmith/qp_options.hpp"
 #include "verbsmith/slice.hpp"
 
+struct mlx5dv_context;
+
 namespace verbsmith {
+
+class FlowSpec;
+struct CmEvent;
+struct ConnectionParameters;
+struct DatagramPeer;
+struct FlowOptions;
+struct WorkQueueOptions;
 
 struct Field {
   std::string name;  ///< as in the struct; a dot leads into a nested one
@@ -34,6 +43,31 @@ using Fields = std::vector<Field>;
 [[nodiscard]] Fields fields(const ibv_ece& record);
 [[nodiscard]] Fields fields(const ibv_send_wr& record);
 [[nodiscard]] Fields fields(const ibv_recv_wr& record);
+[[nodiscard]] Fields fields(const ibv_odp_caps& record);
+[[nodiscard]] Fields fields(const ibv_tso_caps& record);
+[[nodiscard]] Fields fields(const mlx5dv_context& record);
+[[nodiscard]] Fields fields(const ibv_global_route& record);
+[[nodiscard]] Fields fields(const ibv_grh& record);
+[[nodiscard]] Fields fields(const ibv_sge& record);
+[[nodiscard]] Fields fields(const ibv_wc& record);
+[[nodiscard]] Fields fields(const ibv_qp_init_attr_ex& record);
+[[nodiscard]] Fields fields(const ibv_srq_init_attr_ex& record);
+[[nodiscard]] Fields fields(const ibv_cq_init_attr_ex& record);
+[[nodiscard]] Fields fields(const ibv_wq_init_attr& record);
+[[nodiscard]] Fields fields(const ibv_mw_bind_info& record);
+[[nodiscard]] Fields fields(const ibv_alloc_dm_attr& record);
+[[nodiscard]] Fields fields(const Device& record);
+[[nodiscard]] Fields fields(const CqOptions& record);
+[[nodiscard]] Fields fields(const ExtendedCqOptions& record);
+[[nodiscard]] Fields fields(const QpOptions& record);
+[[nodiscard]] Fields fields(const ConnectOptions& record);
+[[nodiscard]] Fields fields(const SrqOptions& record);
+[[nodiscard]] Fields fields(const WorkQueueOptions& record);
+[[nodiscard]] Fields fields(const FlowSpec& record);
+[[nodiscard]] Fields fields(const FlowOptions& record);
+[[nodiscard]] Fields fields(const ConnectionParameters& record);
+[[nodiscard]] Fields fields(const DatagramPeer& record);
+[[nodiscard]] Fields fields(const CmEvent& record);
 [[nodiscard]] Fields fields(const AsyncEvent& record);
 [[nodiscard]] Fields fields(const Completion& record);
 [[nodiscard]] Fields fields(const GidEntry& record);

@@ -30,7 +30,7 @@ class ProtectionDomain : public Handle<ProtectionDomain, ibv_pd> {
   using Handle::Handle;
 
   [[nodiscard]] Context context() const;
-  [[nodiscard]] std::uint32_t handle() const noexcept { return native()->handle; }
+  [[nodiscard]] std::uint32_t handle() const { return checked()->handle; }
 
   /// A region that owns its memory, which is zeroed and page-aligned; in huge pages if `access` says so.
   [[nodiscard]] MemoryRegion allocate(std::size_t size, Access access = Access::local_write,

@@ -25,8 +25,8 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
   QueuePair() noexcept = default;
   explicit QueuePair(std::shared_ptr<detail::Resource> resource) noexcept;
 
-  [[nodiscard]] std::uint32_t number() const noexcept { return native()->qp_num; }
-  [[nodiscard]] QpType type() const noexcept { return static_cast<QpType>(native()->qp_type); }
+  [[nodiscard]] std::uint32_t number() const { return checked()->qp_num; }
+  [[nodiscard]] QpType type() const { return static_cast<QpType>(checked()->qp_type); }
   /// Asks the device, which moves a QP to `error` on its own.
   [[nodiscard]] QpState state() const;
   /// What the device granted, which may be more than was asked for.
@@ -73,12 +73,14 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
     ibv_send_wr request;
     detail::fill(request, IBV_WR_RDMA_WRITE, local, options);
     detail::add_immediate(request, IBV_WR_RDMA_WRITE_WITH_IMM, options);
+    detail::check_fits(local.size(), remote);
     request.wr.rdma = {remote.address, remote.rkey};
     post_connected(request);
   }
   void post_read(Slices local, const RemoteSlice& remote, const PostOptions& options = {}) const {
     ibv_send_wr request;
     detail::fill(request, IBV_WR_RDMA_READ, local, options);
+    detail::check_fits(local.size(), remote);
     request.wr.rdma = {remote.address, remote.rkey};
     post_connected(request);
   }
@@ -87,6 +89,7 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
                       const PostOptions& options = {}) const {
     ibv_send_wr request;
     detail::fill(request, IBV_WR_ATOMIC_FETCH_AND_ADD, previous, options);
+    detail::check_fits(sizeof(std::uint64_t), remote);
     request.wr.atomic = {remote.address, addend, 0, remote.rkey};
     post_connected(request);
   }
@@ -94,6 +97,7 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
                          std::uint64_t desired, const PostOptions& options = {}) const {
     ibv_send_wr request;
     detail::fill(request, IBV_WR_ATOMIC_CMP_AND_SWP, previous, options);
+    detail::check_fits(sizeof(std::uint64_t), remote);
     request.wr.atomic = {remote.address, expected, desired, remote.rkey};
     post_connected(request);
   }
@@ -137,12 +141,13 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
   }
   void post(const ibv_recv_wr& first) const {
     ibv_recv_wr* refused;
-    const int result = ibv_post_recv(native(), const_cast<ibv_recv_wr*>(&first), &refused);
+    const int result = ibv_post_recv(checked(), const_cast<ibv_recv_wr*>(&first), &refused);
     if (result != 0) fail(result, first, refused);
   }
 
   /// Throws EINVAL unless the QP was created with `operations`.
   [[nodiscard]] Batch batch() const {
+    checked();
     if (extended_ == nullptr) detail::throw_not_extended();
     return Batch(extended_);
   }
@@ -171,7 +176,7 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
   }
   void post_unchecked(const ibv_send_wr& first) const {
     ibv_send_wr* refused;
-    const int result = ibv_post_send(native(), const_cast<ibv_send_wr*>(&first), &refused);
+    const int result = ibv_post_send(checked(), const_cast<ibv_send_wr*>(&first), &refused);
     if (result != 0) fail(result, first, refused);
   }
 

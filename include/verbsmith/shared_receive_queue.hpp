@@ -48,7 +48,7 @@ class SharedReceiveQueue : public Handle<SharedReceiveQueue, ibv_srq> {
   /// Posts a chain. If one request is refused, those before it stay posted, and the error names it.
   void post(const ibv_recv_wr& first) const {
     ibv_recv_wr* refused;
-    const int result = ibv_post_srq_recv(native(), const_cast<ibv_recv_wr*>(&first), &refused);
+    const int result = ibv_post_srq_recv(checked(), const_cast<ibv_recv_wr*>(&first), &refused);
     if (result != 0) fail(result, first, refused);
   }
 

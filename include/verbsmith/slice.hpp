@@ -57,6 +57,12 @@ class Slices {
   constexpr Slices(const Range& slices) noexcept : slices_(slices) {}
 
   [[nodiscard]] constexpr int count() const noexcept { return static_cast<int>(slices_.size()); }
+  /// In bytes.
+  [[nodiscard]] constexpr std::uint64_t size() const noexcept {
+    std::uint64_t total = 0;
+    for (const Slice& slice : slices_) total += slice.size();
+    return total;
+  }
   /// rdma-core's structs lack the const, but devices only read the list.
   [[nodiscard]] ibv_sge* native() const noexcept {
     return reinterpret_cast<ibv_sge*>(const_cast<Slice*>(slices_.data()));
@@ -66,7 +72,7 @@ class Slices {
   std::span<const Slice> slices_;
 };
 
-/// Bytes of a peer's memory: the target of a read, a write or an atomic.
+/// Bytes of a peer's memory: the target of a read, a write or an atomic, which throws ERANGE if it is longer.
 struct RemoteSlice {
   std::uint64_t address = 0;
   std::uint64_t size = 0;

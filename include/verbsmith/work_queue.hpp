@@ -23,8 +23,8 @@ class WorkQueue : public Handle<WorkQueue, ibv_wq> {
 
   [[nodiscard]] ProtectionDomain pd() const;
   [[nodiscard]] CompletionQueue cq() const;
-  [[nodiscard]] std::uint32_t number() const noexcept { return native()->wq_num; }
-  [[nodiscard]] WorkQueueState state() const noexcept { return static_cast<WorkQueueState>(native()->state); }
+  [[nodiscard]] std::uint32_t number() const { return checked()->wq_num; }
+  [[nodiscard]] WorkQueueState state() const { return static_cast<WorkQueueState>(checked()->state); }
 
   /// A new queue is in `reset`, and receives once it is `ready`.
   void move_to(WorkQueueState state) const;
@@ -33,7 +33,7 @@ class WorkQueue : public Handle<WorkQueue, ibv_wq> {
   void post_recv(Slices local, std::uint64_t id = 0) const { post(detail::receive_request(local, id)); }
   void post(const ibv_recv_wr& first) const {
     ibv_recv_wr* refused;
-    const int result = ibv_post_wq_recv(native(), const_cast<ibv_recv_wr*>(&first), &refused);
+    const int result = ibv_post_wq_recv(checked(), const_cast<ibv_recv_wr*>(&first), &refused);
     if (result != 0) fail(result, first, refused);
   }
 

@@ -37,6 +37,13 @@ struct Segmentation {
 namespace detail {
 [[noreturn, gnu::cold]] void throw_bad_segmentation(std::size_t header_size, std::uint16_t mss);
 
+[[noreturn, gnu::cold]] void throw_remote_overrun(std::uint64_t length, std::uint64_t size);
+
+/// The device only knows the bounds of the peer's region, not those of the slice.
+inline void check_fits(std::uint64_t length, const RemoteSlice& remote) {
+  if (length > remote.size) throw_remote_overrun(length, remote.size);
+}
+
 inline void check(const Segmentation& segmentation) {
   if (segmentation.mss == 0 || segmentation.header.size() > UINT16_MAX) {
     throw_bad_segmentation(segmentation.header.size(), segmentation.mss);

@@ -1,6 +1,7 @@
 #include "verbsmith/completion.hpp"
 
 #include "support/format.hpp"
+#include "verbs/qp_resource.hpp"
 
 namespace verbsmith {
 namespace {
@@ -84,7 +85,8 @@ class StatusCategory final : public std::error_category {
 
 std::string describe(const Completion& completion, std::string_view peer) {
   std::string text = format("request {} on QP {}", completion.id(), completion.qp_num());
-  if (!peer.empty()) text += format(" to {}", peer);
+  const std::string other_end = peer.empty() ? detail::peer_of(completion.qp_num()) : std::string(peer);
+  if (!other_end.empty()) text += format(" to {}", other_end);
   text += format(" failed with status {}, {}", to_native(completion.status()), meaning(completion.status()));
   if (completion.vendor_error() != 0) text += format(" (vendor error {:#x})", completion.vendor_error());
   return format("{}: {}", text, likely_causes(completion.status()));

@@ -70,8 +70,8 @@ Fault route_fault(const Context& context, const ibv_ah_attr& route) {
   return rules::address_fault(route, context.query_device(), context.query_port(route.port_num));
 }
 
-Fault registration_fault(const Context& context, int code, const void* address, std::size_t size,
-                         Access access) {
+Fault registration_fault(const Context& context, const Failure& failure, const void* address,
+                         std::size_t size, Access access) {
   if (Fault fault = rules::mr_access_fault(to_native(access))) return fault;
   const ibv_device_attr_ex device = context.query_device_ex();
   if (has(access, Access::on_demand)) {
@@ -84,7 +84,9 @@ Fault registration_fault(const Context& context, int code, const void* address, 
   if (size > device.orig_attr.max_mr_size) return format("max_mr_size is {}", device.orig_attr.max_mr_size);
   const bool needs_write = (access & (Access::local_write | Access::window_bind)) != Access::none;
   if (Fault fault = mapping_fault(reinterpret_cast<std::uintptr_t>(address), size, needs_write)) return fault;
-  return code == ENOMEM || code == EPERM ? memlock_fault() : std::nullopt;
+  // Only a guess, so the driver's own reason comes first.
+  if (failure.has_detail()) return std::nullopt;
+  return failure.code() == ENOMEM || failure.code() == EPERM ? memlock_fault() : std::nullopt;
 }
 
 }  // namespace verbsmith::detail

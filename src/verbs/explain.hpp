@@ -15,8 +15,8 @@ Fault gid_fault(const Context& context, std::uint32_t port, std::int64_t index);
 
 Fault route_fault(const Context& context, const ibv_ah_attr& route);
 
-/// Why `size` bytes at `address` could not be registered, given the errno.
-Fault registration_fault(const Context& context, int code, const void* address, std::size_t size,
-                         Access access);
+/// Why `size` bytes at `address` could not be registered.
+Fault registration_fault(const Context& context, const Failure& failure, const void* address,
+                         std::size_t size, Access access);
 
 }  // namespace verbsmith::detail

@@ -108,7 +108,7 @@ MemoryRegion ProtectionDomain::register_memory(const void* address, std::size_t 
     const Failure failure(see_errno);
     throw failure.explained(pd->context, format("register {} bytes", size), [&] {
       if (is_explained(failure)) return Fault{};
-      return registration_fault(context(), failure.code(), address, size, access);
+      return registration_fault(context(), failure, address, size, access);
     });
   }
   MemoryRegion region = MemoryRegion::adopt(registered, {*this});
@@ -194,7 +194,7 @@ void MemoryRegion::reregister(int changes, const ProtectionDomain& pd, void* add
     const Failure failure(see_errno);
     throw failure.explained(region->context, "re-register a memory region", [&] {
       if (is_explained(failure)) return Fault{};
-      return registration_fault(this->pd().context(), failure.code(), address, length, access);
+      return registration_fault(this->pd().context(), failure, address, length, access);
     });
   }
 

@@ -138,6 +138,11 @@ void throw_bad_segmentation(std::size_t header_size, std::uint16_t mss) {
   throw Error(EINVAL, format("the TSO header has {} bytes, but its length must fit 16 bits", header_size));
 }
 
+void throw_remote_overrun(std::uint64_t length, std::uint64_t size) {
+  throw Error(ERANGE,
+              format("a request of {} bytes is out of range: the remote slice has only {}", length, size));
+}
+
 void throw_missing_operation(const char* operation) {
   throw Error(EOPNOTSUPP,
               format("cannot add {} to the batch: the QP was not created with that operation", operation));

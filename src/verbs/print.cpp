@@ -1,51 +1,16 @@
 #include "verbsmith/print.hpp"
 
+#include <infiniband/mlx5dv.h>
+
 #include "schema/schema.hpp"
-#include "support/format.hpp"
+#include "verbs/field_list.hpp"
 
 namespace verbsmith {
-namespace {
 
+using namespace detail;
 using support::format;
 
-struct Hex {
-  std::uint64_t value;
-};
-
-class FieldList {
- public:
-  template <typename Value>
-  FieldList& add(const std::string& name, const Value& value) {
-    if constexpr (HasFields<Value>) {
-      for (Field& field : fields(value)) list_.push_back({name + "." + field.name, std::move(field.value)});
-    } else if constexpr (std::same_as<Value, Hex>) {
-      list_.push_back({name, format("{:#x}", value.value)});
-    } else if constexpr (std::integral<Value>) {
-      list_.push_back({name, std::to_string(value)});
-    } else {
-      list_.push_back({name, to_string(value)});
-    }
-    return *this;
-  }
-
-  template <typename Value>
-  FieldList& add(const std::string& name, const std::optional<Value>& value) {
-    return value ? add(name, *value) : *this;
-  }
-
-  template <typename Request>
-  FieldList& add_slices(const Request& request) {
-    for (int index = 0; index < request.num_sge; ++index) {
-      add(format("sg_list[{}]", index), Slice(request.sg_list[index]));
-    }
-    return *this;
-  }
-
-  operator Fields() { return std::move(list_); }
-
- private:
-  Fields list_;
-};
+namespace {
 
 /// Those of the table's fields that lie within the record, which may be a prefix of the table's struct.
 template <typename Record>
@@ -57,13 +22,15 @@ Fields from_table(std::span<const schema::Field> table, const Record& record) {
   return list;
 }
 
-}  // namespace
+/// The part of the device's table that lies under `prefix`.
+Fields part_of(const ibv_device_attr_ex& device, std::string_view prefix) {
+  Fields list = fields(device);
+  std::erase_if(list, [&](const Field& field) { return !field.name.starts_with(prefix); });
+  for (Field& field : list) field.name.erase(0, prefix.size());
+  return list;
+}
 
-// These read the member `name` of `record`.
-#define MEMBER(name) add(#name, record.name)
-#define MEMBER_AS(Type, name) add(#name, static_cast<Type>(record.name))
-#define MEMBER_IN_HEX(name) add(#name, Hex{record.name})
-#define RESULT_OF(name) add(#name, record.name())
+}  // namespace
 
 Fields fields(const ibv_device_attr& record) { return from_table(schema::device_fields(), record); }
 
@@ -74,10 +41,62 @@ Fields fields(const ibv_port_attr& record) { return from_table(schema::port_fiel
 Fields fields(const ibv_ah_attr& record) {
   FieldList list;
   list.MEMBER(port_num).MEMBER(dlid).MEMBER(sl).MEMBER(src_path_bits).MEMBER(static_rate).MEMBER(is_global);
-  if (record.is_global == 0) return list;
-  list.add("grh.dgid", Gid::from_native(record.grh.dgid)).MEMBER(grh.sgid_index).MEMBER(grh.flow_label);
-  return list.MEMBER(grh.hop_limit).MEMBER(grh.traffic_class);
+  return record.is_global != 0 ? list.MEMBER(grh) : list;
 }
+
+Fields fields(const ibv_odp_caps& record) { return part_of({.odp_caps = record}, "odp_caps."); }
+
+Fields fields(const ibv_tso_caps& record) { return part_of({.tso_caps = record}, "tso_caps."); }
+
+Fields fields(const mlx5dv_context& record) { return from_table(schema::mlx5_fields(), record); }
+
+Fields fields(const ibv_global_route& record) {
+  FieldList list;
+  list.add("dgid", Gid::from_native(record.dgid)).MEMBER(sgid_index).MEMBER(flow_label);
+  return list.MEMBER(hop_limit).MEMBER(traffic_class);
+}
+
+Fields fields(const ibv_grh& record) {
+  FieldList list;
+  list.add("version_tclass_flow", Hex{be32toh(record.version_tclass_flow)})
+      .add("paylen", be16toh(record.paylen));
+  list.MEMBER(next_hdr).MEMBER(hop_limit);
+  return list.add("sgid", Gid::from_native(record.sgid)).add("dgid", Gid::from_native(record.dgid));
+}
+
+Fields fields(const ibv_sge& record) { return fields(Slice(record)); }
+
+Fields fields(const ibv_wc& record) { return fields(Completion(record)); }
+
+Fields fields(const ibv_qp_init_attr_ex& record) {
+  FieldList list;
+  list.MEMBER_AS(QpType, qp_type).MEMBER(sq_sig_all).MEMBER(cap).MEMBER_IN_HEX(comp_mask);
+  list.MEMBER_AS(QpFlags, create_flags).MEMBER(max_tso_header).MEMBER(source_qpn);
+  return list.MEMBER_AS(Operations, send_ops_flags).MEMBER_AS(HashFields, rx_hash_conf.rx_hash_fields_mask);
+}
+
+Fields fields(const ibv_srq_init_attr_ex& record) {
+  FieldList list;
+  list.MEMBER_AS(SrqType, srq_type).MEMBER(attr).MEMBER_IN_HEX(comp_mask);
+  return list.MEMBER(tm_cap.max_num_tags).MEMBER(tm_cap.max_ops);
+}
+
+Fields fields(const ibv_cq_init_attr_ex& record) {
+  FieldList list;
+  list.MEMBER(cqe).MEMBER(comp_vector).MEMBER_AS(CompletionFields, wc_flags);
+  return list.MEMBER_IN_HEX(comp_mask).MEMBER_AS(CqFlags, flags);
+}
+
+Fields fields(const ibv_wq_init_attr& record) {
+  return FieldList().MEMBER(max_wr).MEMBER(max_sge).MEMBER_IN_HEX(comp_mask).MEMBER_AS(WorkQueueFlags,
+                                                                                       create_flags);
+}
+
+Fields fields(const ibv_mw_bind_info& record) {
+  return FieldList().MEMBER_IN_HEX(addr).MEMBER(length).MEMBER_AS(Access, mw_access_flags);
+}
+
+Fields fields(const ibv_alloc_dm_attr& record) { return FieldList().MEMBER(length).MEMBER(log_align_req); }
 
 Fields fields(const ibv_qp_cap& record) {
   FieldList list;

@@ -17,12 +17,23 @@ class QpResource final : public Resource {
 
   /// Random, so that packets of an earlier connection with the same numbers are not taken for new ones.
   const std::uint32_t first_psn;
+  /// Kept, since a borrowed QP may be gone before its handles are.
+  const std::uint32_t number;
 
   std::mutex mutex;
   std::vector<std::pair<Gid, std::uint16_t>> multicast_groups;
 
  private:
+  void on_shared(const std::shared_ptr<Resource>& self) override;
   int destroy() noexcept override;
 };
+
+/// A completion carries only its QP's number, so these keep a list that leads from numbers to QPs.
+/// `owned` tells that the QP cannot be destroyed without `forget_qp` being called first.
+void remember_qp(ibv_qp* qp, bool owned);
+void forget_qp(std::uint32_t number, const ibv_qp* qp, bool owned) noexcept;
+
+/// "QP 18 at ::ffff:192.0.2.7", or "" if the QP is not connected or cannot be told by its number.
+std::string peer_of(std::uint32_t qp_num);
 
 }  // namespace verbsmith::detail

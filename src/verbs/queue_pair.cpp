@@ -80,10 +80,15 @@ CompletionQueue cq_for(const Context& context, std::uint32_t depth) {
 namespace detail {
 
 QpResource::QpResource(ibv_qp* qp, Destroy destroy, Parents parents) noexcept
-    : Resource(qp, destroy, std::move(parents)), first_psn(random_psn()) {}
+    : Resource(qp, destroy, std::move(parents)), first_psn(random_psn()), number(qp->qp_num) {}
+
+void QpResource::on_shared(const std::shared_ptr<Resource>&) {
+  remember_qp(static_cast<ibv_qp*>(native()), owned());
+}
 
 // A device refuses to destroy a QP that is still in a group.
 int QpResource::destroy() noexcept {
+  forget_qp(number, static_cast<ibv_qp*>(native()), owned());
   if (!owned()) return 0;
   for (const auto& [group, lid] : std::exchange(multicast_groups, {})) {
     const ibv_gid gid = group.native();

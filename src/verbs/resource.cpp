@@ -74,6 +74,8 @@ void throw_empty(const char* kind) {
   throw Error(EBADF, format("the handle of the {} is empty: closed, moved from, or never set", kind));
 }
 
+void throw_empty_handle() { throw_empty("resource"); }
+
 template <typename Native>
 std::shared_ptr<Resource> wrap(Native* native, Ownership ownership, Parents parents) {
   return wrap_as<Resource>(native, ownership, std::move(parents));

@@ -12,7 +12,8 @@ namespace {
 using test::patience;
 
 constexpr std::string_view profile = R"({"devices": [
-  {"name": "small0", "max_qp": 2, "max_qp_wr": 64, "max_sge": 2, "max_cqe": 127, "max_mr_size": 65536,
+  {"name": "small0", "max_qp": 2, "max_mr": 9, "max_qp_wr": 64, "max_sge": 2, "max_cqe": 127,
+   "max_mr_size": 65536,
    "max_srq": 0, "atomic_cap": "NONE", "device_cap_flags": [], "completion_timestamp_mask": 0,
    "odp_caps": {"general_caps": []}, "tso_caps": {"max_tso": 0, "supported_qpts": []},
    "ports": [{"max_mtu": 1024, "max_msg_sz": 4096}]},
@@ -38,6 +39,12 @@ TEST_F(Imitation, EnforcesTheLimits) {
   EXPECT_ERROR(pd.create_qp({.capacity = {.max_send_wr = 65}}), EINVAL, "max_qp_wr of 64");
   EXPECT_ERROR(pd.create_qp({.capacity = {.max_recv_sge = 3}}), EINVAL, "max_sge of 2");
   EXPECT_ERROR(pd.allocate(65'537), EINVAL, "max_mr_size");
+  std::vector<MemoryRegion> regions;
+  const auto register_many = [&] {
+    while (regions.size() < 10) regions.push_back(pd.allocate(8));
+  };
+  EXPECT_ERROR(register_many(), ENOMEM, "max_mr");
+  regions.clear();
 
   const QueuePair first = pd.create_qp({});
   const QueuePair second = pd.create_qp({});

@@ -167,7 +167,7 @@ TEST_F(Wire, ARefusalResumesALongMessageWhereItNames) {
 
 TEST_F(Wire, ALoanIsWithdrawnWhenItsQpOrItsRegionGoes) {
   const auto lend = [&](const MemoryRegion& region) {
-    side.qp.post_write(region.slice(0, soft::min_loan), {});
+    side.qp.post_write(region.slice(0, soft::min_loan), {.size = soft::min_loan});
   };
   lend(side.memory);
   side.qp.modify({.state = QpState::error});
@@ -198,7 +198,7 @@ TEST_F(Wire, ALoanThatCannotBeReadIsAskedForAgainAndEndsTheLending) {
 }
 
 TEST_F(Wire, AResponseLongerThanItsReadFailsAndWritesNothing) {
-  side.qp.post_read(side.memory.slice(0, 4), {});
+  side.qp.post_read(side.memory.slice(0, 4), {.size = 4});
   send({.operation = Operation::read_response, .psn = next().psn - first_psn, .total = 8}, word);
   EXPECT_EQ(side.next_send().native().status, IBV_WC_BAD_RESP_ERR);
   EXPECT_TRUE(untouched(side.bytes(0, 8)));
@@ -215,7 +215,7 @@ TEST_F(Wire, GarbageTouchesNothingOutsideTheRegionOrTheConnection) {
   };
   for (int round = 0; round < 500; ++round) {
     side.qp.post_recv(exposed.slice());
-    side.qp.post_read(exposed.slice(), {});
+    side.qp.post_read(exposed.slice(), {.size = exposed.size()});
     for (std::uint32_t psn = 0; psn < 4; ++psn) {
       const std::uint32_t length =
           any_of({0, 8, 16, 4096, 4097, soft::max_fragment}) % (soft::max_fragment + 1);

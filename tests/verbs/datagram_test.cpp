@@ -105,7 +105,7 @@ TEST_P(Datagram, NeedsRoomForItsRouteHeader) {
 }
 
 TEST_P(Datagram, ToAGroupReachesItsMembersUntilTheyLeave) {
-  // rxe sends multicast out of its interface, and loops none back to its own host.
+  // rxe's multicast does not reach members on the sender's own host.
   REQUIRE_FEATURE(!on_rxe());
   static constexpr std::uint16_t lid = 0xc001;
   const Gid group = Gid::parse("239.1.2.3");

@@ -1,6 +1,7 @@
 // Lifetimes, raw handles, and what a context tells about its device.
 #include <dirent.h>
 
+#include <functional>
 #include <random>
 
 #include "driver/driver.hpp"
@@ -70,6 +71,47 @@ TEST(Lifetime, AnEmptyHandleThrows) {
   EXPECT_ERROR(CompletionQueue().wait(0s), EBADF);
   EXPECT_ERROR(Context().create_cq(), EBADF);
   EXPECT_ERROR(ProtectionDomain::adopt(nullptr), EINVAL, "null");
+}
+
+TEST(Lifetime, TheInlineCallsOfAClosedHandleThrowToo) {
+  Side side({.qp = {.operations = Operations::send}});
+  ExtendedCompletionQueue cq = side.context.create_extended_cq();
+  SharedReceiveQueue srq = side.pd.create_srq({});
+  AddressHandle route = side.pd.create_address_handle(side.qp.address());
+  CompletionChannel channel = cq.channel();
+  const MemoryRegion& memory = side.memory;
+  const QueuePair& qp = side.qp;
+  for (AnyHandle* handle : std::initializer_list<AnyHandle*>{&side.context, &side.pd, &side.memory, &side.qp,
+                                                             &cq, &srq, &route, &channel}) {
+    handle->close();
+  }
+#define CALL(expression) {#expression, [&] { static_cast<void>(expression); }}
+  const std::pair<const char*, std::function<void()>> calls[] = {CALL(qp.post_send({})),
+                                                                 CALL(qp.post_recv({})),
+                                                                 CALL(qp.post_write({}, {})),
+                                                                 CALL(qp.post_send_to({}, {})),
+                                                                 CALL(qp.post(ibv_send_wr{})),
+                                                                 CALL(qp.batch()),
+                                                                 CALL(qp.number()),
+                                                                 CALL(memory.slice()),
+                                                                 CALL(memory.bytes()),
+                                                                 CALL(memory.remote()),
+                                                                 CALL(memory.lkey()),
+                                                                 CALL(cq.poll()),
+                                                                 CALL(cq.poll_one()),
+                                                                 CALL(cq.start_poll()),
+                                                                 CALL(cq.next_poll()),
+                                                                 CALL(cq.current()),
+                                                                 CALL(cq.capacity()),
+                                                                 CALL(srq.post_recv({})),
+                                                                 CALL(route.to(1)),
+                                                                 CALL(channel.fd()),
+                                                                 CALL(side.pd.handle()),
+                                                                 CALL(side.context.name()),
+                                                                 CALL(WorkQueue().post_recv({})),
+                                                                 CALL(MemoryWindow().rkey())};
+  for (const auto& [name, call] : calls) EXPECT_TRUE(fails(call, EBADF, {"empty"})) << name;
+  cq.end_poll();
 }
 
 TEST(Lifetime, ARefusedCloseIsReportedAndCanBeRepeated) {

@@ -97,7 +97,7 @@ TEST_P(Window, OpensJustItsPartOfTheRegion) {
   EXPECT_EQ(write_to(remote), Status::success);
   EXPECT_TRUE(holds(bytes.subspan(128, 64), 1));
   if (on_rxe()) return;  // it checks the bounds of the region, but not those of the window
-  EXPECT_EQ(write_to(remote, 65), Status::remote_access_error);
+  EXPECT_EQ(write_to({remote.address, 65, remote.rkey}, 65), Status::remote_access_error);
   EXPECT_TRUE(untouched(bytes.subspan(192)));
 }
 
@@ -130,7 +130,8 @@ TEST_F(Memory, AWindowBoundInABatchIsInvalidatedByThePeersSend) {
   server.qp.post_recv({});
   client.qp.post_send_with_invalidate({}, remote.rkey);
   ASSERT_EQ(client.next_send().status(), Status::success);
-  EXPECT_EQ(server.received().invalidated_rkey(), remote.rkey);
+  // rxe invalidates the key, but may not report it.
+  EXPECT_EQ(server.received().invalidated_rkey().value_or(on_rxe() ? remote.rkey : 0), remote.rkey);
   EXPECT_EQ(write_to(remote), Status::remote_access_error);
 }
 

@@ -54,8 +54,9 @@ TEST_P(RcFailure, ReadWithAWrongKey) {
 }
 
 TEST_P(RcFailure, WritePastTheEndOfTheRegion) {
-  expect_refusal({.size = 200000}, Status::remote_access_error,
-                 [](Side& side) { side.qp.post_write(side.memory.slice(), side.remote.slice(1)); });
+  expect_refusal({.size = 200000}, Status::remote_access_error, [](Side& side) {
+    side.qp.post_write(side.memory.slice(), {side.remote.address + 1, side.remote.size, side.remote.rkey});
+  });
 }
 
 TEST_P(RcFailure, WriteBeforeTheStartOfTheRegion) {
@@ -246,6 +247,23 @@ TEST(PeerProcess, WhenStoppedAndContinuedLosesNothing) {
   side.meet();
 }
 
+TEST(RemoteSlice, BoundsEveryRequestThoughTheRegionIsLarger) {
+  const Pair pair(
+      {.qp = {.capacity = {.max_send_sge = 2}, .operations = Operations::write | Operations::read}});
+  const QueuePair& qp = pair.client.qp;
+  const Slice local = pair.client.memory.slice(0, 8);
+  const RemoteSlice remote = pair.client.remote.slice(32, 7);
+  EXPECT_ERROR(qp.post_write(local, remote), ERANGE, "8 bytes", "only 7");
+  EXPECT_ERROR(qp.post_read({local.slice(4), local.slice(4)}, remote), ERANGE);
+  EXPECT_ERROR(qp.post_fetch_add(local, remote, 1), ERANGE);
+  EXPECT_ERROR(qp.post_compare_swap(local, remote, 0, 1), ERANGE);
+  EXPECT_ERROR(qp.batch().write(local, remote), ERANGE);
+  EXPECT_ERROR(qp.batch().write(pair.client.bytes(0, 8), remote, 1), ERANGE);
+  EXPECT_ERROR(qp.batch().read(local, remote), ERANGE);
+  qp.post_write(local.slice(1), remote, {.id = 5});
+  EXPECT_EQ(pair.client.sent().id(), 5U);
+}
+
 TEST(Flush, TheErrorStateCompletesEveryRequestInOrder) {
   const Pair pair;
   const Side& side = pair.client;
@@ -279,7 +297,8 @@ TEST(CompletionFailure, IsAnErrorOfItsOwnKindThatExplains) {
   const Pair pair;
   pair.client.qp.post_write(pair.client.memory.slice(0, 8), with_wrong_key(pair.client.remote), {.id = 77});
   const Completion completion = pair.client.next_send();
-  EXPECT_ERROR(completion.check(), IBV_WC_REM_ACCESS_ERR, "request 77", "remote access error", "rkey");
+  EXPECT_ERROR(completion.check(), IBV_WC_REM_ACCESS_ERR, "request 77", "remote access error", "rkey",
+               "to QP " + std::to_string(pair.server.qp.number()), to_string(pair.server.qp.address().gid));
 
   const CompletionError error(completion, "192.0.2.7:7471");
   EXPECT_EQ(error.code(), Status::remote_access_error);

@@ -1,7 +1,8 @@
 // Calls that a device refuses, and what the library says about them on any driver.
 #include <sys/mman.h>
+#include <sys/resource.h>
 
-#include "support/fixture.hpp"
+#include "support/peers.hpp"
 
 namespace verbsmith::test {
 namespace {
@@ -74,6 +75,22 @@ TEST_F(Refusal, RegistrationNamesMemoryThatIsReadOnlyOrUnmapped) {
   EXPECT_ERROR(pd.register_memory(pages, 3 * page, Access::none), EFAULT, "not mapped", to_string(3 * page));
   EXPECT_EQ(pd.register_memory(pages, page, Access::remote_read).size(), page);
   munmap(pages, 3 * page);
+}
+
+TEST_F(Refusal, RegistrationNamesTheMemlockLimitAndHowToRaiseIt) {
+  if (driver_name() == "soft") GTEST_SKIP() << "the soft device locks no memory";
+  const Peer child(Placement::processes, [](const Line&) {
+    const ProtectionDomain domain = Context::open().create_pd();
+    const rlimit limit{65536, 65536};
+    ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &limit), 0);
+    constexpr uid_t nobody = 65534;
+    ASSERT_TRUE(getuid() != 0 || setuid(nobody) == 0) << "root is exempt from the limit";
+    EXPECT_ERROR(domain.allocate(1 << 20), ENOMEM, "1048576 bytes", "memlock limit of 65536", "ulimit -l");
+  });
+}
+
+TEST_F(Refusal, AnAttributeOutOfRangeIsNamed) {
+  EXPECT_ERROR(qp.connect(qp.address(), {.max_rd_atomic = 255}), EINVAL, "RTR", "rd_atomic", "255");
 }
 
 TEST_F(Refusal, TransitionsNameTheStatesAndTheAttributes) {

@@ -128,6 +128,18 @@ TEST(Printing, ShowsTheFieldsThatMeanSomething) {
             "sg_list[0].lkey: 0x22, wr.rdma.remote_addr: 0x2000, wr.rdma.rkey: 0x33}");
 }
 
+TEST(Printing, CoversOptionsAndFlows) {
+  EXPECT_EQ(to_string(FlowOptions{
+                .specs = {EthernetSpec{.dst = MacAddress{2, 0, 0, 0, 0, 7}}, TcpSpec{.dst_port = 80}}}),
+            "{type: normal, priority: 0, port: 1, flags: none, specs[0].type: ethernet, specs[0].dst_mac: "
+            "0x020000000007/0xffffffffffff, specs[1].type: tcp, specs[1].dst_port: 0x0050/0xffff}");
+  EXPECT_EQ(to_string(CqOptions{.entries = 8}), "{entries: 8, own_channel: 1, vector: 0}");
+  EXPECT_EQ(to_string(ibv_tso_caps{65536, 1U << IBV_QPT_RAW_PACKET}),
+            "{max_tso: 65536, supported_qpts: RAW_PACKET}");
+  EXPECT_EQ(fields(CmEvent{.status = 28}).at(1), (Field{"status", "28"}));
+  EXPECT_EQ(fields(Device::find()).front().value, Device::find().name());
+}
+
 TEST(Printing, ShowsWhatTheDeviceReports) {
   const Pair pair;
   const Context& context = pair.client.context;

@@ -1,8 +1,4 @@
-// The same loop of posting and polling through the library and in C, for counting instructions:
-//
-//   valgrind --tool=callgrind --toggle-collect='loop_*' bench-overhead
-//   callgrind_annotate --inclusive=yes callgrind.out.* | grep loop_
-//
+// The same loop of posting and polling through the library and in C, whose instructions cost.py counts.
 // A round is a receive, a send of 8 bytes, and both completions, on a QP that is connected to itself.
 #include <cstdio>
 #include <cstdlib>
@@ -13,7 +9,7 @@ namespace vs = verbsmith;
 
 namespace {
 
-constexpr std::uint64_t rounds = 100'000;
+constexpr std::uint64_t rounds = 20'000;
 constexpr std::uint32_t message_size = 8;
 
 struct Loopback {
@@ -141,4 +137,5 @@ int main() {
     std::fputs("a loop lost messages\n", stderr);
     return 1;
   }
+  std::printf("%d\n", static_cast<int>(rounds));
 }

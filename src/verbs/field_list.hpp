@@ -1,0 +1,56 @@
+// How a struct's members are listed for printing.
+#pragma once
+
+#include "support/format.hpp"
+#include "verbsmith/print.hpp"
+
+namespace verbsmith::detail {
+
+struct Hex {
+  std::uint64_t value;
+};
+
+class FieldList {
+ public:
+  template <typename Value>
+  FieldList& add(const std::string& name, const Value& value) {
+    if constexpr (HasFields<Value>) {
+      for (Field& field : fields(value)) list_.push_back({name + "." + field.name, std::move(field.value)});
+    } else if constexpr (std::same_as<Value, Hex>) {
+      list_.push_back({name, support::format("{:#x}", value.value)});
+    } else if constexpr (std::convertible_to<Value, std::string_view>) {
+      list_.push_back({name, std::string(value)});
+    } else if constexpr (std::integral<Value>) {
+      list_.push_back({name, std::to_string(value)});
+    } else {
+      list_.push_back({name, to_string(value)});
+    }
+    return *this;
+  }
+
+  template <typename Value>
+  FieldList& add(const std::string& name, const std::optional<Value>& value) {
+    return value ? add(name, *value) : *this;
+  }
+
+  template <typename Request>
+  FieldList& add_slices(const Request& request) {
+    for (int index = 0; index < request.num_sge; ++index) {
+      add(support::format("sg_list[{}]", index), Slice(request.sg_list[index]));
+    }
+    return *this;
+  }
+
+  operator Fields() { return std::move(list_); }
+
+ private:
+  Fields list_;
+};
+
+}  // namespace verbsmith::detail
+
+// These read the member `name` of `record`.
+#define MEMBER(name) add(#name, record.name)
+#define MEMBER_AS(Type, name) add(#name, static_cast<Type>(record.name))
+#define MEMBER_IN_HEX(name) add(#name, Hex{record.name})
+#define RESULT_OF(name) add(#name, record.name())
