@@ -20,7 +20,7 @@ constexpr Time slow_tick = 4 * millisecond;
 constexpr unsigned ticks_before_slowing = 16;
 constexpr Time accept_retry = 100 * millisecond;
 // In a stream, the next packet comes sooner than a sleep and a wake-up would take.
-constexpr unsigned packets_of_a_stream = 4;
+constexpr unsigned packets_of_a_burst = 4;
 constexpr Time linger_time = 50 * microsecond;
 
 // From Linux 6.12, a thread with a short time slice preempts a spinning one as soon as it wakes.
@@ -179,7 +179,7 @@ void Helper::work() noexcept {
   const unsigned packets = node_.progress(Link::whole_ring);
   const Time start = packets == 0 ? 0 : read_clock();
   // Stay with a stream, but go back to the sockets and timers once a tick.
-  for (Time last_work = start; packets >= packets_of_a_stream && !node_.attended_;) {
+  for (Time last_work = start; packets >= packets_of_a_burst && !node_.attended_;) {
     node_.lock().unlock();
     node_.lock().give_way();
     spin_pause();

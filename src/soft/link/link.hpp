@@ -37,7 +37,6 @@ class Link {
   [[nodiscard]] std::byte* payload(std::uint32_t length) noexcept { return writer_.payload(length); }
 
   void commit(const Header& header) noexcept {
-    if (header.operation != Operation::answer) read_since_write_ = 0;
     if (held_back_ && held_back_.destination == header.destination) {
       writer_.commit(header, std::exchange(held_back_, {}).word);
       writer_.show_held_back({});
@@ -109,7 +108,7 @@ class Link {
         handle(Packet{header, reader_.payload(header.length)});
       }
       reader_.advance(header.room());
-      ++read_since_write_;
+
       peer_waits_ = header.operation > Operation::write || (header.flags & Header::wants_answer) != 0 ||
                     header.room() == max_fragment;
       read_ = true;
@@ -118,10 +117,8 @@ class Link {
     return spent;
   }
 
-  /// True if the peer is sending small messages one way, without waiting for anything.
-  [[nodiscard]] bool is_streaming() const noexcept {
-    return read_since_write_ >= packets_of_a_stream && !peer_waits_;
-  }
+  /// False if the latest packet was a small message that its sender does not wait for.
+  [[nodiscard]] bool peer_waits() const noexcept { return peer_waits_; }
 
   /// Lets queued senders use the room that the peer has made. True if there was any.
   bool relieve() noexcept { return congested_ && serve_queue(); }
@@ -156,8 +153,6 @@ class Link {
   ListHook<Link> flush_hook{this};
 
  private:
-  static constexpr unsigned packets_of_a_stream = 16;
-
   struct Posted {
     Header header;
     std::vector<std::byte> payload;
@@ -193,7 +188,7 @@ class Link {
   bool wrote_ = false;
   bool read_ = false;
   bool peer_waits_ = false;
-  unsigned read_since_write_ = 0;
+
   bool one_sided_ = false;
   bool stalled_ = false;
   std::uint32_t read_at_nudge_ = 0;

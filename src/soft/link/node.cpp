@@ -14,6 +14,7 @@ constexpr unsigned packets_a_poll = 32;
 // An application that polls a few times and then sleeps must not count as attending.
 constexpr unsigned polls_to_attend = 16;
 constexpr unsigned polls_between_nudges = 128;
+constexpr unsigned packets_of_a_stream = 16;
 constexpr unsigned pauses_behind_a_stream = 96;  // about 2 us
 // A node that is stopped in a debugger answers late. Its subscriptions count from then on.
 constexpr Time welcome_patience = 2 * second;
@@ -184,7 +185,11 @@ unsigned Node::progress(unsigned budget) noexcept {
         deliver(packet);
       }
     });
-    if (packets != 0 && packets < budget && link.is_streaming()) caught_up_with_stream_ = true;
+    if (packets != 0) {
+      read_since_transmit_ += packets;
+      caught_up_with_stream_ =
+          read_since_transmit_ >= packets_of_a_stream && packets < budget && !link.peer_waits();
+    }
     const unsigned done = packets + (link.relieve() ? 1 : 0);
     if (done != 0) queue_flush(link);
     work += done;

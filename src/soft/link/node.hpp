@@ -81,7 +81,10 @@ class Node {
   /// Room for one payload that cannot be handed over in place.
   std::byte* scratch() noexcept { return scratch_.data(); }
 
-  void queue_transmit(Endpoint& endpoint) noexcept { to_transmit_.push_back(endpoint.transmit_hook); }
+  void queue_transmit(Endpoint& endpoint) noexcept {
+    read_since_transmit_ = 0;
+    to_transmit_.push_back(endpoint.transmit_hook);
+  }
   void queue_answer(Endpoint& endpoint) noexcept { to_answer_.push_back(endpoint.answer_hook); }
   void queue_flush(Link& link) noexcept { to_flush_.push_back(link.flush_hook); }
 
@@ -164,6 +167,7 @@ class Node {
   unsigned polls_ = 0;
   unsigned idle_polls_ = 0;  ///< in a row, with nothing found
   bool crowded_ = false;
+  unsigned read_since_transmit_ = 0;
   bool caught_up_with_stream_ = false;
   // These two pass between a poller and the helper without the lock, so that a tick never stalls a poller.
   std::atomic<bool> polled_ = false;
