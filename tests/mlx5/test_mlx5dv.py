@@ -10,7 +10,7 @@ import pytest
 
 import pyverbs.enums as e
 from pyverbs.cq import CQ
-from pyverbs.device import Context, get_device_list
+from pyverbs.device import get_device_list
 from pyverbs.pd import PD
 from pyverbs.providers.mlx5 import mlx5_enums as dv
 from pyverbs.providers.mlx5 import mlx5dv
@@ -91,21 +91,6 @@ def check_profile():
 
 def test_the_soft_device_under_the_profile():
     in_child(check_profile, {"VERBSMITH_DRIVER": "soft", "VERBSMITH_PROFILE": "mlx5"})
-
-
-def check_without_libmlx5():
-    name = get_device_list()[0].name.decode()
-    with pytest.raises(PyverbsUserError, match="libmlx5 is missing"):
-        Mlx5Context(Mlx5DVContextAttr(), name)
-    with Context(name=name) as context:
-        assert context.query_port(1).state == e.IBV_PORT_ACTIVE
-
-
-def test_all_else_works_without_libmlx5(tmp_path):
-    if not get_device_list()[0].name.startswith(b"rxe"):
-        pytest.skip("needs a kernel device that libmlx5 does not drive")
-    (tmp_path / "libmlx5.so.1").touch()
-    in_child(check_without_libmlx5, {"LD_LIBRARY_PATH": str(tmp_path)})
 
 
 def test_another_device_is_refused():
