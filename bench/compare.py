@@ -180,12 +180,17 @@ def scale(_: Bench) -> str:
     return own_report(PROGRAMS / "bench-scale")
 
 
+def cost(_: Bench) -> str:
+    return run(sys.executable, ROOT / "bench/cost.py").stdout
+
+
 def python(_: Bench) -> str:
     return own_report(sys.executable, ROOT / "bench/python.py")
 
 
 PARTS: dict[str, Callable[[Bench], str]] = {
-    part.__name__: part for part in (python, latency, throughput, wakeups, overhead, sizes, tso, scale, rxe)
+    part.__name__: part
+    for part in (cost, python, latency, throughput, wakeups, overhead, sizes, tso, scale, rxe)
 }
 
 
