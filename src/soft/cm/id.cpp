@@ -13,6 +13,8 @@ constexpr std::uint16_t default_pkey = 0xffff;
 constexpr std::uint8_t packet_lifetime = 16;
 constexpr std::uint8_t selector_exactly = 2;
 constexpr std::uint32_t psn_mask = 0xffffff;
+// What a peer can cause: an answer, a disconnect, and the end of the time wait.
+constexpr int spare_event_count = 3;
 
 const char* describe(State state) {
   switch (state) {
@@ -38,6 +40,7 @@ const char* describe(State state) {
 Id::Id(std::shared_ptr<Channel> events, rdma_port_space space, ibv_qp_type type)
     : rdma_cm_id{.channel = events.get(), .ps = space, .qp_type = type}, queue(std::move(events)) {
   own.psn = std::random_device()() & psn_mask;
+  for (int spare = 0; spare < spare_event_count; ++spare) spare_events.push_back(std::make_unique<Event>());
 }
 
 Id::~Id() {
@@ -111,7 +114,13 @@ void Id::fill_path() {
 
 Event& Id::post(rdma_cm_event_type type, int status) {
   Channel::Events events;
-  Event& posted = *events.emplace_back(std::make_unique<Event>());
+  try {
+    events.push_back(std::make_unique<Event>());
+  } catch (const std::bad_alloc&) {
+    if (spare_events.empty()) throw;
+    events.splice(events.end(), spare_events, spare_events.begin());
+  }
+  Event& posted = *events.front();
   posted.id = posted.owner = this;
   posted.event = type;
   posted.status = status;

@@ -69,6 +69,8 @@ struct Id : rdma_cm_id {
   void hang_up();
 
   std::shared_ptr<Channel> queue;
+  /// Used when memory has run out, so that the application does not wait for an event that was lost.
+  Channel::Events spare_events;
   bool synchronous = false;
   unsigned epoch = fork_epoch();
   unsigned unacknowledged = 0;

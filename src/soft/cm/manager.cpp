@@ -184,7 +184,7 @@ void Manager::run() {
       if (fd == timer_.get()) {
         ring_alarms();
       } else if (const auto entry = watched_.find(fd); entry != watched_.end()) {
-        // Out of memory, one event is lost; the other connections carry on.
+        // Whatever fails here, the other connections carry on.
         errno_result([&] { on_readable(*entry->second); });
       }
     }
