@@ -52,6 +52,11 @@ void add_to_poller(const FabricFd& poller, int descriptor) {
 
 }  // namespace
 
+long processor_count() noexcept {
+  static const long count = std::max(::sysconf(_SC_NPROCESSORS_ONLN), 1L);
+  return count;
+}
+
 Helper::Helper(Node& node, FabricFd listener)
     : node_(node),
       listener_(std::move(listener)),
@@ -93,7 +98,18 @@ void Helper::set_clock(Time first, Time period) noexcept {
   ::timerfd_settime(clock_.get(), 0, &times, nullptr);
 }
 
-void Helper::start_ticking() noexcept { set_clock(tick, tick); }
+// Where many processes share a CPU, their ticks together would take all of it, and a poller that is only
+// waiting for its turn would count as gone.
+Time Helper::tick_for_crowd() const noexcept {
+  constexpr Time longest_tick = 32 * tick;
+  if (!node_.crowded_) return tick;
+  return std::clamp(tick * std::ssize(node_.links_) / processor_count(), tick, longest_tick);
+}
+
+void Helper::start_ticking() noexcept {
+  period_ = tick_for_crowd();
+  set_clock(period_, period_);
+}
 
 void Helper::run() noexcept {
   ::pthread_setname_np(::pthread_self(), "verbsmith-soft");
@@ -113,6 +129,7 @@ void Helper::run() noexcept {
     for (const auto& event : ready) errno_result([&] { handle(event.data.fd); });
     if (ticked && !left_to_poller) tick_unattended();
     work();
+    if (node_.ticking_ && period_ != tick_for_crowd()) start_ticking();
   }
 }
 
@@ -120,7 +137,7 @@ void Helper::run() noexcept {
 bool Helper::leave_tick_to_poller() noexcept {
   if (!node_.polled_.exchange(false, std::memory_order_relaxed)) return false;
   node_.timers_due_.store(true, std::memory_order_relaxed);
-  if (++polled_ticks_ == ticks_before_slowing) set_clock(slow_tick, slow_tick);
+  if (++polled_ticks_ == ticks_before_slowing && period_ < slow_tick) set_clock(slow_tick, slow_tick);
   return true;
 }
 

@@ -11,6 +11,8 @@
 
 namespace verbsmith::soft {
 
+long processor_count() noexcept;
+
 class Helper {
  public:
   /// The threads run until the process ends, asleep while there is nothing to do.
@@ -29,6 +31,7 @@ class Helper {
   void accept_links();
   void tick_unattended() noexcept;
   void work() noexcept;
+  [[nodiscard]] Time tick_for_crowd() const noexcept;
   void set_clock(Time first, Time period) noexcept;
 
   Node& node_;
@@ -38,6 +41,7 @@ class Helper {
   std::vector<FabricFd> awaiting_offer_;
   bool accept_failed_ = false;
   bool working_ = false;
+  std::atomic<Time> period_ = 0;
   std::atomic<unsigned> polled_ticks_ = 0;  ///< in a row
 };
 

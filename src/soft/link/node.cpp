@@ -1,7 +1,5 @@
 #include "soft/link/node.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "soft/link/helper.hpp"
@@ -124,10 +122,9 @@ Link* Node::add_link(std::unique_ptr<Link> link) {
 }
 
 void Node::count_peers() noexcept {
-  static const long processors = ::sysconf(_SC_NPROCESSORS_ONLN);
   crowded_ = std::ranges::count_if(links_, [&](const auto& link) {
                return routes_[link->peer_slot()] == link.get();
-             }) >= processors;
+             }) >= processor_count();
 }
 
 void Node::drop_link(Link& link) noexcept {

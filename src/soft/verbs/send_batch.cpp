@@ -9,21 +9,24 @@ namespace {
 struct OperationFlag {
   ibv_wr_opcode opcode;
   std::uint64_t flag;
+  const char* name;
 };
 
+#define VERBSMITH_OPERATION(name) {IBV_WR_##name, IBV_QP_EX_WITH_##name, "IBV_QP_EX_WITH_" #name}
+
 constexpr std::array<OperationFlag, 12> operation_flags{{
-    {IBV_WR_RDMA_WRITE, IBV_QP_EX_WITH_RDMA_WRITE},
-    {IBV_WR_RDMA_WRITE_WITH_IMM, IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM},
-    {IBV_WR_SEND, IBV_QP_EX_WITH_SEND},
-    {IBV_WR_SEND_WITH_IMM, IBV_QP_EX_WITH_SEND_WITH_IMM},
-    {IBV_WR_RDMA_READ, IBV_QP_EX_WITH_RDMA_READ},
-    {IBV_WR_ATOMIC_CMP_AND_SWP, IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP},
-    {IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD},
-    {IBV_WR_LOCAL_INV, IBV_QP_EX_WITH_LOCAL_INV},
-    {IBV_WR_BIND_MW, IBV_QP_EX_WITH_BIND_MW},
-    {IBV_WR_SEND_WITH_INV, IBV_QP_EX_WITH_SEND_WITH_INV},
-    {IBV_WR_TSO, IBV_QP_EX_WITH_TSO},
-    {IBV_WR_ATOMIC_WRITE, IBV_QP_EX_WITH_ATOMIC_WRITE},
+    VERBSMITH_OPERATION(RDMA_WRITE),
+    VERBSMITH_OPERATION(RDMA_WRITE_WITH_IMM),
+    VERBSMITH_OPERATION(SEND),
+    VERBSMITH_OPERATION(SEND_WITH_IMM),
+    VERBSMITH_OPERATION(RDMA_READ),
+    VERBSMITH_OPERATION(ATOMIC_CMP_AND_SWP),
+    VERBSMITH_OPERATION(ATOMIC_FETCH_AND_ADD),
+    VERBSMITH_OPERATION(LOCAL_INV),
+    VERBSMITH_OPERATION(BIND_MW),
+    VERBSMITH_OPERATION(SEND_WITH_INV),
+    VERBSMITH_OPERATION(TSO),
+    VERBSMITH_OPERATION(ATOMIC_WRITE),
 }};
 
 /// One staged request: the request, its entries, its inline data, then its TSO header.
@@ -44,14 +47,16 @@ class Staged {
 
   template <ibv_wr_opcode opcode>
   static Staged add(ibv_qp_ex* handle) noexcept {
-    constexpr std::uint64_t flag = std::ranges::find(operation_flags, opcode, &OperationFlag::opcode)->flag;
+    constexpr OperationFlag operation = *std::ranges::find(operation_flags, opcode, &OperationFlag::opcode);
     const Qp& qp = Qp::of(&handle->qp_base);
     SendBatch& batch = *qp.batch;
     if (batch.count == qp.attributes.cap.max_send_wr) {
       fail(batch, ENOMEM, "the send queue is full: the batch has more than max_send_wr = {} requests",
            batch.count);
     }
-    if ((batch.operations & flag) == 0) fail(batch, EINVAL, "the QP's send_ops_flags lack {:#x}", flag);
+    if ((batch.operations & operation.flag) == 0) {
+      fail(batch, EINVAL, "the QP's send_ops_flags lack {}", operation.name);
+    }
     if (batch.error == 0) ++batch.count;
     Staged staged(handle);
     staged.request = {.wr_id = handle->wr_id,
@@ -212,7 +217,7 @@ std::unique_ptr<SendBatch> make_send_batch(const Allocator& allocator, ibv_qp_ty
                                            const ibv_qp_cap& capacity, std::uint32_t max_tso_header,
                                            std::uint64_t operations) {
   std::uint64_t supported = 0;
-  for (const auto& [opcode, flag] : operation_flags) {
+  for (const auto& [opcode, flag, name] : operation_flags) {
     if (rules::supports_opcode(type, opcode)) supported |= flag;
   }
   refuse_unknown(operations, supported, "on this type of QP the send_ops_flags");
