@@ -90,7 +90,7 @@ def test_interrupted_copy_keeps_the_old_file(endpoint, tmp_path, victim, how):
     (tmp_path / "copy").write_text("an older version")
     with (
         listening(COPY, "receive", tmp_path / "copy", *endpoint) as receiver,
-        started(COPY, "send", "/dev/stdin", *endpoint) as sender,
+        started(COPY, "send", "/dev/fd/0", *endpoint) as sender,
     ):
         sender.stdin.write(bytes(10 * MIB))  # more than the sender can hold, so some has arrived
         sender.stdin.flush()
