@@ -15,7 +15,8 @@ constexpr int any_errno = 0;
 
 /// Whether `call` throws an Error with this errno, and a message that has all of `words`.
 template <typename Call>
-testing::AssertionResult fails(Call call, int code, std::initializer_list<std::string_view> words = {}) {
+testing::AssertionResult fails(const Call& call, int code,
+                               std::initializer_list<std::string_view> words = {}) {
   try {
     static_cast<void>(call());
   } catch (const Error& error) {
@@ -33,7 +34,7 @@ testing::AssertionResult fails(Call call, int code, std::initializer_list<std::s
 
 /// False if `call` throws EOPNOTSUPP.
 template <typename Call>
-bool supported(Call call) {
+bool supported(const Call& call) {
   try {
     static_cast<void>(call());
     return true;
