@@ -123,7 +123,8 @@ class LocalServer {
  public:
   explicit LocalServer(const std::string& device) {
     std::array<int, 2> pipe{};
-    if (::pipe(pipe.data()) != 0 || (process_ = ::fork()) < 0) throw Error(errno, "cannot start the server");
+    process_ = ::pipe(pipe.data()) == 0 ? ::fork() : -1;
+    if (process_ < 0) throw Error(errno, "cannot start the server");
     if (process_ == 0) run(device, pipe[1]);
     ::close(pipe[1]);
     const bool started = ::read(pipe[0], &address_, sizeof address_) == sizeof address_;

@@ -160,6 +160,7 @@ int destroy_id(rdma_cm_id* handle) {
     if (id->inherited()) return;
     // Nothing new may be reported while we wait for the acknowledgements.
     Manager::get().forget(*id);
+    Manager::get().await_event_thread(*id);
     id->queue->extract(*id);
     id->requests.clear();
     Manager::get().await_acknowledgements(*id);

@@ -5,6 +5,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "soft/link/fabric_socket.hpp"
 #include "soft/refusal.hpp"
 
@@ -67,7 +69,13 @@ void Channel::clear_if_empty() {
   if (events_.empty() && ::poll(&state, 1, 0) == 1) ::eventfd_read(fd, &count);
 }
 
+bool Channel::awaits_other_thread(const Id& owner) const {
+  return latest_taker_ != std::thread::id{} && latest_taker_ != std::this_thread::get_id() &&
+         std::ranges::any_of(events_, [&](const auto& event) { return event->owner == &owner; }) && blocks();
+}
+
 std::unique_ptr<Event> Channel::pop() {
+  latest_taker_ = std::this_thread::get_id();
   leave_parent();
   if (events_.empty()) return nullptr;
   auto event = std::move(events_.front());

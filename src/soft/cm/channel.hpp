@@ -7,6 +7,7 @@
 #include <list>
 #include <memory>
 #include <string>
+#include <thread>
 
 #include "soft/cm/message.hpp"
 
@@ -42,6 +43,9 @@ class Channel : public rdma_event_channel {
   Events extract(const Id& owner);
   [[nodiscard]] bool empty() const { return events_.empty(); }
 
+  /// True if an event of `owner` waits for another thread, which takes this channel's events by blocking.
+  [[nodiscard]] bool awaits_other_thread(const Id& owner) const;
+
   /// False once the application has set O_NONBLOCK.
   [[nodiscard]] bool blocks() const;
   /// Announces a call of `sleep`, which then returns after the next `push`.
@@ -58,6 +62,7 @@ class Channel : public rdma_event_channel {
   Events events_;
   sem_t wakeup_{};
   unsigned sleepers_ = 0;
+  std::thread::id latest_taker_;
   unsigned epoch_;
 };
 

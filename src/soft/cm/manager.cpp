@@ -69,6 +69,16 @@ void Manager::await_acknowledgements(const Id& id) {
   while (id.unacknowledged > 0) ::pthread_cond_wait(&acknowledged_, &mutex_);
 }
 
+void Manager::await_event_thread(const Id& id) {
+  using namespace std::chrono_literals;
+  for (const auto end = Clock::now() + 250ms;
+       !id.synchronous && id.queue->awaits_other_thread(id) && Clock::now() < end;) {
+    ::pthread_mutex_unlock(&mutex_);
+    std::this_thread::sleep_for(100us);
+    ::pthread_mutex_lock(&mutex_);
+  }
+}
+
 void Manager::acknowledge(Id& owner) {
   if (--owner.unacknowledged == 0) ::pthread_cond_broadcast(&acknowledged_);
 }

@@ -34,6 +34,9 @@ class Manager {
 
   /// Lets go of the lock until the application has acknowledged every event that it took for `id`.
   void await_acknowledgements(const Id& id);
+  /// An event thread that has seen its descriptor readable would block for ever if the event vanished, so
+  /// this lets go of the lock for a moment until it has taken the id's events.
+  void await_event_thread(const Id& id);
   void acknowledge(Id& owner);
 
   /// Has the thread call `on_readable` while the id's socket is readable.
