@@ -11,7 +11,7 @@ namespace {
 
 /// Empty if the CQ's last handle is gone, and its destruction only waits for this event's acknowledgement.
 CompletionQueue handle_of(const CompletionChannel& channel, ibv_cq* cq) {
-  auto& state = Internals::state<ChannelState>(channel);
+  auto& state = Internals::state<CompletionChannelState>(channel);
   std::unique_lock lock(state.mutex);
   const auto known = state.queues.find(cq);
   if (known != state.queues.end()) return CompletionQueue(known->second.lock());
@@ -23,7 +23,7 @@ CompletionQueue handle_of(const CompletionChannel& channel, ibv_cq* cq) {
 
 template <>
 std::shared_ptr<Resource> detail::wrap(ibv_comp_channel* native, Ownership ownership, Parents parents) {
-  return wrap_as<ChannelState>(native, ownership, std::move(parents));
+  return wrap_as<CompletionChannelState>(native, ownership, std::move(parents));
 }
 
 CompletionChannel Context::create_channel() const {

@@ -51,7 +51,7 @@ namespace detail {
 
 CqState::CqState(ibv_cq* cq, Destroy destroy, Parents parents) noexcept
     : Resource(cq, destroy, std::move(parents)),
-      channel_(static_cast<ChannelState*>(ancestor(cq->channel).get())) {}
+      channel_(static_cast<CompletionChannelState*>(ancestor(cq->channel).get())) {}
 
 CqState::~CqState() {
   if (channel_ == nullptr) return;

@@ -11,7 +11,7 @@
 
 namespace verbsmith::detail {
 
-struct ChannelState final : Resource {
+struct CompletionChannelState final : Resource {
   using Resource::Resource;
 
   std::mutex mutex;
@@ -36,7 +36,7 @@ class CqState final : public Resource {
   int destroy() noexcept override;
   [[nodiscard]] ibv_cq* cq() const noexcept { return static_cast<ibv_cq*>(native()); }
 
-  ChannelState* channel_;  // a parent, or null
+  CompletionChannelState* channel_;  // a parent, or null
 };
 
 /// The channel for a new CQ with these options.
