@@ -102,13 +102,13 @@ TEST(Threads, TakeEventsWhileTheirCqsAreDestroyed) {
     side.qp.connect(side.qp.address());
     side.qp.send_cq().arm();
     side.qp.post_write({}, side.memory.remote());
-    side.sent();
     return side;
   };
   in_parallel([&](unsigned) {
-    for (int round = 0; round < 15; ++round) raise_event();
+    for (int round = 0; round < 15; ++round) raise_event().sent();
   });
 
+  // No waiting for this completion: alone on its channel, the wait could take the listener's event.
   const int before = events;
   const Side survivor = raise_event();
   for (const Wait wait = Wait(patience).started(); events == before && !wait.expired();)
