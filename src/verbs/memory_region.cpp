@@ -32,9 +32,6 @@ struct RegionState final : Resource {
 
 RegionState& state_of(const MemoryRegion& region) { return Internals::state<RegionState>(region); }
 
-/// Blaming the memlock limit is a guess, which the driver's own word overrides.
-bool is_explained(const Failure& failure) { return failure.code() == ENOMEM && failure.has_detail(); }
-
 /// For memory that has no address in this process, whatever the provider left in `addr`.
 MemoryRegion adopt_unmapped(ibv_mr* native, std::uint64_t iova, std::uint64_t size, Parents parents) {
   MemoryRegion region = MemoryRegion::adopt(native, std::move(parents));
@@ -106,10 +103,8 @@ MemoryRegion ProtectionDomain::register_memory(const void* address, std::size_t 
   ibv_mr* registered = verbs().reg_mr_iova2(pd, memory, size, iova, to_native(access));
   if (registered == nullptr) {
     const Failure failure(see_errno);
-    throw failure.explained(pd->context, format("register {} bytes", size), [&] {
-      if (is_explained(failure)) return Fault{};
-      return registration_fault(context(), failure, address, size, access);
-    });
+    throw failure.explained(pd->context, format("register {} bytes", size),
+                            [&] { return registration_fault(context(), failure, address, size, access); });
   }
   MemoryRegion region = MemoryRegion::adopt(registered, {*this});
   RegionState& state = state_of(region);
@@ -193,7 +188,6 @@ void MemoryRegion::reregister(int changes, const ProtectionDomain& pd, void* add
   if (result != 0 && result != IBV_REREG_MR_ERR_DO_FORK_OLD) {
     const Failure failure(see_errno);
     throw failure.explained(region->context, "re-register a memory region", [&] {
-      if (is_explained(failure)) return Fault{};
       return registration_fault(this->pd().context(), failure, address, length, access);
     });
   }
