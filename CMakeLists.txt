@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(verbsmith VERSION 0.1.0 DESCRIPTION "RDMA for C++ and Python, with a soft device" LANGUAGES C CXX)
 
+option(VERBSMITH_BUILD_COMMAND "Build the command and its preload libraries" ${PROJECT_IS_TOP_LEVEL})
 option(VERBSMITH_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(VERBSMITH_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(VERBSMITH_BUILD_BENCHMARKS "Build the benchmarks" OFF)
@@ -13,11 +14,15 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYP
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
 
-include(cmake/Layers.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Compiler.cmake)
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 
 add_subdirectory(src)
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/Layers.cmake)
+endif()
 if(VERBSMITH_BUILD_PYTHON)
   add_subdirectory(python)
 endif()
@@ -36,4 +41,7 @@ if(VERBSMITH_BUILD_TESTS OR VERBSMITH_BUILD_FUZZERS)
 endif()
 if(VERBSMITH_INSTALL)
   include(cmake/Install.cmake)
+  if(PROJECT_IS_TOP_LEVEL AND NOT SKBUILD)
+    include(cmake/Debian.cmake)
+  endif()
 endif()

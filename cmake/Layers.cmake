@@ -1,35 +1,16 @@
-# Compiler settings that every target of the project shares, and the helper that declares a layer.
+# Runs CheckIncludes.cmake before the library is built, whenever a source has changed.
 
-set(CMAKE_CXX_STANDARD 20)
-set(CMAKE_CXX_STANDARD_REQUIRED ON)
-set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
-set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(checked_patterns "")
+foreach(folder IN ITEMS include src python/src)
+  list(APPEND checked_patterns "${folder}/*.hpp" "${folder}/*.cpp")
+endforeach()
+file(GLOB_RECURSE checked_files CONFIGURE_DEPENDS ${checked_patterns})
 
-find_package(Threads REQUIRED)
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
-
-# Only the headers: the libraries are loaded at run time, if at all.
-find_path(RDMA_CORE_INCLUDE_DIR NAMES rdma/rdma_cma.h DOC "Folder of rdma-core's headers")
-if(NOT EXISTS "${RDMA_CORE_INCLUDE_DIR}/infiniband/verbs.h")
-  message(FATAL_ERROR "rdma-core's headers (44 or newer) are missing: install libibverbs-dev and librdmacm-dev")
-endif()
-
-add_library(verbsmith_settings INTERFACE)
-target_include_directories(verbsmith_settings INTERFACE "${PROJECT_SOURCE_DIR}/src")
-target_include_directories(verbsmith_settings SYSTEM INTERFACE
-  "${RDMA_CORE_INCLUDE_DIR}"
-  $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>
-  $<TARGET_PROPERTY:nlohmann_json::nlohmann_json,INTERFACE_INCLUDE_DIRECTORIES>)
-target_compile_options(verbsmith_settings INTERFACE
-  -Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition
-  $<$<BOOL:${VERBSMITH_WERROR}>:-Werror>)
-
-# verbsmith_layer(NAME FOLDER...) compiles every source below the folders into verbsmith_NAME.
-function(verbsmith_layer name)
-  list(TRANSFORM ARGN APPEND "/*.cpp" OUTPUT_VARIABLE patterns)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
-  add_library(verbsmith_${name} OBJECT ${sources})
-  target_link_libraries(verbsmith_${name} PRIVATE verbsmith_settings)
-  set_target_properties(verbsmith_${name} PROPERTIES CXX_VISIBILITY_PRESET hidden)
-endfunction()
+set(check "${CMAKE_CURRENT_LIST_DIR}/CheckIncludes.cmake")
+add_custom_command(OUTPUT layers-checked
+  COMMAND "${CMAKE_COMMAND}" "-DROOT=${PROJECT_SOURCE_DIR}" -P "${check}"
+  COMMAND "${CMAKE_COMMAND}" -E touch layers-checked
+  DEPENDS "${check}" ${checked_files}
+  COMMENT "Checking who includes whom" VERBATIM)
+add_custom_target(verbsmith_layers DEPENDS layers-checked)
+add_dependencies(verbsmith verbsmith_layers)

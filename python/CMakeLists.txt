@@ -1,7 +1,6 @@
 # The Python distribution. In a build folder, python/site holds the importable packages: links to
 # the sources beside what is generated and compiled. A wheel installs the component `python`.
 
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)

@@ -17,5 +17,7 @@ target_include_directories(verbsmith PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_D
 target_include_directories(verbsmith SYSTEM PUBLIC $<BUILD_INTERFACE:${RDMA_CORE_INCLUDE_DIR}>)
 target_link_libraries(verbsmith PRIVATE $<BUILD_INTERFACE:verbsmith_settings> Threads::Threads ${CMAKE_DL_LIBS})
 
-add_subdirectory(preload)
-add_subdirectory(cli)
+if(VERBSMITH_BUILD_COMMAND)
+  add_subdirectory(preload)
+  add_subdirectory(cli)
+endif()

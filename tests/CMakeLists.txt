@@ -1,5 +1,3 @@
-find_package(GTest REQUIRED)
-
 unset(CMAKE_RUNTIME_OUTPUT_DIRECTORY)  # bin/ is for the programs that users run
 
 # verbsmith_tests(FOLDER [LIBRARY...]) builds the folder's sources into the program FOLDER_tests.

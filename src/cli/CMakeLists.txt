@@ -1,5 +1,3 @@
-find_package(CLI11 REQUIRED)
-
 file(GLOB cli_sources CONFIGURE_DEPENDS *.cpp)
 add_executable(verbsmith_cli ${cli_sources})
 set_target_properties(verbsmith_cli PROPERTIES OUTPUT_NAME verbsmith)

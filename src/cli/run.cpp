@@ -91,7 +91,7 @@ void check_settings() {
 }
 
 void preload_libraries() {
-  const auto folder = fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/verbsmith";
+  const auto folder = fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "libexec/verbsmith";
   if (folder.string().find_first_of(":;") != std::string::npos) {
     fail(status_usage, "the loader cannot preload from " + folder.string() + ", whose name has a ':' or ';'");
   }

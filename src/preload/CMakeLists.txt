@@ -3,7 +3,8 @@
 # ones, whatever a program's search path says, and finds the symbols in their dependency.
 
 # Where `verbsmith run` looks, from the folder of the command: the same in a build, an install and a wheel.
-set(preload_folder "${PROJECT_BINARY_DIR}/lib/verbsmith")
+# Not lib/, which `pip install --target` drops.
+set(preload_folder "${PROJECT_BINARY_DIR}/libexec/verbsmith")
 
 # Declares more versions than exist today, as a program does not start if one that it names is absent.
 set(versions "IBVERBS_1.0 { local: _Z*; };\nMLX5_1.25.1 {};\n")
@@ -41,5 +42,7 @@ target_link_options(verbsmith_preload PRIVATE -static-libstdc++ LINKER:--exclude
 foreach(soname IN ITEMS libibverbs.so.1 librdmacm.so.1 libmlx5.so.1 libibverbs.so librdmacm.so libmlx5.so)
   verbsmith_preloaded_library(verbsmith_as_${soname} as-${soname} ${soname} "${CMAKE_CURRENT_BINARY_DIR}/empty.c")
   target_link_options(verbsmith_as_${soname} PRIVATE LINKER:--no-as-needed $<TARGET_FILE:verbsmith_preload>)
+  # So that the tools that check packages find that dependency.
+  set_target_properties(verbsmith_as_${soname} PROPERTIES INSTALL_RPATH "$ORIGIN")
   add_dependencies(verbsmith_as_${soname} verbsmith_preload)
 endforeach()

@@ -65,7 +65,7 @@ def test_vendor_libraries_load(launcher, rdma_core, library):
 
 def test_no_cpp_symbol_leaks():
     table = subprocess.check_output(
-        ["nm", "-D", "--defined-only", BUILD / "lib/verbsmith/libverbsmith-preload.so"], text=True
+        ["nm", "-D", "--defined-only", BUILD / "libexec/verbsmith/libverbsmith-preload.so"], text=True
     )
     assert "ibv_open_device" in table
     assert not re.findall(r" (_Z\w+|__cxa\w+)", table)

@@ -1,0 +1,122 @@
+# Fails if a source includes what its layer may not use. docs/architecture.md gives the reasons.
+#
+#   cmake -DROOT=REPOSITORY -P CheckIncludes.cmake
+cmake_minimum_required(VERSION 3.22)
+
+# layer(NAME PATH... [USES LAYER...]). A file belongs to the layer that has the longest start of its path.
+# Other people's headers have paths as they are included: <fmt/core.h>.
+function(layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 layer "" "" USES)
+  foreach(path IN LISTS layer_UNPARSED_ARGUMENTS)
+    set("owner_${path}" ${name} PARENT_SCOPE)
+  endforeach()
+  set("uses_${name}" ${layer_USES} PARENT_SCOPE)
+endfunction()
+
+# Every layer may also use the standard library, the C library and rdma-core.
+set(common_headers "^<([a-z_]+|[a-z_0-9]+\\.h|(arpa|infiniband|linux|net|netinet|rdma|sys)/.*)>$")
+# Users compile the public headers, so there a bare NAME.h must be known to be the C library's.
+set(public_c_headers "^<(endian|fcntl|netdb|poll|unistd)\\.h>$")
+
+layer(fmt <fmt/)
+layer(json <nlohmann/)
+layer(CLI11 <CLI/)
+layer(nanobind <nanobind/)
+layer(Asio <asio/ <asio.hpp>)
+
+layer(support src/support/ USES fmt)
+layer(abi src/abi/ USES support)
+layer(rules src/rules/ USES support)
+layer(schema src/schema/ USES rules support)
+
+# Each of the soft device's folders may use those of earlier rows.
+set(soft_base abi rules schema support soft)
+layer(soft src/soft/* USES abi support)
+layer(soft/profile src/soft/profile/ USES ${soft_base} json)
+set(soft_folders soft/profile)
+foreach(row IN ITEMS ethernet link device fault capture transport "verbs;mlx5" cm)
+  list(TRANSFORM row PREPEND soft/)
+  foreach(folder IN LISTS row)
+    layer(${folder} src/${folder}/ USES ${soft_base} ${soft_folders})
+  endforeach()
+  list(APPEND soft_folders ${row})
+endforeach()
+
+layer(preload src/preload/ USES abi support soft ${soft_folders})
+layer(driver src/driver/ USES abi support soft ${soft_folders})
+layer(public include/verbsmith/)
+layer(public-asio include/verbsmith/asio.hpp include/verbsmith/asio/ USES public Asio)
+layer(library src/verbs/ src/cm/ src/mlx5/ USES public driver rules schema support)
+layer(command src/cli/ USES public schema support CLI11 json)
+layer(python python/src/ USES public support nanobind)
+
+# FOLDER/* stands for the files in a folder, without the folders in it.
+function(find_layer path result)
+  string(REGEX REPLACE "[^/]+$" "*" beside "${path}")
+  if(DEFINED "owner_${beside}")
+    set(path "${beside}")
+  endif()
+  while(NOT DEFINED "owner_${path}" AND path MATCHES "[^/]/?$")
+    string(REGEX REPLACE "[^/]+/?$" "" path "${path}")
+  endwhile()
+  set(${result} "${owner_${path}}" PARENT_SCOPE)
+endfunction()
+
+# Gives the path from ROOT of the project's own header, however it is spelled, or else <NAME>.
+function(find_header name includer result)
+  cmake_path(GET includer PARENT_PATH beside)
+  foreach(folder IN ITEMS "${beside}" include src python/src)
+    cmake_path(SET path NORMALIZE "${folder}/${name}")
+    if(EXISTS "${ROOT}/${path}" AND NOT IS_DIRECTORY "${ROOT}/${path}")
+      set(${result} "${path}" PARENT_SCOPE)
+      return()
+    endif()
+  endforeach()
+  set(${result} "<${name}>" PARENT_SCOPE)
+endfunction()
+
+function(report text)
+  message("${text}")
+  set_property(GLOBAL PROPERTY broken TRUE)
+endfunction()
+
+function(check_file file)
+  find_layer("${file}" user)
+  if(NOT user)
+    report("${file}: error: its folder belongs to no layer")
+    return()
+  endif()
+  set(directive "\n[ \t]*#[ \t]*include[ \t]*[<\"]([^>\"]+)[>\"]")
+  file(READ "${ROOT}/${file}" text)
+  string(REGEX MATCHALL "${directive}" lines "\n${text}")
+  foreach(line IN LISTS lines)
+    string(REGEX MATCH "${directive}" line "${line}")
+    find_header("${CMAKE_MATCH_1}" "${file}" header)
+    if(header MATCHES "${common_headers}")
+      if(NOT user MATCHES "^public" OR NOT header MATCHES "^<[^/]*\\.h>$" OR header MATCHES "${public_c_headers}")
+        continue()
+      endif()
+    elseif(header MATCHES "^<[a-z_]+\\.inc>$")  # written by the build
+      continue()
+    endif()
+    find_layer("${header}" used)
+    if(NOT used STREQUAL user AND NOT used IN_LIST "uses_${user}")
+      set(allowed ${uses_${user}} "the standard library and rdma-core")
+      list(JOIN allowed ", " allowed)
+      report("${file}: error: includes ${header}, but the layer '${user}' may use only ${allowed}")
+    endif()
+  endforeach()
+endfunction()
+
+file(GLOB_RECURSE files RELATIVE "${ROOT}" "${ROOT}/include/*.[ch]pp" "${ROOT}/src/*.[ch]pp" "${ROOT}/python/src/*.[ch]pp")
+if(NOT files)
+  message(FATAL_ERROR "There are no sources below '${ROOT}'")
+endif()
+foreach(file IN LISTS files)
+  check_file("${file}")
+endforeach()
+
+get_property(broken GLOBAL PROPERTY broken)
+if(broken)
+  message(FATAL_ERROR "The layers of docs/architecture.md are broken. cmake/CheckIncludes.cmake has their rules.")
+endif()
