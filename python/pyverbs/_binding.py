@@ -34,9 +34,18 @@ if TYPE_CHECKING:
 else:
     Buffer = bytes | bytearray | memoryview
 
-Column = int | Buffer
 
-__all__ = ["Attribute", "Buffer", "Column", "accessor", "converted", "field", "link", "native"]
+class Tensor(Protocol):
+    """An array that shares its memory by DLPack, as those of PyTorch do."""
+
+    @property
+    def __dlpack__(self) -> Callable[..., object]: ...
+
+
+Column = int | Buffer
+Memory = Buffer | Tensor
+
+__all__ = ["Attribute", "Buffer", "Column", "Memory", "accessor", "converted", "field", "link", "native"]
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -273,13 +282,13 @@ def whole(number: object, subject: str, bits: int = 64) -> int:
     return value
 
 
-def address_or_buffer(source: int | Buffer) -> int | memoryview:
+def address_or_memory(source: int | T) -> int | T:
     """Tell an address from a buffer. numpy's integers and `ctypes.c_void_p` are both, and mean an address."""
     if isinstance(source, ctypes.c_void_p):
         return source.value or 0
     if isinstance(source, int) or (hasattr(source, "__index__") and not hasattr(source, "__len__")):
         return whole(source, "The address")
-    return memoryview(source)
+    return source
 
 
 def padded(data: str | Buffer, length: int) -> bytes:

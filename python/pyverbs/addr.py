@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from pyverbs import mem_alloc
-from pyverbs._binding import Buffer, address_or_buffer, converted, expect, field, native
+from pyverbs._binding import Buffer, address_or_memory, converted, expect, field, native
 from pyverbs._codecs import GidText, Nested
 from pyverbs.base import Resource, Struct
 from pyverbs.pyverbs_error import PyverbsUserError
@@ -125,8 +125,8 @@ class AHAttr(Struct, c_type="ibv_ah_attr"):
 def _header_bytes(grh: GRH | Buffer | int) -> Buffer:
     if isinstance(grh, GRH):
         return grh._raw_()
-    source = address_or_buffer(grh)
-    return mem_alloc.read(source, len(GRH()._raw_())) if isinstance(source, int) else source
+    source = address_or_memory(grh)
+    return mem_alloc.read(source, len(GRH()._raw_())) if isinstance(source, int) else memoryview(source)
 
 
 class AH(Resource):

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import errno
 import mmap
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from pyverbs import _native
 from pyverbs import libibverbs_enums as e
 from pyverbs._binding import (
     Attribute,
     Buffer,
+    Memory,
     accessor,
-    address_or_buffer,
+    address_or_memory,
     converted,
     expect,
     field,
@@ -46,14 +47,6 @@ def _allocate(length: int, access: int) -> memoryview:
         raise PyverbsRDMAError(f"Failed to allocate {what} for an MR", error.errno or errno.ENOMEM) from None
 
 
-def _memory_at(address: int | Buffer) -> int | memoryview:
-    """Return an address as it is, and a buffer as a view that stops it from being resized."""
-    memory = address_or_buffer(address)
-    if isinstance(memory, memoryview) and not memory.contiguous:
-        raise PyverbsUserError("An MR needs contiguous memory, but this buffer is strided")
-    return memory
-
-
 class MR(_native.Region, Importable, c_type="ibv_mr"):
     """Memory that the device may use. It is also a buffer: `memoryview(mr)` shows its bytes."""
 
@@ -70,7 +63,7 @@ class MR(_native.Region, Importable, c_type="ibv_mr"):
         creator: PD | CMID | None = None,
         length: int = 0,
         access: int = 0,
-        address: int | Buffer | None = None,
+        address: int | Memory | None = None,
         implicit: bool = False,
         *,
         pd: PD | None = None,
@@ -79,8 +72,9 @@ class MR(_native.Region, Importable, c_type="ibv_mr"):
     ) -> None:
         """Register new memory, or that at `address`, or import the MR with `handle`.
 
-        `address` may be any contiguous buffer, which is then kept alive, and registered whole if `length`
-        is 0. With `implicit`, the keys cover the whole address space. `pd` is the older name of `creator`.
+        `address` may be any contiguous buffer or CPU DLPack tensor. It is not copied but kept alive, and
+        registered whole if `length` is 0. With `implicit`, the keys cover the whole address space. `pd` is
+        the older name of `creator`.
         """
         creator = pd if creator is None else creator
         length, access = whole(length, "MR: length", 63), whole(access, "MR: access", 32)
@@ -90,14 +84,12 @@ class MR(_native.Region, Importable, c_type="ibv_mr"):
         else:
             self._pd_ = _pd_of_endpoint(creator, "MR")
             access |= e.IBV_ACCESS_LOCAL_WRITE
-        memory = 0 if address is None else _memory_at(address)
+        memory = 0 if address is None else address_or_memory(address)
         if handle is not None:
             self._import_(self._pd_, handle, memory)
             self._imported_ = True
         else:
-            if isinstance(memory, memoryview):
-                length = length or memory.nbytes
-            elif memory == 0:
+            if isinstance(memory, int) and memory == 0:
                 memory = _allocate(length, access)
             self._register_(self._pd_, memory, length, access, implicit, iova)
         self._depend_on_(self._pd_)
@@ -111,13 +103,13 @@ class MR(_native.Region, Importable, c_type="ibv_mr"):
         """Return a copy of `length` bytes."""
 
     def rereg(
-        self, flags: int, pd: PD | None = None, addr: int | Buffer = 0, length: int = 0, access: int = 0
+        self, flags: int, pd: PD | None = None, addr: int | Memory = 0, length: int = 0, access: int = 0
     ) -> None:
         """Change the PD, the memory or the access, as `ibv_rereg_mr_flags` say. The keys may change."""
         moves = whole(flags, "MR.rereg(): flags") & e.IBV_REREG_MR_CHANGE_PD
         if moves and pd is None:
             raise PyverbsUserError("IBV_REREG_MR_CHANGE_PD needs a pd")
-        self._reregister_(flags, pd, _memory_at(addr), length, access)
+        self._reregister_(flags, pd, address_or_memory(addr), length, access)
         if moves and pd is not None:
             self._leave_(self._pd_)
             self._depend_on_(pd)
@@ -125,16 +117,28 @@ class MR(_native.Region, Importable, c_type="ibv_mr"):
 
     @native(failure="Failed to register a MR")
     def _register_(
-        self, pd: PD, address: int | memoryview, length: int, access: int, implicit: bool, iova: int | None
+        self, pd: PD, address: int | Memory, length: int, access: int, implicit: bool, iova: int | None
     ) -> None: ...
 
+    @native
+    def _hold_(self, source: Memory) -> None: ...
+
     @native(failure="Failed to import MR")
-    def _import_(self, pd: PD, handle: int, address: int | memoryview) -> None: ...
+    def _import_(self, pd: PD, handle: int, address: int | Memory) -> None: ...
 
     @native(failure="Failed to rereg MR")
     def _reregister_(
-        self, flags: int, pd: PD | None, addr: int | memoryview, length: int, access: int
+        self, flags: int, pd: PD | None, addr: int | Memory, length: int, access: int
     ) -> None: ...
+
+
+def _view_of(source: Memory) -> memoryview:
+    """Return a flat view of the bytes that an MR would hold, or raise the reason why it would not."""
+    if type(source) in (bytes, bytearray):
+        return memoryview(cast(Buffer, source))
+    holder = MR._blank_()
+    holder._hold_(source)
+    return memoryview(holder)
 
 
 class DMMR(MR):

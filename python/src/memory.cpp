@@ -4,6 +4,7 @@
 
 #include "framework/function.hpp"
 #include "framework/threads.hpp"
+#include "host_memory.hpp"
 #include "live_memory.hpp"
 #include "verbsmith/device_memory.hpp"
 #include "verbsmith/memory_window.hpp"
@@ -12,48 +13,24 @@
 namespace verbsmith::python {
 namespace {
 
-/// The bytes that `read`, `write` and the buffer protocol reach.
-struct HostMemory {
-  std::span<std::byte> bytes;
-  bool writable = true;
-  std::shared_ptr<PyObject> owner;  ///< a memoryview, which stops its exporter from moving the bytes
-
-  /// `source` is None, an address or a contiguous memoryview of bytes that nobody else holds.
-  static HostMemory of(nb::handle source, std::size_t length) {
-    if (source.is_none()) return {};
-    if (!PyMemoryView_Check(source.ptr())) {
-      const auto address =
-          Argument<std::uintptr_t>(source.ptr(), {"MR: ", "address", "an int or a buffer"}).get();
-      return {{reinterpret_cast<std::byte*>(address), address == 0 ? 0 : length}};
-    }
-    const Py_buffer& view = *PyMemoryView_GET_BUFFER(source.ptr());
-    if (length > static_cast<std::size_t>(view.len)) {
-      throw std::invalid_argument("The length is " + std::to_string(length) + ", but the buffer has " +
-                                  std::to_string(view.len) + " bytes");
-    }
-    return {{static_cast<std::byte*>(view.buf), length}, view.readonly == 0, share(source)};
+/// `source` is an address or an object with memory, of which a `length` of 0 takes all.
+HostMemory memory_at(nb::handle source, std::size_t length) {
+  if (PyLong_Check(source.ptr())) {
+    const auto address = Argument<std::uintptr_t>(source.ptr(), {"MR: ", "address", "an int"}).get();
+    return {{reinterpret_cast<std::byte*>(address), address == 0 ? 0 : length}};
   }
-
-  void check(Access access) const {
-    constexpr Access writes =
-        Access::local_write | Access::remote_write | Access::remote_atomic | Access::window_bind;
-    if (!writable && (access & writes) != Access::none) {
-      throw std::invalid_argument("The buffer is read-only, but the access flags let the device write to it");
-    }
+  HostMemory memory = HostMemory::of(source);
+  if (length > memory.bytes.size()) {
+    throw std::invalid_argument("The length is " + std::to_string(length) + ", but the buffer has " +
+                                std::to_string(memory.bytes.size()) + " bytes");
   }
-
-  [[nodiscard]] std::span<std::byte> range(std::int64_t offset, std::int64_t length) const {
-    if (offset < 0 || length < 0 || static_cast<std::size_t>(offset) + length > bytes.size()) [[unlikely]] {
-      throw std::out_of_range(std::to_string(length) + " bytes at offset " + std::to_string(offset) +
-                              " do not lie within the MR's " + std::to_string(bytes.size()) +
-                              " bytes of host memory");
-    }
-    return bytes.subspan(offset, length);
-  }
-};
+  if (length != 0) memory.bytes = memory.bytes.first(length);
+  return memory;
+}
 
 struct Region : MemoryRegion {
-  HostMemory memory;
+  HostMemory memory;  ///< what `read`, `write` and the buffer protocol reach
+  Access granted = Access::none;
   std::shared_ptr<void> mark;
   nb::object address;  ///< made once, since programs read it for each request
 
@@ -62,10 +39,20 @@ struct Region : MemoryRegion {
     address = nb::int_(reinterpret_cast<std::uintptr_t>(next.bytes.data()));
     memory = std::move(next);
   }
+
+  [[nodiscard]] std::span<std::byte> range(std::int64_t offset, std::int64_t length) const {
+    const std::size_t size = memory.bytes.size();
+    if (offset < 0 || length < 0 || static_cast<std::size_t>(offset) + length > size) [[unlikely]] {
+      throw std::out_of_range(std::to_string(length) + " bytes at offset " + std::to_string(offset) +
+                              " do not lie within the MR's " + std::to_string(size) +
+                              " bytes of host memory");
+    }
+    return memory.bytes.subspan(offset, length);
+  }
 };
 
-void open(Resource& self, MemoryRegion region, HostMemory memory = {}) {
-  hold<MemoryRegion>(self, Region{std::move(region)}).use(std::move(memory));
+void open(Resource& self, MemoryRegion region, HostMemory memory = {}, Access access = Access::none) {
+  hold<MemoryRegion>(self, Region{std::move(region), {}, access}).use(std::move(memory));
 }
 
 /// A view holds the memory, not the MR: closing the MR ends the device's access, and the view stays good.
@@ -74,7 +61,8 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) noexcept {
   try {
     Argument<Region&> region(self, {"", "The object", "an MR"});
     const HostMemory& memory = region.get().memory;
-    if (memory.bytes.data() == nullptr) raise(PyExc_BufferError, "The MR has no host memory");
+    if (memory.bytes.data() == nullptr && !memory.owner)
+      raise(PyExc_BufferError, "The MR has no host memory");
     const nb::capsule owner(new auto(memory.owner), [](void* held) noexcept {
       delete static_cast<std::shared_ptr<PyObject>*>(held);
     });
@@ -92,25 +80,29 @@ void release_buffer(PyObject* /*self*/, Py_buffer* /*view*/) noexcept {}
 void bind_registration() {
   def("MR._register_", [](Resource& self, ProtectionDomain& pd, nb::handle address, std::size_t length,
                           Access access, bool implicit, std::optional<std::uint64_t> iova) {
-    const HostMemory memory = HostMemory::of(address, length);
+    const HostMemory memory = memory_at(address, length);
     memory.check(access);
     open(self,
-         implicit ? pd.register_address_space(access)
-                  : pd.register_memory(memory.bytes.data(), length, access, {iova, {memory.owner}}),
-         memory);
+         implicit
+             ? pd.register_address_space(access)
+             : pd.register_memory(memory.bytes.data(), memory.bytes.size(), access, {iova, {memory.owner}}),
+         memory, access);
   });
+  def("MR._hold_", [](Resource& self, nb::handle source) { hold(self, Region{{}, HostMemory::of(source)}); });
   def("MR._import_", [](Resource& self, ProtectionDomain& pd, std::uint32_t handle, nb::handle address) {
     const MemoryRegion region = pd.import_region(handle);
-    open(self, region, HostMemory::of(address, region.native()->length));
+    open(self, region, memory_at(address, region.native()->length));
   });
   def("MR._reregister_", [](Region& self, int changes, ProtectionDomain* pd, nb::handle address,
                             std::size_t length, Access access) {
     const bool moves = (changes & IBV_REREG_MR_CHANGE_TRANSLATION) != 0;
-    const HostMemory memory = moves ? HostMemory::of(address, length) : self.memory;
-    if (changes & IBV_REREG_MR_CHANGE_ACCESS) memory.check(access);
-    self.reregister(changes, pd ? *pd : ProtectionDomain(), moves ? memory.bytes.data() : nullptr, length,
-                    access, {memory.owner});
+    const HostMemory memory = moves ? memory_at(address, length) : self.memory;
+    const Access granted = (changes & IBV_REREG_MR_CHANGE_ACCESS) != 0 ? access : self.granted;
+    memory.check(granted);
+    self.reregister(changes, pd ? *pd : ProtectionDomain(), moves ? memory.bytes.data() : nullptr,
+                    moves ? memory.bytes.size() : length, access, {memory.owner});
     self.use(memory);
+    self.granted = granted;
   });
   def("DMMR._register_dm_",
       [](Resource& self, ProtectionDomain& pd, std::size_t length, Access access, DeviceMemory& memory,
@@ -127,11 +119,11 @@ void bind_registration() {
 void bind_access() {
   def_property("MR.buf", [](Region& self) { return nb::handle(self.address); });
   def("MR.read", [](Region& self, std::int64_t length, std::int64_t offset) {
-    return Bytes(self.memory.range(offset, length));
+    return Bytes(self.range(offset, length));
   });
   def("MR.write", [](Region& self, Bytes data, std::optional<std::int64_t> length, std::int64_t offset) {
     if (!self.memory.writable) throw std::invalid_argument("The MR's buffer is read-only");
-    const std::span target = self.memory.range(offset, length.value_or(std::ssize(data)));
+    const std::span target = self.range(offset, length.value_or(std::ssize(data)));
     const std::size_t copied = std::min(data.size(), target.size());
     if (copied != 0) std::memmove(target.data(), data.data(), copied);
     std::ranges::fill(target.subspan(copied), std::byte{0});

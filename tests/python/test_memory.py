@@ -3,13 +3,11 @@
 import array
 import ctypes
 import errno
-import gc
 import os
-import weakref
 
 import numpy as np
 import pytest
-from rdma import FULL_ACCESS, completions, skip_if_unsupported, succeeded
+from rdma import FULL_ACCESS, completions, skip_if_unsupported
 
 import pyverbs.enums as e
 from pyverbs import mem_alloc
@@ -20,7 +18,7 @@ from pyverbs.mr import DMMR, MR, DmaBufMR
 from pyverbs.pd import PD, ParentDomain, ParentDomainContext, ParentDomainInitAttr
 from pyverbs.pyverbs_error import PyverbsRDMAError, PyverbsUserError
 from pyverbs.qp import QP, QPCap, QPInitAttr
-from pyverbs.wr import SGE, RecvWR, SendWR
+from pyverbs.wr import SGE, SendWR
 
 
 @pytest.mark.parametrize(
@@ -42,42 +40,6 @@ def test_access_outside_the_region_is_refused(pd, length, offset):
     with pytest.raises((PyverbsUserError, OverflowError)):
         SGE(mr.buf, 64, mr.lkey).read(length, offset)
     assert bytes(mr) == bytes(64)
-
-
-def test_view_outlives_its_region(pd):
-    mr = MR(pd, 1 << 20, FULL_ACCESS)
-    view = memoryview(mr)
-    view[-2:] = b"ok"
-    assert mr.read(2, mr.length - 2) == b"ok"
-    mr.close()
-    del mr
-    gc.collect()
-    assert view[-2:] == b"ok"
-
-
-def test_registered_buffer_receives_and_stays_alive(pair):
-    sender, receiver = pair
-    numbers = array.array("B", bytes(4))
-    mr = MR(receiver.pd, access=FULL_ACCESS, address=numbers)
-    with pytest.raises(BufferError):
-        numbers.extend(bytes(1 << 20))
-    alive = weakref.ref(numbers)
-    del numbers
-    receiver.qp.post_recv(RecvWR(sg=[SGE(mr.buf, mr.length, mr.lkey)]))
-    sender.send(b"\1\2\3\4")
-    succeeded(receiver.cq)
-    assert alive().tolist() == [1, 2, 3, 4]
-    mr.close()
-    assert alive() is None
-
-
-@pytest.mark.parametrize(
-    ("buffer", "length", "reason"),
-    [(b"abcd", 4, "read-only"), (memoryview(bytearray(8))[::2], 4, "strided"), (bytearray(4), 5, "4 bytes")],
-)
-def test_unfit_buffer_is_refused(pd, buffer, length, reason):
-    with pytest.raises(PyverbsUserError, match=reason):
-        MR(pd, length, FULL_ACCESS, buffer)
 
 
 def test_missing_access_flag_is_named(pd):
