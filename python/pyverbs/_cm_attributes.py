@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import errno
+import threading
+from collections.abc import Callable
+from concurrent import futures
 from typing import Any, overload
 
 from pyverbs import librdmacm_enums as ce
 from pyverbs._binding import Buffer, expect, field, link, native, whole
 from pyverbs.base import Resource, Struct
-from pyverbs.pyverbs_error import PyverbsUserError
+from pyverbs.pyverbs_error import PyverbsTimeoutError, PyverbsUserError
 
 Service = str | int | None
 
@@ -49,6 +53,27 @@ def _name_arguments(args: tuple[object, ...], kwargs: dict[str, Any]) -> dict[st
     return dict(zip(names, args, strict=False)) | kwargs
 
 
+def _look_up(resolve: Callable[[], None], timeout: float | None) -> None:
+    """The system's resolver cannot be interrupted, so a limit takes a thread that can be left behind."""
+    if timeout is None:
+        return resolve()
+    outcome: futures.Future[None] = futures.Future()
+
+    def run() -> None:
+        try:
+            resolve()
+            outcome.set_result(None)
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, name="AddrInfo", daemon=True).start()
+    if not futures.wait([outcome], min(timeout, threading.TIMEOUT_MAX)).done:
+        raise PyverbsTimeoutError(
+            "Failed to get Address Info: the resolver has not answered", errno.ETIMEDOUT
+        )
+    return outcome.result()
+
+
 class AddrInfo(Resource):
     """Resolved addresses: with RAI_PASSIVE the one to bind, otherwise a destination and perhaps a source."""
 
@@ -61,6 +86,8 @@ class AddrInfo(Resource):
         dst_service: Service = None,
         port_space: int = 0,
         flags: int = 0,
+        *,
+        timeout: float | None = None,
     ) -> None: ...
     @overload
     def __init__(
@@ -70,12 +97,20 @@ class AddrInfo(Resource):
         service: Service = None,
         port_space: int = 0,
         flags: int = 0,
+        *,
+        timeout: float | None = None,
     ) -> None: ...
     @overload
     def __init__(
-        self, node: str | None = None, service: Service = None, port_space: int = 0, flags: int = 0
+        self,
+        node: str | None = None,
+        service: Service = None,
+        port_space: int = 0,
+        flags: int = 0,
+        *,
+        timeout: float | None = None,
     ) -> None: ...
-    def __init__(self, *args: object, **kwargs: object) -> None:
+    def __init__(self, *args: object, timeout: float | None = None, **kwargs: object) -> None:
         """Resolve names, or IPv4 or IPv6 addresses. It takes the parameters of any release of pyverbs.
 
         (src, dst, src_service, dst_service, port_space, flags)
@@ -89,9 +124,8 @@ class AddrInfo(Resource):
         given.setdefault(f"{side}_service", given.get("service"))
         services = [given.get("src_service"), given.get("dst_service")]
         texts = [str(service) if isinstance(service, int) else service for service in services]
-        self._resolve_(
-            given.get("src"), given.get("dst"), texts[0], texts[1], given.get("port_space", 0), flags
-        )
+        source, destination, space = given.get("src"), given.get("dst"), given.get("port_space", 0)
+        _look_up(lambda: self._resolve_(source, destination, texts[0], texts[1], space, flags), timeout)
 
     @native(failure="Failed to get Address Info")
     def _resolve_(

@@ -203,12 +203,12 @@ class CMID(Resource, c_type="rdma_cm_id"):
         """Bind to the source address. Port 0 picks a free one."""
 
     @native(failure="Failed to Resolve Address")
-    def resolve_addr(self, rai: AddrInfo, timeout_ms: int = 2000) -> None:
-        """Find the device that reaches the destination."""
+    def resolve_addr(self, rai: AddrInfo, timeout_ms: int = 2000, *, timeout: float | None = None) -> None:
+        """Find the device that reaches the destination. `timeout`, in seconds, overrides `timeout_ms`."""
 
     @native(failure="Failed to Resolve Route")
-    def resolve_route(self, timeout_ms: int = 2000) -> None:
-        """Find the path to the resolved destination."""
+    def resolve_route(self, timeout_ms: int = 2000, *, timeout: float | None = None) -> None:
+        """Find the path to the resolved destination. `timeout`, in seconds, overrides `timeout_ms`."""
 
     @native(failure="Listen Failed")
     def listen(self, backlog: int = 0) -> None:

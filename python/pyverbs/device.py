@@ -176,6 +176,10 @@ class Context(Resource, c_type="ibv_context"):
     def query_rt_values_ex(self, comp_mask: int = e.IBV_VALUES_MASK_RAW_CLOCK) -> tuple[int, int]:
         """Return the device's clock as seconds and nanoseconds."""
 
+    def fileno(self) -> int:
+        """Return a descriptor that is readable while an asynchronous event waits."""
+        return self.async_fd
+
     @native(failure="Failed to get async event")
     def get_async_event(self, timeout: float | None = None) -> AsyncEvent:
         """Wait for the next asynchronous event."""

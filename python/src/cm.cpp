@@ -162,12 +162,13 @@ void bind_properties() {
 
 void bind_steps() {
   def("CMID.bind_addr", [](CmId& self, AddressInfo& info) { self.bind(info.source); });
-  def("CMID.resolve_addr", [](CmId& self, AddressInfo& info, std::uint32_t timeout_ms) {
-    blocking({&self}, timeout_ms / 1e3,
+  def("CMID.resolve_addr", [](CmId& self, AddressInfo& info, std::uint32_t timeout_ms, Timeout timeout) {
+    blocking({&self}, timeout.value_or(timeout_ms / 1e3),
              [&](const Wait& wait) { self.resolve_address(info.destination, info.source, wait); });
   });
-  def("CMID.resolve_route", [](CmId& self, std::uint32_t timeout_ms) {
-    blocking({&self}, timeout_ms / 1e3, [&](const Wait& wait) { self.resolve_route(wait); });
+  def("CMID.resolve_route", [](CmId& self, std::uint32_t timeout_ms, Timeout timeout) {
+    blocking({&self}, timeout.value_or(timeout_ms / 1e3),
+             [&](const Wait& wait) { self.resolve_route(wait); });
   });
   def("CMID.listen", [](CmId& self, int backlog) { self.listen(backlog); });
   def("CMID._connect_", [](CmId& self, rdma_conn_param* given, Bytes data, Timeout timeout) {
