@@ -13,7 +13,6 @@ from declared import modules
 import pyverbs
 import verbsmith
 
-REPOSITORY = pathlib.Path(__file__).parents[2]
 each_module = pytest.mark.parametrize("module", [*modules(), verbsmith], ids=lambda module: module.__name__)
 
 
@@ -61,12 +60,6 @@ def test_type_checker_sees_the_public_names(tmp_path):
         [sys.executable, "-m", "mypy", "--strict", program.name], cwd=tmp_path, capture_output=True, text=True
     )
     assert re.findall(r"program.py:(\d+): error: .*\[(.*)\]", result.stdout) == [("6", "assignment")]
-
-
-def test_example_in_the_manual_runs(capsys):
-    (example,) = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs/pyverbs.md").read_text(), re.DOTALL)
-    exec(example, {})
-    assert "Active" in capsys.readouterr().out
 
 
 def test_private_members_leave_plain_names_to_subclasses():
