@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "verbs/completion_state.hpp"
+#include "verbs/explain.hpp"
 
 namespace verbsmith {
 
@@ -25,6 +26,10 @@ std::optional<Completion> spin(const CompletionQueue& cq, const Wait& wait) {
     }
   }
   return std::nullopt;
+}
+
+void request_event(ibv_cq* cq, bool solicited_only) {
+  check(ibv_req_notify_cq(cq, solicited_only ? 1 : 0), cq->context, "arm a CQ");
 }
 
 /// The right to sleep on a CQ's channel.
@@ -76,8 +81,7 @@ int CqState::destroy() noexcept {
 }
 
 bool CqState::has_channel_to_itself() const {
-  if (cq()->channel == nullptr || cq()->channel->refcnt > 1) return false;
-  if (channel_ == nullptr) return true;
+  if (channel_ == nullptr || !channel_->serves_waits || cq()->channel->refcnt > 1) return false;
   const std::lock_guard lock(channel_->mutex);
   return channel_->queues.size() == 1;
 }
@@ -103,8 +107,9 @@ CompletionQueue Context::create_cq(int entries) const { return create_cq({.entri
 
 CompletionQueue Context::create_cq(const CqOptions& options) const {
   const CompletionChannel channel = channel_for(*this, options);
+  require_own(live(*this), channel.native(), "completion channel");
   ibv_cq* cq =
-      verbs().create_cq(live(*this), options.entries, options.user_context, channel.native(), options.vector);
+      verbs().create_cq(native(), options.entries, options.user_context, channel.native(), options.vector);
   if (cq != nullptr) return CompletionQueue::adopt(cq, {*this, channel});
   throw Failure(see_errno).explained(native(), "create a CQ",
                                      [&] { return cq_fault(*this, options.entries, options.vector); });
@@ -132,12 +137,12 @@ std::optional<Completion> CompletionQueue::wait_or_readable(int descriptor, cons
     std::array<pollfd, 2> events = {
         {{descriptor, POLLIN, 0}, {permit ? native()->channel->fd : -1, POLLIN, 0}}};
     if (permit) {
-      arm();
+      request_event(native(), false);
       // An entry that came before the arming raises no event.
       if (std::optional<Completion> completion = poll_one()) return completion;
     }
     static_cast<void>((permit ? fixed : fixed.at_most(nap)).poll(events));
-    if (events[1].revents != 0) static_cast<void>(channel().poll());
+    if (events[1].revents != 0 && state.has_channel_to_itself()) static_cast<void>(channel().poll());
 
     if (std::optional<Completion> completion = poll_one()) return completion;
     if (events[0].revents != 0) return std::nullopt;
@@ -147,7 +152,8 @@ std::optional<Completion> CompletionQueue::wait_or_readable(int descriptor, cons
 
 void CompletionQueue::arm(bool solicited_only) const {
   ibv_cq* cq = live(*this);
-  check(ibv_req_notify_cq(cq, solicited_only ? 1 : 0), cq->context, "arm a CQ");
+  Internals::state<CqState>(*this).leave_channel_to_program();
+  request_event(cq, solicited_only);
 }
 
 void CompletionQueue::resize(int entries) const {

@@ -14,6 +14,8 @@ namespace verbsmith::detail {
 struct CompletionChannelState final : Resource {
   using Resource::Resource;
 
+  /// Made for one CQ's `wait`, and the program has asked for no event on it.
+  std::atomic<bool> serves_waits = false;
   std::mutex mutex;
   /// Leads from an event to its CQ's handle, which leaves `cq_context` to the user.
   std::unordered_map<const ibv_cq*, std::weak_ptr<Resource>> queues;
@@ -24,8 +26,11 @@ class CqState final : public Resource {
   CqState(ibv_cq* cq, Destroy destroy, Parents parents) noexcept;
   ~CqState() override;
 
-  /// Whether taking events from the CQ's channel robs no other CQ.
+  /// Whether taking events from the CQ's channel robs neither the program nor another CQ.
   [[nodiscard]] bool has_channel_to_itself() const;
+  void leave_channel_to_program() noexcept {
+    if (channel_ != nullptr) channel_->serves_waits.store(false, std::memory_order_relaxed);
+  }
 
   PollState poll;
   /// An event wakes one thread only, so only one may rely on it.
@@ -42,7 +47,10 @@ class CqState final : public Resource {
 /// The channel for a new CQ with these options.
 template <typename Options>
 CompletionChannel channel_for(const Context& context, const Options& options) {
-  return options.channel || !options.own_channel ? options.channel : context.create_channel();
+  if (options.channel || !options.own_channel) return options.channel;
+  CompletionChannel channel = context.create_channel();
+  Internals::state<CompletionChannelState>(channel).serves_waits = true;
+  return channel;
 }
 
 Fault cq_fault(const Context& context, std::int64_t entries, std::int64_t vector);

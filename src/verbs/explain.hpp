@@ -8,6 +8,14 @@
 
 namespace verbsmith::detail {
 
+/// Throws if `object` is of another context. The kernel knows an object by a number that counts from 0 in
+/// each context, so it would take whichever object has that number in this one.
+template <typename Native>
+void require_own(const ibv_context* context, const Native* object, const char* name) {
+  if (object == nullptr || object->context == context) return;
+  throw Error(EINVAL, format("the {} belongs to another context", name));
+}
+
 Fault port_fault(const Context& context, std::uint32_t port);
 
 /// A slot that is out of range or empty.

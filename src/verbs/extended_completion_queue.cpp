@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include "verbs/completion_state.hpp"
+#include "verbs/explain.hpp"
 
 namespace verbsmith {
 
@@ -51,7 +52,8 @@ ExtendedCompletionQueue Context::create_extended_cq(const ExtendedCqOptions& opt
 }
 
 ExtendedCompletionQueue Context::create_extended_cq(ibv_cq_init_attr_ex attributes, Parents parents) const {
-  if (ibv_cq_ex* cq = ibv_create_cq_ex(live(*this), &attributes)) {
+  require_own(live(*this), attributes.channel, "completion channel");
+  if (ibv_cq_ex* cq = ibv_create_cq_ex(native(), &attributes)) {
     return ExtendedCompletionQueue::adopt(cq, with(std::move(parents), *this));
   }
   const Failure failure(see_errno);

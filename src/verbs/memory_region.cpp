@@ -133,7 +133,8 @@ MemoryRegion ProtectionDomain::register_dmabuf(int descriptor, std::uint64_t off
 
 MemoryRegion ProtectionDomain::register_device_memory(const DeviceMemory& memory, std::uint64_t offset,
                                                       std::size_t size, Access access) const {
-  ibv_mr* region = ibv_reg_dm_mr(live(*this), live(memory), offset, size, to_native(access));
+  require_own(live(*this)->context, live(memory), "device memory");
+  ibv_mr* region = ibv_reg_dm_mr(native(), memory.native(), offset, size, to_native(access));
   check_registered(region, native(), "register device memory", access);
   return adopt_unmapped(region, 0, size, {*this, memory});
 }
@@ -182,6 +183,7 @@ void MemoryRegion::reregister(int changes, const ProtectionDomain& pd, void* add
   ibv_mr* region = live(*this);
   const ibv_pd* old_pd = region->pd;
   const bool new_pd = (changes & IBV_REREG_MR_CHANGE_PD) != 0;
+  if (new_pd) require_own(region->context, pd.native(), "protection domain");
   const int result = verbs().rereg_mr(region, changes, new_pd ? live(pd) : pd.native(), address, length,
                                       static_cast<int>(access));
   // That one code means that the change was made, and only fork support for the old range is in doubt.

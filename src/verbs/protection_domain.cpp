@@ -1,6 +1,7 @@
 // Protection domains, and the parent and thread domains that extend them.
 #include "verbsmith/protection_domain.hpp"
 
+#include "verbs/explain.hpp"
 #include "verbs/resource.hpp"
 #include "verbsmith/context.hpp"
 #include "verbsmith/parent_domain.hpp"
@@ -45,7 +46,8 @@ ProtectionDomain Context::import_pd(std::uint32_t handle) const {
 ProtectionDomain Context::create_parent_domain(ibv_parent_domain_init_attr attributes,
                                                Parents parents) const {
   if (attributes.pd == nullptr) throw Error(EINVAL, "a parent domain needs a protection domain");
-  ibv_pd* pd = check(ibv_alloc_parent_domain(live(*this), &attributes), native(), "create a parent domain");
+  require_own(live(*this), attributes.pd, "protection domain");
+  ibv_pd* pd = check(ibv_alloc_parent_domain(native(), &attributes), native(), "create a parent domain");
   return ProtectionDomain::adopt(pd, with(std::move(parents), *this));
 }
 

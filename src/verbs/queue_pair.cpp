@@ -4,6 +4,7 @@
 #include <sys/random.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "verbs/explain.hpp"
 #include "verbs/qp_resource.hpp"
@@ -40,12 +41,19 @@ const char* missing_object(const ibv_qp_init_attr_ex& attributes) {
   return attributes.recv_cq == nullptr && attributes.qp_type != IBV_QPT_XRC_SEND ? "a receive CQ" : nullptr;
 }
 
+void require_own_objects(const ibv_context* context, const ibv_qp_init_attr_ex& attributes) {
+  if (attributes.qp_type == IBV_QPT_XRC_RECV) return require_own(context, attributes.xrcd, "XRC domain");
+  require_own(context, attributes.pd, "protection domain");
+  if (asks_for(attributes, IBV_QP_INIT_ATTR_IND_TABLE))
+    return require_own(context, attributes.rwq_ind_tbl, "indirection table");
+  require_own(context, attributes.send_cq, "send CQ");
+  if (attributes.qp_type == IBV_QPT_XRC_SEND) return;
+  require_own(context, attributes.recv_cq, "receive CQ");
+  require_own(context, attributes.srq, "SRQ");
+}
+
 Fault creation_fault(const Context& context, const ibv_qp_init_attr_ex& attributes) {
   const ibv_device_attr_ex device = context.query_device_ex();
-  for (const ibv_cq* cq : {attributes.send_cq, attributes.recv_cq}) {
-    if (cq != nullptr && cq->context->device != context.native()->device)
-      return "a CQ belongs to another device";
-  }
   if (asks_for(attributes, IBV_QP_INIT_ATTR_MAX_TSO_HEADER) && device.tso_caps.max_tso == 0) {
     return "the device lacks TSO";
   }
@@ -67,6 +75,26 @@ ibv_qp* create(ibv_context* context, ibv_qp_init_attr_ex& attributes) {
   }
   errno = EOPNOTSUPP;
   return nullptr;
+}
+
+/// No query reports this limit, so it is found by creating QPs.
+Fault inline_fault(ibv_context* context, const ibv_qp_init_attr_ex& wanted) {
+  const auto fits = [&](std::uint32_t size) {
+    ibv_qp_init_attr_ex trial = wanted;
+    trial.cap.max_inline_data = size;
+    ibv_qp* qp = create(context, trial);
+    if (qp != nullptr) verbs().destroy_qp(qp);
+    return qp != nullptr;
+  };
+  std::uint32_t most = 0;
+  std::uint32_t too_much = wanted.cap.max_inline_data;
+  if (too_much == 0 || !fits(most)) return std::nullopt;
+  while (too_much - most > 1) {
+    const std::uint32_t middle = std::midpoint(most, too_much);
+    (fits(middle) ? most : too_much) = middle;
+  }
+  return format("max_inline_data is {}, over the device's limit of {} for such a QP",
+                wanted.cap.max_inline_data, most);
 }
 
 /// Devices round a queue's depth up, so a CQ of just the depth asked for could overrun.
@@ -109,17 +137,19 @@ QueuePair Context::create_qp(ibv_qp_init_attr_ex& attributes, Parents parents) c
   if (const char* missing = missing_object(attributes)) {
     throw Error(EINVAL, format("a QP of type {} needs {}", type, missing));
   }
-  if (ibv_qp* qp = create(live(*this), attributes))
-    return QueuePair::adopt(qp, with(std::move(parents), *this));
+  require_own_objects(live(*this), attributes);
+  if (ibv_qp* qp = create(native(), attributes)) return QueuePair::adopt(qp, with(std::move(parents), *this));
 
   const Failure failure(see_errno);
   std::string action = format("create a QP of type {}", type);
   if (asks_for(attributes, IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)) {
     action += " for " + to_string(Operations{attributes.send_ops_flags});
   }
-  if (attributes.cap.max_inline_data != 0)
-    action += format(" with max_inline_data {}", attributes.cap.max_inline_data);
-  throw failure.explained(native(), action, [&] { return creation_fault(*this, attributes); });
+  throw failure.explained(native(), action, [&] {
+    const Fault fault = creation_fault(*this, attributes);
+    const bool is_unexplained = !fault && !failure.has_detail() && failure.code() == EINVAL;
+    return is_unexplained ? inline_fault(native(), attributes) : fault;
+  });
 }
 
 QueuePair ProtectionDomain::create_qp(ibv_qp_init_attr& attributes, Parents parents) const {

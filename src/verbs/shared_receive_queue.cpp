@@ -73,6 +73,9 @@ SharedReceiveQueue Context::create_srq(ibv_srq_init_attr_ex& attributes, Parents
     throw Error(EINVAL,
                 format("an SRQ of type {} needs {}, with its bit in comp_mask", to_string(type), missing));
   }
+  require_own(context, attributes.pd, "protection domain");
+  if (type == SrqType::xrc) require_own(context, attributes.xrcd, "XRC domain");
+  if (type != SrqType::basic) require_own(context, attributes.cq, "CQ");
 
   ibv_srq* srq = nullptr;
   if (type == SrqType::basic && (attributes.comp_mask & ~IBV_SRQ_INIT_ATTR_TYPE) == IBV_SRQ_INIT_ATTR_PD) {

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "verbs/explain.hpp"
 #include "verbs/resource.hpp"
 #include "verbsmith/context.hpp"
 #include "verbsmith/protection_domain.hpp"
@@ -27,7 +28,9 @@ WorkQueue Context::create_work_queue(ibv_wq_init_attr& attributes, Parents paren
   if (attributes.pd == nullptr || attributes.cq == nullptr) {
     throw Error(EINVAL, "a work queue needs a protection domain and a CQ");
   }
-  if (ibv_wq* queue = ibv_create_wq(live(*this), &attributes)) {
+  require_own(live(*this), attributes.pd, "protection domain");
+  require_own(native(), attributes.cq, "CQ");
+  if (ibv_wq* queue = ibv_create_wq(native(), &attributes)) {
     return WorkQueue::adopt(queue, with(std::move(parents), *this));
   }
   throw Failure(see_errno).explained(native(), "create a work queue", [&] {

@@ -108,9 +108,9 @@ TEST(Threads, TakeEventsWhileTheirCqsAreDestroyed) {
     for (int round = 0; round < 15; ++round) raise_event().sent();
   });
 
-  // No waiting for this completion: alone on its channel, the wait could take the listener's event.
   const int before = events;
   const Side survivor = raise_event();
+  survivor.sent();
   for (const Wait wait = Wait(patience).started(); events == before && !wait.expired();)
     std::this_thread::yield();
   done.cancel();

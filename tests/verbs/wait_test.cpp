@@ -129,6 +129,30 @@ TEST(CompletionWait, LeavesTheEventsOfASharedChannelToTheirOwner) {
   EXPECT_EQ(channel.wait(0s), side.qp.send_cq());
 }
 
+TEST(CompletionWait, LeavesAnEventThatTheProgramAskedFor) {
+  const Context context = Context::open();
+  for (const CompletionChannel& given : {CompletionChannel(), context.create_channel()}) {
+    const CompletionQueue cq = context.create_cq({.channel = given});
+    const Side side({.qp = {.send_cq = cq}}, context);
+    side.qp.connect(side.qp.address());
+    cq.arm();
+    side.qp.post_write({}, side.memory.remote());
+    side.sent();
+    EXPECT_ERROR(cq.wait(moment), ETIMEDOUT);
+    EXPECT_EQ(cq.channel().wait(patience), cq);
+  }
+}
+
+TEST(CompletionWait, RaisesNoEventOnAChannelOfThePrograms) {
+  const Context context = Context::open();
+  const CompletionChannel channel = context.create_channel();
+  const Side side({.qp = {.send_cq = context.create_cq({.channel = channel})}}, context);
+  side.qp.connect(side.qp.address());
+  EXPECT_ERROR(side.qp.send_cq().wait(moment), ETIMEDOUT);
+  side.qp.post_write({}, side.memory.remote());
+  EXPECT_ERROR(channel.wait(moment), ETIMEDOUT);
+}
+
 TEST(CompletionWait, PrefersACompletionToTheWatchedDescriptor) {
   const Pair pair;
   const Cancellation disconnected;
