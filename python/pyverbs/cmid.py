@@ -57,6 +57,8 @@ class CMEvent(Resource):
 
     def __init__(self, channel: CMEventChannel, *, timeout: float | None = None) -> None:
         """Wait for the channel's next event."""
+        if self._is_open_:  # before an event is taken, and so lost
+            raise PyverbsUserError("The CMEvent is open already")
         own, listener = self._take_(channel, timeout)
         self._channel_ = channel
         is_request = self.event_type == ce.RDMA_CM_EVENT_CONNECT_REQUEST
@@ -143,6 +145,8 @@ class CMID(Resource, c_type="rdma_cm_id"):
         expect(qp_init_attr, QPInitAttr, "CMID: qp_init_attr", or_none=True)
         expect(pd, PD, "CMID: pd", or_none=True)
         expect(listen_id, CMID, "CMID: listen_id", or_none=True)
+        if self._is_open_:
+            raise PyverbsUserError("The CMID is open already")
         if creator is None:
             self._is_empty_ = True
         elif isinstance(creator, CMEventChannel):

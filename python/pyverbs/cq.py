@@ -11,6 +11,7 @@ from pyverbs._codecs import bits_of, one_of
 from pyverbs.base import Resource, Struct
 from pyverbs.device import Context
 from pyverbs.pd import PD
+from pyverbs.pyverbs_error import PyverbsCompletionError
 
 #: `struct ibv_wc` as numpy wants it: `numpy.empty(64, WC_DTYPE)` is an array for `CQ.poll_into`.
 WC_DTYPE: Any = {
@@ -113,6 +114,27 @@ class WC(Struct, c_type="ibv_wc"):
         sl: int = 0,
         dlid_path_bits: int = 0,
     ) -> None: ...
+
+    def check(self) -> WC:
+        """Return this completion if it is a success, or else raise PyverbsCompletionError."""
+        self._check_()
+        return self
+
+    def __str__(self) -> str:
+        try:
+            self._check_()
+        except PyverbsCompletionError as failure:
+            return f"{super().__str__()}{failure}\n"
+        return super().__str__()
+
+    def __reduce__(self) -> tuple[type[WC], tuple[()], bytes]:
+        return WC, (), self._raw_()
+
+    def __setstate__(self, raw: bytes) -> None:
+        self._load_(raw)
+
+    @native
+    def _check_(self) -> None: ...
 
 
 class CompChannel(Resource, c_type="ibv_comp_channel"):
@@ -270,6 +292,10 @@ class CQEX(BaseCQ, c_type="ibv_cq_ex"):
     @native
     def end_poll(self) -> None:
         """End the batch, if one has begun."""
+
+    @native
+    def check(self) -> None:
+        """Raise PyverbsCompletionError unless the current entry is a success."""
 
     @native
     def read_opcode(self) -> int:

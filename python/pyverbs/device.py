@@ -164,6 +164,13 @@ class Context(Resource, c_type="ibv_context"):
     def query_gid_ex(self, port_num: int, gid_index: int, flags: int = 0) -> GIDEntry:
         """Return a slot of the GID table. An empty one raises ENODATA."""
 
+    def pick_gid(self, port_num: int = 1, peer: GID | str | None = None) -> GIDEntry:
+        """Return the slot most likely to work, whose `gid_index` is the `sgid_index` of a route.
+
+        RoCE v2 comes before v1, then a GID of the same kind as `peer`, then IPv4, IPv6 and link-local.
+        """
+        return self._pick_gid_(port_num, GID(peer) if isinstance(peer, str) else peer)
+
     def query_gid_table(self, max_entries: int, flags: int = 0) -> list[GIDEntry]:
         """Return the filled slots of all ports. As in pyverbs, this call's `error_code` is negative."""
         try:
@@ -201,6 +208,9 @@ class Context(Resource, c_type="ibv_context"):
 
     @native(failure="Failed to query gid")
     def _query_gid_(self, port_num: int, index: int) -> bytes: ...
+
+    @native(failure="Failed to pick a GID")
+    def _pick_gid_(self, port_num: int, peer: GID | None) -> GIDEntry: ...
 
     @native(failure="Failed to query gid tables")
     def _query_gid_table_(self, max_entries: int, flags: int) -> list[GIDEntry]: ...

@@ -1,4 +1,4 @@
-"""Raw memory, by address. Nothing here can check that an address is a good one, except that it is not 0."""
+"""Raw memory, by address. Releasing memory first closes the MRs over it, unless they are on demand."""
 
 from __future__ import annotations
 
@@ -6,9 +6,14 @@ import ctypes
 import mmap as _mmap
 import os
 import sys
+import weakref
+from typing import TYPE_CHECKING
 
-from pyverbs._binding import Buffer, padded, whole
+from pyverbs._binding import Buffer, native, padded, whole
 from pyverbs.pyverbs_error import PyverbsRDMAError, PyverbsUserError
+
+if TYPE_CHECKING:
+    from pyverbs.mr import MR
 
 PROT_EXEC_ = _mmap.PROT_EXEC
 PROT_READ_ = _mmap.PROT_READ
@@ -29,6 +34,18 @@ MAP_HUGETLB_ = 0x40000
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = _libc.malloc.restype = ctypes.c_void_p
 _MAP_FAILED = ctypes.c_void_p(-1).value
+_block_sizes: dict[int, int] = {}
+_regions_by_address: weakref.WeakSet[MR] = weakref.WeakSet()
+
+
+@native
+def _check_mapped(addr: int, length: int) -> None: ...
+
+
+def _close_regions(addr: int, length: int) -> None:
+    for region in list(_regions_by_address):
+        if region._is_open_ and region._relies_on_(addr, length):
+            region.close()
 
 
 def _word(value: int, name: str) -> ctypes.c_size_t:
@@ -39,10 +56,12 @@ def _int(value: int, name: str) -> ctypes.c_int:
     return ctypes.c_int(whole(value, name, 31))
 
 
-def _at(addr: int, offset: int) -> int:
+def _at(addr: int, length: int, offset: int) -> int:
     if not whole(addr, "addr"):
         raise PyverbsUserError("The address is 0")
-    return int(addr) + whole(offset, "offset")
+    start = int(addr) + whole(offset, "offset")
+    _check_mapped(start, whole(length, "length", 63))
+    return start
 
 
 def mmap(
@@ -66,7 +85,10 @@ def mmap(
 
 def munmap(addr: int, length: int) -> None:
     """Unmap memory."""
-    if _libc.munmap(_word(addr, "addr"), _word(length, "length")):
+    start, size = _word(addr, "addr"), _word(length, "length")
+    if start.value % _mmap.PAGESIZE == 0:
+        _close_regions(start.value, size.value + -size.value % _mmap.PAGESIZE)
+    if _libc.munmap(start, size):
         raise MemoryError(f"Failed to munmap {length} bytes: {os.strerror(ctypes.get_errno())}")
 
 
@@ -81,6 +103,7 @@ def malloc(size: int) -> int:
     address: int | None = _libc.malloc(_word(size, "size"))
     if not address:
         raise MemoryError(f"Failed to allocate {size} bytes")
+    _block_sizes[address] = int(size)
     return address
 
 
@@ -92,23 +115,30 @@ def posix_memalign(size: int, alignment: int = 8) -> int:
     ):
         raise MemoryError(f"Failed to allocate {size} bytes aligned to {alignment}: {os.strerror(code)}")
     ctypes.memset(pointer, 0, int(size))
+    _block_sizes[pointer.value or 0] = int(size)
     return pointer.value or 0
 
 
 def free(ptr: int) -> None:
     """Release what `malloc` or `posix_memalign` returned."""
-    _libc.free(_word(ptr, "ptr"))
+    address = whole(ptr, "ptr")
+    size = _block_sizes.pop(address, None)
+    if size is not None:
+        _close_regions(address, size)
+        _libc.free(ctypes.c_void_p(address))
+    elif address != 0:
+        raise PyverbsUserError(f"{address:#x} is not from malloc or posix_memalign, or was freed already")
 
 
 def write(addr: int, data: str | Buffer, length: int, offset: int = 0) -> None:
     """Write `length` bytes. Shorter data is filled up with zeros."""
-    raw = padded(data, whole(length, "length", 63))
-    ctypes.memmove(_at(addr, offset), raw, len(raw))
+    ctypes.memmove(_at(addr, length, offset), padded(data, int(length)), int(length))
 
 
 def read(addr: int, length: int, offset: int = 0) -> bytes:
     """Return a copy of `length` bytes."""
-    return bytes((ctypes.c_char * whole(length, "length", 63)).from_address(_at(addr, offset)))
+    start = _at(addr, length, offset)
+    return bytes((ctypes.c_char * int(length)).from_address(start))
 
 
 def writebe32(addr: int, val: int, offset: int = 0) -> None:

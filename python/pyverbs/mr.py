@@ -26,7 +26,7 @@ from pyverbs._codecs import Nested, bits_of, one_of
 from pyverbs.base import Importable, PyverbsCM, Resource, Struct
 from pyverbs.device import DM
 from pyverbs.dmabuf import DmaBuf
-from pyverbs.mem_alloc import MAP_HUGETLB_
+from pyverbs.mem_alloc import MAP_HUGETLB_, _regions_by_address
 from pyverbs.pd import PD, _pd_of_endpoint
 from pyverbs.pyverbs_error import PyverbsRDMAError, PyverbsUserError
 
@@ -80,19 +80,22 @@ class MR(_native.Region, Importable, c_type="ibv_mr"):
         length, access = whole(length, "MR: length", 63), whole(access, "MR: access", 32)
         expect(creator, Resource, "MR: creator")
         if isinstance(creator, PD):
-            self._pd_ = creator
+            pd = creator
         else:
-            self._pd_ = _pd_of_endpoint(creator, "MR")
+            pd = _pd_of_endpoint(creator, "MR")
             access |= e.IBV_ACCESS_LOCAL_WRITE
         memory = 0 if address is None else address_or_memory(address)
         if handle is not None:
-            self._import_(self._pd_, handle, memory)
+            self._import_(pd, handle, memory)
             self._imported_ = True
         else:
             if isinstance(memory, int) and memory == 0:
                 memory = _allocate(length, access)
-            self._register_(self._pd_, memory, length, access, implicit, iova)
-        self._depend_on_(self._pd_)
+            self._register_(pd, memory, length, access, implicit, iova)
+        self._pd_ = pd
+        self._depend_on_(pd)
+        if isinstance(memory, int):
+            _regions_by_address.add(self)
 
     @native
     def write(self, data: str | Buffer, length: int | None = None, offset: int = 0) -> None:
@@ -110,6 +113,7 @@ class MR(_native.Region, Importable, c_type="ibv_mr"):
         if moves and pd is None:
             raise PyverbsUserError("IBV_REREG_MR_CHANGE_PD needs a pd")
         self._reregister_(flags, pd, address_or_memory(addr), length, access)
+        _regions_by_address.add(self)
         if moves and pd is not None:
             self._leave_(self._pd_)
             self._depend_on_(pd)
@@ -119,6 +123,9 @@ class MR(_native.Region, Importable, c_type="ibv_mr"):
     def _register_(
         self, pd: PD, address: int | Memory, length: int, access: int, implicit: bool, iova: int | None
     ) -> None: ...
+
+    @native
+    def _relies_on_(self, address: int, length: int) -> bool: ...
 
     @native
     def _hold_(self, source: Memory) -> None: ...
@@ -152,11 +159,13 @@ class DMMR(MR):
     def write(self, data: str | Buffer, length: int | None = None, offset: int = 0) -> None:
         """Copy to the device."""
         length = _length_of(data, length)
-        self._dm_.copy_to_dm(self._locate_(length, offset, "to"), data, length)
+        start = self._locate_(length, offset, "to")
+        self._dm_.copy_to_dm(start, data, length)
 
     def read(self, length: int, offset: int = 0) -> bytes:
         """Copy from the device."""
-        return self._dm_.copy_from_dm(self._locate_(length, offset, "from"), length)
+        start = self._locate_(length, offset, "from")
+        return self._dm_.copy_from_dm(start, length)
 
     def _locate_(self, length: int, offset: int, direction: str) -> int:
         if whole(offset, "offset") + whole(length, "length") > self.length:

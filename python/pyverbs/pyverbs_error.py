@@ -1,6 +1,12 @@
 """The exceptions."""
 
+from __future__ import annotations
+
 import os
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pyverbs.cq import WC
 
 
 class PyverbsError(Exception):
@@ -27,6 +33,13 @@ class PyverbsRDMAError(PyverbsError):
 
 class PyverbsTimeoutError(PyverbsRDMAError, TimeoutError):
     """A wait reached its `timeout`."""
+
+
+class PyverbsCompletionError(PyverbsRDMAError):
+    """A work request failed. The message names the status, its likely causes and the peer."""
+
+    #: The completion. Its `status` is no errno, so `error_code` is -1.
+    wc: WC
 
 
 class PyverbsUserError(PyverbsError):

@@ -115,9 +115,10 @@ class RwqIndTable(_Parent):
 
     def __init__(self, ctx: Context, attr: RwqIndTableInitAttr) -> None:
         expect(attr, RwqIndTableInitAttr, "RwqIndTable: attr")
-        self._wqs_ = list(attr.wqs_list)
-        self._create_(ctx, attr, self._wqs_)
-        self._depend_on_(ctx, *self._wqs_)
+        wqs = list(attr.wqs_list)
+        self._create_(ctx, attr, wqs)
+        self._wqs_ = wqs
+        self._depend_on_(ctx, *wqs)
 
     @property
     def wqs(self) -> list[WQ]:

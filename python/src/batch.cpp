@@ -2,6 +2,7 @@
 #include <endian.h>
 
 #include "framework/function.hpp"
+#include "live_memory.hpp"
 #include "queue_pair.hpp"
 #include "request.hpp"
 
@@ -14,11 +15,11 @@ using std::uint64_t;
 /// `length` bytes that a program gives by their address, or as a buffer.
 class Data {
  public:
-  Data(nb::handle source, std::size_t length) {
+  Data(nb::handle source, uint32_t length) {
     static const Parameter parameter{"", "The data", "an address or a buffer"};
     if (PyIndex_Check(source.ptr()) && !PySequence_Check(source.ptr())) {  // numpy's integers are buffers too
       const std::uintptr_t address = Argument<std::uintptr_t>(source.ptr(), parameter).get();
-      if (address == 0 && length != 0) throw std::invalid_argument("The address of the data is 0");
+      check_readable({address, length});
       bytes_ = {reinterpret_cast<const std::byte*>(address), length};
     } else {
       bytes_ = buffer_.emplace(source.ptr(), parameter).get();
@@ -139,8 +140,10 @@ void bind_setters() {
     std::vector<ibv_data_buf> buffers;
     for (const nb::handle item : list) {
       const ibv_data_buf& buffer = buffers.emplace_back(Argument<ibv_data_buf&>(item.ptr(), parameter).get());
-      if (!buffer.addr && buffer.length != 0) throw std::invalid_argument("The address of a DataBuffer is 0");
+      if (buffer.length > UINT32_MAX) throw std::invalid_argument("A DataBuffer must be shorter than 4 GiB");
     }
+    for (const ibv_data_buf& buffer : first(count, buffers))
+      check_readable({reinterpret_cast<std::uintptr_t>(buffer.addr), static_cast<uint32_t>(buffer.length)});
     self.builder().set_inline_data(first(count, buffers));
   });
 }

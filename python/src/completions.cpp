@@ -30,6 +30,8 @@ nb::object poll(const CompletionQueue& cq, std::uint32_t wanted) {
 void bind_channel() {
   def("CompChannel._create_", [](Resource& self, Context& context) { hold(self, context.create_channel()); });
   def("CompChannel.get_cq_event", [](CompletionChannel& self, CompletionQueue& expected, Timeout timeout) {
+    if (expected.native()->channel != self.native())
+      throw std::invalid_argument("The CQ was not created with this channel, so its event would never come");
     if (blocking({&self, &expected}, timeout, [&](const Wait& wait) { return self.wait(wait); }) !=
         expected) {
       throw Error(EINVAL, "the event is for another CQ of this channel");
@@ -50,6 +52,7 @@ void bind_queue() {
   def("CQ._resize_", [](CompletionQueue& self, int entries) { self.resize(entries); });
   def("BaseCQ.req_notify", [](CompletionQueue& self, bool solicited_only) { self.arm(solicited_only); });
   def("BaseCQ.ack_events", [](CompletionQueue& /*self*/, std::uint32_t /*count*/) {});
+  def("WC._check_", [](ibv_wc& self) { Completion(self).check(); });
   def("WC.__init__",
       [](ibv_wc& self, std::uint64_t id, std::uint32_t status, std::uint32_t opcode,
          std::uint32_t vendor_error, std::uint32_t byte_len, std::uint32_t qp_num, std::uint32_t src_qp,
@@ -91,6 +94,7 @@ void bind_extended_queue() {
   });
   def("CQEX.poll_next", [](ExtendedCompletionQueue& self) { return self.next_poll() ? 0 : ENOENT; });
   def("CQEX.end_poll", [](ExtendedCompletionQueue& self) { self.end_poll(); });
+  def("CQEX.check", [](ExtendedCompletionQueue& self) { self.current().check(); });
   def_reader<&CompletionView::opcode>("CQEX.read_opcode");
   def_reader<&CompletionView::vendor_error>("CQEX.read_vendor_err");
   def_reader<&CompletionView::byte_len>("CQEX.read_byte_len");

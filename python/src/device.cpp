@@ -13,6 +13,11 @@
 namespace verbsmith::python {
 namespace {
 
+ibv_gid_entry native_entry(const GidEntry& entry) {
+  return {entry.gid.native(), entry.index, entry.port, static_cast<std::uint32_t>(entry.type),
+          entry.interface_index};
+}
+
 // pyverbs passes P_Keys as the C functions do, in network byte order.
 
 void bind_devices() {
@@ -54,10 +59,11 @@ void bind_context() {
   });
   def("Context.query_gid_ex",
       [](Context& self, std::uint32_t port, std::uint32_t index, std::uint32_t flags) {
-        const GidEntry entry = self.query_gid_entry(port, index, flags);
-        return ibv_gid_entry{entry.gid.native(), entry.index, entry.port,
-                             static_cast<std::uint32_t>(entry.type), entry.interface_index};
+        return native_entry(self.query_gid_entry(port, index, flags));
       });
+  def("Context._pick_gid_", [](Context& self, std::uint8_t port, ibv_gid* peer) {
+    return native_entry(self.pick_gid(port, peer ? std::optional(Gid::from_native(*peer)) : std::nullopt));
+  });
   def("Context._query_gid_table_", [](Context& self, std::size_t capacity, std::uint32_t flags) {
     constexpr std::size_t more_than_any_table = 1 << 16;
     std::vector<ibv_gid_entry> entries(std::min(capacity, more_than_any_table));

@@ -1,5 +1,5 @@
-// An SGE is a bare address, and may outlive its MR. The device checks the key, but when the CPU reads
-// through one (SGE.read, an inline send) the address has to be checked here.
+// A bare address may outlive its memory. The device checks a key, but where the CPU follows an address
+// (SGE.read, inline data, an MR that was given only an address) it has to be checked here.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -8,12 +8,20 @@
 #include <memory>
 #include <span>
 
+#include "host_memory.hpp"
+
 namespace verbsmith::python {
 
-/// Marks the bytes as mapped while the result lives. Like `check_readable`, it needs the GIL.
-std::shared_ptr<void> mark_live(std::span<const std::byte> bytes);
+/// Marks memory that has an owner as mapped while the result lives. Like all here, it needs the GIL.
+std::shared_ptr<void> mark_live(const HostMemory& memory);
 
-/// Throws unless the memory is mapped. Only memory that is not marked costs a system call.
+/// These bytes, with the owner of the marked memory that they lie in, if there is any.
+HostMemory with_owner(std::span<std::byte> bytes);
+
+/// Throws unless the memory is readable. Memory that is not marked costs a system call for each page.
 void check_readable(const ibv_sge& entry);
+
+/// Throws unless the memory is mapped, for one system call.
+void check_mapped(std::span<const std::byte> bytes);
 
 }  // namespace verbsmith::python

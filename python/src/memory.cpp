@@ -17,7 +17,7 @@ namespace {
 HostMemory memory_at(nb::handle source, std::size_t length) {
   if (PyLong_Check(source.ptr())) {
     const auto address = Argument<std::uintptr_t>(source.ptr(), {"MR: ", "address", "an int"}).get();
-    return {{reinterpret_cast<std::byte*>(address), address == 0 ? 0 : length}};
+    return with_owner({reinterpret_cast<std::byte*>(address), address == 0 ? 0 : length});
   }
   HostMemory memory = HostMemory::of(source);
   if (length > memory.bytes.size()) {
@@ -35,7 +35,7 @@ struct Region : MemoryRegion {
   nb::object address;  ///< made once, since programs read it for each request
 
   void use(HostMemory next) {
-    mark = mark_live(next.bytes);
+    mark = mark_live(next);
     address = nb::int_(reinterpret_cast<std::uintptr_t>(next.bytes.data()));
     memory = std::move(next);
   }
@@ -47,7 +47,9 @@ struct Region : MemoryRegion {
                               " do not lie within the MR's " + std::to_string(size) +
                               " bytes of host memory");
     }
-    return memory.bytes.subspan(offset, length);
+    const std::span part = memory.bytes.subspan(offset, length);
+    if (!memory.owner) check_mapped(part);
+    return part;
   }
 };
 
@@ -63,6 +65,7 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) noexcept {
     const HostMemory& memory = region.get().memory;
     if (memory.bytes.data() == nullptr && !memory.owner)
       raise(PyExc_BufferError, "The MR has no host memory");
+    if (!memory.owner) check_mapped(memory.bytes);
     const nb::capsule owner(new auto(memory.owner), [](void* held) noexcept {
       delete static_cast<std::shared_ptr<PyObject>*>(held);
     });
@@ -118,6 +121,12 @@ void bind_registration() {
 
 void bind_access() {
   def_property("MR.buf", [](Region& self) { return nb::handle(self.address); });
+  def("MR._relies_on_", [](Region& self, std::uintptr_t address, std::size_t length) {
+    const auto start = reinterpret_cast<std::uintptr_t>(self.memory.bytes.data());
+    const bool overlaps =
+        start < address ? address - start < self.memory.bytes.size() : start - address < length;
+    return overlaps && !self.memory.owner && !has(self.granted, Access::on_demand);
+  });
   def("MR.read", [](Region& self, std::int64_t length, std::int64_t offset) {
     return Bytes(self.range(offset, length));
   });

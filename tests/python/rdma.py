@@ -112,6 +112,8 @@ def run_program(source):
 class Side:
     """A context with a PD, a CQ, an MR and a QP. With `operations` the QP is an extended one."""
 
+    ah = None
+
     def __init__(
         self, device_name, qp_type=e.IBV_QPT_RC, *, extended_cq=False, operations=0, access=FULL_ACCESS
     ):

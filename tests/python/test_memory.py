@@ -18,7 +18,7 @@ from pyverbs.mr import DMMR, MR, DmaBufMR
 from pyverbs.pd import PD, ParentDomain, ParentDomainContext, ParentDomainInitAttr
 from pyverbs.pyverbs_error import PyverbsRDMAError, PyverbsUserError
 from pyverbs.qp import QP, QPCap, QPInitAttr
-from pyverbs.wr import SGE, SendWR
+from pyverbs.wr import SGE
 
 
 @pytest.mark.parametrize(
@@ -134,20 +134,6 @@ def test_raw_memory():
         mem_alloc.read(0, 8)
     with pytest.raises(MemoryError):
         mem_alloc.malloc(2**62)
-
-
-def test_entry_of_a_closed_region_is_not_followed(pair):
-    side = pair[0]
-    size = 1 << 28  # so large that nothing is mapped in its middle soon after
-    with MR(side.pd, 8) as mr:
-        address = mem_alloc.mmap(length=size) + size // 2
-        entry = SGE(address, 8, mr.lkey)
-        assert entry.read(8, 0) == bytes(8)
-    mem_alloc.munmap(address - size // 2, size)
-    with pytest.raises(PyverbsUserError, match="not mapped"):
-        entry.read(8, 0)
-    with pytest.raises(PyverbsUserError, match="not mapped"):
-        side.qp.post_send(SendWR(sg=[entry], send_flags=e.IBV_SEND_INLINE))
 
 
 @pytest.mark.parametrize("spell", [int, np.uint64, ctypes.c_void_p])

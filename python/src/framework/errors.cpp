@@ -4,6 +4,8 @@
 #include <stdexcept>
 #include <system_error>
 
+#include "framework/object.hpp"
+#include "verbsmith/completion.hpp"
 #include "verbsmith/error.hpp"
 
 namespace verbsmith::python {
@@ -39,6 +41,11 @@ PyObject* set_python_error(std::string_view failure) noexcept {
       const nb::object refusal = rdma_error_of(error, failure);
       refusal.attr("position") = error.position();
       set_error(refusal);
+    } catch (const CompletionError& error) {
+      nb::module_::import_("pyverbs.cq");  // for the class WC
+      const nb::object failed = pyverbs_error_of("PyverbsCompletionError", error.what());
+      failed.attr("wc") = copy_struct(layout_of<ibv_wc>(), &error.completion().native());
+      set_error(failed);
     } catch (const std::system_error& error) {
       set_error(rdma_error_of(error, failure));
     } catch (const std::logic_error& error) {
