@@ -206,13 +206,11 @@ bool Link::serve_queue() noexcept {
   return writer_.written() != before;
 }
 
-void Link::flush() noexcept {
-  if (read_) reader_.release();
+void Link::alert_peer() noexcept {
   // Pairs with the fence of a peer that rests or queues: one of us sees what the other wrote.
   std::atomic_thread_fence(std::memory_order_seq_cst);
   if (!writer_.is_attended() && send_held_back(false)) std::atomic_thread_fence(std::memory_order_seq_cst);
   if ((wrote_ || (read_ && reader_.writer_waiting())) && writer_.claim_bell()) ring_bell();
-  wrote_ = read_ = false;
 }
 
 void Link::nudge() noexcept {

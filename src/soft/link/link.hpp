@@ -124,7 +124,13 @@ class Link {
   bool relieve() noexcept { return congested_ && serve_queue(); }
 
   /// Tells the peer of what was written and read, ringing its bell if it is not looking.
-  void flush() noexcept;
+  void flush() noexcept {
+    if (read_) reader_.release();
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    // A fence would wait for the slot's cache line. A peer that stops polling allows for that: see Node::rest.
+    if (!writer_.is_polled()) alert_peer();
+    wrote_ = read_ = false;
+  }
 
   void set_attended(bool attended) noexcept { reader_.set_attended(attended); }
 
@@ -171,6 +177,7 @@ class Link {
   bool congest(std::uint32_t length) noexcept;
   bool serve_queue() noexcept;
   void write(const Header& header, Bytes payload) noexcept;
+  void alert_peer() noexcept;
   void ring_bell() noexcept;
   void hang_up() noexcept;
 

@@ -13,7 +13,8 @@ constexpr unsigned packets_a_poll = 32;
 constexpr unsigned polls_to_attend = 16;
 constexpr unsigned polls_between_nudges = 128;
 constexpr unsigned packets_of_a_stream = 16;
-constexpr unsigned pauses_behind_a_stream = 96;  // about 2 us
+constexpr unsigned pauses_behind_a_stream = 96;
+constexpr unsigned pauses_for_a_store = 48;
 // A node that is stopped in a debugger answers late. Its subscriptions count from then on.
 constexpr Time welcome_patience = 2 * second;
 constexpr std::uint32_t usable_slots = node_slots - 2;
@@ -41,7 +42,7 @@ void Node::leave_after_fork() noexcept {
   links_.clear();
   timers_.clear();
   helper_.reset();
-  attended_ = ticking_ = crowded_ = false;
+  attended_ = shown_attended_ = ticking_ = crowded_ = false;
   polled_ = false;
 
   List<ForkAware> waiting;
@@ -50,8 +51,7 @@ void Node::leave_after_fork() noexcept {
     repair_after_fork(*object);
     object->after_fork();
   }
-  lock_.forget_waiters();
-  lock_.unlock();
+  lock_.unlock_after_fork();
 }
 
 std::uint32_t Node::join() {
@@ -61,6 +61,7 @@ std::uint32_t Node::join() {
   for (std::uint32_t tries = 0; tries < usable_slots; ++tries) {
     const std::uint32_t slot = 1 + (start % usable_slots + tries) % usable_slots;
     if (auto listener = bind_name(name_of(slot))) {
+      lock_.allow_favours();
       helper_ = Helper::start(*this, std::move(listener));
       if (!timers_.empty()) keep_ticking();
       return slot_ = slot;
@@ -115,7 +116,7 @@ Link* Node::add_link(std::unique_ptr<Link> link) {
   links_.reserve(links_.size() + 1);
   helper_->watch(link->descriptor());
   Link* added = links_.emplace_back(std::move(link)).get();
-  added->set_attended(attended_);
+  added->set_attended(shown_attended_);
   if (routes_[added->peer_slot()] == nullptr) routes_[added->peer_slot()] = added;
   count_peers();
   return added;
@@ -239,9 +240,7 @@ void Node::poll(bool has_completions) noexcept {
   const bool looks = !has_completions || polls_ % packets_a_poll == 0;
   // A reader that watches the very slot being written makes each message wait for a cache line. After a
   // pause the writer is ahead again, and both run at full speed.
-  if (looks && std::exchange(caught_up_with_stream_, false) && attended_) {
-    for (unsigned spin = 0; spin < pauses_behind_a_stream; ++spin) spin_pause();
-  }
+  if (looks && std::exchange(caught_up_with_stream_, false) && attended_) spin_pause(pauses_behind_a_stream);
   if ((looks && progress(packets_a_poll) != 0) || has_completions) {
     idle_polls_ = 0;
   } else if (++idle_polls_ % polls_between_nudges == 0 || should_yield()) {
@@ -251,15 +250,19 @@ void Node::poll(bool has_completions) noexcept {
 }
 
 void Node::set_attended(bool attended) noexcept {
-  attended_ = attended;
+  attended_ = shown_attended_ = attended;
   for (const auto& link : links_) link->set_attended(attended);
 }
 
 void Node::rest() noexcept {
   polls_ = idle_polls_ = 0;
+  const bool was_attended = shown_attended_;
   set_attended(false);
   // Pairs with the fence in Link::flush. What comes after the catching up rings the bell.
   std::atomic_thread_fence(std::memory_order_seq_cst);
+  // A peer that saw us polling has used no fence, so its last packet may still be on its way from its core.
+  // Should that take longer still, the ticks that follow any polling find it.
+  if (was_attended) spin_pause(pauses_for_a_store);
   catch_up();
 }
 

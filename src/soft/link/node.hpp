@@ -11,6 +11,7 @@
 #include "soft/link/directory.hpp"
 #include "soft/link/link.hpp"
 #include "soft/link/locks.hpp"
+#include "soft/link/node_lock.hpp"
 #include "soft/link/number_table.hpp"
 #include "soft/link/tap.hpp"
 
@@ -162,6 +163,7 @@ class Node {
   std::vector<Tap*> taps_;
 
   bool attended_ = false;
+  bool shown_attended_ = false;  ///< to the peers, who hear of its end only in `rest`
   bool ticking_ = false;
   unsigned busy_ticks_ = 0;
   unsigned polls_ = 0;

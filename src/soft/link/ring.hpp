@@ -40,6 +40,9 @@ struct RingMemory {
     std::array<std::byte, 72> payload;
   };
 
+  /// Unless it rests, the reader will look again by itself.
+  enum class Attention : std::uint32_t { resting, rung, polling };
+
   static constexpr std::uint32_t slot_count = 512;
   static constexpr std::uint32_t bulk_size = 16 * max_fragment;
 
@@ -63,8 +66,7 @@ struct RingMemory {
   alignas(128) std::atomic<std::uint32_t> slots_read;
   std::atomic<std::uint32_t> bulk_read;
   std::atomic<std::uint32_t> slots_begun;  ///< ahead of `slots_read` while a long copy is under way
-  /// Set while the reader will look again by itself: it is polling, or its bell has been rung.
-  alignas(128) std::atomic<std::uint32_t> attended;
+  alignas(128) std::atomic<Attention> attention;
   std::atomic<std::uint32_t> refuses_loans;
   alignas(128) std::atomic<std::uint32_t> writer_waiting;
   /// The acknowledgement that the writer is holding back. The reader looks here only when it has waited
@@ -111,9 +113,8 @@ class RingWriter {
   /// False if the reader has taken it.
   bool retract_held_back() noexcept { return memory_.held_back.exchange(0) != 0; }
 
-  [[nodiscard]] bool is_attended() const noexcept {
-    return memory_.attended.load(std::memory_order_relaxed) != 0;
-  }
+  [[nodiscard]] bool is_attended() const noexcept { return attention() != Attention::resting; }
+  [[nodiscard]] bool is_polled() const noexcept { return attention() == Attention::polling; }
   [[nodiscard]] bool may_lend() const noexcept {
     return memory_.refuses_loans.load(std::memory_order_relaxed) == 0;
   }
@@ -132,9 +133,13 @@ class RingWriter {
   }
 
   /// True if the reader's bell must be rung. It is rung once until the reader rests again.
-  [[nodiscard]] bool claim_bell() noexcept { return !is_attended() && memory_.attended.exchange(1) == 0; }
+  [[nodiscard]] bool claim_bell() noexcept {
+    auto resting = Attention::resting;
+    return !is_attended() && memory_.attention.compare_exchange_strong(resting, Attention::rung);
+  }
 
  private:
+  using Attention = RingMemory::Attention;
   static constexpr std::uint32_t slots_ahead = 7;
 
   static void prefetch_to_write(const void* address) noexcept {
@@ -145,6 +150,8 @@ class RingWriter {
     __builtin_prefetch(address, 1);
 #endif
   }
+
+  [[nodiscard]] Attention attention() const noexcept { return memory_.attention.load(std::memory_order_relaxed); }
 
   [[nodiscard]] bool fits(std::uint32_t length) const noexcept {
     return slots_written_ - slots_read_ < RingMemory::slot_count &&
@@ -208,9 +215,10 @@ class RingReader {
   }
 
   void set_attended(bool attended) noexcept {
+    const auto attention = attended ? RingMemory::Attention::polling : RingMemory::Attention::resting;
     // The writer reads this line after every post, so leave it shared unless it changes.
-    if ((memory_.attended.load(std::memory_order_relaxed) != 0) != attended) {
-      memory_.attended.store(attended, std::memory_order_relaxed);
+    if (memory_.attention.load(std::memory_order_relaxed) != attention) {
+      memory_.attention.store(attention, std::memory_order_relaxed);
     }
   }
 
