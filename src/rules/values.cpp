@@ -127,26 +127,6 @@ Fault address_fault(const ibv_ah_attr& address, const ibv_device_attr& device, c
                 roce ? "RoCE" : "this port");
 }
 
-bool supports_opcode(ibv_qp_type type, ibv_wr_opcode opcode) noexcept {
-  const bool reliable = type == IBV_QPT_RC || type == IBV_QPT_XRC_SEND;
-  const bool connected = reliable || type == IBV_QPT_UC;
-  switch (opcode) {
-    case IBV_WR_SEND: return connected || type == IBV_QPT_UD || type == IBV_QPT_RAW_PACKET;
-    case IBV_WR_SEND_WITH_IMM: return connected || type == IBV_QPT_UD;
-    case IBV_WR_TSO: return type == IBV_QPT_UD || type == IBV_QPT_RAW_PACKET;
-    case IBV_WR_RDMA_WRITE:
-    case IBV_WR_RDMA_WRITE_WITH_IMM:
-    case IBV_WR_LOCAL_INV:
-    case IBV_WR_BIND_MW:
-    case IBV_WR_SEND_WITH_INV: return connected;
-    case IBV_WR_RDMA_READ:
-    case IBV_WR_ATOMIC_CMP_AND_SWP:
-    case IBV_WR_ATOMIC_FETCH_AND_ADD:
-    case IBV_WR_ATOMIC_WRITE: return reliable;
-    default: return false;
-  }
-}
-
 std::int64_t rnr_delay_ns(std::uint8_t code) noexcept {
   // In steps of 10 us the codes mean 1, 2, 3, 4, 6, 8, 12, 16..., and 0 stands where 32 would.
   const unsigned step = (code & 31U) == 0 ? 32 : code & 31U;

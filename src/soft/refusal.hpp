@@ -16,7 +16,8 @@ struct Refusal {
 };
 
 template <typename... Arguments>
-[[noreturn]] void refuse(int code, fmt::format_string<Arguments...> pattern, Arguments&&... arguments) {
+[[noreturn, gnu::cold, gnu::noinline]] void refuse(int code, fmt::format_string<Arguments...> pattern,
+                                                   Arguments&&... arguments) {
   throw Refusal{code, support::format_arguments(pattern, fmt::make_format_args(arguments...))};
 }
 

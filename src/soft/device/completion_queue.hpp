@@ -41,14 +41,21 @@ class Cq final : public ibv_cq_ex, public EventSource, private Timer {
 
   /// False if the queue has overrun, which is fatal to the work queue that completes.
   bool push(const Completion& completion, bool solicited = false) noexcept {
-    if (size() >= capacity_) [[unlikely]] {
+    if (is_full()) [[unlikely]] {
       return overrun(completion);
     }
-    auto& entry = memory_.at<Completion>(pushed_++);
-    entry = completion;
-    if (wants_timestamps) entry.timestamp = read_clock();
-    if (armed_ != Armed::no) notify(solicited || completion.plain.status != IBV_WC_SUCCESS);
+    next_entry() = completion;
+    publish(solicited || completion.plain.status != IBV_WC_SUCCESS);
     return true;
+  }
+
+  /// The steps of `push`, for a completion that is built in place.
+  [[nodiscard]] bool is_full() const noexcept { return size() >= capacity_; }
+  [[nodiscard]] Completion& next_entry() const noexcept { return memory_.at<Completion>(pushed_); }
+  void publish(bool solicited) noexcept {
+    if (wants_timestamps) next_entry().timestamp = read_clock();
+    ++pushed_;
+    if (armed_ != Armed::no) notify(solicited);
   }
 
   /// The queue must not be empty. The result is good until the next push.

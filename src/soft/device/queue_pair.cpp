@@ -23,6 +23,10 @@ ibv_wc_opcode completion_opcode(ibv_wr_opcode opcode) noexcept {
 
 }  // namespace
 
+void Qp::refuse_if_inert() const {
+  if (is_inert()) refuse(EINVAL, "the QP was inherited through fork, or its context is closed");
+}
+
 void Qp::complete_send(ibv_wc_status status) noexcept {
   const SendRequest& request = sends.at(sends.completed++);
   if (request.origin != SendRequest::Origin::application) [[unlikely]] {

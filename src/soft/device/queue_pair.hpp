@@ -97,6 +97,7 @@ class Qp final : public QpHandle, public Endpoint {
 
   /// True for a QP that came through fork, or whose context was closed. It can only be destroyed.
   [[nodiscard]] bool is_inert() const noexcept { return Node::get().endpoints().find(number()) != this; }
+  void refuse_if_inert() const;
 
   /// From its SRQ, or from its own queue.
   bool take_receive(Receive& receive) noexcept { return srq ? srq->take(receive) : receives.take(receive); }

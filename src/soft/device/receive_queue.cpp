@@ -10,23 +10,6 @@ void ReceiveQueue::move_to(QueueMemory& memory, std::uint32_t new_depth) noexcep
   depth = new_depth;
 }
 
-int ReceiveQueue::post(ibv_recv_wr* request, ibv_recv_wr** bad) noexcept {
-  for (; request != nullptr; request = request->next) {
-    const auto count = static_cast<std::uint32_t>(request->num_sge);
-    if (slots_in_use >= depth || count > max_entries) [[unlikely]] {
-      *bad = request;
-      return explain_refusal(*request);
-    }
-    auto& entry = memory_.at<Request>(posted_++);
-    entry.id = request->wr_id;
-    entry.count = count;
-    for (std::uint32_t index = 0; index < count; ++index) entry.entries()[index] = request->sg_list[index];
-    ++slots_in_use;
-    if (ReceiveWaiter* waiter = waiters.pop_front()) waiter->receive_posted();
-  }
-  return 0;
-}
-
 int ReceiveQueue::explain_refusal(const ibv_recv_wr& request) const noexcept {
   return errno_result([&] {
     if (slots_in_use >= depth) {

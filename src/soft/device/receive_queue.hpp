@@ -42,6 +42,14 @@ class ReceiveWaiter {
 
 class ReceiveQueue {
  public:
+  /// Its entries follow it.
+  struct Request {
+    [[nodiscard]] ibv_sge* entries() noexcept { return reinterpret_cast<ibv_sge*>(this + 1); }
+
+    std::uint64_t id;
+    std::uint32_t count;
+  };
+
   /// Without the node's lock.
   static QueueMemory allocate(const Allocator& allocator, std::uint32_t depth, std::uint32_t max_entries) {
     return {allocator, QueueKind::receive, depth, sizeof(Request) + max_entries * sizeof(ibv_sge)};
@@ -51,20 +59,38 @@ class ReceiveQueue {
   void move_to(QueueMemory& memory, std::uint32_t new_depth) noexcept;
 
   /// Queues a chain, as `ibv_post_recv` does.
-  int post(ibv_recv_wr* request, ibv_recv_wr** bad) noexcept;
+  int post(ibv_recv_wr* request, ibv_recv_wr** bad) noexcept {
+    for (; request != nullptr; request = request->next) {
+      const auto count = static_cast<std::uint32_t>(request->num_sge);
+      if (slots_in_use >= depth || count > max_entries) [[unlikely]] {
+        *bad = request;
+        return explain_refusal(*request);
+      }
+      auto& entry = memory_.at<Request>(posted_++);
+      entry.id = request->wr_id;
+      entry.count = count;
+      copy_entries({request->sg_list, count}, entry.entries());
+      ++slots_in_use;
+      if (ReceiveWaiter* waiter = waiters.pop_front()) waiter->receive_posted();
+    }
+    return 0;
+  }
 
   [[nodiscard]] std::uint32_t size() const noexcept { return posted_ - taken_; }
+
+  [[nodiscard]] Request& front() const noexcept { return memory_.at<Request>(taken_); }
+  void drop_front() noexcept { ++taken_; }
 
   /// False if no receive is posted.
   bool take(Receive& receive) noexcept {
     if (size() == 0) return false;
-    auto& request = memory_.at<Request>(taken_++);
+    Request& request = front();
+    drop_front();
     receive.id = request.id;
     receive.slots_in_use = &slots_in_use;
     receive.protection = protection;
     receive.count = request.count;
-    for (std::uint32_t index = 0; index < request.count; ++index)
-      receive.list[index] = request.entries()[index];
+    copy_entries({request.entries(), request.count}, receive.list.data());
     return true;
   }
 
@@ -83,13 +109,6 @@ class ReceiveQueue {
   List<ReceiveWaiter> waiters;
 
  private:
-  struct Request {
-    std::uint64_t id;
-    std::uint32_t count;
-
-    ibv_sge* entries() noexcept { return reinterpret_cast<ibv_sge*>(this + 1); }
-  };
-
   [[gnu::cold]] int explain_refusal(const ibv_recv_wr& request) const noexcept;
 
   QueueMemory memory_;

@@ -26,6 +26,10 @@ void Region::revoke() noexcept {
   device_memory = {};
 }
 
+KeyTable* KeyTable::create() noexcept {
+  return new KeyTable;  // NOLINT(bugprone-unhandled-exception-at-new)
+}
+
 void KeyTable::add(Region& region) {
   std::uint32_t index = 0;
   if (free_indices_.size() > reuse_distance) {

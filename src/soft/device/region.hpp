@@ -73,9 +73,13 @@ class KeyTable {
   static constexpr unsigned tag_bits = 8;
   static constexpr std::uint32_t tag_mask = 0xff;
 
+  /// Needs the node's lock.
   static KeyTable& get() noexcept {
-    static KeyTable& instance = *new KeyTable;  // NOLINT(bugprone-unhandled-exception-at-new)
-    return instance;
+    static KeyTable* instance = nullptr;
+    if (instance == nullptr) [[unlikely]] {
+      instance = create();
+    }
+    return *instance;
   }
 
   /// Sets the region's key.
@@ -105,6 +109,8 @@ class KeyTable {
   }
 
  private:
+  [[gnu::cold]] static KeyTable* create() noexcept;
+
   std::vector<Region*> regions_{nullptr};  ///< no key has the index 0
   std::deque<std::uint32_t> free_indices_;
   std::uint32_t last_tag_ = 0;

@@ -11,6 +11,18 @@
 
 namespace verbsmith::soft {
 
+/// As memmove, but with no call for one or two words.
+inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t length) noexcept {
+  constexpr std::size_t word = sizeof(std::uint64_t);
+  if (length < word || length > 2 * word) return static_cast<void>(std::memmove(to, from, length));
+  std::uint64_t first = 0;
+  std::uint64_t last = 0;
+  std::memcpy(&first, from, word);
+  std::memcpy(&last, from + length - word, word);
+  std::memcpy(to, &first, word);
+  std::memcpy(to + length - word, &last, word);
+}
+
 /// `loan` is that of the packet that `from` is part of. Within a node the two sides may overlap.
 inline bool copy_in(const Extent& to, Bytes from, Loan* loan) noexcept {
   if (loan != nullptr) [[unlikely]] {
@@ -32,9 +44,15 @@ inline bool copy_out(const Extent& from, std::span<std::byte> to) noexcept {
 }
 
 inline std::uint64_t total_length(std::span<const ibv_sge> entries) noexcept {
+  if (entries.size() == 1) return entries[0].length;
   std::uint64_t length = 0;
   for (const auto& entry : entries) length += entry.length;
   return length;
+}
+
+/// By member: the application has just written them so, and a wider read would wait for those stores.
+inline void copy_entries(std::span<const ibv_sge> from, ibv_sge* to) noexcept {
+  for (const volatile ibv_sge& entry : from) *to++ = {entry.addr, entry.length, entry.lkey};
 }
 
 /// The caller sees to it that each range lies within the list.

@@ -6,6 +6,10 @@
 
 namespace verbsmith::soft {
 
+constexpr bool is_atomic(ibv_wr_opcode opcode) noexcept {
+  return opcode == IBV_WR_ATOMIC_CMP_AND_SWP || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+}
+
 /// Followed in its queue by its entries or its inline data, then by its extra: a datagram's Path, a
 /// WindowBind, or a TSO header.
 struct SendRequest {
@@ -13,9 +17,11 @@ struct SendRequest {
   enum class Origin : std::uint8_t { application, rendezvous_read, rendezvous_finish };
 
   [[nodiscard]] bool has(ibv_send_flags flag) const noexcept { return (flags & flag) != 0; }
-  [[nodiscard]] bool is_atomic() const noexcept {
-    return opcode == IBV_WR_ATOMIC_CMP_AND_SWP || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+  /// False if nothing comes of its success.
+  [[nodiscard]] bool is_reported() const noexcept {
+    return has(IBV_SEND_SIGNALED) || origin != Origin::application;
   }
+  [[nodiscard]] bool is_atomic() const noexcept { return soft::is_atomic(opcode); }
   [[nodiscard]] bool awaits_response() const noexcept { return opcode == IBV_WR_RDMA_READ || is_atomic(); }
   [[nodiscard]] bool is_local() const noexcept {
     return opcode == IBV_WR_BIND_MW || opcode == IBV_WR_LOCAL_INV;
@@ -31,6 +37,15 @@ struct SendRequest {
       case IBV_WR_ATOMIC_WRITE: return Operation::atomic_write;
       default: return Operation::send;
     }
+  }
+
+  [[nodiscard]] std::uint8_t header_flags() const noexcept {
+    std::uint8_t result = has(IBV_SEND_SOLICITED) ? Header::solicited : 0;
+    if (opcode == IBV_WR_SEND_WITH_IMM || opcode == IBV_WR_RDMA_WRITE_WITH_IMM)
+      result |= Header::with_immediate;
+    if (opcode == IBV_WR_SEND_WITH_INV) result |= Header::with_invalidate;
+    if (is_reported()) result |= Header::wants_answer;
+    return result;
   }
 
   [[nodiscard]] std::byte* data() noexcept { return reinterpret_cast<std::byte*>(this + 1); }

@@ -29,9 +29,13 @@ class Link {
   [[nodiscard]] int descriptor() const noexcept { return socket_.get(); }
   [[nodiscard]] std::uint32_t peer_slot() const noexcept { return peer_slot_; }
 
+  [[nodiscard]] bool has_room(std::uint32_t length) noexcept {
+    return !congested_ && writer_.has_room(length);
+  }
+
   /// True if `sender` may write a packet now. If not, it is queued and its `transmit` is called later.
   [[nodiscard]] bool admit(Endpoint& sender, std::uint32_t length) noexcept {
-    return (!congested_ && writer_.has_room(length)) || admit_slowly(sender, length);
+    return has_room(length) || admit_slowly(sender, length);
   }
 
   [[nodiscard]] std::byte* payload(std::uint32_t length) noexcept { return writer_.payload(length); }
@@ -127,7 +131,8 @@ class Link {
   void flush() noexcept {
     if (read_) reader_.release();
     std::atomic_signal_fence(std::memory_order_seq_cst);
-    // A fence would wait for the slot's cache line. A peer that stops polling allows for that: see Node::rest.
+    // A fence would wait for the slot's cache line. A peer that stops polling allows for that: see
+    // Node::rest.
     if (!writer_.is_polled()) alert_peer();
     wrote_ = read_ = false;
   }

@@ -8,7 +8,6 @@
 namespace verbsmith::soft {
 namespace {
 
-constexpr unsigned packets_a_poll = 32;
 // An application that polls a few times and then sleeps must not count as attending.
 constexpr unsigned polls_to_attend = 16;
 constexpr unsigned polls_between_nudges = 128;
@@ -23,13 +22,18 @@ std::string name_of(std::uint32_t slot) { return support::format("node/{}", slot
 
 }  // namespace
 
-Node& Node::create() {
-  watch_forks();
-  // Not on the heap, since `get` has no way to report that memory has run out.
+Node& Node::create() noexcept {
+  // Not on the heap, since `get` has no way to report that memory has run out. Never destroyed, since the
+  // helper may outlive static destructors.
   alignas(Node) static std::array<std::byte, sizeof(Node)> storage;
-  static Node* const node = new (storage.data()) Node;
-  ::pthread_atfork([] { node->lock_.lock(); }, [] { node->lock_.unlock(); },
-                   [] { node->leave_after_fork(); });
+  static Node* const node = [] {
+    watch_forks();
+    auto* made = new (storage.data()) Node;
+    instance_ = made;
+    ::pthread_atfork([] { get().lock_.lock(); }, [] { get().lock_.unlock(); },
+                     [] { get().leave_after_fork(); });
+    return made;
+  }();
   return *node;
 }
 
@@ -227,8 +231,7 @@ void Node::run_queued() noexcept {
   while (Link* link = to_flush_.pop_front()) link->flush();
 }
 
-void Node::poll(bool has_completions) noexcept {
-  ++polls_;
+void Node::poll_links(bool has_completions) noexcept {
   if (!attended_ && polls_ >= polls_to_attend && !links_.empty()) {
     set_attended(true);
     keep_ticking();

@@ -30,9 +30,8 @@ class ForkAware {
 class Node {
  public:
   static Node& get() noexcept {
-    // Never destroyed: the helper may outlive static destructors.
-    static Node& instance = create();
-    return instance;
+    Node* node = instance_.load(std::memory_order_acquire);
+    return node != nullptr ? *node : create();
   }
 
   NodeLock& lock() noexcept { return lock_; }
@@ -86,6 +85,11 @@ class Node {
     read_since_transmit_ = 0;
     to_transmit_.push_back(endpoint.transmit_hook);
   }
+  /// The same for the application's own turn, in which nobody is in the middle of `transmit`.
+  void transmit_now(Endpoint& endpoint) noexcept {
+    read_since_transmit_ = 0;
+    if (!endpoint.transmit_hook.linked()) endpoint.transmit();
+  }
   void queue_answer(Endpoint& endpoint) noexcept { to_answer_.push_back(endpoint.answer_hook); }
   void queue_flush(Link& link) noexcept { to_flush_.push_back(link.flush_hook); }
 
@@ -108,7 +112,15 @@ class Node {
 
   /// The application polls a CQ. If that has completions already, what peers sent mostly stays in the
   /// rings, where it slows them down instead of overrunning the application's receives.
-  void poll(bool has_completions) noexcept;
+  void poll(bool has_completions) noexcept {
+    ++polls_;
+    if (has_completions && attended_ && polls_ % packets_a_poll != 0) {
+      polled_.store(true, std::memory_order_relaxed);
+      idle_polls_ = 0;
+    } else {
+      poll_links(has_completions);
+    }
+  }
 
   /// True if the poller should let another process run: it has long found nothing, and the fabric has more
   /// processes than the host has CPUs.
@@ -126,13 +138,14 @@ class Node {
   void rest() noexcept;
 
  private:
+  static constexpr unsigned packets_a_poll = 32;
   static constexpr unsigned ticks_after_work = 8;
   static constexpr unsigned idle_polls_to_yield = 16;
 
   friend class Helper;
 
   Node() = default;
-  static Node& create();
+  [[gnu::cold]] static Node& create() noexcept;
   void leave_after_fork() noexcept;
 
   [[gnu::cold]] static void log_stray(const Header& header) noexcept;
@@ -142,11 +155,14 @@ class Node {
   void count_peers() noexcept;
   void take_held_back() noexcept;
 
+  void poll_links(bool has_completions) noexcept;
   unsigned progress(unsigned budget) noexcept;
   void run_queued() noexcept;
   void set_attended(bool attended) noexcept;
   std::optional<Time> run_timers(Time now) noexcept;
   void start_ticking() noexcept;
+
+  static inline std::atomic<Node*> instance_ = nullptr;
 
   NodeLock lock_;
   std::uint32_t slot_ = node_slots;  ///< none until `join`

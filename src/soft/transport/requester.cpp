@@ -8,17 +8,6 @@ bool is_long_read(const SendRequest& request) noexcept {
   return request.opcode == IBV_WR_RDMA_READ && request.length >= min_loan;
 }
 
-std::uint8_t flags_of(const SendRequest& request) noexcept {
-  std::uint8_t flags = request.has(IBV_SEND_SOLICITED) ? Header::solicited : 0;
-  if (request.opcode == IBV_WR_SEND_WITH_IMM || request.opcode == IBV_WR_RDMA_WRITE_WITH_IMM) {
-    flags |= Header::with_immediate;
-  }
-  if (request.has(IBV_SEND_SIGNALED) || request.origin != SendRequest::Origin::application)
-    flags |= Header::wants_answer;
-  if (request.opcode == IBV_WR_SEND_WITH_INV) flags |= Header::with_invalidate;
-  return flags;
-}
-
 }  // namespace
 
 void Requester::begin() noexcept {
@@ -34,7 +23,7 @@ void Requester::halt() noexcept {
   awaiting_receive_ = false;
 }
 
-void Requester::transmit() noexcept {
+void Requester::send_in_packets() noexcept {
   // Sending within the node can fail this very QP, so its state is read anew for each packet.
   while (qp_.is_in_rts_or_sqd() && !awaiting_receive_ && sending_ != sends_.posted) {
     SendRequest& request = sends_.at(sending_);
@@ -86,24 +75,11 @@ void Requester::begin_request(SendRequest& request) noexcept {
   if (is_long_read(request)) ++long_reads_;
 }
 
-Header Requester::header_for(const SendRequest& request) const noexcept {
-  const auto mtu = static_cast<std::uint8_t>(qp_.attributes.path_mtu);
+Header Requester::next_header(const SendRequest& request) const noexcept {
   std::uint32_t length = std::min(request.length - send_offset_, max_fragment);
   if (request.awaits_response()) length = request.is_atomic() ? sizeof request.operands : 0;
-  return {.operation = request.operation(),
-          .service = service_,
-          .flags = flags_of(request),
-          .mtu = mtu,
-          .destination = qp_.attributes.dest_qp_num,
-          .psn = (request.first_psn + (send_offset_ >> mtu_shift(mtu))) & psn_mask,
-          .length = length,
-          .total = request.length,
-          .offset = send_offset_,
-          .immediate = request.immediate,
-          .key = request.remote_key,
-          .address = request.remote_address,
-          .source = qp_.number(),
-          .srq = request.remote_number};
+  const std::uint32_t psn = request.first_psn + (send_offset_ >> mtu_shift(qp_.attributes.path_mtu));
+  return header_of(request, psn & psn_mask, send_offset_, length);
 }
 
 // Null on a protection error.
@@ -134,10 +110,9 @@ const std::byte* Requester::plan_loan(SendRequest& request, const Outlet& outlet
 
 // False if the link is full.
 bool Requester::send_packet(SendRequest& request) noexcept {
-  Node& node = Node::get();
-  Header header = header_for(request);
+  Header header = next_header(request);
   const bool reliable = service_ != Service::unreliable;
-  Outlet outlet(node, header.destination);
+  Outlet outlet(Node::get(), header.destination);
   if (!(reliable ? outlet.admit(qp_, header.length) : outlet.admit_unreliable(qp_, header.length)))
     return false;
 
@@ -164,10 +139,7 @@ bool Requester::send_packet(SendRequest& request) noexcept {
     if (header.operation != Operation::send && (header.flags & Header::with_immediate) == 0)
       link->expect_no_poll();
   }
-  if (reliable && has_outstanding()) {
-    active_since_tick_ = true;
-    node.start_timer(*this);
-  }
+  if (reliable && has_outstanding()) await_answer();
   return true;
 }
 

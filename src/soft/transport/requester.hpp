@@ -13,7 +13,10 @@ class Requester final : private Timer {
 
   void begin() noexcept;
   void halt() noexcept;
-  void transmit() noexcept;
+  void transmit() noexcept {
+    if (sending_ != sends_.posted) send_express();
+    if (sending_ != sends_.posted) send_in_packets();
+  }
   void receive(const Packet& packet) noexcept;
 
   [[nodiscard]] bool has_outstanding() const noexcept {
@@ -22,9 +25,35 @@ class Requester final : private Timer {
   [[nodiscard]] std::uint32_t next_psn() const noexcept { return next_psn_; }
 
  private:
+  [[nodiscard]] Header header_of(const SendRequest& request, std::uint32_t psn, std::uint32_t offset,
+                                 std::uint32_t length) const noexcept {
+    return {.operation = request.operation(),
+            .service = service_,
+            .flags = request.header_flags(),
+            .mtu = static_cast<std::uint8_t>(qp_.attributes.path_mtu),
+            .destination = qp_.attributes.dest_qp_num,
+            .psn = psn,
+            .length = length,
+            .total = request.length,
+            .offset = offset,
+            .immediate = request.immediate,
+            .key = request.remote_key,
+            .address = request.remote_address,
+            .source = qp_.number(),
+            .srq = request.remote_number};
+  }
+
+  void await_answer() noexcept {
+    active_since_tick_ = true;
+    Node::get().start_timer(*this);
+  }
+
+  void send_express() noexcept;
+  bool send_express(Link& link) noexcept;
+  void send_in_packets() noexcept;
   [[nodiscard]] bool may_begin(const SendRequest& request) const noexcept;
   void begin_request(SendRequest& request) noexcept;
-  [[nodiscard]] Header header_for(const SendRequest& request) const noexcept;
+  [[nodiscard]] Header next_header(const SendRequest& request) const noexcept;
   const std::byte* plan_loan(SendRequest& request, const Outlet& outlet, Header& header) const noexcept;
   bool send_packet(SendRequest& request) noexcept;
   const std::byte* stage(SendRequest& request, Outlet& outlet, std::uint32_t length) noexcept;
@@ -32,6 +61,7 @@ class Requester final : private Timer {
   void complete_front() noexcept;
   void fail_front(ibv_wc_status status) noexcept;
   void complete_unacknowledged() noexcept;
+  void pass_unreported(std::uint32_t psn) noexcept;
   bool acknowledge(std::uint32_t psn) noexcept;
   void on_answer(const Header& header) noexcept;
   void on_response(const Packet& packet) noexcept;

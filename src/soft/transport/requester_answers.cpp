@@ -30,10 +30,27 @@ void Requester::note_progress() noexcept {
   active_since_tick_ = true;
 }
 
+// Most of a stream's requests are unsignaled, and need only be counted. The latest that was sent is left to
+// `complete_front`, since it may end a draining.
+void Requester::pass_unreported(std::uint32_t psn) noexcept {
+  std::uint32_t position = sends_.completed;
+  for (; sending_ - position > 1; ++position) {
+    const SendRequest& request = sends_.at(position);
+    if (request.is_reported() || request.awaits_response() || request.status != IBV_WC_SUCCESS ||
+        psn_distance(request.first_psn, psn) < request.psn_count) {
+      break;
+    }
+  }
+  if (position == sends_.completed) return;
+  sends_.unreported += position - std::exchange(sends_.completed, position);
+  note_progress();
+}
+
 // Completes the requests that end before `psn`. True if `psn` then lies in the oldest one.
 bool Requester::acknowledge(std::uint32_t psn) noexcept {
   const std::uint32_t oldest = sends_.front().first_psn;
   if (psn_distance(oldest, psn) > psn_distance(oldest, next_psn_)) return false;
+  pass_unreported(psn);
   while (has_outstanding()) {
     const SendRequest& request = sends_.front();
     if (request.status != IBV_WC_SUCCESS) {

@@ -24,7 +24,7 @@ void Responder::halt() noexcept {
   answer_.reset();
 }
 
-void Responder::receive(const Packet& packet) noexcept {
+void Responder::receive_any(const Packet& packet) noexcept {
   const Header& header = packet.header;
   if (!established_) [[unlikely]] {
     established_ = true;
@@ -53,8 +53,7 @@ void Responder::receive(const Packet& packet) noexcept {
   if (has_response) {
     send_responses();
   } else if (received_ == 0 && service_ != Service::unreliable) {
-    answer_wanted_ |= (header.flags & Header::wants_answer) != 0;
-    set_answer(Answer::acknowledged);
+    acknowledge_message(header);
   }
 }
 
@@ -174,11 +173,6 @@ Answer Responder::wait_for_receive(const Target& target) noexcept {
 void Responder::receive_posted() noexcept {
   if (!refused_) return;
   ready_to_tell_ = true;
-  Node::get().queue_answer(qp_);
-}
-
-void Responder::set_answer(Answer answer) noexcept {
-  answer_ = answer;
   Node::get().queue_answer(qp_);
 }
 

@@ -13,7 +13,9 @@ class Responder final : private ReceiveWaiter {
 
   void begin() noexcept;
   void halt() noexcept;
-  void receive(const Packet& packet) noexcept;
+  void receive(const Packet& packet) noexcept {
+    if (!receive_express(packet)) receive_any(packet);
+  }
 
   void transmit() noexcept {
     if (!responses_.empty()) send_responses();
@@ -35,6 +37,18 @@ class Responder final : private ReceiveWaiter {
     std::uint32_t protection;
   };
 
+  void set_answer(Answer answer) noexcept {
+    answer_ = answer;
+    Node::get().queue_answer(qp_);
+  }
+
+  void acknowledge_message(const Header& last) noexcept {
+    answer_wanted_ |= (last.flags & Header::wants_answer) != 0;
+    set_answer(Answer::acknowledged);
+  }
+
+  bool receive_express(const Packet& packet) noexcept;
+  void receive_any(const Packet& packet) noexcept;
   [[nodiscard]] bool is_in_sequence(const Packet& packet) noexcept;
   [[nodiscard]] bool is_well_formed(const Header& header) const noexcept;
   [[nodiscard]] std::optional<Target> target_of(const Header& header) const noexcept;
@@ -56,7 +70,6 @@ class Responder final : private ReceiveWaiter {
   [[nodiscard]] bool is_forced_not_ready(const Header& header) const noexcept;
   [[gnu::cold]] void log_refusal(const Header& header, Answer answer) const noexcept;
   void refuse_request(Answer answer) noexcept;
-  void set_answer(Answer answer) noexcept;
   void send_responses() noexcept;
   void receive_posted() noexcept override;
 

@@ -16,23 +16,20 @@ std::span<const ibv_sge> entries_of(const ibv_send_wr& request) noexcept {
   return {request.sg_list, has_none ? 0 : static_cast<std::uint32_t>(request.num_sge)};
 }
 
-bool is_atomic(ibv_wr_opcode opcode) noexcept {
-  return opcode == IBV_WR_ATOMIC_CMP_AND_SWP || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
-}
-
 // The flag means nothing where the list is written to.
 bool is_inline(const ibv_send_wr& request) noexcept {
   return (request.send_flags & IBV_SEND_INLINE) != 0 && request.opcode != IBV_WR_RDMA_READ &&
          !is_atomic(request.opcode);
 }
 
-void check_usable(const Qp& qp, ibv_qp_state lowest_state) {
-  if (qp.state() >= lowest_state && !qp.is_inert()) [[likely]] {
-    return;
-  }
-  if (qp.is_inert()) refuse(EINVAL, "the QP was inherited through fork, or its context is closed");
+[[noreturn, gnu::cold]] void refuse_use(const Qp& qp, ibv_qp_state lowest_state) {
+  qp.refuse_if_inert();
   refuse(EINVAL, "the QP is in {}, and this needs {}", rules::qp_state_name(qp.state()),
          rules::qp_state_name(lowest_state));
+}
+
+void check_usable(const Qp& qp, ibv_qp_state lowest_state) {
+  if (qp.state() < lowest_state || qp.is_inert()) refuse_use(qp, lowest_state);
 }
 
 [[gnu::noinline]] void check_uncommon(const Qp& qp, const ibv_send_wr& request, ibv_mw_type window_type) {
@@ -130,10 +127,13 @@ void enqueue(Qp& qp, const ibv_send_wr& from) noexcept {
   std::byte* data = to.data();
   if (is_inline(from)) {
     to.flags |= IBV_SEND_INLINE;
-    for (const auto& entry : entries)
-      data = std::copy_n(reinterpret_cast<const std::byte*>(entry.addr), entry.length, data);
+    for (const auto& entry : entries) {
+      if (entry.length != 0) copy_bytes(data, reinterpret_cast<const std::byte*>(entry.addr), entry.length);
+      data += entry.length;
+    }
   } else {
-    for (const auto& entry : entries) reinterpret_cast<ibv_sge*>(data)[to.count++] = entry;
+    to.count = static_cast<std::uint8_t>(entries.size());
+    copy_entries(entries, reinterpret_cast<ibv_sge*>(data));
   }
   count_request(qp, to);
 }
@@ -143,7 +143,7 @@ void start_sending(Node& node, Qp& qp) noexcept {
   // A join or a flow rule that a peer has made must count for what is posted after it.
   if ((qp.type() == IBV_QPT_UD || qp.type() == IBV_QPT_RAW_PACKET) && node.has_joined_directory())
     node.catch_up();
-  node.queue_transmit(qp);
+  node.transmit_now(qp);
 }
 
 int post_chain(Qp& qp, ibv_send_wr* request, ibv_send_wr** bad, ibv_mw_type window_type) noexcept {
@@ -164,7 +164,7 @@ int post_chain(Qp& qp, ibv_send_wr* request, ibv_send_wr** bad, ibv_mw_type wind
   return error;
 }
 
-int post_send(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** bad) {
+[[gnu::flatten]] int post_send(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** bad) {
   return post_chain(Qp::of(qp), request, bad, IBV_MW_TYPE_2);
 }
 
@@ -185,7 +185,7 @@ int refusal_of_receives(const Qp& qp) noexcept {
   });
 }
 
-int post_recv(ibv_qp* handle, ibv_recv_wr* request, ibv_recv_wr** bad) {
+[[gnu::flatten]] int post_recv(ibv_qp* handle, ibv_recv_wr* request, ibv_recv_wr** bad) {
   Qp& qp = Qp::of(handle);
   int error = verb_error(qp.owner, "ibv_post_recv");
   const Turn turn;
@@ -201,7 +201,7 @@ int post_recv(ibv_qp* handle, ibv_recv_wr* request, ibv_recv_wr** bad) {
 
 }  // namespace
 
-int post_all_or_none(Qp& qp, const ibv_send_wr* chain) noexcept {
+[[gnu::flatten]] int post_all_or_none(Qp& qp, const ibv_send_wr* chain) noexcept {
   if (const int error = verb_error(qp.owner, "ibv_post_send")) return error;
   const Turn turn;
   return errno_result([&] {

@@ -9,7 +9,7 @@ namespace {
 
 void check_modification(Qp& qp, const ibv_qp_attr& wanted, int mask, ibv_qp_state to) {
   Device& device = qp.owner->device;
-  if (qp.is_inert()) refuse(EINVAL, "the QP was inherited through fork, or its context is closed");
+  qp.refuse_if_inert();
   device.require(!qp.scaling.table, "modifying an RSS QP");
   if ((mask & IBV_QP_CUR_STATE) != 0 && wanted.cur_qp_state != qp.state()) {
     refuse(EINVAL, "cur_qp_state is {}, but the QP is in {}", rules::qp_state_name(wanted.cur_qp_state),

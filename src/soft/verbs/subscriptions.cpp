@@ -17,7 +17,7 @@ struct Flow : ibv_flow {
 };
 
 std::uint32_t subscribe(Node& node, Qp& qp, const Subscription& subscription) {
-  if (qp.is_inert()) refuse(EINVAL, "the QP was inherited through fork, or its context is closed");
+  qp.refuse_if_inert();
   qp.subscriptions.reserve(qp.subscriptions.size() + 1);
   return qp.subscriptions.emplace_back(node.subscribe(subscription));
 }
