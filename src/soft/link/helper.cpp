@@ -22,6 +22,8 @@ constexpr Time accept_retry = 100 * millisecond;
 // In a stream, the next packet comes sooner than a sleep and a wake-up would take.
 constexpr unsigned packets_of_a_burst = 4;
 constexpr Time linger_time = 50 * microsecond;
+// Waiting in vain may mean that the peer needs this very CPU to ask again.
+constexpr unsigned questions_after_a_miss = 64;
 
 // From Linux 6.12, a thread with a short time slice preempts a spinning one as soon as it wakes.
 // Older kernels ignore the request.
@@ -126,9 +128,11 @@ void Helper::run() noexcept {
     if (left_to_poller && ready.size() == 1) continue;
 
     const Turn turn;
+    // Before the sockets are read, since a peer is waiting.
+    const unsigned packets = take_in();
     for (const auto& event : ready) errno_result([&] { handle(event.data.fd); });
     if (ticked && !left_to_poller) tick_unattended();
-    work();
+    work(packets);
     if (node_.ticking_ && period_ != tick_for_crowd()) start_ticking();
   }
 }
@@ -190,13 +194,40 @@ void Helper::accept_links() {
   accept_failed_ = false;
 }
 
-void Helper::work() noexcept {
-  // The other thread is at it, and takes in everything before it sleeps.
-  if (std::exchange(working_, true)) return;
+unsigned Helper::take_in() noexcept {
+  const bool other_at_work = std::exchange(node_.helper_at_work_, true);
   const unsigned packets = node_.progress(Link::whole_ring);
-  const Time start = packets == 0 ? 0 : read_clock();
-  // Stay with a stream, but go back to the sockets and timers once a tick.
-  for (Time last_work = start; packets >= packets_of_a_burst && !node_.attended_;) {
+  node_.helper_at_work_ = other_at_work;
+  return packets;
+}
+
+void Helper::work(unsigned packets) noexcept {
+  // The other thread is at it, and takes in everything before it sleeps.
+  if (std::exchange(node_.helper_at_work_, true)) return;
+  packets += node_.progress(Link::whole_ring);
+  if (packets >= packets_of_a_burst) {
+    linger();
+  } else if (expects_another_question() && !linger()) {
+    questions_to_sit_out_ = questions_after_a_miss;
+  }
+  if (std::exchange(node_.was_asked_for_data_, false)) last_question_ = read_clock();
+  if (!node_.attended_) node_.rest();
+  node_.helper_at_work_ = false;
+}
+
+// A peer that follows pointers or spins on a remote lock asks again as soon as it has its answer.
+bool Helper::expects_another_question() noexcept {
+  if (!node_.was_asked_for_data_ || read_clock() - last_question_ > linger_time) return false;
+  if (questions_to_sit_out_ == 0) return true;
+  --questions_to_sit_out_;
+  return false;
+}
+
+// Stays with a stream, but goes back to the sockets and timers once a tick. False if nothing came.
+bool Helper::linger() noexcept {
+  const Time start = read_clock();
+  Time last_work = start;
+  while (!node_.attended_) {
     node_.lock().unlock();
     node_.lock().give_way();
     spin_pause();
@@ -206,8 +237,7 @@ void Helper::work() noexcept {
     if (more != 0) last_work = now;
     if (now - last_work > linger_time || now - start > tick) break;
   }
-  working_ = false;
-  if (!node_.attended_) node_.rest();
+  return last_work != start;
 }
 
 }  // namespace verbsmith::soft

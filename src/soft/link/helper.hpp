@@ -30,7 +30,10 @@ class Helper {
   void handle(int descriptor);
   void accept_links();
   void tick_unattended() noexcept;
-  void work() noexcept;
+  unsigned take_in() noexcept;
+  void work(unsigned packets) noexcept;
+  bool expects_another_question() noexcept;
+  bool linger() noexcept;
   [[nodiscard]] Time tick_for_crowd() const noexcept;
   void set_clock(Time first, Time period) noexcept;
 
@@ -40,7 +43,8 @@ class Helper {
   FabricFd clock_;
   std::vector<FabricFd> awaiting_offer_;
   bool accept_failed_ = false;
-  bool working_ = false;
+  Time last_question_ = 0;  ///< a read or an atomic
+  unsigned questions_to_sit_out_ = 0;
   std::atomic<Time> period_ = 0;
   std::atomic<unsigned> polled_ticks_ = 0;  ///< in a row
 };

@@ -127,6 +127,7 @@ void Link::lend(const Header& header, const std::byte* address, std::uint32_t ke
   // A loan goes by the QP whose request it serves: for a response, the peer's.
   const std::uint32_t requester = is_request(header.operation) ? header.source : header.destination;
   loans_[loans_made_++ % loans_.size()] = {note, writer_.written() + 1, requester, key};
+  if (loans_preferred_ != 0) --loans_preferred_;
   commit(header);
 }
 
@@ -153,9 +154,19 @@ bool Link::admit_slowly(Endpoint& sender, std::uint32_t length) noexcept {
   // Senders take turns, so that one QP's stream cannot keep the others out of the ring.
   const bool has_turn = backlog_.empty() && (serving_ || queued_senders.empty());
   if (has_turn && (writer_.has_room(length) || congest(length))) return true;
+  queue(sender);
+  return false;
+}
+
+void Link::put_off(Endpoint& sender) noexcept {
+  congested_ = true;
+  writer_.set_waiting(true);
+  queue(sender);
+}
+
+void Link::queue(Endpoint& sender) noexcept {
   sender.transmit_hook.unlink();
   queued_senders.push_back(sender.transmit_hook);
-  return false;
 }
 
 // Asks the peer to ring when it makes room. True if it made room too early to see the request.
@@ -192,7 +203,8 @@ bool Link::serve_queue() noexcept {
   serving_ = true;
   List<Endpoint> turn;
   queued_senders.move_to(turn);
-  while (!turn.empty() && backlog_.empty() && (stalled() || writer_.has_room(max_fragment))) {
+  while (!turn.empty() && backlog_.empty() && !has_had_enough() &&
+         (stalled() || writer_.has_room(max_fragment))) {
     turn.pop_front()->transmit();
   }
   serving_ = false;
@@ -214,12 +226,24 @@ void Link::alert_peer() noexcept {
 }
 
 void Link::nudge() noexcept {
+  // A look takes about 2 us.
+  constexpr unsigned looks_until_starved = 16;
+  constexpr unsigned looks_until_stuck = 256;
+  constexpr unsigned loans_when_stuck = 256;
+  if (reader_.writer_waiting() && ++looks_starved_ == looks_until_starved) ring_bell();
+  if (!one_sided_ && !congested_) return;
+  const auto read = writer_.read();
+  if (std::exchange(read_at_nudge_, read) != read) looks_unread_ = looks_full_ = 0;
+  if (congested_ && ++looks_full_ == looks_until_stuck) loans_preferred_ = loans_when_stuck;
+  if (one_sided_) nudge_target();
+}
+
+// Rings if a one-sided packet has lain unread since the previous look, and a few times more, much later.
+void Link::nudge_target() noexcept {
   constexpr unsigned looks_between_rings = 32;
   constexpr unsigned most_rings = 4;
-  if (!one_sided_) return;
-  const auto read = writer_.read();
-  if (std::exchange(read_at_nudge_, read) != read || writer_.reader_is_copying()) looks_unread_ = 0;
-  if (read == writer_.written() || looks_unread_ == most_rings * looks_between_rings) {
+  if (writer_.reader_is_copying()) looks_unread_ = 0;
+  if (read_at_nudge_ == writer_.written() || looks_unread_ == most_rings * looks_between_rings) {
     one_sided_ = false;
     looks_unread_ = 0;
   } else if (looks_unread_++ % looks_between_rings == 1) {

@@ -38,6 +38,14 @@ class Link {
     return has_room(length) || admit_slowly(sender, length);
   }
 
+  /// True once a ring's worth of fragments has been written since the last `read`. A reader that keeps up
+  /// would otherwise let one call copy without end.
+  [[nodiscard]] bool has_had_enough() const noexcept {
+    return fragments_in_a_row_ >= RingMemory::fragment_count;
+  }
+  /// Queues a sender although there is room. Only for a node that is sure to call `relieve`.
+  void put_off(Endpoint& sender) noexcept;
+
   [[nodiscard]] std::byte* payload(std::uint32_t length) noexcept { return writer_.payload(length); }
 
   void commit(const Header& header) noexcept {
@@ -49,10 +57,15 @@ class Link {
     }
     wrote_ = true;
     // Let the peer copy this fragment out while we copy the next one in.
-    if (header.room() == max_fragment) flush();
+    if (header.room() == max_fragment) {
+      ++fragments_in_a_row_;
+      flush();
+    }
   }
 
   [[nodiscard]] bool may_lend() const noexcept { return writer_.may_lend(); }
+  /// True for a while after the peer has left a full ring unread: it may be waiting for our CPU.
+  [[nodiscard]] bool prefers_loans() const noexcept { return loans_preferred_ != 0; }
 
   /// Commits a packet whose payload stays at `address`, in the region `key`.
   void lend(const Header& header, const std::byte* address, std::uint32_t key) noexcept;
@@ -83,13 +96,13 @@ class Link {
   /// What a loan counts as in a budget of packets.
   static constexpr unsigned loan_weight = 32;
   /// A budget for all that a ring can hold.
-  static constexpr unsigned whole_ring =
-      RingMemory::slot_count + RingMemory::bulk_size / max_fragment * loan_weight;
+  static constexpr unsigned whole_ring = RingMemory::slot_count + RingMemory::fragment_count * loan_weight;
 
   /// Hands arrived packets to `handle` until `budget` is spent, and returns what it spent.
   template <typename Handle>
   unsigned read(unsigned budget, Handle&& handle) noexcept {
     unsigned spent = 0;
+    fragments_in_a_row_ = 0;
     for (; spent < budget && reader_.has_packet(); ++spent) {
       const Header header = reader_.header();
       const bool lent = (header.flags & Header::lent) != 0;
@@ -116,6 +129,7 @@ class Link {
       peer_waits_ = header.operation > Operation::write || (header.flags & Header::wants_answer) != 0 ||
                     header.room() == max_fragment;
       read_ = true;
+      looks_starved_ = 0;
       if (header.room() == max_fragment) flush();
     }
     return spent;
@@ -142,8 +156,8 @@ class Link {
   /// Notes a packet that the peer's application has no reason to poll for.
   void expect_no_poll() noexcept { one_sided_ = true; }
 
-  /// Rings the bell if such a packet has lain unread since the previous call: the peer claims to be
-  /// polling, but has stopped. Rings a few times more, much later, if that does not help.
+  /// Call it at intervals while polling finds nothing. It deals with a peer that claims to be polling, but
+  /// has stopped.
   void nudge() noexcept;
 
   /// Reads the bell. False if the peer has gone, or speaks another version.
@@ -182,6 +196,8 @@ class Link {
   bool congest(std::uint32_t length) noexcept;
   bool serve_queue() noexcept;
   void write(const Header& header, Bytes payload) noexcept;
+  void queue(Endpoint& sender) noexcept;
+  void nudge_target() noexcept;
   void alert_peer() noexcept;
   void ring_bell() noexcept;
   void hang_up() noexcept;
@@ -195,6 +211,7 @@ class Link {
   Acknowledgement held_back_{};
   bool held_back_wanted_ = false;
   std::deque<Posted> backlog_;
+  unsigned fragments_in_a_row_ = 0;
   bool congested_ = false;
   bool serving_ = false;
   bool wrote_ = false;
@@ -204,15 +221,18 @@ class Link {
   bool one_sided_ = false;
   bool stalled_ = false;
   std::uint32_t read_at_nudge_ = 0;
-  unsigned looks_unread_ = 0;  ///< calls of `nudge` since the reader last moved
+  // In calls of `nudge`.
+  unsigned looks_unread_ = 0;   ///< since the peer last moved on towards a one-sided packet
+  unsigned looks_full_ = 0;     ///< since it last made room
+  unsigned looks_starved_ = 0;  ///< since it last wrote, though it has more
   std::uint32_t read_at_tick_ = 0;
   std::optional<Time> stall_deadline_;
 
   pid_t peer_process_ = 0;  ///< 0 if it is in a namespace that we cannot see
   std::uint64_t secret_ = 0;
   std::uint32_t loans_made_ = 0;
-  std::array<Lent, RingMemory::bulk_size / max_fragment>
-      loans_{};  ///< the latest, among them all unread ones
+  unsigned loans_preferred_ = 0;
+  std::array<Lent, RingMemory::fragment_count> loans_{};  ///< the latest, among them all unread ones
 };
 
 }  // namespace verbsmith::soft

@@ -46,7 +46,7 @@ void Node::leave_after_fork() noexcept {
   links_.clear();
   timers_.clear();
   helper_.reset();
-  attended_ = shown_attended_ = ticking_ = crowded_ = false;
+  attended_ = shown_attended_ = helper_at_work_ = ticking_ = crowded_ = false;
   polled_ = false;
 
   List<ForkAware> waiting;
@@ -184,6 +184,7 @@ unsigned Node::progress(unsigned budget) noexcept {
       if (is_for_directory(packet.header.operation)) [[unlikely]] {
         errno_result([&] { directory_.receive(link, packet); });
       } else {
+        if (asks_for_data(packet.header.operation)) was_asked_for_data_ = true;
         deliver(packet);
       }
     });

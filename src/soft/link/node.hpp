@@ -122,6 +122,10 @@ class Node {
     }
   }
 
+  [[nodiscard]] bool is_attended() const noexcept { return attended_; }
+  /// True if the caller is an application that would otherwise spin, on a CPU of its own.
+  [[nodiscard]] bool has_time_to_copy() const noexcept { return attended_ && !crowded_ && !helper_at_work_; }
+
   /// True if the poller should let another process run: it has long found nothing, and the fabric has more
   /// processes than the host has CPUs.
   [[nodiscard]] bool should_yield() const noexcept { return crowded_ && idle_polls_ >= idle_polls_to_yield; }
@@ -180,12 +184,14 @@ class Node {
 
   bool attended_ = false;
   bool shown_attended_ = false;  ///< to the peers, who hear of its end only in `rest`
+  bool helper_at_work_ = false;
   bool ticking_ = false;
   unsigned busy_ticks_ = 0;
   unsigned polls_ = 0;
   unsigned idle_polls_ = 0;  ///< in a row, with nothing found
   bool crowded_ = false;
   unsigned read_since_transmit_ = 0;
+  bool was_asked_for_data_ = false;  ///< by a read or an atomic; the helper clears it
   bool caught_up_with_stream_ = false;
   // These two pass between a poller and the helper without the lock, so that a tick never stalls a poller.
   std::atomic<bool> polled_ = false;

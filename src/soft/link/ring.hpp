@@ -44,7 +44,8 @@ struct RingMemory {
   enum class Attention : std::uint32_t { resting, rung, polling };
 
   static constexpr std::uint32_t slot_count = 512;
-  static constexpr std::uint32_t bulk_size = 16 * max_fragment;
+  static constexpr std::uint32_t fragment_count = 16;
+  static constexpr std::uint32_t bulk_size = fragment_count * max_fragment;
 
   static constexpr bool is_bulk(std::uint32_t length) noexcept { return length > sizeof(Slot::payload); }
 
@@ -151,7 +152,9 @@ class RingWriter {
 #endif
   }
 
-  [[nodiscard]] Attention attention() const noexcept { return memory_.attention.load(std::memory_order_relaxed); }
+  [[nodiscard]] Attention attention() const noexcept {
+    return memory_.attention.load(std::memory_order_relaxed);
+  }
 
   [[nodiscard]] bool fits(std::uint32_t length) const noexcept {
     return slots_written_ - slots_read_ < RingMemory::slot_count &&

@@ -63,6 +63,9 @@ enum class Operation : std::uint8_t {
 };
 
 constexpr bool is_request(Operation operation) noexcept { return operation <= Operation::atomic_write; }
+constexpr bool asks_for_data(Operation operation) noexcept {
+  return operation >= Operation::read && operation <= Operation::fetch_add;
+}
 constexpr bool is_for_directory(Operation operation) noexcept { return operation >= Operation::hello; }
 
 /// A QP ignores packets of another service than its own.

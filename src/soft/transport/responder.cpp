@@ -39,9 +39,7 @@ void Responder::receive_any(const Packet& packet) noexcept {
     return refuse_request(outcome);
   }
 
-  const bool is_read = header.operation == Operation::read;
-  const bool has_response =
-      is_read || header.operation == Operation::compare_swap || header.operation == Operation::fetch_add;
+  const bool has_response = asks_for_data(header.operation);
   const std::uint32_t covered = has_response ? header.total - header.offset : header.length;
   expected_psn_ = (expected_psn_ + psn_count(covered, header.mtu)) & psn_mask;
   refused_ = ready_to_tell_ = false;
