@@ -6,6 +6,7 @@
 #include "verbsmith/batch.hpp"
 #include "verbsmith/cm/channel.hpp"
 #include "verbsmith/cm/connection.hpp"
+#include "verbsmith/cm/server.hpp"
 #include "verbsmith/completion.hpp"
 #include "verbsmith/completion_channel.hpp"
 #include "verbsmith/completion_queue.hpp"

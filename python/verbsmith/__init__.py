@@ -5,8 +5,21 @@ from __future__ import annotations
 from pyverbs import _native
 from pyverbs._binding import native
 from pyverbs.base import Resource
+from verbsmith._blocking import Peer, Server, connect, listen
+from verbsmith._core import PeerClosedError
+from verbsmith._remote import RemoteSlice
 
-__all__ = ["Faults", "__version__", "driver_name"]
+__all__ = [
+    "Faults",
+    "Peer",
+    "PeerClosedError",
+    "RemoteSlice",
+    "Server",
+    "__version__",
+    "connect",
+    "driver_name",
+    "listen",
+]
 
 __version__: str = _native.version
 

@@ -1,0 +1,80 @@
+// The local memory that the calls of a Peer take.
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <ranges>
+#include <span>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include "verbsmith/memory_region.hpp"
+
+namespace verbsmith {
+
+namespace detail {
+template <typename Range>
+concept PlainRange = std::ranges::contiguous_range<Range> && std::ranges::sized_range<Range> &&
+                     std::is_trivially_copyable_v<std::ranges::range_value_t<Range>>;
+
+template <typename Range>
+concept WritableRange = PlainRange<Range> && std::ranges::borrowed_range<Range> &&
+                        std::ranges::output_range<Range, std::ranges::range_value_t<Range>>;
+}  // namespace detail
+
+/// A string, a contiguous range of plain values, or all or part of a region. It keeps only a region alive.
+class ConstBuffer {
+ public:
+  ConstBuffer() noexcept = default;
+  template <std::convertible_to<std::string_view> Text>
+  ConstBuffer(const Text& text) : ConstBuffer(std::span(std::string_view(text))) {}
+  template <detail::PlainRange Range>
+    requires(!std::convertible_to<const Range&, std::string_view>)
+  ConstBuffer(const Range& values)
+      : bytes_(std::as_bytes(std::span(std::ranges::data(values), std::ranges::size(values)))),
+        size_(bytes_.size()) {}
+  ConstBuffer(const MemoryRegion& region) : ConstBuffer(region, 0, region.size()) {}
+  /// Throws ERANGE unless it lies within the region.
+  ConstBuffer(const MemoryRegion& region, std::size_t offset, std::size_t length)
+      : region_(region), offset_(offset), size_(length) {
+    detail::check_range(offset, length, region.size());
+    if (!region.bytes().empty()) bytes_ = region.bytes().subspan(offset, length);
+  }
+
+  [[nodiscard]] std::size_t size() const noexcept { return size_; }
+  /// Empty for a region that the CPU cannot reach.
+  [[nodiscard]] std::span<const std::byte> bytes() const noexcept { return bytes_; }
+  /// Empty unless it was made from one.
+  [[nodiscard]] const MemoryRegion& region() const noexcept { return region_; }
+  /// Where it begins in the region.
+  [[nodiscard]] std::size_t offset() const noexcept { return offset_; }
+
+ private:
+  std::span<const std::byte> bytes_;
+  MemoryRegion region_;
+  std::size_t offset_ = 0;
+  std::size_t size_ = 0;
+};
+
+/// The same for memory that is written to, which can be neither const nor a temporary container.
+class MutableBuffer : public ConstBuffer {
+ public:
+  template <detail::WritableRange Range>
+  MutableBuffer(Range&& values)  // NOLINT(bugprone-forwarding-reference-overload): a buffer is no range
+      : ConstBuffer(std::as_bytes(std::span(std::ranges::data(values), std::ranges::size(values)))) {}
+  MutableBuffer(const MemoryRegion& region) : ConstBuffer(region) {}
+  MutableBuffer(const MemoryRegion& region, std::size_t offset, std::size_t length)
+      : ConstBuffer(region, offset, length) {}
+};
+
+/// Bytes that came from the peer.
+struct Message : std::vector<std::byte> {
+  using vector::vector;
+
+  [[nodiscard]] std::string_view text() const noexcept {
+    return {reinterpret_cast<const char*>(data()), size()};
+  }
+};
+
+}  // namespace verbsmith

@@ -1,0 +1,164 @@
+"""Connections whose calls block. They release the GIL, and any number of threads may share one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, cast
+
+from pyverbs._binding import Memory
+from pyverbs.pd import PD
+from verbsmith._core import (
+    BUFFER_SIZE,
+    LINGER,
+    MAX_MESSAGE_SIZE,
+    BasePeer,
+    BaseServer,
+    Link,
+    Listener,
+    Operation,
+    PeerClosedError,
+    seconds,
+    word,
+)
+from verbsmith._remote import RemoteSlice
+
+
+def _finish(timeout: float | None, operation: Operation) -> Any:
+    try:
+        return operation.wait(timeout)
+    finally:
+        operation._release_()
+
+
+class Peer(BasePeer):
+    """The other end of a connection. Iterating over it gives its messages, until either side closes it."""
+
+    def send(self, data: Memory, *, timeout: float | None = None) -> None:
+        """Send one message. If it times out, the peer gets no part of it."""
+        _finish(seconds(timeout), self._link.start_send(Operation(), data))
+
+    def recv(self, *, timeout: float | None = None) -> bytes:
+        """Return the next message. After the last, raise PeerClosedError."""
+        return cast(bytes, _finish(seconds(timeout), self._link.start_recv(Operation())))
+
+    def write(self, data: Memory, remote: RemoteSlice, *, timeout: float | None = None) -> None:
+        """Put `data` at the start of `remote`, and return once it is there."""
+        _finish(seconds(timeout), self._link.start_write(Operation(), data, remote))
+
+    def read(self, remote: RemoteSlice, *, timeout: float | None = None) -> bytes:
+        """Return all bytes of `remote`."""
+        return cast(bytes, _finish(seconds(timeout), self._link.start_read(Operation(), remote)))
+
+    def read_into(self, buffer: Memory, remote: RemoteSlice, *, timeout: float | None = None) -> None:
+        """Fill `buffer` from the start of `remote`."""
+        _finish(seconds(timeout), self._link.start_read_into(Operation(), buffer, remote))
+
+    def fetch_add(self, remote: RemoteSlice, addend: int, *, timeout: float | None = None) -> int:
+        """Add to the first 8 bytes of `remote` atomically, and return their old value, unsigned."""
+        limit = seconds(timeout)
+        return cast(int, _finish(limit, self._link.start_fetch_add(Operation(), remote, word(addend))))
+
+    def compare_swap(
+        self, remote: RemoteSlice, expected: int, desired: int, *, timeout: float | None = None
+    ) -> int:
+        """Set those bytes to `desired` if they hold `expected`, and return their old value, unsigned."""
+        limit, values = seconds(timeout), (word(expected), word(desired))
+        return cast(int, _finish(limit, self._link.start_compare_swap(Operation(), remote, *values)))
+
+    def close(self, *, timeout: float | None = LINGER) -> None:
+        """End the calls that wait, deliver what has been sent, and disconnect. It may be repeated."""
+        limit = seconds(timeout)
+        if operation := self._start_close():
+            _finish(limit, operation)
+
+    def fileno(self) -> int:
+        """Return a descriptor for `select`. When it is readable, try `recv(timeout=0)`."""
+        return self._link.fileno()
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self
+
+    def __next__(self) -> bytes:
+        try:
+            return self.recv()
+        except ConnectionError as error:
+            if self._closed or isinstance(error, PeerClosedError):
+                raise StopIteration from None
+            raise
+
+    def __enter__(self) -> Peer:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class Server(BaseServer):
+    """What `listen` returns. Iterating over it gives its clients, until it is closed."""
+
+    def accept(self, *, timeout: float | None = None) -> Peer:
+        """Return the next client."""
+        link = Link()
+        self._listener.accept(link, timeout)
+        return Peer(link)
+
+    def fileno(self) -> int:
+        """Return a descriptor for `select`. When it is readable, try `accept(timeout=0)`."""
+        return self._listener.fileno()
+
+    def __iter__(self) -> Iterator[Peer]:
+        return self
+
+    def __next__(self) -> Peer:
+        try:
+            return self.accept()
+        except OSError:
+            if self._closed:
+                raise StopIteration from None
+            raise
+
+    def __enter__(self) -> Server:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def connect(
+    host: str,
+    port: int,
+    *,
+    timeout: float | None = None,
+    source: str | None = None,
+    pd: PD | None = None,
+    buffer_size: int = BUFFER_SIZE,
+    max_message_size: int = MAX_MESSAGE_SIZE,
+) -> Peer:
+    """Connect to a server of `listen`, and return once it has accepted.
+
+    `source` is the local host. `buffer_size` is how many bytes can be on their way in each direction, and
+    `max_message_size` the longest message that the peer may send.
+    """
+    limit = seconds(timeout)
+    link = Link()
+    link.dial(host, port, source, pd, buffer_size, max_message_size)
+    try:
+        _finish(limit, link.start_connect(Operation()))
+        return Peer(link)
+    except BaseException:
+        link.close()
+        raise
+
+
+def listen(
+    host: str,
+    port: int = 0,
+    *,
+    backlog: int = 0,
+    pd: PD | None = None,
+    buffer_size: int = BUFFER_SIZE,
+    max_message_size: int = MAX_MESSAGE_SIZE,
+) -> Server:
+    """Listen for clients of `connect`. An empty host means every address, and port 0 picks a free port."""
+    listener = Listener()
+    return Server(listener, listener.listen(host, port, backlog, pd, buffer_size, max_message_size))

@@ -1,0 +1,275 @@
+"""The C++ library's Peer, Server and Operation, and what the blocking and the asyncio classes share."""
+
+from __future__ import annotations
+
+import math
+import operator
+import os
+from typing import Any
+
+from pyverbs import libibverbs_enums as e
+from pyverbs._binding import Memory, native
+from pyverbs.base import Resource
+from pyverbs.cq import CQ
+from pyverbs.device import Context
+from pyverbs.mr import MR, _view_of
+from pyverbs.pd import PD
+from pyverbs.qp import QP
+from verbsmith._remote import RemoteSlice
+
+Address = tuple[str, int]
+
+BUFFER_SIZE = 128 << 10
+MAX_MESSAGE_SIZE = 1 << 30
+LINGER = 5.0
+
+
+class PeerClosedError(BrokenPipeError, EOFError):
+    """The peer has closed the connection in good order, and all that it sent has been received."""
+
+
+class Operation(Resource):
+    """A call that has begun. Releasing it cancels it."""
+
+    @native
+    def poll(self) -> bool: ...
+
+    @native
+    def done(self) -> bool: ...
+
+    @native
+    def wait(self, timeout: float | None) -> Any: ...
+
+
+class Link(Resource):
+    """Holds a Peer. Each `start_` opens the operation that it is given, and returns it."""
+
+    @native
+    def dial(
+        self, host: str, port: int, source: str | None, pd: PD | None, buffer_size: int, max_message_size: int
+    ) -> None: ...
+
+    @native
+    def start_connect(self, operation: Operation) -> Operation: ...
+
+    @native
+    def start_send(self, operation: Operation, data: Memory) -> Operation: ...
+
+    @native
+    def start_recv(self, operation: Operation) -> Operation: ...
+
+    @native
+    def start_write(self, operation: Operation, data: Memory, remote: RemoteSlice) -> Operation: ...
+
+    @native
+    def start_read(self, operation: Operation, remote: RemoteSlice) -> Operation: ...
+
+    @native
+    def start_read_into(self, operation: Operation, buffer: Memory, remote: RemoteSlice) -> Operation: ...
+
+    @native
+    def start_fetch_add(self, operation: Operation, remote: RemoteSlice, addend: int) -> Operation: ...
+
+    @native
+    def start_compare_swap(
+        self, operation: Operation, remote: RemoteSlice, expected: int, desired: int
+    ) -> Operation: ...
+
+    @native
+    def start_close(self, operation: Operation) -> Operation: ...
+
+    @native
+    def forget(self) -> None: ...
+
+    @native
+    def expose(self, buffer: Memory, writable: bool | None) -> tuple[int, int, int]: ...
+
+    @native
+    def withdraw(self, remote: RemoteSlice) -> None: ...
+
+    @native
+    def addresses(self) -> tuple[Address, Address]: ...
+
+    @native
+    def fileno(self) -> int: ...
+
+    @native
+    def progress_fd(self) -> int: ...
+
+    @native
+    def view_domain(self, context: Context, pd: PD) -> None: ...
+
+    @native
+    def view_queues(self, qp: QP, send_cq: CQ, recv_cq: CQ) -> None: ...
+
+
+class Listener(Resource):
+    """Holds a Server."""
+
+    @native
+    def listen(
+        self, host: str, port: int, backlog: int, pd: PD | None, buffer_size: int, max_message_size: int
+    ) -> Address: ...
+
+    @native
+    def accept(self, link: Link, timeout: float | None) -> None: ...
+
+    @native
+    def share(self, copy: Listener) -> Listener: ...
+
+    @native
+    def stop(self) -> None: ...
+
+    @native
+    def fileno(self) -> int: ...
+
+
+@native
+def look_up(host: str, source: str | None) -> str:
+    """Return the address of a host, in the family of `source`."""
+
+
+def seconds(timeout: float | None) -> float | None:
+    """Check a timeout, which has to happen before its operation starts."""
+    if timeout is not None and math.isnan(timeout):
+        raise ValueError("timeout must be a number of seconds, not nan")
+    return None if timeout is None else float(timeout)
+
+
+def word(number: int) -> int:
+    """Return a signed or an unsigned number as the 64 bits of an atomic."""
+    value = operator.index(number)
+    if not -(1 << 63) <= value < 1 << 64:
+        raise OverflowError(f"An atomic works on 64 bits, which cannot hold {value}")
+    return value % (1 << 64)
+
+
+def _spelled(address: Address) -> str:
+    host, port = address
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+class BasePeer:
+    """The calls of a connection that never wait."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._addresses = link.addresses()
+        self._closed = False
+        self._process = os.getpid()
+        self._domain: tuple[Context, PD] | None = None
+
+    def expose(self, buffer: Memory, *, writable: bool | None = None) -> RemoteSlice:
+        """Let the peer reach a buffer in place, which is kept alive until `withdraw` or `close`.
+
+        By default the peer may write to it, and do atomics on it, unless the buffer is read-only.
+        """
+        return RemoteSlice(*self._link.expose(buffer, writable))
+
+    def withdraw(self, remote: RemoteSlice) -> None:
+        """End the peer's access to what `expose` returned."""
+        self._link.withdraw(remote)
+
+    def register(self, buffer: Memory) -> MR:
+        """Return an MR over a buffer, which `write` and `read_into` then use without a copy."""
+        view = _view_of(buffer)
+        return MR(self.pd, access=0 if view.readonly else e.IBV_ACCESS_LOCAL_WRITE, address=view)
+
+    @property
+    def local_address(self) -> Address:
+        """The host and the port of this side."""
+        return self._addresses[0]
+
+    @property
+    def peer_address(self) -> Address:
+        """The host and the port of the other side."""
+        return self._addresses[1]
+
+    @property
+    def closed(self) -> bool:
+        """Whether `close` has been called."""
+        return self._closed
+
+    @property
+    def context(self) -> Context:
+        """A view of its device's context."""
+        return self._view_domain()[0]
+
+    @property
+    def pd(self) -> PD:
+        """A view of its PD. MRs that are made in it outlive the connection."""
+        return self._view_domain()[1]
+
+    @property
+    def qp(self) -> QP:
+        """A view of its QP. The connection takes the receives and the completions for itself."""
+        return self._view_queues()[0]
+
+    @property
+    def send_cq(self) -> CQ:
+        """A view of the CQ of the QP's send queue."""
+        return self._view_queues()[1]
+
+    @property
+    def recv_cq(self) -> CQ:
+        """A view of the CQ of the QP's receive queue."""
+        return self._view_queues()[2]
+
+    def __repr__(self) -> str:
+        return f"<{'closed ' if self._closed else ''}Peer {_spelled(self.peer_address)}>"
+
+    def _start_close(self) -> Operation | None:
+        """Return None if there is nothing to wait for. A forked child leaves the connection to its parent."""
+        was_closed, self._closed = self._closed, True
+        if was_closed:
+            return None
+        try:
+            return self._link.start_close(Operation()) if self._process == os.getpid() else None
+        finally:
+            self._link.forget()
+
+    def _view_domain(self) -> tuple[Context, PD]:
+        if self._domain is None or not self._domain[1]._is_open_:
+            context = Context._blank_()
+            pd = PD._blank_(context)
+            self._link.view_domain(context, pd)
+            self._domain = context, pd
+        return self._domain
+
+    def _view_queues(self) -> tuple[QP, CQ, CQ]:
+        qp, send_cq, recv_cq = QP._blank_(), CQ._blank_(), CQ._blank_()
+        self._link.view_queues(qp, send_cq, recv_cq)
+        qp._send_cq_, qp._recv_cq_ = send_cq, recv_cq
+        return qp, send_cq, recv_cq
+
+
+class BaseServer:
+    """The calls of a server that never wait."""
+
+    def __init__(self, listener: Listener, address: Address) -> None:
+        self._listener = listener
+        self._address = address
+        self._closed = False
+
+    def close(self) -> None:
+        """Free the port, and end the calls of `accept` that wait. Its peers stay connected."""
+        self._closed = True
+        self._listener.stop()
+
+    @property
+    def address(self) -> Address:
+        """The host and the port that it listens on."""
+        return self._address
+
+    @property
+    def port(self) -> int:
+        """The port that it listens on."""
+        return self._address[1]
+
+    @property
+    def closed(self) -> bool:
+        """Whether `close` has been called."""
+        return self._closed
+
+    def __repr__(self) -> str:
+        return f"<{'closed ' if self._closed else ''}Server {_spelled(self._address)}>"

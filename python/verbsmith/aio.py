@@ -1,0 +1,191 @@
+"""`verbsmith.connect` and `verbsmith.listen` for asyncio. An object serves the tasks of one event loop."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import ipaddress
+from collections.abc import AsyncIterator
+from typing import Any, cast
+
+from pyverbs._binding import Memory
+from pyverbs.pd import PD
+from verbsmith._core import (
+    BUFFER_SIZE,
+    LINGER,
+    MAX_MESSAGE_SIZE,
+    Address,
+    BasePeer,
+    BaseServer,
+    Link,
+    Listener,
+    Operation,
+    PeerClosedError,
+    look_up,
+    seconds,
+    word,
+)
+from verbsmith._remote import RemoteSlice
+from verbsmith._watcher import Watcher
+
+__all__ = ["Peer", "Server", "connect", "listen"]
+
+
+class Peer(BasePeer):
+    """The other end of a connection. `async for` gives its messages, until either side closes it."""
+
+    def __init__(self, link: Link) -> None:
+        super().__init__(link)
+        self._watcher = Watcher(link.progress_fd())
+
+    async def send(self, data: Memory, *, timeout: float | None = None) -> None:
+        """Send one message. If it is cancelled, the peer gets all of it or nothing."""
+        await self._finish(seconds(timeout), self._link.start_send(Operation(), data))
+
+    async def recv(self, *, timeout: float | None = None) -> bytes:
+        """Return the next message, or after the last raise PeerClosedError. Cancelling it loses none."""
+        return cast(bytes, await self._finish(seconds(timeout), self._link.start_recv(Operation())))
+
+    async def write(self, data: Memory, remote: RemoteSlice, *, timeout: float | None = None) -> None:
+        """Put `data` at the start of `remote`, and return once it is there."""
+        await self._finish(seconds(timeout), self._link.start_write(Operation(), data, remote))
+
+    async def read(self, remote: RemoteSlice, *, timeout: float | None = None) -> bytes:
+        """Return all bytes of `remote`."""
+        return cast(bytes, await self._finish(seconds(timeout), self._link.start_read(Operation(), remote)))
+
+    async def read_into(self, buffer: Memory, remote: RemoteSlice, *, timeout: float | None = None) -> None:
+        """Fill `buffer` from the start of `remote`."""
+        await self._finish(seconds(timeout), self._link.start_read_into(Operation(), buffer, remote))
+
+    async def fetch_add(self, remote: RemoteSlice, addend: int, *, timeout: float | None = None) -> int:
+        """Add to the first 8 bytes of `remote` atomically, and return their old value, unsigned."""
+        limit, value = seconds(timeout), word(addend)
+        return cast(int, await self._finish(limit, self._link.start_fetch_add(Operation(), remote, value)))
+
+    async def compare_swap(
+        self, remote: RemoteSlice, expected: int, desired: int, *, timeout: float | None = None
+    ) -> int:
+        """Set those bytes to `desired` if they hold `expected`, and return their old value, unsigned."""
+        limit, old, new = seconds(timeout), word(expected), word(desired)
+        operation = self._link.start_compare_swap(Operation(), remote, old, new)
+        return cast(int, await self._finish(limit, operation))
+
+    async def close(self, *, timeout: float | None = LINGER) -> None:
+        """End the calls that wait, deliver what has been sent, and disconnect. It may be repeated."""
+        limit = seconds(timeout)
+        if operation := self._start_close():
+            await self._finish(limit, operation)
+
+    def fileno(self) -> int:
+        """Return a descriptor for `select`. When it is readable, try `recv(timeout=0)`."""
+        return self._link.fileno()
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self
+
+    async def __anext__(self) -> bytes:
+        try:
+            return await self.recv()
+        except ConnectionError as error:
+            if self._closed or isinstance(error, PeerClosedError):
+                raise StopAsyncIteration from None
+            raise
+
+    async def __aenter__(self) -> Peer:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def _finish(self, timeout: float | None, operation: Operation) -> Any:
+        return await self._watcher.finish(operation, timeout)
+
+
+class Server(BaseServer):
+    """What `listen` returns. `async for` gives its clients, until it is closed."""
+
+    def __init__(self, listener: Listener, address: Address) -> None:
+        super().__init__(listener, address)
+        self._watcher = Watcher(listener.fileno())
+
+    async def accept(self, *, timeout: float | None = None) -> Peer:
+        """Return the next client. Cancelling it loses none."""
+        loop, limit = asyncio.get_running_loop(), seconds(timeout)
+        deadline = None if limit is None else loop.time() + limit
+        link = Link()
+        # The copy keeps the descriptor open if the server is closed meanwhile.
+        with self._listener.share(Listener()) as listener:
+            while True:
+                try:
+                    listener.accept(link, 0)
+                    return Peer(link)
+                except TimeoutError:
+                    if deadline is not None and loop.time() >= deadline:
+                        raise
+                await self._watcher.sleep(None, None if deadline is None else deadline - loop.time())
+
+    def __aiter__(self) -> AsyncIterator[Peer]:
+        return self
+
+    async def __anext__(self) -> Peer:
+        try:
+            return await self.accept()
+        except OSError:
+            if self._closed:
+                raise StopAsyncIteration from None
+            raise
+
+    async def __aenter__(self) -> Server:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self.close()
+
+
+async def _numeric(host: str, source: str | None = None) -> str:
+    """Return the address of a host. Only a name needs a thread."""
+    if not isinstance(host, str) or not host:
+        return host
+    with contextlib.suppress(ValueError):
+        ipaddress.ip_address(host)
+        return host
+    return await asyncio.to_thread(look_up, host, source)
+
+
+async def connect(
+    host: str,
+    port: int,
+    *,
+    timeout: float | None = None,
+    source: str | None = None,
+    pd: PD | None = None,
+    buffer_size: int = BUFFER_SIZE,
+    max_message_size: int = MAX_MESSAGE_SIZE,
+) -> Peer:
+    """Connect to a server, blocking or not, and return once it has accepted. See `verbsmith.connect`."""
+    limit = seconds(timeout)
+    source = source and await _numeric(source)
+    link = Link()
+    link.dial(await _numeric(host, source), port, source, pd, buffer_size, max_message_size)
+    try:
+        await Watcher(link.progress_fd()).finish(link.start_connect(Operation()), limit)
+        return Peer(link)
+    except BaseException:
+        link.close()
+        raise
+
+
+async def listen(
+    host: str,
+    port: int = 0,
+    *,
+    backlog: int = 0,
+    pd: PD | None = None,
+    buffer_size: int = BUFFER_SIZE,
+    max_message_size: int = MAX_MESSAGE_SIZE,
+) -> Server:
+    """Listen for clients, blocking or not. See `verbsmith.listen`."""
+    listener = Listener()
+    address = listener.listen(await _numeric(host), port, backlog, pd, buffer_size, max_message_size)
+    return Server(listener, address)

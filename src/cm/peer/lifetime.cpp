@@ -1,0 +1,215 @@
+// How a connection is made and how it ends, and the memory that it exposes meanwhile.
+#include "cm/peer/state.hpp"
+#include "support/format.hpp"
+
+namespace verbsmith::detail {
+namespace {
+
+constexpr std::size_t smallest_buffer = wire::smallest_slot * wire::window;
+constexpr std::size_t largest_buffer = std::size_t{1} << 30;
+/// For requests that the application posts on the QP itself.
+constexpr unsigned spare_requests = 16;
+
+std::exception_ptr error(int code, const std::string& message) {
+  return std::make_exception_ptr(Error(code, message));
+}
+
+}  // namespace
+
+void check_options(const PeerOptions& options) {
+  if (options.buffer_size < smallest_buffer || options.buffer_size > largest_buffer) {
+    throw Error(EINVAL, support::format("buffer_size is {}, but must be from {} to {}", options.buffer_size,
+                                        smallest_buffer, largest_buffer));
+  }
+}
+
+PeerState::PeerState(CmChannel channel, CmId id, std::string name, const PeerOptions& options)
+    : options_(options),
+      slot_size_(options.buffer_size / smallest_buffer * wire::smallest_slot),
+      name_(std::move(name)),
+      channel_(std::move(channel)),
+      id_(std::move(id)) {
+  events_.add(channel_.fd());
+}
+
+PeerState::~PeerState() {
+  if (inherited() || ended_ || !open_) return;
+  try {
+    const auto task = std::make_shared<Task>(Task{.kind = Task::Kind::close});
+    start(task);
+    wait(*task, Peer::linger);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the peer sees a reset
+  }
+}
+
+void PeerState::set_up() {
+  id_.set_pd(options_.pd);
+  const ProtectionDomain pd = id_.pd();
+  const Context context = pd.context();
+  const ibv_device_attr limits = context.query_device();
+  device_.reads = limits.max_qp_init_rd_atom > 0;
+  device_.atomics = device_.reads && limits.atomic_cap != IBV_ATOMIC_NONE;
+  device_.iwarp = context.native()->device->transport_type == IBV_TRANSPORT_IWARP;
+  // Some drivers report no limit.
+  const std::size_t longest = context.query_port(id_.port_number()).max_msg_sz;
+  device_.longest_request = longest == 0 ? largest_buffer : std::min(longest, largest_buffer);
+
+  try {
+    incoming_ = pd.allocate(wire::receive_slots * slot_size_);
+    // On iWARP the answer to a read is a write.
+    staging_ = pd.allocate(wire::window * slot_size_,
+                           Access::local_write | (device_.iwarp ? Access::remote_write : Access::none));
+  } catch (const Error& refusal) {
+    throw Error(refusal.code(), support::format("no memory for a connection with a buffer_size of {}: {}",
+                                                options_.buffer_size, refusal.what()));
+  }
+  const QpCapacity capacity{.max_send_wr = wire::window + spare_requests, .max_recv_wr = wire::receive_slots};
+  completions_ = context.create_channel();
+  events_.add(completions_.fd());
+  send_queue_.cq =
+      context.create_cq({.entries = int{wire::window + spare_requests}, .channel = completions_});
+  receive_queue_.cq = context.create_cq({.entries = int{wire::receive_slots}, .channel = completions_});
+  qp_ = id_.create_qp({.send_cq = send_queue_.cq, .recv_cq = receive_queue_.cq, .capacity = capacity});
+  for (unsigned slot = 0; slot < wire::receive_slots; ++slot) post_receive(slot);
+}
+
+ConnectionParameters PeerState::parameters() const {
+  const wire::Greeting own{static_cast<std::uint32_t>(slot_size_), options_.max_message_size};
+  return {.private_data = own.to_bytes()};
+}
+
+// The server's credits come as the client's first send, which tells it that the client is there.
+void PeerState::meet(const wire::Greeting& greeting) noexcept {
+  peer_ = greeting;
+  peer_.max_message_size = std::min(peer_.max_message_size, wire::longest_message);
+  credits_ = id_.is_passive() ? 0 : wire::window;
+  credits_owed_ = id_.is_passive() ? 0 : wire::window;
+}
+
+void PeerState::accept(const wire::Greeting& client) {
+  set_up();
+  meet(client);
+  id_.accept(parameters());
+}
+
+void PeerState::take_events() {
+  while (!ended_) {
+    const std::optional<CmEvent> event = channel_.poll();
+    if (!event) return;
+    if (event->type == CmEventType::address_error) {
+      throw Error(event->status < 0 ? -event->status : EHOSTUNREACH, name_ + ": " + event->failure);
+    }
+    event->check();
+    switch (event->type) {
+      case CmEventType::address_resolved: id_.resolve_route(); break;
+      case CmEventType::route_resolved:
+        set_up();
+        id_.connect(parameters());
+        break;
+      case CmEventType::established:
+        if (!id_.is_passive()) {
+          const auto server = wire::Greeting::from_bytes(event->private_data().bytes());
+          if (!server) throw Error(EPROTO, name_ + " accepted, but is not a server of Verbsmith's listen()");
+          meet(*server);
+        }
+        established_ = true;
+        advance();
+        break;
+      case CmEventType::disconnected: conclude(); break;
+      default: break;
+    }
+  }
+}
+
+void PeerState::begin_closing() {
+  if (closed_) return;
+  failure_ = error(ECONNABORTED, support::format("the connection with {} was closed on this side", name_));
+  closed_ = true;
+  inbox_ = {};
+  fail_tasks();
+  if (!open_) end(failure_);
+}
+
+// What came before the end may lie in either CQ still.
+void PeerState::conclude() {
+  if (qp_) {
+    take_receives();
+    take_sends();
+  }
+  end(cause_of_end());
+}
+
+std::exception_ptr PeerState::cause_of_end() const {
+  if (heard_goodbye_) return error(EPIPE, name_ + " has closed the connection");
+  if (!fault_) return error(ECONNRESET, name_ + " went away without closing the connection");
+  switch (fault_->native().status) {
+    case IBV_WC_RETRY_EXC_ERR: return error(ECONNRESET, name_ + " no longer answers");
+    case IBV_WC_WR_FLUSH_ERR:
+      return error(ECONNRESET, support::format("the connection with {} broke: the peer went away, or reached "
+                                               "for memory that is not open to it",
+                                               name_));
+    default: return std::make_exception_ptr(CompletionError(*fault_, name_));
+  }
+}
+
+void PeerState::end(std::exception_ptr cause) noexcept {
+  if (std::exchange(ended_, true)) return;
+  if (!failure_) failure_ = std::move(cause);
+  // A client may have sent its messages and left before it was accepted.
+  open_ = open_ || (heard_ && id_.is_passive());
+  try {
+    if (qp_) id_.disconnect();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it was never connected, or its device is gone
+  }
+}
+
+void PeerState::fail_tasks() noexcept {
+  deliver();
+  for (Tasks* tasks : {&connects_, &sends_, &receives_, &transfers_}) finish_all(*tasks, failure_);
+  for (Request& request : requests_) {
+    if (!request.task) continue;
+    finish(*request.task, failure_);
+    if (ended_) retired_.emplace_back(std::move(request.task));
+  }
+  if (!ended_ || !closed_) return;
+  // Not earlier: a request of the peer that they refused would take this side's last messages with it.
+  for (const auto& [key, region] : exposed_) retired_.emplace_back(region);
+  exposed_.clear();
+  finish_all(closes_, nullptr);
+}
+
+RemoteSlice PeerState::expose(const ConstBuffer& memory, bool writable, Parents keep_alive) {
+  throw_if_inherited();
+  if (memory.size() == 0) return {};
+  if (memory.bytes().empty()) {
+    throw Error(EINVAL,
+                "a region that the CPU cannot reach cannot be exposed anew: send its own remote slice");
+  }
+  Access access = Access::remote_read;
+  {
+    const Turn turn(*this);
+    if (writable) access = access | Access::local_write | Access::remote_write;
+    if (writable && device_.atomics) access = access | Access::remote_atomic;
+  }
+  keep_alive.emplace_back(memory.region());
+  const MemoryRegion region = id_.pd().register_memory(memory.bytes().data(), memory.size(), access,
+                                                       {.keep_alive = std::move(keep_alive)});
+  const Turn turn(*this);
+  if (closed_) std::rethrow_exception(failure_);
+  exposed_.emplace(region.rkey(), region);
+  return region.remote();
+}
+
+void PeerState::withdraw(const RemoteSlice& remote) {
+  throw_if_inherited();
+  const Turn turn(*this);
+  const auto entry = exposed_.find(remote.rkey);
+  if (entry != exposed_.end() && entry->second.remote() == remote) {
+    retired_.emplace_back(entry->second);
+    exposed_.erase(entry);
+  } else if (!closed_ && remote != RemoteSlice{}) {
+    throw Error(EINVAL, "cannot withdraw the slice: it is not one that this connection exposes");
+  }
+}
+
+}  // namespace verbsmith::detail

@@ -1,0 +1,129 @@
+#include "verbsmith/cm/peer.hpp"
+
+#include "cm/peer/state.hpp"
+#include "support/format.hpp"
+
+namespace verbsmith {
+namespace {
+
+using detail::Task;
+using Kind = Task::Kind;
+
+// The device would refuse these too, but by ending the connection.
+Task transfer(Kind kind, const ConstBuffer& buffer, const RemoteSlice& remote) {
+  detail::check_fits(buffer.size(), remote);
+  return {.kind = kind, .buffer = buffer, .remote = remote};
+}
+
+Task atomic(Kind kind, const RemoteSlice& remote, std::uint64_t operand, std::uint64_t desired = 0) {
+  detail::check_fits(sizeof operand, remote);
+  if (remote.address % sizeof operand != 0) {
+    throw Error(EINVAL, support::format("an atomic needs an address that is a multiple of 8, not {:#x}",
+                                        remote.address));
+  }
+  return {.kind = kind, .remote = remote, .operand = operand, .desired = desired};
+}
+
+}  // namespace
+
+Peer connect(std::string_view host, std::uint16_t port, const Wait& wait) {
+  return connect(host, port, PeerOptions{}, wait);
+}
+
+Peer connect(std::string_view host, std::uint16_t port, const PeerOptions& options, const Wait& wait) {
+  const Wait limit = wait.started();
+  Peer peer = Peer::dial(SocketAddress::resolve(host, port, {.family = options.source.family()}), options);
+  peer.start_connect().wait(limit);
+  return peer;
+}
+
+Peer Peer::dial(const SocketAddress& server, const PeerOptions& options) {
+  detail::check_options(options);
+  const CmChannel channel = CmChannel::create();
+  const CmId id = channel.create_id();
+  id.resolve_address(server, options.source);
+  return Peer(std::make_shared<detail::PeerState>(channel, id, to_string(server), options));
+}
+
+detail::PeerState& Peer::state() const {
+  if (!state_) throw Error(EBADF, "the handle of the peer is empty");
+  return *state_;
+}
+
+Operation Peer::start(Task task) const {
+  auto shared = std::make_shared<Task>(std::move(task));
+  state().start(shared);
+  return {state_, std::move(shared)};
+}
+
+Operation Peer::start_connect() const { return start({.kind = Kind::connect}); }
+
+Operation Peer::start_send(const ConstBuffer& message) const {
+  return start({.kind = Kind::send, .buffer = message});
+}
+
+Operation Peer::start_recv() const { return start({.kind = Kind::recv}); }
+
+Operation Peer::start_write(const ConstBuffer& source, const RemoteSlice& remote) const {
+  return start(transfer(Kind::write, source, remote));
+}
+
+Operation Peer::start_read_into(const MutableBuffer& target, const RemoteSlice& remote) const {
+  return start(transfer(Kind::read, target, remote));
+}
+
+Operation Peer::start_read(const RemoteSlice& remote) const {
+  // The size is the peer's word.
+  if (const std::uint64_t limit = state().options().max_message_size; remote.size > limit) {
+    throw Error(EMSGSIZE, support::format("cannot read {} bytes with a max_message_size of {}: use read_into",
+                                          remote.size, limit));
+  }
+  Message target(remote.size);
+  Task task = transfer(Kind::read, target, remote);
+  task.received = {.message = std::move(target)};
+  return start(std::move(task));
+}
+
+Operation Peer::start_fetch_add(const RemoteSlice& remote, std::uint64_t addend) const {
+  return start(atomic(Kind::fetch_add, remote, addend));
+}
+
+Operation Peer::start_compare_swap(const RemoteSlice& remote, std::uint64_t expected,
+                                   std::uint64_t desired) const {
+  return start(atomic(Kind::compare_swap, remote, expected, desired));
+}
+
+Operation Peer::start_close() const { return start({.kind = Kind::close}); }
+
+std::optional<Message> Peer::next_message(const Wait& wait) const {
+  try {
+    return recv(wait);
+  } catch (const Error& error) {
+    if (error.code() != std::errc::broken_pipe && error.code() != std::errc::connection_aborted) throw;
+    return std::nullopt;
+  }
+}
+
+void Peer::close(const Wait& wait) const {
+  if (state_ && !state_->inherited()) start_close().wait(wait);
+}
+
+RemoteSlice Peer::expose(const MutableBuffer& memory, Parents keep_alive) const {
+  return state().expose(memory, true, std::move(keep_alive));
+}
+
+RemoteSlice Peer::expose_read_only(const ConstBuffer& memory, Parents keep_alive) const {
+  return state().expose(memory, false, std::move(keep_alive));
+}
+
+void Peer::withdraw(const RemoteSlice& remote) const { state().withdraw(remote); }
+
+int Peer::progress_fd() const { return state().progress_fd(); }
+
+int Peer::fd() const { return state().watch_fd(); }
+
+std::string Peer::failure() const { return state().failure(); }
+
+const CmId& Peer::id() const { return state().id(); }
+
+}  // namespace verbsmith

@@ -1,0 +1,216 @@
+// What the handles Peer and Operation refer to.
+#pragma once
+
+#include <deque>
+#include <exception>
+#include <map>
+#include <mutex>
+
+#include "cm/peer/inbox.hpp"
+#include "cm/peer/poll_set.hpp"
+#include "cm/peer/wire.hpp"
+#include "cm/state.hpp"
+#include "verbsmith/cm/peer.hpp"
+
+namespace verbsmith::detail {
+
+/// The state of an Operation. The connection's lock guards it until it is done.
+struct Task {
+  enum class Kind : std::uint8_t { connect, send, recv, write, read, fetch_add, compare_swap, close };
+
+  Kind kind{};
+  ConstBuffer buffer;
+  RemoteSlice remote;
+  std::uint64_t operand = 0;
+  std::uint64_t desired = 0;
+
+  /// How much of the buffer has been posted.
+  std::size_t posted = 0;
+  bool done = false;
+  /// Its owner was told that it is not done, and may be asleep.
+  bool parked = false;
+  std::exception_ptr error;
+  std::optional<Inbox::Entry> received;
+  std::uint64_t previous = 0;
+};
+
+/// Throws EINVAL for a value that is out of range.
+void check_options(const PeerOptions& options);
+
+/// There is no thread behind it: whichever call comes in does the work of all tasks.
+class PeerState {
+ public:
+  /// `id` has `channel` to itself. `name` is the peer's address.
+  PeerState(CmChannel channel, CmId id, std::string name, const PeerOptions& options);
+  PeerState(const PeerState&) = delete;
+  PeerState& operator=(const PeerState&) = delete;
+  ~PeerState();
+
+  /// For the id of a request, before any other thread knows it.
+  void accept(const wire::Greeting& client);
+
+  // tasks.cpp
+  void start(const std::shared_ptr<Task>& task);
+  enum class Effort : std::uint8_t {
+    none,
+    completions,  ///< what takes no system call
+    all,          ///< which ends ready to sleep
+  };
+  /// Whether the task is done.
+  bool poll(Task& task, Effort effort);
+  void wait(Task& task, const Wait& wait);
+  /// False if it was done already.
+  bool cancel(Task& task) noexcept;
+  /// The last call for each task that was started.
+  void release(Task& task) noexcept;
+  int watch_fd();
+  std::string failure();
+
+  // lifetime.cpp
+  RemoteSlice expose(const ConstBuffer& memory, bool writable, Parents keep_alive);
+  void withdraw(const RemoteSlice& remote);
+
+  [[nodiscard]] const CmId& id() const noexcept { return id_; }
+  [[nodiscard]] int progress_fd() const noexcept { return events_.fd(); }
+  [[nodiscard]] const PeerOptions& options() const noexcept { return options_; }
+  [[nodiscard]] bool inherited() const noexcept { return mark_.inherited(); }
+
+ private:
+  using Tasks = std::deque<std::shared_ptr<Task>>;
+
+  /// Holds the lock. At its end it wakes whom that concerns, and lets go of what was retired.
+  class Turn {
+   public:
+    explicit Turn(PeerState& peer) : peer_(peer) { peer.mutex_.lock(); }
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+    ~Turn();
+
+   private:
+    PeerState& peer_;
+  };
+
+  /// A request in the send queue. Each takes at least one slot, and they complete in order.
+  struct Request {
+    unsigned slots = 1;
+    /// The rest is for reads, writes and atomics.
+    std::shared_ptr<Task> task;
+    std::size_t offset = 0;
+    std::size_t length = 0;
+    bool staged = true;
+  };
+
+  struct Queue {
+    CompletionQueue cq;
+    bool armed = false;
+  };
+
+  // tasks.cpp
+  void throw_if_inherited() const;
+  Tasks& queue_of(const Task& task) noexcept;
+  void finish(Task& task, std::exception_ptr error = nullptr) noexcept;
+  void finish_first(Tasks& tasks, std::exception_ptr error = nullptr) noexcept;
+  void finish_all(Tasks& tasks, const std::exception_ptr& error) noexcept;
+  void set_parked(Task& task, bool parked) noexcept;
+  void advance() noexcept;
+  void prepare_to_sleep() noexcept;
+  bool arm();
+
+  // lifetime.cpp
+  void set_up();
+  void take_events();
+  void meet(const wire::Greeting& greeting) noexcept;
+  [[nodiscard]] ConnectionParameters parameters() const;
+  void begin_closing();
+  void conclude();
+  [[nodiscard]] std::exception_ptr cause_of_end() const;
+  void end(std::exception_ptr cause) noexcept;
+  void fail_tasks() noexcept;
+
+  // receiving.cpp
+  void post_receive(std::uint64_t slot);
+  void take_receives();
+  void take_fragment(std::span<const std::byte> bytes);
+  void deliver() noexcept;
+  [[nodiscard]] unsigned credits_to_return() const noexcept;
+
+  // sending.cpp
+  void take_sends();
+  void complete(const Request& request);
+  void note_fault(const Completion& completion) noexcept;
+  void post_requests();
+  void post_packet(wire::Kind kind, std::uint64_t message_size = 0, std::span<const std::byte> payload = {});
+  bool post_fragment();
+  bool post_transfer();
+  [[nodiscard]] bool is_direct(const Task& task) const noexcept;
+  [[nodiscard]] std::exception_ptr refusal_of(const Task& task) const;
+  [[nodiscard]] std::size_t staging_offset(unsigned slot) const noexcept;
+  [[nodiscard]] std::size_t free_offset() const noexcept;
+  [[nodiscard]] bool has_room() const noexcept { return slots_used_ < wire::window; }
+  [[nodiscard]] bool awaits_sends() const noexcept;
+  void add_request(Request request);
+
+  const ProcessMark mark_;
+  const PeerOptions options_;
+  const std::size_t slot_size_;
+  const std::string name_;
+  std::mutex mutex_;
+
+  // Before the QP, which must go first.
+  MemoryRegion incoming_;
+  MemoryRegion staging_;
+  std::deque<Request> requests_;
+  std::map<std::uint32_t, MemoryRegion> exposed_;
+  /// Dropping a region may run the application's code, so that waits until the lock is released.
+  std::vector<Parent> retired_;
+
+  const CmChannel channel_;
+  const CmId id_;
+  CompletionChannel completions_;
+  Queue send_queue_;
+  Queue receive_queue_;
+  QueuePair qp_;
+  struct {
+    bool reads = false;
+    bool atomics = false;
+    bool iwarp = false;
+    std::size_t longest_request = 0;
+  } device_;
+
+  PollSet events_;
+  /// Rings while a parked task is done. A lone task is finished by its owner, which saves the descriptor.
+  std::optional<Bell> bell_;
+  unsigned tasks_ = 0;
+  unsigned tasks_to_wake_ = 0;
+  struct Watch {
+    PollSet set;
+    Bell bell{set};
+  };
+  std::unique_ptr<Watch> watch_;
+
+  Tasks connects_;
+  Tasks sends_;
+  Tasks receives_;
+  Tasks transfers_;  ///< those that have more to post
+  Tasks closes_;
+
+  Inbox inbox_;
+  wire::Greeting peer_;
+  unsigned credits_ = 0;
+  unsigned credits_owed_ = 0;
+  unsigned first_slot_ = 0;
+  unsigned slots_used_ = 0;
+
+  bool established_ = false;
+  bool heard_ = false;  ///< on iWARP, the server must not speak first
+  bool open_ = false;
+  bool closed_ = false;
+  bool said_goodbye_ = false;
+  bool heard_goodbye_ = false;
+  bool ended_ = false;
+  std::optional<Completion> fault_;
+  /// What new tasks fail with.
+  std::exception_ptr failure_;
+};
+
+}  // namespace verbsmith::detail

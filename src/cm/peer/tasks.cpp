@@ -1,0 +1,212 @@
+// How the tasks of a connection start, wait and end.
+#include <thread>
+
+#include "cm/peer/state.hpp"
+#include "support/format.hpp"
+
+namespace verbsmith::detail {
+namespace {
+
+using namespace std::chrono_literals;
+using Kind = Task::Kind;
+
+/// About what falling asleep and waking would cost.
+constexpr auto spin_time = 50us;
+
+std::string_view awaited_by(Kind kind) noexcept {
+  switch (kind) {
+    case Kind::connect: return "a connection with";
+    case Kind::send: return "room to send a message to";
+    case Kind::recv: return "a message from";
+    case Kind::write: return "a write to";
+    case Kind::read: return "a read from";
+    case Kind::close: return "the last messages to reach";
+    default: return "an atomic at";
+  }
+}
+
+}  // namespace
+
+PeerState::Turn::~Turn() {
+  if (peer_.bell_) peer_.bell_->set(peer_.tasks_to_wake_ > 0);
+  if (peer_.watch_) peer_.watch_->bell.set(!peer_.inbox_.empty() || peer_.failure_);
+  const std::vector<Parent> retired = std::exchange(peer_.retired_, {});
+  peer_.mutex_.unlock();
+}
+
+void PeerState::throw_if_inherited() const {
+  if (inherited()) throw Error(EINVAL, "the connection belongs to the process that this one was forked from");
+}
+
+PeerState::Tasks& PeerState::queue_of(const Task& task) noexcept {
+  switch (task.kind) {
+    case Kind::connect: return connects_;
+    case Kind::send: return sends_;
+    case Kind::recv: return receives_;
+    case Kind::close: return closes_;
+    default: return transfers_;
+  }
+}
+
+void PeerState::start(const std::shared_ptr<Task>& task) {
+  throw_if_inherited();
+  const Turn turn(*this);
+  try {
+    if (tasks_ > 0 && !bell_) bell_.emplace(events_);
+  } catch (const Error&) {
+    // Closing is the way out of a lack of descriptors, and its disconnect wakes everyone.
+    if (task->kind != Kind::close) throw;
+  }
+  if (task->kind == Kind::close) begin_closing();
+  queue_of(*task).push_back(task);
+  ++tasks_;
+  advance();
+}
+
+void PeerState::finish(Task& task, std::exception_ptr error) noexcept {
+  if (std::exchange(task.done, true)) return;
+  task.error = std::move(error);
+  if (task.parked) ++tasks_to_wake_;
+}
+
+void PeerState::finish_first(Tasks& tasks, std::exception_ptr error) noexcept {
+  finish(*tasks.front(), std::move(error));
+  tasks.pop_front();
+}
+
+void PeerState::finish_all(Tasks& tasks, const std::exception_ptr& error) noexcept {
+  while (!tasks.empty()) finish_first(tasks, error);
+}
+
+void PeerState::set_parked(Task& task, bool parked) noexcept {
+  if (task.parked && task.done) --tasks_to_wake_;
+  task.parked = parked && !task.done;
+}
+
+void PeerState::advance() noexcept {
+  try {
+    // A client learns from an event, not from its flushed receives, why it was not accepted.
+    if ((established_ || id_.is_passive()) && !ended_) {
+      take_sends();
+      take_receives();
+      if (fault_ || heard_goodbye_) conclude();
+    }
+    open_ = open_ || (established_ && (heard_ || !id_.is_passive()));
+    deliver();
+    if (open_ && !ended_) post_requests();
+  } catch (...) {
+    end(std::current_exception());
+  }
+  if (open_) finish_all(connects_, nullptr);
+  if (failure_) fail_tasks();
+}
+
+/// Whether it armed a CQ, whose earlier entries then raise no event.
+bool PeerState::arm() {
+  if (!qp_ || ended_) return false;
+  const auto arm_once = [](Queue& queue) {
+    if (queue.armed) return false;
+    queue.cq.arm();
+    return queue.armed = true;
+  };
+  const bool receives = arm_once(receive_queue_);
+  return (awaits_sends() && arm_once(send_queue_)) || receives;
+}
+
+void PeerState::prepare_to_sleep() noexcept {
+  if (ended_) return;
+  try {
+    take_events();
+    while (const CompletionQueue cq = completions_ ? completions_.poll() : CompletionQueue()) {
+      (cq == send_queue_.cq ? send_queue_ : receive_queue_).armed = false;
+    }
+    do {
+      advance();
+    } while (arm());
+  } catch (...) {
+    end(std::current_exception());
+    advance();
+  }
+}
+
+bool PeerState::poll(Task& task, Effort effort) {
+  if (effort == Effort::all) throw_if_inherited();
+  const Turn turn(*this);
+  if (!task.done && effort == Effort::completions) advance();
+  if (!task.done && effort == Effort::all) prepare_to_sleep();
+  set_parked(task, task.parked || effort == Effort::all);
+  return task.done;
+}
+
+void PeerState::wait(Task& task, const Wait& wait) {
+  if (poll(task, Effort::none)) return;
+  const Wait limit = wait.started();
+  std::array<pollfd, 1> events{{{progress_fd(), POLLIN, 0}}};
+  try {
+    do {
+      for (const Wait spin = limit.at_most(spin_time); task.kind != Kind::connect && !spin.expired();) {
+        if (poll(task, Effort::completions)) return;
+      }
+      if (poll(task, Effort::all)) return;
+      // The bell may be ringing for a thread that needs this CPU to answer it.
+      std::this_thread::yield();
+      static_cast<void>(limit.poll(events));
+      if (poll(task, Effort::all)) return;
+    } while (!limit.expired());
+  } catch (...) {
+    cancel(task);
+    throw;
+  }
+  if (cancel(task)) {
+    throw Error(ETIMEDOUT, support::format("timed out waiting for {} {}", awaited_by(task.kind), name_));
+  }
+}
+
+bool PeerState::cancel(Task& task) noexcept {
+  if (inherited()) return false;
+  const Turn turn(*this);
+  set_parked(task, false);
+  if (task.done) return false;
+  finish(task, std::make_exception_ptr(Error(ECANCELED, "the operation was cancelled")));
+  std::erase_if(queue_of(task), [&](const auto& queued) { return queued.get() == &task; });
+  if (task.kind == Kind::connect || task.kind == Kind::close) end(task.error);
+  advance();
+  return true;
+}
+
+void PeerState::release(Task& task) noexcept {
+  if (inherited()) return;
+  if (!poll(task, Effort::none)) cancel(task);
+  const Turn turn(*this);
+  --tasks_;
+  if (task.kind == Kind::recv && task.received && !closed_) {
+    inbox_.put(std::move(*task.received));
+    advance();
+  }
+  if (watch_) prepare_to_sleep();
+}
+
+int PeerState::watch_fd() {
+  throw_if_inherited();
+  const Turn turn(*this);
+  if (!watch_) {
+    auto watch = std::make_unique<Watch>();
+    watch->set.add(events_.fd());
+    if (!bell_) bell_.emplace(events_);
+    watch_ = std::move(watch);
+    prepare_to_sleep();
+  }
+  return watch_->set.fd();
+}
+
+std::string PeerState::failure() {
+  const Turn turn(*this);
+  try {
+    if (failure_) std::rethrow_exception(failure_);
+    return {};
+  } catch (const std::exception& error) {
+    return error.what();
+  }
+}
+
+}  // namespace verbsmith::detail

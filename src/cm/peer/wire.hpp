@@ -1,0 +1,86 @@
+// What two peers say to each other. All numbers are little-endian.
+//
+// A message travels in fragments, each a send that fills at most one of the receiver's slots. A fragment
+// costs a credit, which its receiver returns once the slot is posted again, so no send ever finds no receive.
+#pragma once
+
+#include <endian.h>
+
+#include <array>
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <span>
+
+namespace verbsmith::detail::wire {
+
+/// The credits of each side.
+constexpr unsigned window = 64;
+/// Fewer credits than this wait for a fragment to ride on.
+constexpr unsigned credit_batch = 16;
+/// Returning credits and saying goodbye cost none, so they have slots of their own.
+constexpr unsigned receive_slots = window + window / credit_batch + 1;
+constexpr std::size_t smallest_slot = 64;
+constexpr std::uint64_t longest_message = (std::uint64_t{1} << 48) - 1;
+
+inline std::uint64_t load(const std::byte* from) noexcept {
+  std::uint64_t word = 0;
+  std::memcpy(&word, from, sizeof word);
+  return le64toh(word);
+}
+
+inline void store(std::byte* to, std::uint64_t word) noexcept {
+  word = htole64(word);
+  std::memcpy(to, &word, sizeof word);
+}
+
+/// The private data of the request, and of the acceptance.
+struct Greeting {
+  static constexpr std::uint32_t magic = 0x31505356;  // "VSP1"
+  using Bytes = std::array<std::byte, 16>;
+
+  std::uint32_t slot_size = 0;
+  std::uint64_t max_message_size = 0;
+
+  [[nodiscard]] Bytes to_bytes() const noexcept {
+    Bytes bytes;
+    store(bytes.data(), magic | std::uint64_t{slot_size} << 32);
+    store(&bytes[8], max_message_size);
+    return bytes;
+  }
+
+  [[nodiscard]] static std::optional<Greeting> from_bytes(std::span<const std::byte> bytes) noexcept {
+    if (bytes.size() < sizeof(Bytes)) return std::nullopt;
+    const std::uint64_t first = load(bytes.data());
+    const Greeting greeting{static_cast<std::uint32_t>(first >> 32), load(&bytes[8])};
+    if (static_cast<std::uint32_t>(first) != magic || greeting.slot_size < smallest_slot) return std::nullopt;
+    return greeting;
+  }
+};
+
+enum class Kind : std::uint8_t {
+  first = 1,  ///< begins a message, and abandons one that is unfinished
+  next,
+  credits,
+  goodbye,
+};
+
+/// The start of each send.
+struct Header {
+  static constexpr std::size_t size = 8;
+
+  Kind kind{};
+  std::uint8_t credits = 0;
+  std::uint64_t message_size = 0;
+
+  void put(std::byte* to) const noexcept {
+    store(to, static_cast<std::uint64_t>(kind) | std::uint64_t{credits} << 8 | message_size << 16);
+  }
+
+  [[nodiscard]] static Header at(const std::byte* from) noexcept {
+    const std::uint64_t word = load(from);
+    return {static_cast<Kind>(word & UINT8_MAX), static_cast<std::uint8_t>(word >> 8), word >> 16};
+  }
+};
+
+}  // namespace verbsmith::detail::wire
