@@ -1,6 +1,7 @@
 """Every call that waits takes `timeout=`, and every channel can be given to `select`."""
 
 import inspect
+import operator
 import pathlib
 import re
 import select
@@ -12,8 +13,10 @@ from rdma import PATIENCE, completions
 
 import pyverbs.cm_enums as ce
 import pyverbs.enums as e
+import verbsmith
 from pyverbs.cmid import CMID, AddrInfo, CMEvent, CMEventChannel
 from pyverbs.pyverbs_error import PyverbsRDMAError, PyverbsTimeoutError
+from verbsmith import aio
 
 # Each public call that waits, and the native function in which it does.
 WAITS = {
@@ -39,6 +42,21 @@ def test_wait_takes_a_timeout(name):
     timeout = inspect.signature(getattr(kind, method)).parameters["timeout"]
     assert timeout.default is None
     assert timeout.kind in (timeout.KEYWORD_ONLY, timeout.POSITIONAL_OR_KEYWORD)
+
+
+PEER_WAITS = ["send", "recv", "write", "read", "read_into", "fetch_add", "compare_swap", "close"]
+
+
+@pytest.mark.parametrize("module", [verbsmith, aio], ids=["blocking", "asyncio"])
+@pytest.mark.parametrize("name", ["connect", "Server.accept", *(f"Peer.{name}" for name in PEER_WAITS)])
+def test_connection_level_wait_takes_a_timeout(module, name):
+    timeout = inspect.signature(operator.attrgetter(name)(module)).parameters["timeout"]
+    assert timeout.kind is timeout.KEYWORD_ONLY
+
+
+def test_table_has_every_method_that_asyncio_awaits():
+    awaited = {name for name, _ in inspect.getmembers(aio.Peer, inspect.iscoroutinefunction)}
+    assert {name for name in awaited if not name.startswith("_")} == set(PEER_WAITS)
 
 
 def test_table_has_every_native_function_that_blocks():
