@@ -7,7 +7,8 @@ find_package(nanobind CONFIG REQUIRED)
 
 set(site "${CMAKE_CURRENT_BINARY_DIR}/site")
 file(GLOB_RECURSE package_files CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}"
-  pyverbs/*.py pyverbs/*.pyi pyverbs/py.typed verbsmith/*.py verbsmith/py.typed)
+  pyverbs/*.py pyverbs/*.pyi pyverbs/py.typed verbsmith/*.py verbsmith/py.typed
+  pytest_verbsmith/*.py pytest_verbsmith/py.typed)
 file(GLOB_RECURSE old_links "${site}/*.py" "${site}/*.pyi")
 file(REMOVE "${site}/none" ${old_links})
 foreach(file IN LISTS package_files)
@@ -16,6 +17,11 @@ foreach(file IN LISTS package_files)
   file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/${file}" "${site}/${file}" SYMBOLIC)
   install(FILES "${file}" DESTINATION "${folder}" COMPONENT python EXCLUDE_FROM_ALL)
 endforeach()
+
+# What lets pytest find the plugin in a build folder. A wheel has it from pyproject.toml.
+set(metadata "${site}/verbsmith_build-${PROJECT_VERSION}.dist-info")
+file(WRITE "${metadata}/METADATA" "Metadata-Version: 2.1\nName: verbsmith-build\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE "${metadata}/entry_points.txt" "[pytest11]\nverbsmith = pytest_verbsmith\n")
 
 # Written while configuring, so that the type checker needs no build.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS generate/constants.py)

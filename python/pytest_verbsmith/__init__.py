@@ -1,0 +1,97 @@
+"""pytest fixtures for RDMA code: a private fabric, connected pairs, other programs and faults.
+
+pytest imports this in every run, so it lies outside `verbsmith` and loads that only for a fixture.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import subprocess
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    import verbsmith
+    from pytest_verbsmith.fabric import Endpoint, Fabric
+
+# A process keeps its fabric for life, over any number of sessions.
+_FABRIC_NAME = f"pytest-{os.urandom(8).hex()}"
+
+
+def _choose_fabric(config: pytest.Config) -> None:
+    """The settings last for the whole run, so that any test's children are where its own process is."""
+    patch = pytest.MonkeyPatch()
+    config.add_cleanup(patch.undo)
+    patch.setenv("VERBSMITH_FABRIC", _FABRIC_NAME)
+    if os.environ.get("VERBSMITH_DRIVER", "") in ("", "auto"):
+        patch.setenv("VERBSMITH_DRIVER", "soft")
+
+
+def _is_wanted(items: Sequence[pytest.Item]) -> bool:
+    return any("rdma_fabric" in getattr(item, "fixturenames", ()) for item in items)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_finish(session: pytest.Session) -> None:
+    """Choose before any test runs: the first one to use RDMA would settle driver and fabric for all."""
+    if _is_wanted(session.items):
+        _choose_fabric(session.config)
+
+
+def pytest_report_collectionfinish(config: pytest.Config, items: Sequence[pytest.Item]) -> list[str]:
+    """Say so, since the choice holds for the other tests too."""
+    if not _is_wanted(items) or config.getoption("verbose") < 0:
+        return []
+    return [f"verbsmith: driver {os.environ.get('VERBSMITH_DRIVER')}, fabric {_FABRIC_NAME}"]
+
+
+@pytest.fixture(scope="session")
+def rdma_fabric(pytestconfig: pytest.Config) -> Fabric:
+    """A fabric that only this pytest process and its children reach. It has `address` and `device`."""
+    _choose_fabric(pytestconfig)  # for `getfixturevalue`, which collection does not show
+    from pytest_verbsmith.fabric import Fabric
+
+    return Fabric._join(_FABRIC_NAME)
+
+
+@pytest.fixture
+def rdma_pair(rdma_fabric: Fabric) -> Iterator[tuple[verbsmith.Peer, verbsmith.Peer]]:
+    """The client's and the server's `verbsmith.Peer` of one connection."""
+    client, server = rdma_fabric.pair()
+    with client, server:
+        yield client, server
+
+
+@pytest.fixture
+def rdma_qp_pair(rdma_fabric: Fabric) -> Iterator[tuple[Endpoint, Endpoint]]:
+    """Two connected RC QPs with nothing posted. Each end has pyverbs' `context`, `pd`, `cq` and `qp`."""
+    first, second = rdma_fabric.qp_pair()
+    with first.context, second.context:
+        yield first, second
+
+
+@pytest.fixture
+def rdma_faults(rdma_fabric: Fabric) -> Iterator[Callable[..., verbsmith.Faults]]:
+    """`rdma_faults(rules, seed=0)` returns `verbsmith.Faults` that are lifted after the test."""
+    import verbsmith
+
+    if verbsmith.driver_name() != "soft":
+        pytest.skip("only the soft device can rehearse failures")
+    with contextlib.ExitStack() as stack:
+        yield lambda rules, seed=0: stack.enter_context(verbsmith.Faults(rules, seed))
+
+
+@pytest.fixture
+def rdma_run(rdma_fabric: Fabric) -> Iterator[Callable[..., subprocess.Popen[Any]]]:
+    """`rdma_run(*command, **options)` is the `Popen` of any RDMA program, killed after the test."""
+    with contextlib.ExitStack() as stack:
+
+        def start(*command: object, **options: Any) -> subprocess.Popen[Any]:
+            process = stack.enter_context(subprocess.Popen(rdma_fabric.command(*command), **options))
+            stack.callback(process.kill)
+            return process
+
+        yield start
