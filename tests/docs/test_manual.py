@@ -59,7 +59,9 @@ def files_for(example):
 
 
 def is_used(name, script):
-    return re.search(rf"(?<![\w-]){re.escape(name.replace('.cpp', ''))}\b", script)
+    """A C++ file is used through its program."""
+    word = f"./{name.removesuffix('.cpp')}" if name.endswith(".cpp") else name
+    return re.search(rf"(?<![\w-]){re.escape(word)}\b", script)
 
 
 @pytest.fixture(scope="session")
@@ -113,9 +115,8 @@ def run(tmp_path):
     return run
 
 
-def run_shell(example, run, folder):
-    script = source_of(example)
-    for name, file in files_for(example).items():
+def run_shell(script, files, run, folder):
+    for name, file in files.items():
         if file.first.kind != "cpp":
             (folder / name).write_text(source_of(file))
         elif is_used(name, script):
@@ -135,7 +136,7 @@ def test_example_runs(example, run, tmp_path, request):
         case "cpp":
             printed = run(request.getfixturevalue("fragments"), str(example))
         case "sh":
-            printed = run_shell(example, run, tmp_path)
+            printed = run_shell(source_of(example), files_for(example), run, tmp_path)
         case "json":
             (tmp_path / "profile.json").write_text(example.first.code)
             printed = run("verbsmith", "info", "--json", VERBSMITH_PROFILE="profile.json")
@@ -146,6 +147,37 @@ def test_example_runs(example, run, tmp_path, request):
         assert re.search(".*".join(map(re.escape, line.strip().split("..."))), printed), (
             f"{line}\nnot in\n{printed}"
         )
+
+
+@pytest.mark.parametrize(
+    ("server", "client"), [("./server", "python client.py"), ("python server.py", "./client")]
+)
+def test_tutorials_work_with_each_other(server, client, run, tmp_path):
+    shown = (example for example in EXAMPLES if example.first.page.name.startswith("tutorial-"))
+    files = {example.first.file_name: example for example in shown if example.first.file_name}
+    assert "row 1 is mine; the sum is 12" in run_shell(
+        f"{server} &\n{client}\n{client}\n", files, run, tmp_path
+    )
+
+
+@pytest.mark.parametrize(
+    ("markdown", "complaint"),
+    [
+        ("```rust\nfn main() {}\n```", "of the kind 'rust'"),
+        ("```\nbare\n```", "of the kind ''"),
+        ("    indented", "of the kind ''"),
+        ("```python\n1 / 0\n```", "ZeroDivisionError"),
+        ("```sh\nls missing\ntrue\n```", "missing"),
+        ("```sh\nls missing &\ntrue\n```", "missing"),
+        ('```json\n{"devices": [{"max_qq": 1}]}\n```', "unknown key"),
+        ("```sh\necho one\n```\n<!-- output -->\n```text\ntwo\n```", "not in"),
+    ],
+)
+def test_bad_block_is_caught(markdown, complaint, run, tmp_path, request):
+    (tmp_path / "page.md").write_text(markdown)
+    [example] = examples_of(tmp_path / "page.md")
+    with pytest.raises((AssertionError, pytest.fail.Exception), match=complaint):
+        test_example_runs(example, run, tmp_path, request)
 
 
 @pytest.mark.parametrize("other", [example for example in EXAMPLES if not runs_by_itself(example)], ids=str)
