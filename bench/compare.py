@@ -84,11 +84,12 @@ def throughput(bench: Bench) -> str:
 
 def wakeups(bench: Bench) -> str:
     meters = bench.meters
-    wakeup, late, writes, reads = [], [], [], []
+    wakeup, late, lone, writes, reads = [], [], [], [], []
     for _ in range(bench.rounds):
         writes.append(meters.perftest_latency("write", 5000))
         wakeup.append(meters.machine("wakeup", 0, 5000))
         reads.append(meters.perftest_latency("read", 5000))
+        lone.append(meters.pair("lone-read", 8, 1000))
         late.append(meters.pair("late", 8, 500))
     passive = {"`ib_write_lat`": writes, "`ib_read_lat`": reads}
     medians = table(
@@ -97,6 +98,7 @@ def wakeups(bench: Bench) -> str:
             comparison(name, [one.median for one in runs], wakeup, Target(at_most=2))
             for name, runs in passive.items()
         ),
+        comparison("A read after a pause", lone, wakeup, Target()),
         comparison("A late receive", late, wakeup, Target(at_most=2)),
     )
     tails = table(

@@ -15,6 +15,7 @@
 #include <stdexcept>
 #include <string>
 #include <thread>
+#include <tuple>
 #include <vector>
 #include <verbsmith/verbsmith.hpp>
 
@@ -30,6 +31,7 @@ Prints the microseconds for one of COUNT messages of SIZE bytes:
   latency            a send, as half of a round trip
   send, write, read  one of a stream
   late               from posting a receive until a send that was waiting for it completes
+  lone-read          a read after a pause, from a side that never calls in
 Or the percent of a core that both sides use in COUNT milliseconds with no traffic:
   idle
 )";
@@ -158,6 +160,11 @@ double stream_reads(Side& side, long count) {
   return time;
 }
 
+double median(std::vector<Microseconds>& times) {
+  std::ranges::sort(times);
+  return times[times.size() / 2].count();
+}
+
 double late_receive(Side& side, long count) {
   side.exchange(true);
   std::vector<Microseconds> times(count);
@@ -176,8 +183,23 @@ double late_receive(Side& side, long count) {
     await(side.recv_cq);
     time = Clock::now() - start;
   }
-  std::ranges::sort(times);
-  return times[times.size() / 2].count();
+  return median(times);
+}
+
+double lone_read(Side& side, long count) {
+  side.exchange(true);
+  if (!side.leads) return 0;
+  std::vector<Microseconds> times(count);
+  for (auto& time : times) {
+    // Long enough for the other side's helper to fall asleep.
+    for (const auto end = Clock::now() + 100us; Clock::now() < end;) std::ignore = side.send_cq.poll_one();
+    const auto start = Clock::now();
+    side.qp.post_read(side.inbox.slice(), side.peer_outbox);
+    await(side.send_cq);
+    time = Clock::now() - start;
+  }
+  side.check_inbox();
+  return median(times);
 }
 
 double idle(Side& side, long milliseconds) {
@@ -197,9 +219,10 @@ double idle(Side& side, long milliseconds) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const std::map<std::string, double (*)(Side&, long)> tests{{"latency", latency},     {"send", stream_sends},
-                                                             {"write", stream_writes}, {"read", stream_reads},
-                                                             {"late", late_receive},   {"idle", idle}};
+  const std::map<std::string, double (*)(Side&, long)> tests{
+      {"latency", latency},   {"send", stream_sends}, {"write", stream_writes},
+      {"read", stream_reads}, {"late", late_receive}, {"lone-read", lone_read},
+      {"idle", idle}};
   const long count = argc == 6 && tests.contains(argv[1]) ? std::atol(argv[3]) : 0;
   if (count <= 0) {
     std::fputs(usage, stderr);

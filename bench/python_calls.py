@@ -1,34 +1,50 @@
-"""Times the data path of whichever binding it imports, and prints nanoseconds as JSON.
+"""Times the data path of whichever binding it imports.
 
-python_calls.py pyverbs|ibverbs|arrays
+    python_calls.py pyverbs|ibverbs
+
+Each line of input names a piece of work, and is answered with its nanoseconds.
 """
 
 import importlib
-import json
 import sys
 import time
 import timeit
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 BATCH = 128
 ROUND = "A round: build a receive and a send, post, poll, read 1 KiB"
 POLL = "`CQ.poll(16)`, per completion"
+ARRAYS = "Array calls, per message, beside our C++"
 CALLS = [
     "SGE(address, 8, key)",
     "SendWR(num_sge=1, sg=entries)",
     "RecvWR(num_sge=1, sg=entries)",
     "send.set_wr_rdma(key, address)",
+    "atomic.set_wr_atomic(key, address, 1, 2)",
     "send.wr_id = 70000",
+    "send.send_flags = 2",
+    "entry.addr = address",
+    "entry.length",
     "receiver.post_recv(receive); sender.post_send(send); cq.poll(2)",
     "cq.poll()",
+    "cq.req_notify()",
     "extended_cq.start_poll(poll_attr)",
+    "batcher.wr_id = 70000",
+    "batcher.wr_start(); batcher.wr_send(); batcher.wr_set_sge(entry); batcher.wr_abort()",
+    "open_cq.status",
+    "open_cq.wr_id",
+    "open_cq.read_opcode()",
+    "open_cq.read_byte_len()",
     "mr.read(64, 0)",
     "mr.write(data, 1024)",
     "mr.buf",
     "mr.lkey",
     "sender.qp_num",
     "completion.status",
-    "completion.wr_id",
+    "completion.imm_data",
+    "completion.wr_id; other_completion.wr_id",
 ]
 PYVERBS = """
 import pyverbs.enums as e
@@ -37,7 +53,7 @@ from pyverbs.cq import CQ, CQEX, WC, CqInitAttrEx, PollCqAttr
 from pyverbs.device import Context
 from pyverbs.mr import MR
 from pyverbs.pd import PD
-from pyverbs.qp import QP, QPAttr, QPCap, QPInitAttr
+from pyverbs.qp import QP, QPAttr, QPCap, QPEx, QPInitAttr, QPInitAttrEx
 from pyverbs.wr import SGE, RecvWR, SendWR
 
 ctx = Context(name="soft0")
@@ -45,7 +61,11 @@ pd, cq, extended_cq, poll_attr = PD(ctx), CQ(ctx, 2 * BATCH), CQEX(ctx, CqInitAt
 mr, data, completion = MR(pd, 4096, e.IBV_ACCESS_LOCAL_WRITE), bytes(1024), WC(wr_id=70000)
 shape = QPInitAttr(e.IBV_QPT_RC, scq=cq, rcq=cq, cap=QPCap(BATCH, BATCH))
 sender, receiver = QP(pd, shape), QP(pd, shape)
-for qp, peer in (sender, receiver), (receiver, sender):
+open_cq = CQEX(ctx, CqInitAttrEx(wc_flags=e.IBV_WC_STANDARD_FLAGS))
+batcher = QPEx(ctx, QPInitAttrEx(
+    e.IBV_QPT_RC, scq=open_cq, rcq=open_cq, cap=QPCap(), pd=pd, send_ops_flags=e.IBV_QP_EX_WITH_SEND,
+    comp_mask=e.IBV_QP_INIT_ATTR_PD | e.IBV_QP_INIT_ATTR_SEND_OPS_FLAGS))
+for qp, peer in (sender, receiver), (receiver, sender), (batcher, batcher):
     attr = QPAttr()
     attr.ah_attr = AHAttr(is_global=1, gr=GlobalRoute(dgid=ctx.query_gid(1, 1), sgid_index=1))
     attr.dest_qp_num = peer.qp_num
@@ -53,6 +73,10 @@ for qp, peer in (sender, receiver), (receiver, sender):
 address, key = mr.buf, mr.lkey
 entries = [SGE(address, 8, key)]
 send, receive = SendWR(num_sge=1, sg=entries), RecvWR(num_sge=1, sg=entries)
+entry, atomic, other_completion = SGE(address, 8, key), SendWR(num_sge=1, sg=entries), WC(wr_id=70001)
+batcher.post_recv(receive)
+batcher.post_send(send)
+assert open_cq.start_poll(poll_attr) == 0
 
 def one_round():
     receiver.post_recv(RecvWR(num_sge=1, sg=[SGE(mr.buf + 1024, 1024, mr.lkey)]))
@@ -125,13 +149,15 @@ def main(kind: str) -> None:
     # The set-up is source text because the bindings differ in their types, and timeit wants globals.
     names: dict[str, Any] = {"BATCH": BATCH}
     exec(IBVERBS if kind == "ibverbs" else PYVERBS, names)
-    if kind == "arrays":
-        print(array_time(names))
-        return
-    times = {ROUND: best("one_round()", names), POLL: poll_time(names)}
+    special: dict[str, Callable[[dict[str, Any]], float]] = {
+        ROUND: partial(best, "one_round()"),
+        POLL: poll_time,
+        ARRAYS: array_time,
+    }
+    for work in map(str.strip, sys.stdin):
+        print(special.get(work, partial(best, work))(names), flush=True)
     if kind == "pyverbs":
-        times |= {call: best(call, names) for call in CALLS}
-    print(json.dumps(times))
+        names["open_cq"].end_poll()
 
 
 if __name__ == "__main__":

@@ -98,7 +98,7 @@ class PyverbsCM(PyverbsObject):
 class Struct(_native.Struct, PyverbsObject):
     """An object that owns the C struct which its class names as `c_type`."""
 
-    __slots__ = ("__weakref__",)
+    __slots__ = ()
 
     @native
     def _raw_(self) -> bytes: ...

@@ -208,16 +208,16 @@ class DataBuffer(Struct, PyverbsCM, c_type="ibv_data_buf"):
         self.addr, self.length = addr, length
 
 
-class QPEx(QP):
+class QPEx(QP, c_type="ibv_qp_ex"):
     """A QP whose requests are built call by call, as ibv_wr_post(3) describes.
 
     Between `wr_start` and `wr_complete`, each request sets `wr_id` and `wr_flags`, names its operation, and
     then gives its data and destination by the `wr_set_*` calls. A call out of order raises.
     """
 
-    wr_id: Attribute[int] = accessor("int", doc="The id of the next request.")
-    wr_flags: Attribute[int] = accessor("int", doc="The `ibv_send_flags` of the next request.")
-    comp_mask: Attribute[int] = accessor("int", doc="`ibv_qp_ex.comp_mask`")
+    wr_id = field(show=None, doc="The id of the next request.", writable=True)
+    wr_flags = field(show=None, doc="The `ibv_send_flags` of the next request.", writable=True)
+    comp_mask = field(show=None, writable=True)
 
     @property
     def ind_table(self) -> RwqIndTable | None:

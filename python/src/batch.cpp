@@ -43,14 +43,6 @@ std::span<const Item> first(std::size_t count, const std::vector<Item>& items) {
   return {items.data(), count};
 }
 
-template <auto member>
-void def_member(const char* name) {
-  using Value = std::remove_reference_t<decltype(std::declval<ibv_qp_ex&>().*member)>;
-  def_property(
-      name, [](Pair& self) { return self.builder().native()->*member; },
-      [](Pair& self, Value value) { self.builder().native()->*member = value; });
-}
-
 /// A template, because only newer headers have the member.
 template <typename ExtendedQp, typename... Arguments>
 void flush(ExtendedQp* qp, bool in_batch, [[maybe_unused]] Arguments... arguments) {
@@ -64,9 +56,6 @@ void flush(ExtendedQp* qp, bool in_batch, [[maybe_unused]] Arguments... argument
 }
 
 void bind_batch() {
-  def_member<&ibv_qp_ex::wr_id>("QPEx.wr_id");
-  def_member<&ibv_qp_ex::wr_flags>("QPEx.wr_flags");
-  def_member<&ibv_qp_ex::comp_mask>("QPEx.comp_mask");
   def("QPEx.wr_start", [](Pair& self) { self.builder().start(); });
   def("QPEx.wr_complete", [](Pair& self) {
     const std::vector<AnyHandle> used = std::exchange(self.used, {});

@@ -50,7 +50,8 @@ void bind_queue() {
       });
   def("CQ.poll", [](CompletionQueue& self, std::uint32_t wanted) { return poll(self, wanted); });
   def("CQ._resize_", [](CompletionQueue& self, int entries) { self.resize(entries); });
-  def("BaseCQ.req_notify", [](CompletionQueue& self, bool solicited_only) { self.arm(solicited_only); });
+  def("BaseCQ.req_notify",
+      [](Brief<CompletionQueue> self, bool solicited_only) { self->arm(solicited_only); });
   def("BaseCQ.ack_events", [](CompletionQueue& /*self*/, std::uint32_t /*count*/) {});
   def("WC._check_", [](ibv_wc& self) { Completion(self).check(); });
   def("WC.__init__",
@@ -74,9 +75,11 @@ void bind_queue() {
       });
 }
 
+using Extended = Brief<ExtendedCompletionQueue>;
+
 template <auto read>
 void def_reader(const char* name) {
-  def(name, [](ExtendedCompletionQueue& self) { return (self.current().*read)(); });
+  def(name, [](Extended self) { return (self->current().*read)(); });
 }
 
 void bind_extended_queue() {
@@ -89,12 +92,12 @@ void bind_extended_queue() {
         links.needed_if(given.comp_mask & IBV_CQ_INIT_ATTR_MASK_PD, parent_domain, "parent_domain");
     show(self, hold<CompletionQueue>(self, context.create_extended_cq(attributes, links.take())).native_ex());
   });
-  def("CQEX.start_poll", [](ExtendedCompletionQueue& self, ibv_poll_cq_attr* attributes) {
-    return self.start_poll(attributes ? *attributes : ibv_poll_cq_attr{}) ? 0 : ENOENT;
+  def("CQEX.start_poll", [](Extended self, ibv_poll_cq_attr* attributes) {
+    return self->start_poll(attributes ? *attributes : ibv_poll_cq_attr{}) ? 0 : ENOENT;
   });
-  def("CQEX.poll_next", [](ExtendedCompletionQueue& self) { return self.next_poll() ? 0 : ENOENT; });
-  def("CQEX.end_poll", [](ExtendedCompletionQueue& self) { self.end_poll(); });
-  def("CQEX.check", [](ExtendedCompletionQueue& self) { self.current().check(); });
+  def("CQEX.poll_next", [](Extended self) { return self->next_poll() ? 0 : ENOENT; });
+  def("CQEX.end_poll", [](Extended self) { self->end_poll(); });
+  def("CQEX.check", [](Extended self) { self->current().check(); });
   def_reader<&CompletionView::opcode>("CQEX.read_opcode");
   def_reader<&CompletionView::vendor_error>("CQEX.read_vendor_err");
   def_reader<&CompletionView::byte_len>("CQEX.read_byte_len");
@@ -109,8 +112,7 @@ void bind_extended_queue() {
   def_reader<&CompletionView::cvlan>("CQEX.read_cvlan");
   def_reader<&CompletionView::flow_tag>("CQEX.read_flow_tag");
   def_reader<&CompletionView::tag_info>("CQEX.read_tm_info");
-  def("CQEX.read_completion_wallclock_ns",
-      [](ExtendedCompletionQueue& self) { return self.current().wallclock().count(); });
+  def("CQEX.read_completion_wallclock_ns", [](Extended self) { return self->current().wallclock().count(); });
 }
 
 const Binder binder([] {

@@ -62,7 +62,8 @@ void bind_creation() {
           attributes.rx_hash_conf.rx_hash_key =
               reinterpret_cast<std::uint8_t*>(const_cast<std::byte*>(key.data()));
         }
-        hold<QueuePair>(self, Pair{context.create_qp(attributes, links.take())});
+        const Pair& pair = hold<QueuePair>(self, Pair{context.create_qp(attributes, links.take())});
+        if (pair.native_ex()) show(self, pair.native_ex());
         given.cap = attributes.cap;
       });
   def("QP._open_existing_", [](Resource& self, XrcDomain& xrcd, std::uint32_t number) {

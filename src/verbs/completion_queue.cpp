@@ -18,13 +18,18 @@ constexpr int polls_between_clock_reads = 32;
 constexpr auto shortest_nap = 50us;
 constexpr auto longest_nap = 1000us;
 
-std::optional<Completion> spin(const CompletionQueue& cq, const Wait& wait) {
+std::optional<Completion> spin(const CompletionQueue& cq, SpinRecord& record, const Wait& wait) {
+  if (!record.should_spin()) return std::nullopt;
   const Wait spinning = wait.at_most(spin_time);
   while (!spinning.expired()) {
     for (int attempt = 0; attempt < polls_between_clock_reads; ++attempt) {
-      if (std::optional<Completion> completion = cq.poll_one()) return completion;
+      if (std::optional<Completion> completion = cq.poll_one()) {
+        record.note_success();
+        return completion;
+      }
     }
   }
+  if (!wait.expired()) record.note_failure();
   return std::nullopt;
 }
 
@@ -130,7 +135,7 @@ std::optional<Completion> CompletionQueue::wait_or_readable(int descriptor, cons
     throw_out_of_order("wait within a batch: call end_poll first");
   if (std::optional<Completion> completion = poll_one()) return completion;
   const Wait fixed = wait.started();
-  if (std::optional<Completion> completion = spin(*this, fixed)) return completion;
+  if (std::optional<Completion> completion = spin(*this, state.spins, fixed)) return completion;
 
   for (auto nap = shortest_nap;; nap = std::min(2 * nap, longest_nap)) {
     const SleepPermit permit(state);

@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "verbs/resource.hpp"
+#include "verbs/spin_record.hpp"
 #include "verbsmith/context.hpp"
 #include "verbsmith/extended_completion_queue.hpp"
 
@@ -33,6 +34,7 @@ class CqState final : public Resource {
   }
 
   PollState poll;
+  SpinRecord spins;
   /// An event wakes one thread only, so only one may rely on it.
   std::atomic_flag has_sleeper;
 

@@ -10,6 +10,13 @@ void Parameter::refuse(PyObject* object) const {
   raise(PyExc_TypeError, subject() + " must be " + expected + ", not " + found);
 }
 
+// The interpreter has these ready-made, so this neither allocates nor fails.
+const std::array<PyObject*, 257> small_ints = [] {
+  std::array<PyObject*, 257> numbers{};
+  for (long value = 0; PyObject * &number : numbers) number = PyLong_FromLong(value++);
+  return numbers;
+}();
+
 std::uint64_t to_integer(PyObject* object, const Parameter& parameter, std::int64_t min, std::uint64_t max) {
   nb::object number;
   if (PyFloat_Check(object)) {

@@ -8,6 +8,7 @@
 //   CStruct&               a Struct of that c_type
 //   Handle&                an open Resource that holds one
 //   CStruct*, Handle*      the same, or None
+//   Brief<Handle>          as Handle&, for the `self` of the shortest methods
 //   Struct&, Resource&     the object itself; a Resource may be closed, or not open yet
 //   nb::handle             anything
 #pragma once
@@ -42,17 +43,27 @@ struct Parameter {
 /// The slow and complete conversion. A negative result comes back in two's complement.
 std::uint64_t to_integer(PyObject* object, const Parameter& parameter, std::int64_t min, std::uint64_t max);
 
-/// The value of an int, or -1 if it does not fit. A small one is read in place, which saves a call.
-inline long quick_value(PyObject* number) {
+/// The value of an int that can be read in place, which saves a call; or else -1.
+inline long short_value(PyObject* number) {
   auto* digits = reinterpret_cast<PyLongObject*>(number);
 #if PY_VERSION_HEX >= 0x030C0000
   if (PyUnstable_Long_IsCompact(digits)) return PyUnstable_Long_CompactValue(digits);
 #else
-  if (Py_SIZE(number) == 0) return 0;
   if (Py_SIZE(number) == 1) return digits->ob_digit[0];
+  if (Py_SIZE(number) == 0) return 0;
+  // An address.
+  if (sizeof(long) == 8 && Py_SIZE(number) == 2) {
+    return static_cast<long>(digits->ob_digit[1]) << PyLong_SHIFT | digits->ob_digit[0];
+  }
 #endif
+  return -1;
+}
+
+/// The value of an int, or -1 if it does not fit.
+inline long quick_value(PyObject* number) {
+  const long value = short_value(number);
   int overflow = 0;
-  return PyLong_AsLongAndOverflow(number, &overflow);
+  return value != -1 ? value : PyLong_AsLongAndOverflow(number, &overflow);
 }
 
 template <typename T>
@@ -190,6 +201,15 @@ class Argument<T&> {
   T* value_;
 };
 
+/// The handle that a Resource holds under `tag`, if it is open.
+inline void* handle_of(PyObject* object, const Parameter& parameter, const void* tag) {
+  Box* box = reinterpret_cast<Resource*>(object)->box;
+  if (!box) raise_closed(object);
+  void* handle = box->find(tag);
+  if (!handle) parameter.refuse(object);
+  return handle;
+}
+
 /// Keeps a resource's handle alive for the length of a call.
 class Use {
  public:
@@ -197,10 +217,8 @@ class Use {
     if (Py_TYPE(object) != parameter.resource_class && !PyObject_TypeCheck(object, resource_type)) {
       parameter.refuse(object);
     }
+    handle_ = handle_of(object, parameter, tag);
     box_ = reinterpret_cast<Resource*>(object)->box;
-    if (!box_) raise_closed(object);
-    handle_ = box_->find(tag);
-    if (!handle_) parameter.refuse(object);
     box_->acquire();
   }
   Use(const Use&) = delete;
@@ -219,6 +237,27 @@ class Argument<T&> : Use {
   Argument(PyObject* object, const Parameter& parameter)
       : Use(object, parameter, &tag_of<std::remove_const_t<T>>) {}
   T& get() { return *static_cast<T*>(handle_); }
+};
+
+/// The `self` of a resource's method, whose class the interpreter has checked. It is not kept alive, so the
+/// call must hold the GIL throughout and run no Python code.
+template <Handle T>
+struct Brief {
+  T* operator->() const { return handle; }
+
+  T* handle;
+};
+
+template <Handle T>
+class Argument<Brief<T>> {
+ public:
+  Argument(PyObject* object, const Parameter& parameter) : object_(object), parameter_(parameter) {}
+  /// Only now, since converting the other arguments may have closed it.
+  Brief<T> get() { return {static_cast<T*>(handle_of(object_, parameter_, &tag_of<T>))}; }
+
+ private:
+  PyObject* object_;
+  const Parameter& parameter_;
 };
 
 template <typename T>
@@ -245,6 +284,9 @@ class Argument<std::optional<T>> {
   std::optional<Argument<T>> value_;
 };
 
+/// Statuses, opcodes and counts, at hand without a call into the interpreter.
+extern const std::array<PyObject*, 257> small_ints;
+
 /// A new reference, or null with the error set. A C struct is copied into an instance of its class.
 template <typename T>
 PyObject* to_python(const T& value) {
@@ -253,6 +295,10 @@ PyObject* to_python(const T& value) {
   } else if constexpr (std::is_enum_v<T>) {
     return to_python(static_cast<std::underlying_type_t<T>>(value));
   } else if constexpr (std::is_integral_v<T>) {
+    if (static_cast<std::make_unsigned_t<T>>(value) < small_ints.size() &&
+        std::cmp_greater_equal(+value, 0)) {
+      return Py_NewRef(small_ints[static_cast<std::size_t>(value)]);
+    }
     if constexpr (std::is_signed_v<T> || sizeof(T) < sizeof(long)) return PyLong_FromLong(value);
     return std::in_range<long>(value) ? PyLong_FromLong(value) : PyLong_FromUnsignedLongLong(value);
   } else if constexpr (std::is_convertible_v<T, std::string_view>) {

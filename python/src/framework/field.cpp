@@ -2,46 +2,82 @@
 // getter for each integer type, because nanobind's properties are slower than those of pyverbs.
 #include "framework/object.hpp"
 
+#include <cerrno>
 #include <cstring>
 
 #include "framework/convert.hpp"
 #include "framework/errors.hpp"
+#include "verbsmith/error.hpp"
 
 namespace verbsmith::python {
 namespace {
+
+/// Making an int is a third of the cost of reading an attribute, so the latest one is kept: as it is while
+/// the value repeats, and to be written over once nobody else holds it.
+class LatestInt {
+ public:
+  template <typename T>
+  PyObject* of(T value) noexcept {
+    const auto bits = static_cast<std::uint64_t>(value);
+    if (bits != value_) {
+      if (bits < small_ints.size()) return Py_NewRef(small_ints[bits]);
+      if ((bits | value_) >= PyLong_BASE || Py_REFCNT(number_) != 1) return replace(value);
+      value_ = only_digit() = static_cast<digit>(bits);
+    }
+    return Py_NewRef(number_);
+  }
+
+ private:
+  template <typename T>
+  [[gnu::noinline]] PyObject* replace(T value) noexcept {
+    PyObject* number = to_python(value);
+    if (number == nullptr) return nullptr;
+    value_ = static_cast<std::uint64_t>(value);
+    Py_SETREF(number_, Py_NewRef(number));
+    return number;
+  }
+
+  digit& only_digit() noexcept {
+#if PY_VERSION_HEX >= 0x030C0000
+    return reinterpret_cast<PyLongObject*>(number_)->long_value.ob_digit[0];
+#else
+    return reinterpret_cast<PyLongObject*>(number_)->ob_digit[0];
+#endif
+  }
+
+  std::uint64_t value_ = 0;
+  PyObject* number_ = PyLong_FromLong(0);  ///< shared, so never written over
+};
 
 struct Field {
   Member member;
   Parameter value;
   std::string doc;
   PyGetSetDef definition;
-  // Keys, lengths and statuses repeat, so the latest int is kept to save making it again.
-  std::uint64_t latest_value = 0;
-  PyObject* latest = PyLong_FromLong(0);
+  LatestInt latest;
 };
 
 std::byte* locate(PyObject* self, const Field& field) {
   const auto& object = *reinterpret_cast<Object*>(self);
   if (field.member.offset + field.member.size > object.size) [[unlikely]] {
-    raise_closed(self);
+    if (object.size == 0) raise_closed(self);
+    // The object shows only the plain struct, with which the extended one begins.
+    throw Error(EINVAL, field.value.subject() + " needs an object that was created as an extended one");
   }
   return object.data + field.member.offset;
 }
 
+/// Null if the object is closed.
 template <typename T>
-[[gnu::noinline]] PyObject* get_anew(PyObject* self, Field& field) noexcept {
+std::byte* find(PyObject* self, const Field& field) noexcept {
+  const auto& object = *reinterpret_cast<Object*>(self);
+  return field.member.offset + sizeof(T) <= object.size ? object.data + field.member.offset : nullptr;
+}
+
+[[gnu::noinline]] PyObject* get_bytes(PyObject* self, void* closure) noexcept {
+  const auto& field = *static_cast<const Field*>(closure);
   try {
-    const std::byte* member = locate(self, field);
-    if constexpr (std::is_same_v<T, Bytes>) {
-      return nb::bytes(member, field.member.size).release().ptr();
-    } else {
-      T value;
-      std::memcpy(&value, member, sizeof value);
-      PyObject* number = checked(to_python(value)).release().ptr();
-      field.latest_value = static_cast<std::make_unsigned_t<T>>(value);
-      Py_SETREF(field.latest, Py_NewRef(number));
-      return number;
-    }
+    return nb::bytes(locate(self, field), field.member.size).release().ptr();
   } catch (...) {
     return set_python_error();
   }
@@ -50,19 +86,17 @@ template <typename T>
 template <typename T>
 PyObject* get(PyObject* self, void* closure) noexcept {
   auto& field = *static_cast<Field*>(closure);
-  if constexpr (std::is_integral_v<T>) {
-    const auto& object = *reinterpret_cast<Object*>(self);
-    if (field.member.offset + sizeof(T) <= object.size) {
-      std::make_unsigned_t<T> value;
-      std::memcpy(&value, object.data + field.member.offset, sizeof value);
-      if (value == field.latest_value) return Py_NewRef(field.latest);
-    }
+  const std::byte* member = find<T>(self, field);
+  if (member == nullptr) [[unlikely]] {
+    return get_bytes(self, closure);  // which raises
   }
-  return get_anew<T>(self, field);
+  T value;
+  std::memcpy(&value, member, sizeof value);
+  return field.latest.of(value);
 }
 
 template <typename T>
-int set(PyObject* self, PyObject* object, void* closure) noexcept {
+[[gnu::noinline]] int set_any(PyObject* self, PyObject* object, void* closure) noexcept {
   const auto& field = *static_cast<const Field*>(closure);
   try {
     if (!object) raise(PyExc_AttributeError, field.value.subject() + " cannot be deleted");
@@ -85,10 +119,24 @@ int set(PyObject* self, PyObject* object, void* closure) noexcept {
 }
 
 template <typename T>
+int set(PyObject* self, PyObject* object, void* closure) noexcept {
+  std::byte* member = find<T>(self, *static_cast<const Field*>(closure));
+  if (member != nullptr && object != nullptr && PyLong_CheckExact(object)) [[likely]] {
+    const long number = short_value(object);
+    if (number >= 0 && std::in_range<T>(number)) [[likely]] {
+      const auto value = static_cast<T>(number);
+      std::memcpy(member, &value, sizeof value);
+      return 0;
+    }
+  }
+  return set_any<T>(self, object, closure);
+}
+
+template <typename T>
 constexpr std::pair<getter, setter> accessors{get<T>, set<T>};
 
 std::pair<getter, setter> accessors_of(const Member& member) {
-  if (member.kind == Member::Kind::bytes) return accessors<Bytes>;
+  if (member.kind == Member::Kind::bytes) return {get_bytes, set_any<Bytes>};
   const bool is_signed = member.kind == Member::Kind::signed_integer;
   switch (member.size) {
     case 1: return is_signed ? accessors<std::int8_t> : accessors<std::uint8_t>;

@@ -113,6 +113,11 @@ nb::object install_function(nb::handle owner, nb::handle declaration) {
   function.definition.ml_doc = function.doc.c_str();
   if (!function.is_method) return checked(PyCFunction_NewEx(&function.definition, nullptr, owner.ptr()));
 
+  function.quick_positional = function.positional;
+  if (function.bare && !is_constructor) {
+    function.definition.ml_meth = function.bare;
+    function.definition.ml_flags = METH_NOARGS;
+  }
   PyTypeObject* type = as_class(owner);
   function.parameters[0].resource_class = keep_if_resource(type);
   if (is_constructor && PyType_IsSubtype(type, struct_type)) {
@@ -149,7 +154,9 @@ nb::object install_field(nb::handle owner, const char* name, const char* path, c
 
 void install_class(nb::handle owner) {
   Layout& layout = find_layout(text(owner.attr("_c_type_")));
-  if (PyType_IsSubtype(as_class(owner), struct_type)) layout.python_class = as_class(owner.inc_ref());
+  if (!PyType_IsSubtype(as_class(owner), struct_type)) return;
+  layout.python_class = as_class(owner.inc_ref());
+  spare_the_collector(*layout.python_class);
 }
 
 }  // namespace

@@ -29,6 +29,7 @@ struct Function {
   PyObject* (*body)(const Function&, PyObject* const* arguments) = nullptr;
   std::size_t arity = 0;
   PyMethodDef definition{};
+  PyCFunction bare = nullptr;
   vectorcallfunc construct = nullptr;
 
   // From Python. For a method, the first parameter is `self`.
@@ -36,8 +37,9 @@ struct Function {
   std::string doc;
   std::string failure;
   bool is_method = false;
-  std::size_t positional = 0;  ///< how many parameters may be given by position
-  std::size_t required = 0;    ///< how many have no default; they must be the first
+  std::size_t positional = 0;        ///< how many parameters may be given by position
+  std::size_t quick_positional = 0;  ///< the same for a method, and 0 for a function
+  std::size_t required = 0;          ///< how many have no default; they must be the first
   std::vector<Parameter> parameters;
   std::vector<PyObject*> keywords;  ///< interned
   std::vector<PyObject*> defaults;  ///< null where there is none
@@ -63,8 +65,8 @@ struct Thunks<Lambda, Result (Lambda::*)(Parameters...) const> {
 
   /// Converts from left to right, and keeps each conversion alive until the call has returned.
   template <typename... Converted>
-  static PyObject* convert_and_call(const Function& self, PyObject* const* arguments,
-                                    Converted&... converted) {
+  [[gnu::always_inline]] static PyObject* convert_and_call(const Function& self, PyObject* const* arguments,
+                                                           Converted&... converted) {
     constexpr std::size_t next = sizeof...(Converted);
     if constexpr (next < sizeof...(Parameters)) {
       Argument<std::tuple_element_t<next, std::tuple<Parameters...>>> argument(arguments[next],
@@ -78,10 +80,19 @@ struct Thunks<Lambda, Result (Lambda::*)(Parameters...) const> {
     }
   }
 
+  /// For a method that takes nothing but `self`, which the interpreter calls by a shorter way.
+  static PyObject* call_bare(PyObject* self, PyObject* /*unused*/) {
+    try {
+      return convert_and_call(*function, &self);
+    } catch (...) {
+      return set_python_error(function->failure);
+    }
+  }
+
   static PyObject* call(PyObject* self, PyObject* const* arguments, Py_ssize_t count, PyObject* names) {
     const Function& called = *function;
     const std::size_t given = count + 1;
-    if (names || !called.is_method || given < called.required || given > called.positional) {
+    if (names || given < called.required || given > called.quick_positional) [[unlikely]] {
       return called.call(self, arguments, count, names);
     }
     // The usual call on the data path: a method, with arguments by position.
@@ -102,9 +113,12 @@ struct Thunks<Lambda, Result (Lambda::*)(Parameters...) const> {
 
   static Function& describe() {
     function = new Function;  // CPython points into it for good
-    function->body = convert_and_call<>;
+    function->body = [](const Function& self, PyObject* const* arguments) {
+      return convert_and_call(self, arguments);
+    };
     function->arity = sizeof...(Parameters);
     function->definition.ml_meth = reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call));
+    if constexpr (sizeof...(Parameters) == 1) function->bare = call_bare;
     function->construct = construct;
     return *function;
   }

@@ -1,5 +1,7 @@
 #include "framework/object.hpp"
 
+#include <structmember.h>
+
 #include <cstring>
 
 #include "framework/convert.hpp"
@@ -81,11 +83,20 @@ PyTypeObject* add_type(nb::module_& module, const char* name, PyTypeObject* base
 
 void add_base_types(nb::module_& module) {
   object_type = add_type(module, "pyverbs._native.Object", nullptr, sizeof(Object), {});
+  static std::array<PyMemberDef, 2> members{{{"__weaklistoffset__", T_PYSSIZET, sizeof(Object), READONLY}}};
   struct_type = add_type(module, "pyverbs._native.Struct", object_type, sizeof(Struct),
-                         {{Py_tp_new, reinterpret_cast<void*>(construct_struct)},
+                         {{Py_tp_members, members.data()},
+                          {Py_tp_new, reinterpret_cast<void*>(construct_struct)},
                           {Py_tp_dealloc, reinterpret_cast<void*>(deallocate_struct)}});
   resource_type = add_type(module, "pyverbs._native.Resource", object_type, sizeof(Resource),
                            {{Py_tp_dealloc, reinterpret_cast<void*>(deallocate_resource)}});
+}
+
+void spare_the_collector(PyTypeObject& type) {
+  if (type.tp_basicsize != sizeof(Struct) || type.tp_dictoffset != 0 || type.tp_finalize) return;
+  type.tp_flags &= ~Py_TPFLAGS_HAVE_GC;
+  type.tp_dealloc = deallocate_struct;
+  type.tp_free = PyObject_Free;
 }
 
 nb::object new_struct(PyTypeObject* type, const Layout& layout) {
@@ -108,6 +119,7 @@ nb::object copy_struct(const Layout& layout, const void* value) {
 
 void deallocate_struct(PyObject* self) {
   auto& object = *reinterpret_cast<Struct*>(self);
+  if (object.weak_references) PyObject_ClearWeakRefs(self);
   if (object.data != object.small.data()) PyMem_Free(object.data);
   free_object(self);
 }

@@ -39,8 +39,11 @@ Layout& find_layout(const std::type_info& type);
 
 template <typename CStruct>
 const Layout& layout_of() {
-  static const Layout& layout = find_layout(typeid(CStruct));
-  return layout;
+  static const Layout* layout = nullptr;  // guarded by the GIL
+  if (layout == nullptr) [[unlikely]] {
+    layout = &find_layout(typeid(CStruct));
+  }
+  return *layout;
 }
 
 /// The head of every object. `size` is 0 once it is closed, so one comparison guards each attribute.
@@ -54,6 +57,7 @@ struct Object {
 
 /// An object that owns its C struct.
 struct Struct : Object {
+  PyObject* weak_references;  ///< must come first
   const Layout* layout;
   alignas(8) std::array<std::byte, 128> small;  ///< holds the structs of the data path without an allocation
 };
@@ -70,7 +74,9 @@ class Box {
 
   void acquire() noexcept { ++uses_; }
   void release() noexcept {
-    if (--uses_ == 0) delete this;
+    if (--uses_ == 0) [[unlikely]] {
+      delete this;
+    }
   }
 
  private:
@@ -94,6 +100,10 @@ extern PyTypeObject* resource_type;
 PyTypeObject* add_type(nb::module_& module, const char* name, PyTypeObject* base, std::size_t size,
                        std::vector<PyType_Slot> slots, unsigned flags = 0);
 void add_base_types(nb::module_& module);
+
+/// Python gives every class a place in the garbage collector. This takes it from one that has no instances
+/// yet, if they can refer to nothing: making and dropping them then costs half as much.
+void spare_the_collector(PyTypeObject& type);
 
 /// A zeroed instance, on which no `__init__` has run.
 nb::object new_struct(PyTypeObject* type, const Layout& layout);
