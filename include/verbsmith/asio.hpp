@@ -1,0 +1,134 @@
+// Peers, servers and CQs for standalone Asio, 1.22 or newer. It is not part of verbsmith.hpp.
+//
+// Each `async_` call takes a completion token, and completes with a std::error_code and its result, never
+// from within the call. As with Asio's sockets, many calls may be pending on one object, but an io_context
+// with several threads needs a strand for them. A buffer must last until its call completes.
+#pragma once
+
+#include "verbsmith/asio/jobs.hpp"
+
+namespace verbsmith::aio {
+
+/// A verbsmith::Peer on an executor. Copies refer to the same connection, and pending calls keep it alive.
+class Peer {
+ public:
+  using executor_type = asio::any_io_executor;
+
+  Peer() noexcept = default;
+  /// An io_context takes each connection once: copy the result, rather than making another.
+  Peer(const executor_type& executor, const verbsmith::Peer& peer) : peer_(detail::watch(executor, peer)) {}
+  explicit Peer(detail::WatchedPeer peer) noexcept : peer_(std::move(peer)) {}
+
+  explicit operator bool() const noexcept { return peer_ != nullptr; }
+  [[nodiscard]] executor_type get_executor() const { return watched()->descriptor.get_executor(); }
+  /// For the calls that never wait, such as `peer->expose(memory)` and `peer->failure()`.
+  const verbsmith::Peer* operator->() const { return &watched()->handle; }
+  const verbsmith::Peer& operator*() const { return watched()->handle; }
+
+  /// If it is cancelled, the peer gets no part of the message.
+  template <typename Token>
+  auto async_send(const ConstBuffer& message, Token&& token) const {
+    return run<&Operation::check>(true, std::forward<Token>(token), &Core::start_send, message);
+  }
+  /// Gives a Message, or `asio::error::eof` after the last. Cancelling it loses none.
+  template <typename Token>
+  auto async_recv(Token&& token) const {
+    return detail::compose(get_executor(), detail::RecvJob(peer_), std::forward<Token>(token));
+  }
+  template <typename Token>
+  auto async_write(const ConstBuffer& source, const RemoteSlice& remote, Token&& token) const {
+    return run<&Operation::check>(false, std::forward<Token>(token), &Core::start_write, source, remote);
+  }
+  template <typename Token>
+  auto async_read_into(const MutableBuffer& target, const RemoteSlice& remote, Token&& token) const {
+    return run<&Operation::check>(false, std::forward<Token>(token), &Core::start_read_into, target, remote);
+  }
+  /// Gives a Message.
+  template <typename Token>
+  auto async_read(const RemoteSlice& remote, Token&& token) const {
+    return run<&Operation::take>(true, std::forward<Token>(token), &Core::start_read, remote);
+  }
+  /// Both give the value that they found.
+  template <typename Token>
+  auto async_fetch_add(const RemoteSlice& remote, std::uint64_t addend, Token&& token) const {
+    return run<&Operation::previous>(false, std::forward<Token>(token), &Core::start_fetch_add, remote,
+                                     addend);
+  }
+  template <typename Token>
+  auto async_compare_swap(const RemoteSlice& remote, std::uint64_t expected, std::uint64_t desired,
+                          Token&& token) const {
+    return run<&Operation::previous>(false, std::forward<Token>(token), &Core::start_compare_swap, remote,
+                                     expected, desired);
+  }
+  /// Without it, dropping the last copy closes the connection, and blocks while it does.
+  template <typename Token>
+  auto async_close(Token&& token) const {
+    return run<&Operation::check>(false, std::forward<Token>(token), &Core::start_close);
+  }
+
+ private:
+  using Core = verbsmith::Peer;
+
+  [[nodiscard]] const detail::WatchedPeer& watched() const {
+    if (!peer_) throw Error(EBADF, "the handle of the peer is empty");
+    return peer_;
+  }
+
+  template <auto take, typename Token, typename Start, typename... Arguments>
+  auto run(bool undoable, Token&& token, Start start, const Arguments&... arguments) const {
+    detail::OperationJob<take> job(peer_, undoable,
+                                   [=](const Core& peer) { return (peer.*start)(arguments...); });
+    return detail::compose(get_executor(), std::move(job), std::forward<Token>(token));
+  }
+
+  detail::WatchedPeer peer_;
+};
+
+/// A verbsmith::Server on an executor, which its peers get too.
+class Server {
+ public:
+  using executor_type = asio::any_io_executor;
+
+  Server(const executor_type& executor, const verbsmith::Server& server)
+      : server_(std::make_shared<detail::Watched<verbsmith::Server>>(executor, server, server.fd())) {}
+
+  [[nodiscard]] executor_type get_executor() const { return server_->descriptor.get_executor(); }
+  /// For `server->port()` and `server->close()`.
+  const verbsmith::Server* operator->() const { return &server_->handle; }
+  const verbsmith::Server& operator*() const { return server_->handle; }
+
+  /// Gives a Peer. Cancelling it loses no client.
+  template <typename Token>
+  auto async_accept(Token&& token) const {
+    return detail::compose(get_executor(), detail::AcceptJob<Peer>(server_), std::forward<Token>(token));
+  }
+
+ private:
+  detail::WatchedServer server_;
+};
+
+/// Gives a Peer. Looking up a host's name blocks; an address needs no look-up.
+template <typename Token>
+auto async_connect(const asio::any_io_executor& executor, std::string_view host, std::uint16_t port,
+                   const PeerOptions& options, Token&& token) {
+  auto dial = [name = std::string(host), port, options] {
+    return verbsmith::Peer::dial(SocketAddress::resolve(name, port, {.family = options.source.family()}),
+                                 options);
+  };
+  return detail::compose(executor, detail::ConnectJob<Peer>(executor, std::move(dial)),
+                         std::forward<Token>(token));
+}
+
+template <typename Token>
+auto async_connect(const asio::any_io_executor& executor, std::string_view host, std::uint16_t port,
+                   Token&& token) {
+  return aio::async_connect(executor, host, port, PeerOptions{}, std::forward<Token>(token));
+}
+
+/// Gives the CQ's next Completion, failed or not. The CQ needs a channel to itself, and one wait at a time.
+template <typename Token>
+auto async_wait(const asio::any_io_executor& executor, const CompletionQueue& cq, Token&& token) {
+  return detail::compose(executor, detail::CompletionJob(executor, cq), std::forward<Token>(token));
+}
+
+}  // namespace verbsmith::aio
