@@ -17,6 +17,7 @@ from verbsmith._core import (
     Listener,
     Operation,
     PeerClosedError,
+    resolve,
     seconds,
     word,
 )
@@ -71,10 +72,6 @@ class Peer(BasePeer):
         if operation := self._start_close():
             _finish(limit, operation)
 
-    def fileno(self) -> int:
-        """Return a descriptor for `select`. When it is readable, try `recv(timeout=0)`."""
-        return self._link.fileno()
-
     def __iter__(self) -> Iterator[bytes]:
         return self
 
@@ -101,10 +98,6 @@ class Server(BaseServer):
         link = Link()
         self._listener.accept(link, timeout)
         return Peer(link)
-
-    def fileno(self) -> int:
-        """Return a descriptor for `select`. When it is readable, try `accept(timeout=0)`."""
-        return self._listener.fileno()
 
     def __iter__(self) -> Iterator[Peer]:
         return self
@@ -139,7 +132,7 @@ def connect(
     `source` is the local host. `buffer_size` is how many bytes can be on their way in each direction, and
     `max_message_size` the longest message that the peer may send.
     """
-    limit = seconds(timeout)
+    host, source, limit = resolve(host, source, seconds(timeout))
     link = Link()
     link.dial(host, port, source, pd, buffer_size, max_message_size)
     try:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import ipaddress
 import math
 import operator
 import os
+import time
 from typing import Any
 
 from pyverbs import libibverbs_enums as e
 from pyverbs._binding import Memory, native
+from pyverbs._cm_attributes import _look_up
 from pyverbs.base import Resource
 from pyverbs.cq import CQ
 from pyverbs.device import Context
@@ -129,6 +132,31 @@ def look_up(host: str, source: str | None) -> str:
     """Return the address of a host, in the family of `source`."""
 
 
+def is_name(host: str | None) -> bool:
+    """Whether using it would ask the resolver, which may block."""
+    if not isinstance(host, str) or not host:
+        return False
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return True
+    return False
+
+
+def resolve(host: str, source: str | None, timeout: float | None) -> tuple[str, str | None, float | None]:
+    """Return both hosts as addresses, and what is left of the timeout."""
+    start = time.monotonic()
+
+    def ask() -> None:
+        nonlocal host, source
+        source = source and look_up(source, None)
+        host = look_up(host, source)
+
+    if is_name(host) or is_name(source):
+        _look_up(ask, timeout)
+    return host, source, None if timeout is None else timeout - (time.monotonic() - start)
+
+
 def seconds(timeout: float | None) -> float | None:
     """Check a timeout, which has to happen before its operation starts."""
     if timeout is not None and math.isnan(timeout):
@@ -174,6 +202,10 @@ class BasePeer:
         """Return an MR over a buffer, which `write` and `read_into` then use without a copy."""
         view = _view_of(buffer)
         return MR(self.pd, access=0 if view.readonly else e.IBV_ACCESS_LOCAL_WRITE, address=view)
+
+    def fileno(self) -> int:
+        """Return a descriptor for `select`. When it is readable, try `recv(timeout=0)`."""
+        return self._link.fileno()
 
     @property
     def local_address(self) -> Address:
@@ -255,6 +287,10 @@ class BaseServer:
         """Free the port, and end the calls of `accept` that wait. Its peers stay connected."""
         self._closed = True
         self._listener.stop()
+
+    def fileno(self) -> int:
+        """Return a descriptor for `select`. When it is readable, try `accept(timeout=0)`."""
+        return self._listener.fileno()
 
     @property
     def address(self) -> Address:

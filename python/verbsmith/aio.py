@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
-import ipaddress
 from collections.abc import AsyncIterator
 from typing import Any, cast
 
@@ -21,7 +19,9 @@ from verbsmith._core import (
     Listener,
     Operation,
     PeerClosedError,
+    is_name,
     look_up,
+    resolve,
     seconds,
     word,
 )
@@ -76,10 +76,6 @@ class Peer(BasePeer):
         limit = seconds(timeout)
         if operation := self._start_close():
             await self._finish(limit, operation)
-
-    def fileno(self) -> int:
-        """Return a descriptor for `select`. When it is readable, try `recv(timeout=0)`."""
-        return self._link.fileno()
 
     def __aiter__(self) -> AsyncIterator[bytes]:
         return self
@@ -143,16 +139,6 @@ class Server(BaseServer):
         self.close()
 
 
-async def _numeric(host: str, source: str | None = None) -> str:
-    """Return the address of a host. Only a name needs a thread."""
-    if not isinstance(host, str) or not host:
-        return host
-    with contextlib.suppress(ValueError):
-        ipaddress.ip_address(host)
-        return host
-    return await asyncio.to_thread(look_up, host, source)
-
-
 async def connect(
     host: str,
     port: int,
@@ -165,9 +151,10 @@ async def connect(
 ) -> Peer:
     """Connect to a server, blocking or not, and return once it has accepted. See `verbsmith.connect`."""
     limit = seconds(timeout)
-    source = source and await _numeric(source)
+    if is_name(host) or is_name(source):
+        host, source, limit = await asyncio.to_thread(resolve, host, source, limit)
     link = Link()
-    link.dial(await _numeric(host, source), port, source, pd, buffer_size, max_message_size)
+    link.dial(host, port, source, pd, buffer_size, max_message_size)
     try:
         await Watcher(link.progress_fd()).finish(link.start_connect(Operation()), limit)
         return Peer(link)
@@ -186,6 +173,7 @@ async def listen(
     max_message_size: int = MAX_MESSAGE_SIZE,
 ) -> Server:
     """Listen for clients, blocking or not. See `verbsmith.listen`."""
+    if is_name(host):
+        host = await asyncio.to_thread(look_up, host, None)
     listener = Listener()
-    address = listener.listen(await _numeric(host), port, backlog, pd, buffer_size, max_message_size)
-    return Server(listener, address)
+    return Server(listener, listener.listen(host, port, backlog, pd, buffer_size, max_message_size))

@@ -144,3 +144,32 @@ def test_mlx5_query():
     command = [sys.executable, ROOT / "examples/mlx5_query.py"]
     assert "an illustration" in succeed(*command, env=os.environ | {"VERBSMITH_PROFILE": "mlx5"})
     assert "mlx5" in fail(*command).removeprefix("mlx5_query")
+
+
+def test_write_array_is_short_and_moves_the_array(endpoint):
+    program = ROOT / "examples/write_array.py"
+    assert len([line for line in program.read_text().splitlines()[1:] if line]) <= 15
+    with started(sys.executable, program, "receive", *endpoint) as receiver:
+        sender = [sys.executable, program, "send", *endpoint]
+        # The example has no line to spare for saying that it listens.
+        while (sent := subprocess.run(sender, capture_output=True, text=True)).returncode != 0:
+            assert "nobody listens" in sent.stderr and receiver.poll() is None
+        assert receiver.communicate() == (b"written, with a sum of 499999500000.0\n", b"")
+
+
+@pytest.mark.parametrize(
+    "server",
+    [[PROGRAMS / "asio-echo"], [sys.executable, ROOT / "examples/echo_server.py"]],
+    ids=["c++", "python"],
+)
+def test_echo_server_outlives_a_client_that_dies(endpoint, server):
+    connect = f"import os, verbsmith; connect = lambda: verbsmith.connect('{endpoint[0]}', {endpoint[1]})\n"
+    calls = (
+        "peers, message = [connect() for _ in range(3)], os.urandom(300_000)\n"
+        "for peer in peers: peer.send(message)\n"
+        "print([peer.recv() == message for peer in peers])"
+    )
+    with listening(*server, *endpoint) as process:
+        succeed(sys.executable, "-c", connect + "peer = connect(); peer.send(b''); peer.recv(); os._exit(0)")
+        assert b"went away" in process.stderr.readline()
+        assert succeed(sys.executable, "-c", connect + calls) == "[True, True, True]\n"

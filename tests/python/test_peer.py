@@ -11,6 +11,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import weakref
 
 import numpy as np
@@ -315,6 +316,14 @@ def test_connecting_fails_as_with_sockets(server, own_ip):
         verbsmith.listen(own_ip, 65536)
     with pytest.raises(ValueError, match="buffer_size"):
         verbsmith.listen(own_ip, buffer_size=1)
+
+
+def test_the_timeout_covers_looking_up_a_name(monkeypatch):
+    answer = threading.Event()
+    monkeypatch.setattr(verbsmith._core, "look_up", lambda *_: answer.wait(PATIENCE))
+    with pytest.raises(TimeoutError, match="resolver"):
+        verbsmith.connect("localhost", 1, timeout=0.01)
+    answer.set()
 
 
 @soft_only

@@ -66,10 +66,9 @@ void PeerState::set_up() {
   const QpCapacity capacity{.max_send_wr = wire::window + spare_requests, .max_recv_wr = wire::receive_slots};
   completions_ = context.create_channel();
   events_.add(completions_.fd());
-  send_queue_.cq =
-      context.create_cq({.entries = int{wire::window + spare_requests}, .channel = completions_});
-  receive_queue_.cq = context.create_cq({.entries = int{wire::receive_slots}, .channel = completions_});
-  qp_ = id_.create_qp({.send_cq = send_queue_.cq, .recv_cq = receive_queue_.cq, .capacity = capacity});
+  send_cq_ = context.create_cq({.entries = int{wire::window + spare_requests}, .channel = completions_});
+  recv_cq_ = context.create_cq({.entries = int{wire::receive_slots}, .channel = completions_});
+  qp_ = id_.create_qp({.send_cq = send_cq_, .recv_cq = recv_cq_, .capacity = capacity});
   for (unsigned slot = 0; slot < wire::receive_slots; ++slot) post_receive(slot);
 }
 

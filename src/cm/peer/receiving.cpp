@@ -16,7 +16,7 @@ void PeerState::post_receive(std::uint64_t slot) {
 
 void PeerState::take_receives() {
   std::array<Completion, wire::receive_slots> room;
-  const std::span<Completion> completions = receive_queue_.cq.poll(room);
+  const std::span<Completion> completions = recv_cq_.poll(room);
   for (const Completion& completion : completions) {
     if (!completion.ok()) {
       note_fault(completion);

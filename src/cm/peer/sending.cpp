@@ -49,7 +49,7 @@ void PeerState::take_sends() {
   std::array<Completion, wire::window> room;
   std::span<Completion> completions;
   do {
-    completions = send_queue_.cq.poll(room);
+    completions = send_cq_.poll(room);
     for (const Completion& completion : completions) {
       if (!completion.ok()) note_fault(completion);
       if (!completion.ok() || completion.id() != own_request || requests_.empty()) continue;

@@ -100,11 +100,6 @@ class PeerState {
     bool staged = true;
   };
 
-  struct Queue {
-    CompletionQueue cq;
-    bool armed = false;
-  };
-
   // tasks.cpp
   void throw_if_inherited() const;
   Tasks& queue_of(const Task& task) noexcept;
@@ -114,7 +109,7 @@ class PeerState {
   void set_parked(Task& task, bool parked) noexcept;
   void advance() noexcept;
   void prepare_to_sleep() noexcept;
-  bool arm();
+  bool is_ringing();
 
   // lifetime.cpp
   void set_up();
@@ -167,8 +162,8 @@ class PeerState {
   const CmChannel channel_;
   const CmId id_;
   CompletionChannel completions_;
-  Queue send_queue_;
-  Queue receive_queue_;
+  CompletionQueue send_cq_;
+  CompletionQueue recv_cq_;
   QueuePair qp_;
   struct {
     bool reads = false;

@@ -101,28 +101,22 @@ void PeerState::advance() noexcept {
   if (failure_) fail_tasks();
 }
 
-/// Whether it armed a CQ, whose earlier entries then raise no event.
-bool PeerState::arm() {
-  if (!qp_ || ended_) return false;
-  const auto arm_once = [](Queue& queue) {
-    if (queue.armed) return false;
-    queue.cq.arm();
-    return queue.armed = true;
-  };
-  const bool receives = arm_once(receive_queue_);
-  return (awaits_sends() && arm_once(send_queue_)) || receives;
-}
-
+// It arms even a CQ that is armed still: that is how a device learns that the polling has stopped.
+// An entry that came before the arming raises no event, so a look at the CQs follows each.
 void PeerState::prepare_to_sleep() noexcept {
   if (ended_) return;
   try {
     take_events();
-    while (const CompletionQueue cq = completions_ ? completions_.poll() : CompletionQueue()) {
-      (cq == send_queue_.cq ? send_queue_ : receive_queue_).armed = false;
+    if (qp_ && !ended_) {
+      while (completions_.poll()) {
+      }
+      recv_cq_.arm();
     }
-    do {
+    advance();
+    if (!ended_ && awaits_sends()) {
+      send_cq_.arm();
       advance();
-    } while (arm());
+    }
   } catch (...) {
     end(std::current_exception());
     advance();
@@ -138,6 +132,11 @@ bool PeerState::poll(Task& task, Effort effort) {
   return task.done;
 }
 
+bool PeerState::is_ringing() {
+  const Turn turn(*this);
+  return tasks_to_wake_ > 0;
+}
+
 void PeerState::wait(Task& task, const Wait& wait) {
   if (poll(task, Effort::none)) return;
   const Wait limit = wait.started();
@@ -148,10 +147,10 @@ void PeerState::wait(Task& task, const Wait& wait) {
         if (poll(task, Effort::completions)) return;
       }
       if (poll(task, Effort::all)) return;
-      // The bell may be ringing for a thread that needs this CPU to answer it.
-      std::this_thread::yield();
+      // No sleep is possible while the bell rings for another thread, which may need this CPU to answer it.
+      if (is_ringing()) std::this_thread::yield();
       static_cast<void>(limit.poll(events));
-      if (poll(task, Effort::all)) return;
+      if (poll(task, Effort::completions)) return;
     } while (!limit.expired());
   } catch (...) {
     cancel(task);
