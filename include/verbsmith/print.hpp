@@ -6,20 +6,24 @@
 #include <vector>
 
 #include "verbsmith/address.hpp"
+#include "verbsmith/cm/id.hpp"
 #include "verbsmith/completion.hpp"
 #include "verbsmith/context.hpp"
 #include "verbsmith/qp_options.hpp"
 #include "verbsmith/slice.hpp"
 
 struct mlx5dv_context;
+struct mlx5dv_context_attr;
 
 namespace verbsmith {
 
+class CompletionView;
 class FlowSpec;
-struct CmEvent;
-struct ConnectionParameters;
+struct ConnectionOptions;
 struct DatagramPeer;
 struct FlowOptions;
+template <typename Value>
+struct Match;
 struct WorkQueueOptions;
 
 struct Field {
@@ -56,6 +60,28 @@ using Fields = std::vector<Field>;
 [[nodiscard]] Fields fields(const ibv_wq_init_attr& record);
 [[nodiscard]] Fields fields(const ibv_mw_bind_info& record);
 [[nodiscard]] Fields fields(const ibv_alloc_dm_attr& record);
+[[nodiscard]] Fields fields(const ibv_async_event& record);
+[[nodiscard]] Fields fields(const ibv_data_buf& record);
+[[nodiscard]] Fields fields(const ibv_flow_attr& record);
+[[nodiscard]] Fields fields(const ibv_gid& record);
+[[nodiscard]] Fields fields(const ibv_gid_entry& record);
+[[nodiscard]] Fields fields(const ibv_modify_cq_attr& record);
+[[nodiscard]] Fields fields(const ibv_mw_bind& record);
+[[nodiscard]] Fields fields(const ibv_ops_wr& record);
+[[nodiscard]] Fields fields(const ibv_parent_domain_init_attr& record);
+[[nodiscard]] Fields fields(const ibv_poll_cq_attr& record);
+[[nodiscard]] Fields fields(const ibv_qp_open_attr& record);
+[[nodiscard]] Fields fields(const ibv_qp_rate_limit_attr& record);
+[[nodiscard]] Fields fields(const ibv_query_device_ex_input& record);
+[[nodiscard]] Fields fields(const ibv_rwq_ind_table_init_attr& record);
+[[nodiscard]] Fields fields(const ibv_srq_init_attr& record);
+[[nodiscard]] Fields fields(const ibv_values_ex& record);
+[[nodiscard]] Fields fields(const ibv_wc_tm_info& record);
+[[nodiscard]] Fields fields(const ibv_wq_attr& record);
+[[nodiscard]] Fields fields(const ibv_xrcd_init_attr& record);
+[[nodiscard]] Fields fields(const mlx5dv_context_attr& record);
+[[nodiscard]] Fields fields(const rdma_cm_join_mc_attr_ex& record);
+
 [[nodiscard]] Fields fields(const Device& record);
 [[nodiscard]] Fields fields(const CqOptions& record);
 [[nodiscard]] Fields fields(const ExtendedCqOptions& record);
@@ -76,6 +102,26 @@ using Fields = std::vector<Field>;
 [[nodiscard]] Fields fields(const QpCapacity& record);
 [[nodiscard]] Fields fields(const RemoteSlice& record);
 [[nodiscard]] Fields fields(const Slice& record);
+[[nodiscard]] Fields fields(const ActivateOptions& record);
+[[nodiscard]] Fields fields(const CmId::JoinOptions& record);
+[[nodiscard]] Fields fields(const CmId::Transition& record);
+[[nodiscard]] Fields fields(const CompletionView& record);
+[[nodiscard]] Fields fields(const ConnectionOptions& record);
+[[nodiscard]] Fields fields(const Destination& record);
+[[nodiscard]] Fields fields(const ParentDomainOptions& record);
+[[nodiscard]] Fields fields(const PostOptions& record);
+[[nodiscard]] Fields fields(const QpQuery& record);
+[[nodiscard]] Fields fields(const RegisterOptions& record);
+[[nodiscard]] Fields fields(const ResolveOptions& record);
+[[nodiscard]] Fields fields(const Segmentation& record);
+[[nodiscard]] Fields fields(const SendOptions& record);
+[[nodiscard]] Fields fields(const Source& record);
+[[nodiscard]] Fields fields(const TaggedReceive& record);
+[[nodiscard]] Fields fields(const TagOptions& record);
+[[nodiscard]] Fields fields(const WindowBinding& record);
+/// For the values that the flow specifications match.
+template <typename Value>
+[[nodiscard]] Fields fields(const Match<Value>& record);
 
 template <typename Record>
 concept HasFields = requires(const Record& record) { verbsmith::fields(record); };
@@ -90,7 +136,7 @@ template <HasFields Record>
 
 /// C++ does not look here for rdma-core's own structs: call `verbsmith::to_string` on those.
 template <typename Traits, typename Value>
-  requires HasFields<Value> || std::same_as<Value, Gid>
+  requires HasFields<Value> || std::same_as<Value, Gid> || std::same_as<Value, SocketAddress>
 std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& stream, const Value& value) {
   return stream << to_string(value);
 }

@@ -20,6 +20,8 @@ class FieldList {
       list_.push_back({name, support::format("{:#x}", value.value)});
     } else if constexpr (std::convertible_to<Value, std::string_view>) {
       list_.push_back({name, std::string(value)});
+    } else if constexpr (std::same_as<Value, bool>) {
+      list_.push_back({name, value ? "true" : "false"});
     } else if constexpr (std::integral<Value>) {
       list_.push_back({name, std::to_string(value)});
     } else {
@@ -53,4 +55,5 @@ class FieldList {
 #define MEMBER(name) add(#name, record.name)
 #define MEMBER_AS(Type, name) add(#name, static_cast<Type>(record.name))
 #define MEMBER_IN_HEX(name) add(#name, Hex{record.name})
+#define HAS(name) add(#name, record.name ? "set" : "none")
 #define RESULT_OF(name) add(#name, record.name())

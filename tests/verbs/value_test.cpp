@@ -112,48 +112,6 @@ TEST(Names, EveryFailedStatusHasAMeaningAndCauses) {
   }
 }
 
-TEST(Printing, ShowsTheFieldsThatMeanSomething) {
-  EXPECT_EQ(to_string(QpAttributes{.state = QpState::init, .port = 1, .access = Access::remote_read}),
-            "{state: init, port: 1, access: remote_read}");
-  EXPECT_EQ(
-      (std::ostringstream() << Completion({.wr_id = 4, .status = IBV_WC_WR_FLUSH_ERR, .qp_num = 17})).str(),
-      "{id: 4, status: flushed, qp_num: 17, vendor_error: 0}");
-  ibv_sge entry{0x1000, 8, 0x22};
-  EXPECT_EQ(to_string(ibv_send_wr{.wr_id = 1,
-                                  .sg_list = &entry,
-                                  .num_sge = 1,
-                                  .opcode = IBV_WR_RDMA_READ,
-                                  .wr = {.rdma = {0x2000, 0x33}}}),
-            "{wr_id: 1, opcode: read, send_flags: none, sg_list[0].address: 0x1000, sg_list[0].size: 8, "
-            "sg_list[0].lkey: 0x22, wr.rdma.remote_addr: 0x2000, wr.rdma.rkey: 0x33}");
-}
-
-TEST(Printing, CoversOptionsAndFlows) {
-  EXPECT_EQ(to_string(FlowOptions{
-                .specs = {EthernetSpec{.dst = MacAddress{2, 0, 0, 0, 0, 7}}, TcpSpec{.dst_port = 80}}}),
-            "{type: normal, priority: 0, port: 1, flags: none, specs[0].type: ethernet, specs[0].dst_mac: "
-            "0x020000000007/0xffffffffffff, specs[1].type: tcp, specs[1].dst_port: 0x0050/0xffff}");
-  EXPECT_EQ(to_string(CqOptions{.entries = 8}), "{entries: 8, own_channel: 1, vector: 0}");
-  EXPECT_EQ(to_string(ibv_tso_caps{65536, 1U << IBV_QPT_RAW_PACKET}),
-            "{max_tso: 65536, supported_qpts: RAW_PACKET}");
-  EXPECT_EQ(fields(CmEvent{.status = 28}).at(1), (Field{"status", "28"}));
-  EXPECT_EQ(fields(Device::find()).front().value, Device::find().name());
-}
-
-TEST(Printing, ShowsWhatTheDeviceReports) {
-  const Pair pair;
-  const Context& context = pair.client.context;
-  const auto shows = [](const auto& record, const Field& field) {
-    return std::ranges::count(fields(record), field) == 1;
-  };
-  EXPECT_TRUE(shows(context.query_device(), {"max_qp", std::to_string(context.query_device().max_qp)}));
-  EXPECT_GT(fields(context.query_device_ex()).size(), fields(context.query_device()).size());
-  EXPECT_TRUE(shows(context.query_port(), {"state", "ACTIVE"}));
-  EXPECT_TRUE(shows(pair.client.qp.query().attributes, {"qp_state", "rts"}));
-  EXPECT_TRUE(
-      shows(pair.client.qp.query().attributes, {"dest_qp_num", std::to_string(pair.server.qp.number())}));
-}
-
 TEST(FlowSpec, IsInNetworkOrderWithTheValueUnderItsMask) {
   const ibv_flow_spec ipv4 = FlowSpec(Ipv4Spec{.src = {0xc0000207, 0xffffff00}}).native();
   EXPECT_EQ(ipv4.hdr.type, IBV_FLOW_SPEC_IPV4);

@@ -1,10 +1,6 @@
-// The fields of the library's own options and events. Handles have none to show.
+// The fields of flow rules.
 #include "verbs/field_list.hpp"
-#include "verbsmith/cm/channel.hpp"
-#include "verbsmith/device.hpp"
-#include "verbsmith/extended_completion_queue.hpp"
 #include "verbsmith/flow.hpp"
-#include "verbsmith/work_queue.hpp"
 
 namespace verbsmith {
 
@@ -12,6 +8,15 @@ using namespace detail;
 using support::format;
 
 namespace {
+
+template <typename Value>
+std::string in_hex(const Value& value) {
+  std::string digits;
+  for (const std::byte byte : std::as_bytes(std::span(&value, 1))) {
+    digits += format("{:02x}", std::to_integer<unsigned>(byte));
+  }
+  return digits;
+}
 
 /// Lists the fields of a flow spec that its mask does not leave open, as "value/mask" in the wire's order.
 template <typename Spec>
@@ -22,15 +27,6 @@ struct Matches {
     if (mask.find_first_not_of('0') == std::string::npos) return *this;
     list.add(name, format("0x{}/0x{}", in_hex(spec.val.*field), mask));
     return *this;
-  }
-
-  template <typename Value>
-  static std::string in_hex(const Value& value) {
-    std::string digits;
-    for (const std::byte byte : std::as_bytes(std::span(&value, 1))) {
-      digits += format("{:02x}", std::to_integer<unsigned>(byte));
-    }
-    return digits;
   }
 
   const Spec& spec;
@@ -91,62 +87,19 @@ Fields fields(const FlowOptions& record) {
   return list;
 }
 
-Fields fields(const Device& record) {
-  return FieldList()
-      .RESULT_OF(name)
-      .add("guid", Hex{record.guid()})
-      .RESULT_OF(node_type)
-      .RESULT_OF(transport);
+template <typename Value>
+Fields fields(const Match<Value>& record) {
+  if constexpr (std::integral<Value>) {
+    return FieldList().MEMBER_IN_HEX(value).MEMBER_IN_HEX(mask);
+  } else {
+    return FieldList().add("value", "0x" + in_hex(record.value)).add("mask", "0x" + in_hex(record.mask));
+  }
 }
 
-Fields fields(const CqOptions& record) {
-  return FieldList().MEMBER(entries).MEMBER(own_channel).MEMBER(vector);
-}
-
-Fields fields(const ExtendedCqOptions& record) {
-  return FieldList().MEMBER(entries).MEMBER(fields).MEMBER(own_channel).MEMBER(vector).MEMBER(flags);
-}
-
-Fields fields(const QpOptions& record) {
-  FieldList list;
-  list.MEMBER(type).MEMBER(capacity).MEMBER(signal_all).MEMBER(operations).MEMBER(flags);
-  return list.MEMBER(max_tso_header).MEMBER(source_qp_num);
-}
-
-Fields fields(const ConnectOptions& record) {
-  FieldList list;
-  list.MEMBER(source.port)
-      .MEMBER(source.gid_index)
-      .MEMBER(access)
-      .MEMBER(mtu)
-      .MEMBER(timeout)
-      .MEMBER(retry_count);
-  return list.MEMBER(rnr_retry).MEMBER(min_rnr_timer).MEMBER(max_rd_atomic).MEMBER(pkey_index);
-}
-
-Fields fields(const SrqOptions& record) {
-  return FieldList().MEMBER(max_wr).MEMBER(max_sge).MEMBER(max_tags).MEMBER(max_tag_operations);
-}
-
-Fields fields(const WorkQueueOptions& record) {
-  return FieldList().MEMBER(max_wr).MEMBER(max_sge).MEMBER(flags);
-}
-
-Fields fields(const ConnectionParameters& record) {
-  FieldList list;
-  list.RESULT_OF(private_data.size).MEMBER(responder_resources).MEMBER(initiator_depth).MEMBER(retry_count);
-  return list.MEMBER(rnr_retry_count).MEMBER(flow_control).MEMBER(srq).MEMBER(qp_num);
-}
-
-Fields fields(const DatagramPeer& record) {
-  return FieldList().MEMBER(route).MEMBER(qp_num).MEMBER_IN_HEX(qkey);
-}
-
-Fields fields(const CmEvent& record) {
-  FieldList list;
-  list.MEMBER(type).MEMBER(status);
-  if (!record.failure.empty()) return list.MEMBER(failure);
-  return record.datagram.qp_num != 0 ? list.MEMBER(datagram) : list.MEMBER(parameters);
-}
+template Fields fields(const Match<std::uint8_t>&);
+template Fields fields(const Match<std::uint16_t>&);
+template Fields fields(const Match<std::uint32_t>&);
+template Fields fields(const Match<MacAddress>&);
+template Fields fields(const Match<Ipv6Address>&);
 
 }  // namespace verbsmith

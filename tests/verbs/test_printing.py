@@ -1,0 +1,34 @@
+"""No struct of the public headers is left out of print_test.cpp, and no enum lacks its names."""
+
+import re
+from pathlib import Path
+
+HERE = Path(__file__).parent
+HEADERS = "\n".join(path.read_text() for path in (HERE.parents[1] / "include/verbsmith").rglob("*.hpp"))
+PUBLIC = re.sub(r"(?s)namespace detail \{(?:\n[^\n]*\n\}\n|.*?// namespace detail)", "", HEADERS)
+CODE = re.sub(r"//.*", "", PUBLIC)
+
+# What printing is made of.
+TOOLS = {"EnumMember", "Field"}
+
+
+def not_printed(names):
+    return sorted(set(names) - TOOLS - set(re.findall(r"\w+", (HERE / "print_test.cpp").read_text())))
+
+
+def test_each_of_the_librarys_structs_is_printed():
+    structs = re.findall(r"\bstruct (\w+) \{", CODE)
+    assert {"QpOptions", "JoinOptions", "ResolveOptions"} <= set(structs)
+    assert not_printed(structs) == []
+
+
+def test_each_struct_of_rdma_core_that_a_call_takes_or_returns_is_printed():
+    # A name that a function call or a pointer's star follows is not a value.
+    structs = re.findall(r"\b((?:ibv|rdma|mlx5dv)_\w+)(?:& | )[a-z]\w*[,(); ]", CODE)
+    assert {"ibv_qp_attr", "rdma_cm_join_mc_attr_ex", "mlx5dv_context_attr"} <= set(structs)
+    assert not_printed(structs) == []
+
+
+def test_each_enum_is_declared_with_its_names():
+    plain = set(re.findall(r"\benum (?:class )?(\w+)", CODE))
+    assert plain == {"Name", "Limit"}  # the macros' own parameter, and a private one of Wait
