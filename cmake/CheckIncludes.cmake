@@ -47,7 +47,8 @@ layer(driver src/driver/ USES abi support soft ${soft_folders})
 layer(public include/verbsmith/)
 layer(public-asio include/verbsmith/asio.hpp include/verbsmith/asio/ USES public Asio)
 layer(library src/verbs/ src/cm/ src/mlx5/ USES public driver rules schema support)
-layer(command src/cli/ USES public schema support CLI11 json)
+layer(check src/check/ USES public support)
+layer(command src/cli/ USES check public schema support CLI11 json)
 layer(python python/src/ USES public support nanobind)
 
 # FOLDER/* stands for the files in a folder, without the folders in it.

@@ -18,6 +18,11 @@ target_include_directories(verbsmith SYSTEM PUBLIC $<BUILD_INTERFACE:${RDMA_CORE
 target_link_libraries(verbsmith PRIVATE $<BUILD_INTERFACE:verbsmith_settings> Threads::Threads ${CMAKE_DL_LIBS})
 
 if(VERBSMITH_BUILD_COMMAND)
+  verbsmith_layer(check check)
+  target_link_libraries(verbsmith_check PRIVATE verbsmith)
+  # Only the comparing of bytes repays the time that optimising takes.
+  target_compile_options(verbsmith_check PRIVATE -O0)
+  set_source_files_properties(check/exchange.cpp PROPERTIES COMPILE_OPTIONS -O2)
   add_subdirectory(preload)
   add_subdirectory(cli)
 endif()

@@ -5,7 +5,7 @@ target_compile_definitions(verbsmith_cli PRIVATE VERBSMITH_VERSION="${PROJECT_VE
 # Only `perf` has a hot path, and the command's two header-only libraries are slow to optimise.
 target_compile_options(verbsmith_cli PRIVATE -O0)
 set_source_files_properties(measure.cpp PROPERTIES COMPILE_OPTIONS -O2)
-target_link_libraries(verbsmith_cli PRIVATE verbsmith verbsmith_settings verbsmith_schema verbsmith_rules verbsmith_support CLI11::CLI11)
+target_link_libraries(verbsmith_cli PRIVATE verbsmith verbsmith_settings verbsmith_check verbsmith_schema verbsmith_rules verbsmith_support CLI11::CLI11)
 
 get_property(preload_files GLOBAL PROPERTY VERBSMITH_PRELOAD_FILES)
 get_property(preload_targets GLOBAL PROPERTY VERBSMITH_PRELOAD_TARGETS)

@@ -9,6 +9,7 @@ class App;
 
 namespace verbsmith::cli {
 
+void add_check_command(CLI::App& app);
 void add_info_command(CLI::App& app);
 void add_perf_command(CLI::App& app);
 /// `tail` is the command line from its first `--` on, which the parser must not see.

@@ -1,8 +1,6 @@
 #include "cli/description.hpp"
 
-#include <net/if.h>
-
-#include <array>
+#include "check/interfaces.hpp"
 
 namespace verbsmith::cli {
 namespace {
@@ -11,9 +9,7 @@ GidDescription describe(const GidEntry& entry) {
   const char* type = "InfiniBand";
   if (entry.type == GidType::roce_v1) type = "RoCE v1";
   if (entry.type == GidType::roce_v2) type = "RoCE v2";
-  std::array<char, IF_NAMESIZE> buffer{};
-  const char* interface = if_indextoname(entry.interface_index, buffer.data());
-  return {entry.index, to_string(entry.gid), type, interface != nullptr ? interface : ""};
+  return {entry.index, to_string(entry.gid), type, check::interface_name(entry.interface_index)};
 }
 
 }  // namespace
@@ -31,6 +27,7 @@ Description describe(const Device& device) {
     for (const GidEntry& entry : gids) {
       if (entry.port == number) port.gids.push_back(describe(entry));
     }
+    if (!port.gids.empty()) port.default_gid = context.pick_gid(number).index;
     description.ports.push_back(std::move(port));
   }
   if (mlx5::is_supported(device)) description.mlx5 = mlx5::query_device(context);

@@ -21,6 +21,7 @@ struct GidDescription {
 struct PortDescription {
   ibv_port_attr attributes;
   std::vector<GidDescription> gids;
+  std::uint32_t default_gid = 0;  ///< The index that the library picks.
 };
 
 struct Description {

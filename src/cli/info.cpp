@@ -1,11 +1,11 @@
 // `verbsmith info`
 #include <CLI/CLI.hpp>
-#include <cerrno>
 #include <cstdio>
 #include <memory>
 
 #include "cli/commands.hpp"
 #include "cli/description.hpp"
+#include "cli/terminal.hpp"
 
 namespace verbsmith::cli {
 namespace {
@@ -28,10 +28,7 @@ void run_info(const InfoOptions& options) {
       complete = false;
     }
   }
-  const std::string output = options.json ? to_profile(descriptions) : to_text(descriptions);
-  if (std::fputs(output.c_str(), stdout) == EOF || std::fflush(stdout) == EOF) {
-    throw Error(errno, "cannot write to standard output");
-  }
+  print(options.json ? to_profile(descriptions) : to_text(descriptions));
   if (!complete) throw CLI::RuntimeError(EXIT_FAILURE);
 }
 
@@ -39,8 +36,12 @@ void run_info(const InfoOptions& options) {
 
 void add_info_command(CLI::App& app) {
   const auto options = std::make_shared<InfoOptions>();
-  CLI::App* command =
-      app.add_subcommand("info", "Show the RDMA devices: ports, addresses, limits and features");
+  CLI::App* command = app.add_subcommand("info", "Show the devices: ports, addresses, limits, features");
+  command->footer(
+      "Examples:\n"
+      "  verbsmith info                      every device\n"
+      "  verbsmith info mlx5_0               one of them\n"
+      "  verbsmith info --json > nic.json    a profile, for the soft device to imitate");
   command->add_option("DEVICE", options->device, "Show only this device");
   command->add_flag("--json", options->json, "Write every value, as a profile for VERBSMITH_PROFILE");
   command->callback([options] { run_info(*options); });

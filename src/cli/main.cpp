@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "cli/commands.hpp"
+#include "cli/help.hpp"
 
 namespace {
 
@@ -15,13 +16,22 @@ constexpr int usage_status = 2;
 int run(int argc, char** argv) {
   CLI::App app("RDMA for C++ and Python, with a soft device.", "verbsmith");
   app.set_version_flag("--version", "verbsmith " VERBSMITH_VERSION);
+  app.formatter(std::make_shared<verbsmith::cli::HelpFormatter>());
   app.footer(
+      "Examples:\n"
+      "  verbsmith check                 does RDMA work here, and if not, why not\n"
+      "  verbsmith info                  a NIC if there is one, or else the soft device\n"
+      "  verbsmith run -- ibv_devinfo    any RDMA program, with no NIC and no root\n"
+      "  verbsmith perf --help           a subcommand's options and examples\n"
+      "\n"
       "Environment:\n"
       "  VERBSMITH_DRIVER   auto (default), system or soft\n"
       "  VERBSMITH_PROFILE  what the soft devices look like: ib, mlx5, or a file that\n"
       "                     `verbsmith info --json` wrote\n"
-      "  VERBSMITH_FABRIC   soft devices reach those with the same value");
+      "  VERBSMITH_FABRIC   soft devices reach those with the same value\n"
+      "  NO_COLOR           no colour, even on a terminal");
   app.require_subcommand(0, 1);
+  verbsmith::cli::add_check_command(app);
   verbsmith::cli::add_info_command(app);
   verbsmith::cli::add_perf_command(app);
   const bool runs = argc > 1 && argv[1] == "run"sv;

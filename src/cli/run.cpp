@@ -123,9 +123,12 @@ void preload_libraries() {
 void add_run_command(CLI::App& app, std::span<char*> tail) {
   auto* run = app.add_subcommand("run", "Run an unmodified RDMA program on the soft device");
   run->footer(
-      "The command follows the options, and its children inherit the device:\n"
+      "The command follows the options, and its children inherit the device.\n"
+      "\n"
+      "Examples:\n"
       "  verbsmith run -- ibv_devinfo\n"
-      "  verbsmith run --profile ib --fabric job-7 -- ctest");
+      "  verbsmith run --profile ib --fabric job-7 -- ctest\n"
+      "  verbsmith run --fault drop:rate=0.05 --capture lossy.pcapng -- ./client");
   const auto setter = [](const char* name) {
     return [name](const std::string& value) { set_variable(name, value); };
   };

@@ -1,28 +1,11 @@
 """`verbsmith info`, and the way from its JSON to a profile."""
 
 import json
-import os
-import subprocess
-from pathlib import Path
 
 import pytest
+from command import ROOT, Report, run, saved
 
-ROOT = Path(__file__).parents[2]
-COMMAND = ROOT / "build/bin/verbsmith"
 STORED = ROOT / "tests/profile/stored"
-
-
-def run(*arguments, profile=None, stdout=subprocess.PIPE, **variables):
-    if profile is not None:
-        variables |= {"VERBSMITH_DRIVER": "soft", "VERBSMITH_PROFILE": str(profile)}
-    return subprocess.run(
-        [COMMAND, *arguments],
-        env=os.environ | variables,
-        stdout=stdout,
-        stderr=subprocess.PIPE,
-        text=True,
-        timeout=120,
-    )
 
 
 def described(*arguments, **options):
@@ -31,27 +14,18 @@ def described(*arguments, **options):
     return json.loads(result.stdout)
 
 
-def saved(folder, profile, encoding="utf-8"):
-    path = folder / "profile.json"
-    path.write_text(json.dumps(profile, indent=1), encoding=encoding, newline="\r\n")
-    return path
-
-
-def test_version_help_and_usage():
-    assert run("--version").stdout.startswith("verbsmith 0.")
-    assert "VERBSMITH_PROFILE" in run("--help").stdout
-    for arguments in [], ["nonsense"], ["info", "--nonsense"]:
-        result = run(*arguments)
-        assert (result.returncode, result.stdout) == (2, "")
-        assert "--help" in result.stderr
-
-
 def test_text_and_json_describe_the_same_device():
     device = described()["devices"][0]
     text = run("info", device["name"]).stdout
     port = device["ports"][0]
     for fact in device["name"], device["node_guid"], f"MTU {port['active_mtu']}", port["gids"][0]["gid"]:
         assert fact in text
+
+
+def test_the_first_device_passes_the_check():
+    report = Report(run("check", described()["devices"][0]["name"], "--json", "--timeout", "60"))
+    assert report.status == 0, report
+    assert {"cm", "cq_ud", "cq_rc"} <= set(report.named("passed"))
 
 
 def test_an_unknown_device_lists_the_known_ones():
@@ -124,3 +98,24 @@ def test_a_broken_profile_names_the_file_and_the_place(tmp_path):
     result = run("info", profile=path)
     assert (result.returncode, result.stdout) == (1, "")
     assert f"{path}, line 4: devices[0].max_pq is an unknown key" in result.stderr
+
+
+def test_the_text_names_features_in_words_and_says_which_are_missing(tmp_path):
+    def rows(profile):
+        lines = run("info", profile=profile).stdout.splitlines()
+        return {line[:20].strip(): line[20:] for line in lines}
+
+    full = rows("")
+    assert full["QPs"] == "16,384, each with 32,768 requests of 32 SGEs"
+    assert (full["TSO"], full["Memory windows"]) == ("up to 1 MiB a request", "type 1, type 2B")
+    assert full["GID 1 (default)"].startswith("::ffff:127.0.0.1 ")
+    assert "XRC" in full["Queues"]
+
+    device = {"device_cap_flags": [], "atomic_cap": "NONE", "max_srq": 0, "tso_caps": {"max_tso": 0}}
+    poor = rows(saved(tmp_path, {"devices": [device]}))
+    assert {poor[label] for label in ("TSO", "Memory windows", "Atomics", "SRQs")} == {"none"}
+    assert "XRC" not in poor["Queues"]
+
+
+def test_a_port_that_is_down_points_to_the_check():
+    assert "down; `verbsmith check`" in run("info", profile="", VERBSMITH_FAULTS="port-down").stdout
