@@ -24,6 +24,7 @@ struct DatagramPeer;
 struct FlowOptions;
 template <typename Value>
 struct Match;
+struct PeerOptions;
 struct WorkQueueOptions;
 
 struct Field {
@@ -109,6 +110,7 @@ using Fields = std::vector<Field>;
 [[nodiscard]] Fields fields(const ConnectionOptions& record);
 [[nodiscard]] Fields fields(const Destination& record);
 [[nodiscard]] Fields fields(const ParentDomainOptions& record);
+[[nodiscard]] Fields fields(const PeerOptions& record);
 [[nodiscard]] Fields fields(const PostOptions& record);
 [[nodiscard]] Fields fields(const QpQuery& record);
 [[nodiscard]] Fields fields(const RegisterOptions& record);

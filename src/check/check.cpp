@@ -110,7 +110,7 @@ class Checker {
     note("hardware", {passed, format("The kernel has {}.", joined(known_devices()))});
     const bool has_module = note("module", diagnose_verbs_module());
     has_library_ = note("libibverbs", diagnose_libibverbs());
-    has_cm_ = note("rdma_cm", diagnose_rdma_cm());
+    has_cm_ = has_library_ && note("rdma_cm", diagnose_rdma_cm());
     return has_module;
   }
 

@@ -1,5 +1,4 @@
 // `verbsmith perf`
-#include <ifaddrs.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -9,8 +8,10 @@
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
+#include "check/interfaces.hpp"
 #include "cli/commands.hpp"
 #include "cli/measure.hpp"
+#include "cli/terminal.hpp"
 #include "support/format.hpp"
 #include "verbsmith/device.hpp"
 
@@ -31,33 +32,11 @@ struct PerfOptions {
   bool json = false;
 };
 
-void print(const std::string& text) {
-  if (std::fputs(text.c_str(), stdout) == EOF || std::fflush(stdout) == EOF) {
-    throw Error(errno, "cannot write to standard output");
-  }
-}
-
-bool belongs_to(const SocketAddress& address, std::string_view device) {
-  const CmId probe = CmId::create();
-  try {
-    probe.bind(address);
-  } catch (const Error&) {
-    return false;
-  }
-  return probe.has_device() && (device.empty() || probe.context().name() == device);
-}
-
 /// The first address of this host that belongs to the device, or to any device.
 SocketAddress address_of(const std::string& device, int family = AF_UNSPEC) {
   if (!device.empty()) std::ignore = Device::find(device);
-  ifaddrs* list = nullptr;
-  if (::getifaddrs(&list) != 0) throw Error(errno, "cannot list this host's addresses");
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(list, ::freeifaddrs);
-  for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
-    const SocketAddress address(entry->ifa_addr);
-    if (address && (family == AF_UNSPEC || address.family() == family) && belongs_to(address, device))
-      return address;
-  }
+  if (const SocketAddress address = check::local_address({.device = device, .family = family}))
+    return address;
   throw Error(EADDRNOTAVAIL, support::format("no IP address of this host leads to {}",
                                              device.empty() ? "an RDMA device" : device));
 }
@@ -179,20 +158,24 @@ void add_perf_command(CLI::App& app) {
       "  verbsmith perf HOST --sizes 8,1M      a client of the server on HOST");
   command->add_option("HOST", options->host, "The server; with --listen, the address to listen at");
   command->add_flag("--listen", options->listen, "Serve clients, one after another");
-  command->add_option("--port", options->port, "The server's port")->capture_default_str();
-  command->add_option("--device", options->device, "Use this device; by default the address decides");
+  command->add_option("--port", options->port, "The server's port")->type_name("PORT")->capture_default_str();
+  command->add_option("--device", options->device, "Use this device; by default the address decides")
+      ->type_name("DEVICE");
   command->add_option("--operations", options->operations, "What to measure")
+      ->type_name("LIST")
       ->delimiter(',')
       ->allow_extra_args(false)
       ->check(CLI::IsMember({"send", "write", "read"}))
-      ->capture_default_str();
+      ->default_str("send,write,read");
   command->add_option("--sizes", options->sizes, "Message sizes in bytes, or with K, M or G")
+      ->type_name("LIST")
       ->delimiter(',')
       ->allow_extra_args(false)
       ->check(CLI::Range(1U, largest_message).description(""))
       ->transform(CLI::AsSizeValue(false).description(""))
-      ->capture_default_str();
+      ->default_str("8,64,512,4K,32K,256K,1M");
   command->add_option("--seconds", options->seconds, "The time for each latency and each bandwidth")
+      ->type_name("SECONDS")
       ->check(CLI::Range(0.001, 3600.0).description(""))
       ->capture_default_str();
   command->add_flag("--json", options->json, "Write JSON instead of a table");

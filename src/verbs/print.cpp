@@ -3,6 +3,7 @@
 
 #include "verbs/field_list.hpp"
 #include "verbsmith/cm/connection.hpp"
+#include "verbsmith/cm/peer.hpp"
 #include "verbsmith/device.hpp"
 #include "verbsmith/extended_completion_queue.hpp"
 #include "verbsmith/parent_domain.hpp"
@@ -85,6 +86,10 @@ Fields fields(const ConnectionOptions& record) {
 Fields fields(const Destination& record) { return FieldList().HAS(route).MEMBER(qp_num).MEMBER_IN_HEX(qkey); }
 
 Fields fields(const ParentDomainOptions& record) { return FieldList().HAS(thread_domain).HAS(allocator); }
+
+Fields fields(const PeerOptions& record) {
+  return FieldList().MEMBER(source).MEMBER(buffer_size).MEMBER(max_message_size);
+}
 
 Fields fields(const PostOptions& record) { return FieldList().MEMBER(id).MEMBER(flags).MEMBER(remote_srq); }
 

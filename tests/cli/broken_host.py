@@ -16,8 +16,6 @@ CHECK = f"{COPY} check --json --timeout 60"
 NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups"
 # The kernel brings its GIDs in line with the addresses in the background.
 HAS_GID = "grep -qs ffff:c000:0201 /sys/class/infiniband/rxe0/ports/1/gids/[0-3]"
-AWAIT_GID = f"until {HAS_GID}; do :; done"
-MODULES = ["ib_core", "ib_uverbs", "rdma_rxe", "ib_cm", "iw_cm", "rdma_cm", "rdma_ucm"]
 
 
 def require_the_virtual_machine():
@@ -41,11 +39,6 @@ def shell(script, check=True):
 
 def checked(preparation="", arguments=""):
     return Report(shell(f"{preparation} {CHECK} {arguments}", check=False))
-
-
-def loading(modules):
-    """The boot image, which is the first process's root, has the files."""
-    return "".join(f"insmod /proc/1/root/modules/{module}.ko; " for module in modules)
 
 
 def hiding(library):
@@ -124,7 +117,7 @@ def test_port_down(change):
 def test_no_usable_gid(change):
     change(
         f"ip address flush dev rdma0; while {HAS_GID}; do :; done",
-        undo=f"ip address add 192.0.2.1/24 dev rdma0; {AWAIT_GID}",
+        undo=f"ip address add 192.0.2.1/24 dev rdma0; until {HAS_GID}; do :; done",
     )
     checked().blames("gid", "rdma0 has no IP address", "dev rdma0")
 
@@ -135,18 +128,11 @@ def test_unknown_device():
 
 
 def test_no_rdma_ucm_leaves_the_verbs_working(change):
-    change("rmmod rdma_ucm", undo=loading(["rdma_ucm"]))
+    # The boot image, which is the first process's root, has the module's file.
+    change("rmmod rdma_ucm", undo="insmod /proc/1/root/modules/rdma_ucm.ko")
     report = checked()
     report.blames("rdma_cm", "rdma_ucm is not loaded", "modprobe rdma_ucm")
     assert (report.named("skipped"), report.named("passed", "traffic")) == (["cm"], ["cq_ud", "cq_rc"])
-
-
-def test_no_kernel_modules(change):
-    change("rdma link delete rxe0", undo=f"rdma link add rxe0 type rxe netdev rdma0; {AWAIT_GID}")
-    change(f"rmmod {' '.join(reversed(MODULES))}", undo=loading(MODULES))
-    checked("VERBSMITH_DRIVER=system").blames("hardware", "modules are not loaded", "modprobe rdma_rxe")
-    report = checked()
-    assert (report.status, report.document["driver"]) == (0, "soft"), report
 
 
 def test_all_is_well_again():
@@ -154,3 +140,11 @@ def test_all_is_well_again():
     assert (report.status, report.document["driver"]) == (0, "system"), report
     assert report.named("passed", "traffic") == ["cm", "cq_ud", "cq_rc"]
     assert report.named("unsupported") == ["cq_xrc", "tso", "mlx5"]
+
+
+def test_no_kernel_modules():
+    """It comes last and undoes nothing, since loading the modules again is slow under emulation."""
+    shell("rdma link delete rxe0; rmmod rdma_ucm rdma_cm iw_cm ib_cm rdma_rxe ib_uverbs ib_core")
+    checked("VERBSMITH_DRIVER=system").blames("hardware", "modules are not loaded", "modprobe rdma_rxe")
+    report = checked()
+    assert (report.status, report.document["driver"]) == (0, "soft"), report
