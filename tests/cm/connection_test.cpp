@@ -289,5 +289,20 @@ TEST(Listener, ServesManyPeersFromSeveralThreads) {
   }
 }
 
+TEST(SoftDisconnect, WaitsAWhileForCompletionsThatAPollerHasNotSeen) {
+  if (!on_soft_device()) GTEST_SKIP() << "the kernel reports it when it arrives";
+  const Ends ends = connected_pair();
+  const CompletionQueue cq = ends.server.qp().recv_cq();
+  ends.server.qp().post_recv({});
+  ASSERT_FALSE(cq.poll_one());
+  ends.client.qp().post_send({});
+  ends.client.wait_send(patience);
+  const Wait grace = Wait(250ms).started();
+  ends.client.disconnect();
+  ends.server.wait_disconnect(patience);
+  EXPECT_TRUE(grace.expired());
+  EXPECT_TRUE(cq.wait(0s).ok());
+}
+
 }  // namespace
 }  // namespace verbsmith::test

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "soft/cm/manager.hpp"
+#include "soft/cm/queue_pairs.hpp"
 
 namespace verbsmith::soft::cm {
 namespace {
@@ -16,6 +17,8 @@ constexpr std::chrono::milliseconds retry_delay{10};
 // that, so here it is repeated for a while before it is rejected.
 constexpr unsigned attempts_without_listener = 30;
 constexpr std::chrono::milliseconds time_wait{1000};
+constexpr std::chrono::milliseconds postponement{1};
+constexpr unsigned most_postponements = 250;
 
 enum class Reading { message, nothing, end };
 
@@ -158,6 +161,18 @@ void read_request(Id& id) {
   }
 }
 
+// A program that polls a CQ and the channel in turn may lose the processor between the two, to a peer that
+// then finishes. It would see the disconnect first, and destroy its last completions with the QP. On a NIC a
+// disconnect takes long enough to hide that, so here it waits for the next poll.
+bool postpone_disconnect(Id& id) {
+  if (id.state != State::established || id.postponements == most_postponements || !has_unseen_completions(id))
+    return false;
+  Manager::get().set_alarm(id, postponement);
+  Manager::get().unwatch(id);
+  ++id.postponements;
+  return true;
+}
+
 void admit_requests(Id& listener) {
   while (listener.requests.size() < listener.backlog) {
     FabricFd socket = accept_member(listener.socket);
@@ -242,6 +257,7 @@ void on_readable(Id& id) {
     Manager::get().unwatch(id);
     return Manager::get().set_alarm(id, retry_delay);
   }
+  if (postpone_disconnect(id)) return;
   Message message;
   switch (receive(id, message)) {
     case Reading::message: return on_message(id, message);
@@ -258,7 +274,7 @@ void on_removal(Id& id) {
 }
 
 void on_alarm(Id& id) {
-  if (id.state == State::listening) {
+  if (id.state == State::listening || id.state == State::established || id.state == State::disconnecting) {
     Manager::get().watch(id);
   } else if (id.state == State::finished) {
     id.post(RDMA_CM_EVENT_TIMEWAIT_EXIT);

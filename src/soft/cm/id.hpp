@@ -99,6 +99,8 @@ struct Id : rdma_cm_id {
   /// The request, until a listener has taken it.
   std::unique_ptr<Message> unsent;
   unsigned unheard_attempts = 0;
+  /// How often the peer's disconnect has been put off for completions that were not polled.
+  unsigned postponements = 0;
 
   /// A listener owns the ids of requests until the application takes their events.
   std::unordered_map<Id*, std::unique_ptr<Id>> requests;

@@ -10,6 +10,7 @@
 #include "soft/cm/manager.hpp"
 #include "soft/cm/multicast.hpp"
 #include "soft/cm/verbs_failure.hpp"
+#include "soft/device/queue_pair.hpp"
 
 namespace verbsmith::soft::cm {
 namespace {
@@ -187,6 +188,15 @@ void make_qp_ready(const Id& id) {
 void fail_qp(const Id& id) {
   ibv_qp_attr attributes{.qp_state = IBV_QPS_ERR};
   if (id.qp != nullptr) verbs::modify_qp(id.qp, &attributes, IBV_QP_STATE);
+}
+
+// By its number: the application may manage the QP itself, or have destroyed it behind the id's back.
+bool has_unseen_completions(const Id& id) {
+  const Turn turn;
+  turn.node.catch_up();
+  const auto* qp = static_cast<const Qp*>(turn.node.endpoints().find(id.own.qp_num));
+  const auto is_unseen = [](const Cq* cq) { return cq != nullptr && cq->was_found_empty && cq->size() != 0; };
+  return qp != nullptr && (is_unseen(qp->send_cq.get()) || is_unseen(qp->receive_cq.get()));
 }
 
 int init_qp_attr(rdma_cm_id* handle, ibv_qp_attr* attributes, int* mask) {

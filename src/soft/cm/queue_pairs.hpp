@@ -11,4 +11,7 @@ void make_qp_ready(const Id& id);
 /// Takes the id's QP, if it has one, to the error state.
 void fail_qp(const Id& id);
 
+/// Whether the QP of the connection has completions on a CQ that the application last saw empty.
+bool has_unseen_completions(const Id& id);
+
 }  // namespace verbsmith::soft::cm

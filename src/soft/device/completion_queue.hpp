@@ -103,6 +103,7 @@ class Cq final : public ibv_cq_ex, public EventSource, private Timer {
   unsigned users = 0;
   bool wants_timestamps = false;
   bool ignores_overrun = false;
+  bool was_found_empty = false;  ///< by the latest poll
 
   // For the extended interface.
   BatchLock batch;

@@ -9,10 +9,11 @@ namespace {
 /// A Turn in which the node makes progress.
 class PollingTurn {
  public:
-  explicit PollingTurn(const Cq& cq) noexcept : node_(Node::get()) {
+  explicit PollingTurn(Cq& cq) noexcept : node_(Node::get()) {
     node_.lock().give_way();
     node_.lock().lock();
     node_.poll(cq.size() != 0);
+    cq.was_found_empty = cq.size() == 0;
   }
   PollingTurn(const PollingTurn&) = delete;
   PollingTurn& operator=(const PollingTurn&) = delete;
