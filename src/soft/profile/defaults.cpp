@@ -34,7 +34,7 @@ ibv_device_attr basic_attributes() {
   device.atomic_cap = IBV_ATOMIC_GLOB;
   device.max_mcast_grp = 1 << 13;
   device.max_mcast_qp_attach = 256;
-  device.max_total_mcast_qp_attach = device.max_mcast_grp * device.max_mcast_qp_attach;
+  device.max_total_mcast_qp_attach = device.max_mcast_grp;
   device.max_srq = 1 << 14;
   device.max_srq_wr = 1 << 15;
   device.max_pkeys = 1;

@@ -8,7 +8,7 @@
 namespace verbsmith::soft {
 namespace {
 
-constexpr std::size_t max_flows = 1 << 13;
+constexpr std::size_t max_subscriptions = 1 << 13;
 
 struct Flow : ibv_flow {
   std::shared_ptr<Context> owner;
@@ -18,6 +18,10 @@ struct Flow : ibv_flow {
 
 std::uint32_t subscribe(Node& node, Qp& qp, const Subscription& subscription) {
   qp.refuse_if_inert();
+  const auto is_own = [](const Directory::Entry& entry) { return entry.origin == nullptr; };
+  if (std::ranges::count_if(node.directory().entries(), is_own) >= std::ptrdiff_t{max_subscriptions}) {
+    refuse(ENOMEM, "this process has its limit of {} flow rules and multicast joins", max_subscriptions);
+  }
   qp.subscriptions.reserve(qp.subscriptions.size() + 1);
   return qp.subscriptions.emplace_back(node.subscribe(subscription));
 }
@@ -73,10 +77,6 @@ ibv_flow* create_flow(ibv_qp* handle, ibv_flow_attr* attributes) {
     device.port(attributes->port);
     const Subscription subscription{Subscription::Kind::flow, qp.number(), {}, parse_flow(*attributes)};
     const ControlTurn turn;
-    const auto is_own = [](const Directory::Entry& entry) { return entry.origin == nullptr; };
-    if (std::ranges::count_if(turn.node.directory().entries(), is_own) >= std::ptrdiff_t{max_flows}) {
-      refuse(ENOMEM, "this process has its limit of {} flow rules and multicast joins", max_flows);
-    }
     auto flow =
         std::make_unique<Flow>(Flow{{.context = handle->context}, qp.owner, qp.number(), fork_epoch()});
     flow->handle = subscribe(turn.node, qp, subscription);
