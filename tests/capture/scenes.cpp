@@ -87,6 +87,28 @@ void reads() {
   for (int count = 0; count < 4; ++count) end.finish();
 }
 
+void invalidation_and_atomic_write() {
+  End end;
+  end.qp = end.pd.create_qp({.operations = Operations::atomic_write});
+  const End responder;
+  const RemoteSlice remote = meet(end, responder);
+  const MemoryRegion target = responder.pd.allocate(64, Access::local_write | Access::window_bind);
+  for (const std::size_t size : {64, 1025}) {
+    const MemoryWindow window = responder.pd.create_window(WindowType::type_2);
+    const std::uint32_t key = responder.qp.post_bind(window, {target, 0, 64, Access::remote_read}).rkey;
+    responder.finish();
+    responder.qp.post_recv(responder.memory.slice());
+    end.qp.post_send_with_invalidate(end.first(size), key);
+    end.finish();
+    print(size == 64 ? "first_key" : "second_key", key);
+  }
+  const std::uint64_t value = htobe64(0x0102030405060708);
+  auto batch = end.qp.batch();
+  batch.atomic_write(value, remote).signaled();
+  batch.submit();
+  end.finish();
+}
+
 void refusals() {
   const End end;
   const End responder;
@@ -157,6 +179,7 @@ void play(const std::string& scene) {
       {"rc-two-processes", [] { messages(Placement::processes, 1); }},
       {"rc-ipv6", [] { messages(Placement::threads, 2); }},
       {"reads", reads},
+      {"invalidation-atomic-write", invalidation_and_atomic_write},
       {"refusals", refusals},
       {"uc-xrc", uc_and_xrc},
       {"connectionless", connectionless}};

@@ -3,6 +3,7 @@
 import os
 import resource
 import signal
+import struct
 import subprocess
 import sys
 import zlib
@@ -33,7 +34,12 @@ FIELDS = {
     "tcp": "tcp.len",
     "hops": "ipv6.hlim",
 }
-TEXT_FIELDS = {"immediate": "infiniband.immdt", "to": "ip.dst", "payload": "udp.payload"}
+TEXT_FIELDS = {
+    "immediate": "infiniband.immdt",
+    "invalidated": "infiniband.ieth",
+    "to": "ip.dst",
+    "payload": "udp.payload",
+}
 ENVELOPE = 14 + 20 + 8 + 12 + 4
 
 pytestmark = pytest.mark.skipif(verbsmith.driver_name() != "soft", reason="only the soft device captures")
@@ -108,6 +114,18 @@ def test_reads_and_atomics(capture):
     assert column(packets, "size") == [64, 3000]
     assert (column(packets, "swap"), column(packets, "compare")) == ([5, 9], [0, 5])
     assert column(packets, "original") == [0, 5]
+
+
+def test_invalidation_and_atomic_write(capture):
+    packets, facts = record("invalidation-atomic-write", capture)
+    requests = [(0x17, 0), (0, 1), (0x16, 2), (0x1D, 3)]
+    check_connection(packets, facts, requests, [(17, 0), (17, 2), (17, 3)])
+    assert [int(key, 16) for key in column(packets, "invalidated")] == [
+        facts["first_key"],
+        facts["second_key"],
+    ]
+    target = struct.pack(">QII", facts["address"], facts["rkey"], 8)
+    assert bytes.fromhex(packets[-2]["payload"])[12:-4] == target + bytes(range(1, 9))
 
 
 def test_refusals(capture):

@@ -95,7 +95,9 @@ class Launcher(contextlib.ExitStack):
         super().__init__()
         self.fabric = uuid.uuid4().hex
 
-    def start(self, *program, fabric=None, profile=None, command=COMMAND, within=(), env=None, **options):
+    def start(
+        self, *program, fabric=None, profile=None, flags=(), command=COMMAND, within=(), env=None, **options
+    ):
         fabric = fabric or self.fabric
         run = [
             *within,
@@ -104,6 +106,7 @@ class Launcher(contextlib.ExitStack):
             "--fabric",
             fabric,
             *(["--profile", profile] if profile else []),
+            *flags,
             "--",
         ]
         environment = {name: value for name, value in os.environ.items() if not name.startswith("VERBSMITH_")}

@@ -1,6 +1,7 @@
 #include "soft/fault/outage.hpp"
 
 #include "soft/fault/faults.hpp"
+#include "soft/log.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -23,6 +24,7 @@ void on_device_change(void (*wake)() noexcept) { listener = wake; }
 void take_port_down(Device& device, std::uint8_t number) noexcept {
   Port& port = device.ports[number - 1];
   if (port.outages++ != 0) return;
+  log_error("port {} of {} has been taken down by a fault rule", number, device.profile.name);
   port.attributes.state = IBV_PORT_DOWN;
   port.attributes.phys_state = link_polling;
   announce(device, {.element = {.port_num = number}, .event_type = IBV_EVENT_PORT_ERR});
@@ -38,6 +40,7 @@ void bring_port_up(Device& device, std::uint8_t number) noexcept {
 
 void remove_device(Device& device) noexcept {
   if (device.removals++ != 0) return;
+  log_error("{} has been removed by a fault rule", device.profile.name);
   announce(device, {.event_type = IBV_EVENT_DEVICE_FATAL});
   for (Context* context : device.contexts) context->handles->is_dead = true;
   for (Endpoint* endpoint : Node::get().endpoints().owners()) {
