@@ -38,7 +38,9 @@ def test_reference_is_up_to_date(name):
 
 
 def test_cpp_reference_has_every_class():
-    classes = found(r"(?m)^class (?:\[\[\w+\]\] )?(\w+) [:{]", "include/verbsmith/**/*.hpp")
+    pattern = r"(?m)^class (?:\[\[\w+\]\] )?(\w+) [:{]"
+    # All of asio/ is in a `detail` namespace.
+    classes = found(pattern, "include/verbsmith/**/*.hpp") - found(pattern, "include/verbsmith/asio/*.hpp")
     assert classes - set(re.findall(r"^### (\w+)", page("reference-cpp.md"), re.MULTILINE)) == set()
 
 
