@@ -48,8 +48,9 @@ if(VERBSMITH_BUILD_TESTS)
   find_package(GTest QUIET)
   verbsmith_require(GTest_FOUND "GoogleTest, unless you pass -DVERBSMITH_BUILD_TESTS=OFF"
     "libgtest-dev libgmock-dev" "gtest-devel gmock-devel")
-  find_path(ASIO_INCLUDE_DIR asio.hpp DOC "Folder of standalone Asio's headers")
-  verbsmith_require(ASIO_INCLUDE_DIR "Asio, unless you pass -DVERBSMITH_BUILD_TESTS=OFF" libasio-dev asio-devel)
+  find_path(ASIO_INCLUDE_DIR asio/bind_allocator.hpp DOC "Folder of standalone Asio's headers")
+  verbsmith_require(ASIO_INCLUDE_DIR "Asio, 1.22 or newer, unless you pass -DVERBSMITH_BUILD_TESTS=OFF"
+    libasio-dev asio-devel)
 endif()
 
 if(missing)

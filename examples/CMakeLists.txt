@@ -12,9 +12,12 @@ foreach(program IN ITEMS copy-file extended-cq ping-pong tso)
   target_link_libraries(${program} PRIVATE verbsmith::verbsmith)
 endforeach()
 
-find_path(ASIO_INCLUDE_DIR asio.hpp DOC "Folder of standalone Asio's headers")
+# That header came with 1.22.
+find_path(ASIO_INCLUDE_DIR asio/bind_allocator.hpp DOC "Folder of standalone Asio's headers")
 if(ASIO_INCLUDE_DIR)
   add_executable(asio-echo asio_echo.cpp)
   target_include_directories(asio-echo SYSTEM PRIVATE "${ASIO_INCLUDE_DIR}")
+  # Asio 1.22 does not see that Clang has coroutines.
+  target_compile_definitions(asio-echo PRIVATE ASIO_HAS_CO_AWAIT ASIO_HAS_STD_COROUTINE)
   target_link_libraries(asio-echo PRIVATE verbsmith::verbsmith)
 endif()

@@ -30,6 +30,7 @@ set_tests_properties(soft PROPERTIES LABELS soft ENVIRONMENT VERBSMITH_DRIVER=so
 verbsmith_tests(cm verbsmith)
 verbsmith_tests(asio verbsmith)
 target_include_directories(asio_tests SYSTEM PRIVATE "${ASIO_INCLUDE_DIR}")
+target_compile_definitions(asio_tests PRIVATE ASIO_HAS_CO_AWAIT ASIO_HAS_STD_COROUTINE)  # for Clang
 verbsmith_tests(driver verbsmith ${CMAKE_DL_LIBS})
 verbsmith_tests(verbs verbsmith)
 verbsmith_tests(threads verbsmith)

@@ -235,7 +235,7 @@ void bind_link() {
   });
   def("Link.withdraw", [](Peer& self, nb::handle remote) {
     const RemoteSlice slice = to_slice(remote);
-    if (const Peer peer = self) builtin_errors([&] { peer.withdraw(slice); });
+    if (self) builtin_errors([&] { live(self).withdraw(slice); });
   });
 }
 

@@ -63,7 +63,7 @@ class Asio : public testing::Test {
       outcome.error.emplace();
       if (error) std::rethrow_exception(error);
     });
-    await(outcome);
+    EXPECT_FALSE(await(outcome));
   }
 
   asio::io_context loop;

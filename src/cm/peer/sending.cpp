@@ -147,7 +147,7 @@ bool PeerState::is_direct(const Task& task) const noexcept {
   const ibv_mr* region = task.buffer.region().native();
   if (task.kind == Kind::send || region == nullptr || region->pd != staging_.native()->pd) return false;
   // The region may well lack the right that iWARP asks of a read's target.
-  return !(device_.iwarp && task.kind == Kind::read && !task.buffer.bytes().empty());
+  return !device_.iwarp || task.kind != Kind::read || task.buffer.bytes().empty();
 }
 
 /// Whether it got on with a read, a write or an atomic.

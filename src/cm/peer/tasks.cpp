@@ -175,7 +175,7 @@ bool PeerState::cancel(Task& task) noexcept {
 
 void PeerState::release(Task& task) noexcept {
   if (inherited()) return;
-  if (!poll(task, Effort::none)) cancel(task);
+  cancel(task);
   const Turn turn(*this);
   --tasks_;
   if (task.kind == Kind::recv && task.received && !closed_) {
