@@ -42,10 +42,10 @@ struct Side {
   }
 
   template <typename ReceiveQueue>
-  [[nodiscard]] End end(const ReceiveQueue& queue, decltype(End::post_send) send,
+  [[nodiscard]] End end(const ReceiveQueue& queue, const decltype(End::post_send)& send,
                         const Wait& deadline) const {
     return {.pd = pd,
-            .post_send = std::move(send),
+            .post_send = send,
             .post_recv = [=](const Slice& slice, auto id) { queue.post_recv(slice, id); },
             .next_sent = [=, this] { return next_entry(sends, deadline, "the send to complete"); },
             .next_received = [=, this] { return next_entry(receives, deadline, "the message to arrive"); }};

@@ -28,13 +28,7 @@ bool any_address(Accept accept) {
 bool leads_to(const SocketAddress& address, const AddressFilter& filter) {
   if (!address || (filter.family != AF_UNSPEC && address.family() != filter.family)) return false;
   const CmId probe = CmId::create();
-  try {
-    probe.bind(address);
-  } catch (const Error& error) {
-    if (error.code() == std::errc::no_such_device || error.code() == std::errc::address_not_available)
-      return false;
-    throw;
-  }
+  probe.bind(address);
   return probe.has_device() && (filter.device.empty() || probe.context().name() == filter.device) &&
          (filter.port == 0 || probe.port_number() == filter.port);
 }
@@ -65,10 +59,19 @@ bool has_ip_address(std::uint32_t interface_index) {
 
 SocketAddress local_address(const AddressFilter& filter) {
   SocketAddress address;
+  std::optional<Error> surprise;
   const bool found = any_address([&](const ifaddrs& entry) {
     address = SocketAddress(entry.ifa_addr);
-    return leads_to(address, filter);
+    try {
+      return leads_to(address, filter);
+    } catch (const Error& error) {
+      // These two only say that the address is not an RDMA device's.
+      if (error.code() != std::errc::no_such_device && error.code() != std::errc::address_not_available)
+        surprise = error;
+      return false;
+    }
   });
+  if (!found && surprise) throw Error(*surprise);
   return found ? address : SocketAddress();
 }
 
