@@ -15,7 +15,7 @@ void write_log(fmt::string_view pattern, fmt::format_args arguments) noexcept;
 
 template <typename... Arguments>
 [[gnu::cold]] void log_error(fmt::format_string<Arguments...> pattern, Arguments&&... arguments) noexcept {
-  if (is_logging()) write_log(pattern, fmt::make_format_args(arguments...));
+  if (is_logging()) write_log(support::text_of(pattern), fmt::make_format_args(arguments...));
 }
 
 }  // namespace verbsmith::soft

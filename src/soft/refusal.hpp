@@ -18,7 +18,8 @@ struct Refusal {
 template <typename... Arguments>
 [[noreturn, gnu::cold, gnu::noinline]] void refuse(int code, fmt::format_string<Arguments...> pattern,
                                                    Arguments&&... arguments) {
-  throw Refusal{code, support::format_arguments(pattern, fmt::make_format_args(arguments...))};
+  throw Refusal{code,
+                support::format_arguments(support::text_of(pattern), fmt::make_format_args(arguments...))};
 }
 
 /// Refuses with EINVAL if a rule found a fault.
