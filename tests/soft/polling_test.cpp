@@ -1,6 +1,7 @@
 // Sides that spin on their CQs take other paths than those that sleep, and may stop spinning at any moment.
 #include <random>
 
+#include "soft/link/node.hpp"
 #include "support/peers.hpp"
 
 namespace verbsmith::test {
@@ -90,6 +91,31 @@ TEST_P(Polling, NoMessageIsMissedByASideThatIsJustGoingToSleep) {
 }
 
 VERBSMITH_IN_BOTH_PLACEMENTS(Polling);
+
+TEST(ArmedCq, KeepsPeersRingingThoughAnotherIsPolledForAWhile) {
+  const Peer peer(Placement::processes, [](const Line& line) {
+    const LinkedSide side(line);
+    side.meet();
+    side.qp.post_send(side.memory.slice(0, 8));
+    side.sent();
+    side.meet();
+  });
+  const auto is_attended = [] { return soft::Turn().node.is_attended(); };
+  const LinkedSide side(peer.line());
+  side.qp.post_recv(side.memory.slice());
+  side.meet();
+  side.received();
+
+  CompletionQueue armed = side.context.create_cq();
+  armed.arm();
+  poll_in_vain(side, 1000);
+  EXPECT_FALSE(is_attended());
+  armed.close();
+  const Wait limit = Wait(patience).started();
+  while (!is_attended() && !limit.expired()) poll_in_vain(side);
+  EXPECT_FALSE(limit.expired());
+  side.meet();
+}
 
 }  // namespace
 }  // namespace verbsmith::test

@@ -40,15 +40,19 @@ void Cq::notify(bool solicited) noexcept {
   Node::get().start_timer(*this);
 }
 
-void Cq::raise_event() noexcept {
-  armed_ = Armed::no;
+void Cq::disarm() noexcept {
+  if (std::exchange(armed_, Armed::no) != Armed::no) Node::get().count_armed(-1);
   held_back_ = 0;
   timer_hook.unlink();
+}
+
+void Cq::raise_event() noexcept {
+  disarm();
   if (event_channel) event_channel->events.push(*this, {.element = {.cq = handle_for_user()}});
 }
 
 void Cq::stop_events() noexcept {
-  timer_hook.unlink();
+  disarm();
   owner->events.withdraw(*this);
   if (event_channel) event_channel->events.withdraw(*this);
 }

@@ -81,6 +81,7 @@ class Cq final : public ibv_cq_ex, public EventSource, private Timer {
   }
 
   void arm(bool solicited_only) noexcept {
+    if (armed_ == Armed::no) Node::get().count_armed(1);
     armed_ = solicited_only && armed_ != Armed::any ? Armed::solicited : Armed::any;
   }
 
@@ -118,6 +119,7 @@ class Cq final : public ibv_cq_ex, public EventSource, private Timer {
 
   bool overrun(const Completion& completion) noexcept;
   void notify(bool solicited) noexcept;
+  void disarm() noexcept;
   void raise_event() noexcept;
   std::optional<Time> on_tick(Time now) noexcept override;
 

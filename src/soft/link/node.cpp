@@ -10,6 +10,9 @@ namespace {
 
 // An application that polls a few times and then sleeps must not count as attending.
 constexpr unsigned polls_to_attend = 16;
+// With a CQ armed it may sleep with no further call, so it must first poll for as long as that would cost: a
+// tick.
+constexpr unsigned polls_to_attend_while_armed = 1 << 15;
 constexpr unsigned polls_between_nudges = 128;
 constexpr unsigned packets_of_a_stream = 16;
 constexpr unsigned pauses_behind_a_stream = 96;
@@ -232,8 +235,16 @@ void Node::run_queued() noexcept {
   while (Link* link = to_flush_.pop_front()) link->flush();
 }
 
+bool Node::is_polling_steadily() noexcept {
+  if (armed_queues_ != 0 && polls_while_armed_ < polls_to_attend_while_armed) {
+    ++polls_while_armed_;
+    return false;
+  }
+  return polls_ >= polls_to_attend;
+}
+
 void Node::poll_links(bool has_completions) noexcept {
-  if (!attended_ && polls_ >= polls_to_attend && !links_.empty()) {
+  if (!attended_ && !links_.empty() && is_polling_steadily()) {
     set_attended(true);
     keep_ticking();
   }

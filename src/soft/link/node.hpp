@@ -138,6 +138,12 @@ class Node {
   /// Takes in all that peers have sent.
   void catch_up() noexcept;
 
+  /// A CQ was armed (1), or is so no longer (-1).
+  void count_armed(int change) noexcept {
+    armed_queues_ += change;
+    if (change > 0) polls_while_armed_ = 0;
+  }
+
   /// The application may go to sleep: peers must ring the bell from now on.
   void rest() noexcept;
 
@@ -159,6 +165,7 @@ class Node {
   void count_peers() noexcept;
   void take_held_back() noexcept;
 
+  bool is_polling_steadily() noexcept;
   void poll_links(bool has_completions) noexcept;
   unsigned progress(unsigned budget) noexcept;
   void run_queued() noexcept;
@@ -188,6 +195,8 @@ class Node {
   bool ticking_ = false;
   unsigned busy_ticks_ = 0;
   unsigned polls_ = 0;
+  int armed_queues_ = 0;
+  unsigned polls_while_armed_ = 0;
   unsigned idle_polls_ = 0;  ///< in a row, with nothing found
   bool crowded_ = false;
   unsigned read_since_transmit_ = 0;
