@@ -5,7 +5,8 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 HEADERS = "\n".join(path.read_text() for path in (HERE.parents[1] / "include/verbsmith").rglob("*.hpp"))
-PUBLIC = re.sub(r"(?s)namespace detail \{(?:\n[^\n]*\n\}\n|.*?// namespace detail)", "", HEADERS)
+# A namespace of one line has no comment at its end.
+PUBLIC = re.sub(r"(?s)namespace ([\w:]*detail) \{(?:\n[^\n]*\n\}\n|.*?// namespace \1)", "", HEADERS)
 CODE = re.sub(r"//.*", "", PUBLIC)
 
 # What printing is made of.
