@@ -14,7 +14,7 @@ from pyverbs._cm_attributes import AddrInfo, ConnParam, JoinMCAttrEx
 from pyverbs._codecs import Nested, one_of
 from pyverbs.addr import AH, AHAttr
 from pyverbs.base import Resource, Struct
-from pyverbs.cq import WC, BaseCQ
+from pyverbs.cq import CQEX, WC, BaseCQ
 from pyverbs.device import Context
 from pyverbs.mr import MR
 from pyverbs.pd import PD
@@ -370,7 +370,8 @@ class CMID(Resource, c_type="rdma_cm_id"):
             self._make_qp_(qp_init_attr, e.IBV_QPT_RC)
 
     def _make_qp_(self, attr: QPInitAttr, qp_type: int) -> None:
-        self._create_qp_(attr, qp_type, attr.send_cq, attr.recv_cq, attr.srq)
+        extended = [cq if isinstance(cq, CQEX) else None for cq in (attr.send_cq, attr.recv_cq)]
+        self._create_qp_(attr, qp_type, attr.send_cq, attr.recv_cq, attr.srq, *extended)
         self._depend_on_(attr.send_cq, attr.recv_cq, attr.srq)
         # What posted requests use. A queue has no more of them outstanding than it has room for.
         self._sends_: deque[object] = deque(maxlen=attr.cap.max_send_wr)
@@ -407,7 +408,14 @@ class CMID(Resource, c_type="rdma_cm_id"):
 
     @native(failure="Failed to Create QP")
     def _create_qp_(
-        self, qp_init: QPInitAttr, qp_type: int, scq: BaseCQ | None, rcq: BaseCQ | None, srq: SRQ | None
+        self,
+        qp_init: QPInitAttr,
+        qp_type: int,
+        scq: BaseCQ | None,
+        rcq: BaseCQ | None,
+        srq: SRQ | None,
+        extended_scq: CQEX | None,
+        extended_rcq: CQEX | None,
     ) -> None: ...
 
     @native(failure="Failed to Connect")

@@ -41,7 +41,8 @@ def _allocate(length: int, access: int) -> memoryview:
     is_huge = access & e.IBV_ACCESS_HUGETLB
     size = -(-length // HUGE_PAGE_SIZE) * HUGE_PAGE_SIZE if is_huge else length
     try:
-        return memoryview(mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE | (MAP_HUGETLB_ if is_huge else 0)))
+        pages = mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE | (MAP_HUGETLB_ if is_huge else 0))
+        return memoryview(pages)[:length]
     except OSError as error:
         what = f"{length} bytes of huge pages" if is_huge else f"{length} bytes"
         raise PyverbsRDMAError(f"Failed to allocate {what} for an MR", error.errno or errno.ENOMEM) from None

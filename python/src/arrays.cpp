@@ -187,6 +187,7 @@ const Binder binder([] {
         srq_num.fill(rows, [](auto& row) -> auto& { return row.request.qp_type.xrc.remote_srqn; });
         if (self.type() == QpType::ud) {
           if (!route) throw std::invalid_argument("A datagram needs a destination: pass ah");
+          self.keep_route(*route);
           for (auto& row : rows) row.request.wr.ud.ah = route->native();
           qp_num.fill(rows, [](auto& row) -> auto& { return row.request.wr.ud.remote_qpn; });
           qkey.fill(rows, [](auto& row) -> auto& { return row.request.wr.ud.remote_qkey; });

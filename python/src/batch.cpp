@@ -112,7 +112,7 @@ void bind_builders() {
 void bind_setters() {
   def("QPEx.wr_set_ud_addr", [](Pair& self, AddressHandle& route, uint32_t qp_num, uint32_t qkey) {
     self.builder().set_destination(route.to(qp_num, qkey));
-    self.used.push_back(route);
+    self.keep_route(route);
   });
   def("QPEx.wr_set_xrc_srqn", [](Pair& self, uint32_t number) { self.builder().set_remote_srq(number); });
   def("QPEx.wr_set_sge", [](Pair& self, ibv_sge& entry) { self.builder().set_slices({&entry, 1}); });

@@ -114,23 +114,27 @@ void bind_creation() {
   def("CMID._set_pd_", [](CmId& self, ProtectionDomain& pd) { self.set_pd(pd); });
   def("CMID._view_pd_", [](CmId& self, Resource& view) { hold(view, self.pd()); });
   def("CMID._view_context_", [](CmId& self, Resource& view) { hold(view, self.context()); });
-  def("CMID._create_qp_", [](Endpoint& self, ibv_qp_init_attr& given, QpType type, CompletionQueue* send_cq,
-                             CompletionQueue* recv_cq, SharedReceiveQueue* srq) {
-    const ibv_qp_cap& cap = given.cap;
-    self.pair = self.create_qp({
-        .type = type,
-        .send_cq = send_cq ? *send_cq : CompletionQueue(),
-        .recv_cq = recv_cq ? *recv_cq : CompletionQueue(),
-        .srq = srq ? *srq : SharedReceiveQueue(),
-        .capacity = {cap.max_send_wr, cap.max_recv_wr, cap.max_send_sge, cap.max_recv_sge,
-                     cap.max_inline_data},
-        .signal_all = given.sq_sig_all != 0,
-    });
-    self.sends = {self.pair.send_cq(), send_cq == nullptr};
-    self.receives = {self.pair.recv_cq(), recv_cq == nullptr};
-    self.srq = self.pair.srq();
-    given.cap = self.pair.capacity().native();
-  });
+  def("CMID._create_qp_",
+      [](Endpoint& self, ibv_qp_init_attr& given, QpType type, CompletionQueue* send_cq,
+         CompletionQueue* recv_cq, SharedReceiveQueue* srq, ExtendedCompletionQueue* extended_send_cq,
+         ExtendedCompletionQueue* extended_recv_cq) {
+        const ibv_qp_cap& cap = given.cap;
+        self.pair = self.create_qp({
+            .type = type,
+            .send_cq = send_cq ? *send_cq : CompletionQueue(),
+            .recv_cq = recv_cq ? *recv_cq : CompletionQueue(),
+            .srq = srq ? *srq : SharedReceiveQueue(),
+            .capacity = {cap.max_send_wr, cap.max_recv_wr, cap.max_send_sge, cap.max_recv_sge,
+                         cap.max_inline_data},
+            .signal_all = given.sq_sig_all != 0,
+        });
+        self.sends = {self.pair.send_cq(), send_cq == nullptr};
+        self.receives = {self.pair.recv_cq(), recv_cq == nullptr};
+        if (extended_send_cq) self.sends.extended = *extended_send_cq;
+        if (extended_recv_cq) self.receives.extended = *extended_recv_cq;
+        self.srq = self.pair.srq();
+        given.cap = self.pair.capacity().native();
+      });
 }
 
 void bind_properties() {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "verbsmith/cm/id.hpp"
+#include "verbsmith/extended_completion_queue.hpp"
 
 namespace verbsmith::python {
 
@@ -11,6 +12,7 @@ struct Endpoint : CmId {
     CompletionQueue cq;
     /// Nothing else completes on the CQ, and nobody else can poll it.
     bool is_private = false;
+    ExtendedCompletionQueue extended;  ///< the same CQ, if it is one
   };
 
   QueuePair pair;

@@ -30,6 +30,9 @@ class Posting {
     Endpoint& endpoint = endpoint_.get();
     const bool sends = direction == Direction::send;
     const Endpoint::Queue& queue = sends ? endpoint.sends : endpoint.receives;
+    // Devices hold the CQ's lock during a batch, so the poll would deadlock.
+    if (queue.extended && queue.extended.in_batch())
+      throw std::invalid_argument("A batch is open on the CMID's CQ: call end_poll first");
     std::optional<Completion> completion = queue.cq.poll_one();
     if (!completion) {
       completion = blocking({&endpoint}, timeout, [&](const Wait& wait) {

@@ -4,6 +4,7 @@
 #include <endian.h>
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "framework/function.hpp"
 #include "framework/threads.hpp"
@@ -88,9 +89,12 @@ void bind_device_memory() {
   });
   def("DM.copy_to_dm", [](DeviceMemory& self, std::uint64_t offset, Bytes data, std::size_t length) {
     if (data.size() >= length) return self.write(offset, data.first(length));
-    std::vector<std::byte> padded(length);
-    std::ranges::copy(data, padded.begin());
-    self.write(offset, padded);
+    // calloc touches no page, so an absurd length is refused at once.
+    const std::unique_ptr<std::byte, void (*)(void*)> padded(static_cast<std::byte*>(std::calloc(length, 1)),
+                                                             std::free);
+    if (!padded) throw std::bad_alloc();
+    std::ranges::copy(data, padded.get());
+    self.write(offset, {padded.get(), length});
   });
   def("DM.copy_from_dm", [](DeviceMemory& self, std::uint64_t offset, std::uint32_t length) {
     nb::object result = checked(PyBytes_FromStringAndSize(nullptr, length));

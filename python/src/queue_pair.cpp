@@ -15,9 +15,11 @@
 namespace verbsmith::python {
 namespace {
 
-/// A bound window must keep its region registered.
-void retain_regions(SendRequest& first) {
+/// A datagram must keep its address handle, and a bound window its region.
+void retain(Pair& pair, SendRequest& first) {
   for (auto* request = &first; request; request = request->successor()) {
+    if (PyObject* route = request->references[Request::route])
+      pair.keep_route(Argument<AddressHandle&>(route, {}).get());
     if (request->native().opcode != IBV_WR_BIND_MW) continue;
     Argument<MemoryWindow&> window(request->references[Request::window], {});
     window.get().keep_alive(Argument<MemoryRegion&>(request->references[Request::region], {}).get());
@@ -108,7 +110,7 @@ void bind_posting() {
   def("QP.post_send", [](Pair& self, SendRequest& first, SendRequest* refused) {
     self.check_no_batch();
     link(first, self.type() == QpType::ud);
-    retain_regions(first);
+    retain(self, first);
     post_chain(self, first, refused);
   });
   def("QP._bind_mw_", [](Pair& self, MemoryWindow& window, ibv_mw_bind& given, MemoryRegion& region) {

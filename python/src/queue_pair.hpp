@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cerrno>
+#include <deque>
 #include <memory>
 #include <stdexcept>
 #include <vector>
@@ -13,6 +14,19 @@ namespace verbsmith::python {
 struct Pair : QueuePair {
   std::vector<AnyHandle> used;  ///< what the open batch points to
   std::unique_ptr<RequestBuilder> lazy_builder;
+
+  std::deque<AddressHandle> routes;  ///< of the latest datagrams
+  std::size_t send_depth = 0;
+
+  /// A device may read an address handle after the post has returned. No more requests are outstanding than
+  /// the queue holds, so that many handles are enough to keep.
+  void keep_route(const AddressHandle& route) {
+    if (!routes.empty() && routes.back() == route) return;
+    if (send_depth == 0) send_depth = capacity().max_send_wr;
+    // Twice the depth, since a post that the full queue refuses also comes here.
+    if (routes.size() > 2 * send_depth) routes.pop_front();
+    routes.push_back(route);
+  }
 
   RequestBuilder& builder() {
     if (!lazy_builder) lazy_builder = std::make_unique<RequestBuilder>(*this);

@@ -67,13 +67,13 @@ Fault send_fault(const QueuePair& qp, const ibv_send_wr& request, int code) {
   if (atomic && code == EINVAL && request.wr.atomic.remote_addr % sizeof(std::uint64_t) != 0) {
     return format("the address {:#x} of an atomic is not aligned to 8 bytes", request.wr.atomic.remote_addr);
   }
-  if ((request.send_flags & IBV_SEND_INLINE) != 0) {
-    std::uint64_t length = 0;
-    for (const ibv_sge& entry : std::span(request.sg_list, request.num_sge)) length += entry.length;
-    if (length > creation.cap.max_inline_data) {
-      return format("it has {} bytes of inline data, but max_inline_data is {}", length,
-                    creation.cap.max_inline_data);
-    }
+  std::uint64_t length = 0;
+  for (const ibv_sge& entry : std::span(request.sg_list, request.num_sge)) length += entry.length;
+  if (atomic && code == EINVAL && length < sizeof(std::uint64_t))
+    return format("an atomic needs 8 bytes for its result, but has {}", length);
+  if ((request.send_flags & IBV_SEND_INLINE) != 0 && length > creation.cap.max_inline_data) {
+    return format("it has {} bytes of inline data, but max_inline_data is {}", length,
+                  creation.cap.max_inline_data);
   }
   return code == ENOMEM ? Fault(send_queue_full(creation.cap.max_send_wr)) : std::nullopt;
 }

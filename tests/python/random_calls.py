@@ -6,18 +6,21 @@ import gc
 import inspect
 import random
 
+from cm_peers import endpoint, join, listening, passive_address, queues
 from declared import classes, modules
-from rdma import FULL_ACCESS, Side, connection_attr, own_route
+from rdma import FULL_ACCESS, Side, connection_attr, ipv4_gid, own_route
 
 import pyverbs.enums as e
 from pyverbs.base import Resource
-from pyverbs.mr import MW, MWBindInfo
+from pyverbs.cmid import CMID, AddrInfo, CMEventChannel, ConnParam
+from pyverbs.mr import MR, MW, MWBindInfo
 from pyverbs.pyverbs_error import PyverbsError
 from pyverbs.wr import TSO
 
 # These take over a descriptor, or a raw address whose use nothing can check.
 RAW_PARAMETERS = {"address", "cmd_fd", "grh", "hdr", "MR.rereg.addr", "QPEx.wr_set_inline_data.addr"}
-LEFT_OUT = {"DataBuffer", "ParentDomainContext"}
+# An AddrInfo would look junk up as a host's name.
+LEFT_OUT = {"AddrInfo", "DataBuffer", "ParentDomainContext"}
 NUMBERS = [0, 0, 0, 1, 1, 1, 2, 3, 4, 7, 8, 9, 10, 16, 64, 255, 4096, 2**31, 2**32 - 1, 2**64 - 1, -1]
 JUNK = [None, 1.5, "text", b"12345678", [], [None], object(), "::1"]
 REFUSALS = (
@@ -34,11 +37,7 @@ REFUSALS = (
 class Player:
     def __init__(self, device_name, seed):
         self.random = random.Random(seed)
-        self.kinds = [
-            kind
-            for kind in classes()
-            if kind.__name__ not in LEFT_OUT and kind.__module__ != "pyverbs.cmid" and kind.__name__[0] != "_"
-        ]
+        self.kinds = [kind for kind in classes() if kind.__name__ not in LEFT_OUT and kind.__name__[0] != "_"]
         self.accepted = 0
         qp_type = self.random.choice([e.IBV_QPT_RC, e.IBV_QPT_UD])
         access = FULL_ACCESS | e.IBV_ACCESS_MW_BIND
@@ -53,6 +52,16 @@ class Player:
             self.objects += [value for value in vars(side).values() if isinstance(value, Resource)]
             self.objects += [side.sge(8), side.request(), own_route(side.ctx), connection_attr(side.ctx, 2)]
             self.objects += [MW(side.pd, 2), MWBindInfo(side.mr, side.mr.buf, 8, e.IBV_ACCESS_REMOTE_READ)]
+        if seed % 2:
+            self.add_connections(ipv4_gid(sides[0].ctx)[1])
+
+    def add_connections(self, host):
+        listener, channel = listening(host), CMEventChannel()
+        client = endpoint(*listener.local_address)
+        self.objects += [listener, client, join(client, listener), client.reg_msgs(64), client.pd]
+        self.objects += [endpoint(*listener.local_address), channel, CMID(channel), CMID(channel)]
+        self.objects += [AddrInfo(dst=host, dst_service=listener.local_address[1]), passive_address(host)]
+        self.objects += [queues(), ConnParam()]
 
     def value(self, annotation):
         choice = self.random.choice
@@ -75,7 +84,8 @@ class Player:
             elif is_required or self.random.random() < 0.5:
                 arguments[name] = self.value(annotation)
         result = function(**arguments)
-        if type(result) in self.kinds:
+        is_slow_to_fill = isinstance(result, MR) and result.length > 1 << 20
+        if type(result) in self.kinds and not is_slow_to_fill:
             self.objects.append(result)
 
     def step(self, signatures):

@@ -4,12 +4,14 @@ import errno
 import os
 
 import pytest
+from cm_peers import join, listening
 from rdma import GRH_SIZE, connection_attr, current_entry, skip_if_unsupported, until
 
 import pyverbs.enums as e
+from pyverbs.cmid import CMID, AddrInfo
 from pyverbs.cq import CQEX, CqInitAttrEx, PollCqAttr
 from pyverbs.pyverbs_error import PyverbsError
-from pyverbs.qp import QP, QPCap, QPInitAttrEx
+from pyverbs.qp import QP, QPCap, QPInitAttr, QPInitAttrEx
 from pyverbs.srq import SRQ, SrqInitAttrEx
 from pyverbs.wr import RecvWR, SendWR
 from pyverbs.xrcd import XRCD, XRCDInitAttr
@@ -110,3 +112,19 @@ def test_second_start_raises_and_close_ends_the_batch(make_pair):
     receiver.cq.close()
     with pytest.raises(PyverbsError, match="closed"):
         receiver.cq.read_opcode()
+
+
+def test_a_cmid_does_not_poll_within_a_batch(own_ip):
+    with (
+        listening(own_ip) as listener,
+        CMID(AddrInfo(dst=own_ip, dst_service=listener.local_address[1])) as client,
+    ):
+        cq = CQEX(client.context)
+        client.create_qp(QPInitAttr(scq=cq, rcq=cq, cap=QPCap(8, 8)))
+        with join(client, listener) as server:
+            server.post_recv(server.reg_msgs(8))
+            client.post_send(client.reg_msgs(8))
+            with current_entry(cq):
+                for wait in client.get_send_comp, client.get_recv_comp:
+                    with pytest.raises(PyverbsError, match="batch is open"):
+                        wait(timeout=1)

@@ -7,7 +7,7 @@ import tracemalloc
 import weakref
 
 import pytest
-from rdma import FULL_ACCESS, completions, own_route, run_program
+from rdma import FULL_ACCESS, QKEY, completions, own_route, run_program
 
 import pyverbs.enums as e
 from pyverbs.addr import AH
@@ -108,6 +108,34 @@ def test_request_keeps_its_chain_and_copies_its_entries(pair):
     sender.qp.post_send(head)
     assert [done.wr_id for done in completions(sender.cq, 2)] == [1, 2]
     assert [done.byte_len for done in completions(receiver.cq, 2)] == [3, 5]
+
+
+def post_by_request(side, ah):
+    request = side.request()
+    request.set_wr_ud(ah, side.peer_qp_num, QKEY)
+    side.qp.post_send(request)
+
+
+def post_by_batch(side, ah):
+    side.qp.wr_start()
+    side.qp.wr_flags = e.IBV_SEND_SIGNALED
+    side.qp.wr_send()
+    side.qp.wr_set_ud_addr(ah, side.peer_qp_num, QKEY)
+    side.qp.wr_set_sge(side.sge(8))
+    side.qp.wr_complete()
+
+
+def post_by_rows(side, ah):
+    side.qp.post_send_many(side.mr.buf, 8, side.mr.lkey, ah=ah, remote_qpn=side.peer_qp_num, remote_qkey=QKEY)
+
+
+@pytest.mark.parametrize("post", [post_by_request, post_by_batch, post_by_rows])
+def test_datagram_outlives_its_address_handle(make_pair, post):
+    sender, receiver = make_pair(e.IBV_QPT_UD, operations=e.IBV_QP_EX_WITH_SEND)
+    for _ in range(20):
+        receiver.post_recv()
+        post(sender, AH(sender.pd, attr=own_route(sender.ctx)))
+    assert {done.status for done in completions(sender.cq, 20) + completions(receiver.cq, 20)} == {0}
 
 
 def loop_back(side, request):

@@ -13,6 +13,7 @@ from pyverbs.addr import GID
 from pyverbs.cq import CQ
 from pyverbs.device import DM, AllocDmAttr, Context
 from pyverbs.flow import Flow, FlowAttr
+from pyverbs.mr import MR
 from pyverbs.pd import PD
 from pyverbs.pyverbs_error import PyverbsRDMAError
 from pyverbs.qp import QP, QPCap, QPInitAttr, QPInitAttrEx
@@ -102,3 +103,11 @@ def test_flow_rules_and_multicast_joins_share_one_limit(device_name):
                 one_more()
         flows.pop().close()
         made[QP].attach_mcast(GID("ff0e::2"))
+
+
+def test_an_empty_region_and_an_absurd_copy_are_refused(device_name):
+    made = Made(device_name)
+    with pytest.raises(PyverbsRDMAError, match="register 0 bytes"):
+        MR(made[PD], 0)
+    with pytest.raises((PyverbsRDMAError, MemoryError)):
+        made[DM].copy_to_dm(0, b"x", 2**33)
