@@ -10,7 +10,7 @@ pytest_plugins = ["pytester"]
 
 PATIENCE = 280  # seconds
 ON_SYSTEM = os.environ.get("VERBSMITH_DRIVER") == "system"
-soft_only = pytest.mark.skipif(ON_SYSTEM, reason="only the soft device has fabrics and faults")
+soft_only = pytest.mark.skipif(ON_SYSTEM, reason="it needs the soft device, or no device")
 
 
 @pytest.fixture
@@ -46,6 +46,7 @@ def test_run_that_asks_for_no_fixture_is_left_alone(run):
     ).assert_outcomes(passed=1, deselected=1)
 
 
+@soft_only
 def test_package_needs_no_pytest():
     program = "import sys; sys.modules['pytest'] = None; import verbsmith, pyverbs.qp"
     subprocess.run([sys.executable, "-c", program], check=True)

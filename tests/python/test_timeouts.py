@@ -16,6 +16,9 @@ import pyverbs.enums as e
 import verbsmith
 from pyverbs.cmid import CMID, AddrInfo, CMEvent, CMEventChannel
 from pyverbs.pyverbs_error import PyverbsRDMAError, PyverbsTimeoutError
+from pyverbs.qp import QP, QPCap, QPInitAttr
+from pyverbs.srq import SRQ, SrqAttr, SrqInitAttr
+from pyverbs.wr import RecvWR
 from verbsmith import aio
 
 # Each public call that waits, and the native function in which it does.
@@ -105,12 +108,16 @@ def test_completion_channel_can_be_selected(pair):
     assert completions(receiver.cq, 1)[0].byte_len == 1
 
 
-def test_context_can_be_selected(pair):
-    writer, owner = pair
-    request = writer.request(opcode=e.IBV_WR_ATOMIC_FETCH_AND_ADD)
-    request.set_wr_atomic(owner.mr.rkey ^ 1, owner.mr.buf, 1)
-    event = assert_tells_of(owner.ctx, lambda: writer.qp.post_send(request), owner.ctx.get_async_event)
-    assert event.event_type == e.IBV_EVENT_QP_ACCESS_ERR
+def test_context_can_be_selected(make_side):
+    sender, receiver = make_side(), make_side()
+    srq = SRQ(receiver.pd, SrqInitAttr(SrqAttr(max_wr=8)))
+    receiver.qp = QP(receiver.pd, QPInitAttr(e.IBV_QPT_RC, None, receiver.cq, receiver.cq, srq, QPCap()))
+    sender.connect(receiver)
+    receiver.connect(sender)
+    srq.post_recv(RecvWR(sg=[receiver.sge()]))
+    srq.modify(SrqAttr(srq_limit=1), e.IBV_SRQ_LIMIT)
+    event = assert_tells_of(receiver.ctx, lambda: sender.send(b"x"), receiver.ctx.get_async_event)
+    assert event.event_type == e.IBV_EVENT_SRQ_LIMIT_REACHED
 
 
 def test_event_channel_can_be_selected(own_ip):
