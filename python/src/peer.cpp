@@ -197,8 +197,8 @@ void bind_link() {
       return SocketAddress::resolve(host, 0, {.family = source_at(source).family()}).host();
     });
   });
-  def("Link.dial", [](Resource& self, std::string host, std::uint16_t port, Text source, ProtectionDomain* pd,
-                      std::size_t buffer_size, std::uint64_t max_message_size) {
+  def("connect", [](Resource& self, std::string host, std::uint16_t port, Text source, ProtectionDomain* pd,
+                    std::size_t buffer_size, std::uint64_t max_message_size) {
     hold(self, unlocked({}, [&](const Wait&) {
            const PeerOptions options{pd ? *pd : ProtectionDomain(), source_at(source), buffer_size,
                                      max_message_size};
@@ -240,8 +240,8 @@ void bind_link() {
 }
 
 void bind_listener() {
-  def("Listener.listen", [](Resource& self, std::string host, std::uint16_t port, int backlog,
-                            ProtectionDomain* pd, std::size_t buffer_size, std::uint64_t max_message_size) {
+  def("listen", [](Resource& self, std::string host, std::uint16_t port, int backlog, ProtectionDomain* pd,
+                   std::size_t buffer_size, std::uint64_t max_message_size) {
     const PeerOptions options{pd ? *pd : ProtectionDomain(), {}, buffer_size, max_message_size};
     return host_and_port(
         hold(self, unlocked({}, [&](const Wait&) { return listen(host, port, options, backlog); }))

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 from pyverbs._binding import Memory
 from pyverbs.pd import PD
+from verbsmith import _core
 from verbsmith._core import (
     BUFFER_SIZE,
     LINGER,
@@ -134,7 +135,7 @@ def connect(
     """
     host, source, limit = resolve(host, source, seconds(timeout))
     link = Link()
-    link.dial(host, port, source, pd, buffer_size, max_message_size)
+    _core.connect(link, host, port, source, pd, buffer_size, max_message_size)
     try:
         _finish(limit, link.start_connect(Operation()))
         return Peer(link)
@@ -154,4 +155,4 @@ def listen(
 ) -> Server:
     """Listen for clients of `connect`. An empty host means every address, and port 0 picks a free port."""
     listener = Listener()
-    return Server(listener, listener.listen(host, port, backlog, pd, buffer_size, max_message_size))
+    return Server(listener, _core.listen(listener, host, port, backlog, pd, buffer_size, max_message_size))

@@ -30,6 +30,8 @@ LINGER = 5.0
 class PeerClosedError(BrokenPipeError, EOFError):
     """The peer has closed the connection in good order, and all that it sent has been received."""
 
+    __module__ = "verbsmith"
+
 
 class Operation(Resource):
     """A call that has begun. Releasing it cancels it."""
@@ -46,11 +48,6 @@ class Operation(Resource):
 
 class Link(Resource):
     """Holds a Peer. Each `start_` opens the operation that it is given, and returns it."""
-
-    @native
-    def dial(
-        self, host: str, port: int, source: str | None, pd: PD | None, buffer_size: int, max_message_size: int
-    ) -> None: ...
 
     @native
     def start_connect(self, operation: Operation) -> Operation: ...
@@ -110,11 +107,6 @@ class Listener(Resource):
     """Holds a Server."""
 
     @native
-    def listen(
-        self, host: str, port: int, backlog: int, pd: PD | None, buffer_size: int, max_message_size: int
-    ) -> Address: ...
-
-    @native
     def accept(self, link: Link, timeout: float | None) -> None: ...
 
     @native
@@ -125,6 +117,32 @@ class Listener(Resource):
 
     @native
     def fileno(self) -> int: ...
+
+
+@native
+def connect(
+    link: Link,
+    host: str,
+    port: int,
+    source: str | None,
+    pd: PD | None,
+    buffer_size: int,
+    max_message_size: int,
+) -> None:
+    """Open `link`, and begin to connect it."""
+
+
+@native
+def listen(
+    listener: Listener,
+    host: str,
+    port: int,
+    backlog: int,
+    pd: PD | None,
+    buffer_size: int,
+    max_message_size: int,
+) -> Address:
+    """Open `listener`, and return its address."""
 
 
 @native

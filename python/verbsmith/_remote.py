@@ -13,6 +13,8 @@ from pyverbs.mr import MR
 class RemoteSlice:
     """What a peer needs to reach some memory. Hand it over as `bytes(remote)`, or pickled."""
 
+    __module__ = "verbsmith"  # pickles name it
+
     address: int
     size: int
     rkey: int

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from pyverbs._binding import Memory
 from pyverbs.pd import PD
+from verbsmith import _core
 from verbsmith._core import (
     BUFFER_SIZE,
     LINGER,
@@ -154,7 +155,7 @@ async def connect(
     if is_name(host) or is_name(source):
         host, source, limit = await asyncio.to_thread(resolve, host, source, limit)
     link = Link()
-    link.dial(host, port, source, pd, buffer_size, max_message_size)
+    _core.connect(link, host, port, source, pd, buffer_size, max_message_size)
     try:
         await Watcher(link.progress_fd()).finish(link.start_connect(Operation()), limit)
         return Peer(link)
@@ -176,4 +177,4 @@ async def listen(
     if is_name(host):
         host = await asyncio.to_thread(look_up, host, None)
     listener = Listener()
-    return Server(listener, listener.listen(host, port, backlog, pd, buffer_size, max_message_size))
+    return Server(listener, _core.listen(listener, host, port, backlog, pd, buffer_size, max_message_size))

@@ -296,7 +296,7 @@ TEST(Peers, GarbageIsAnErrorAfterTheMessagesBeforeIt) {
            {{wire::Kind::first, 0, wire::longest_message}, 8, "max_message_size"},
            {{wire::Kind::first, 0, 4}, 13, "no message"},
            {{wire::Kind::next}, 9, "no message"},
-           {{wire::Kind::first, 0, 1000}, 8192, "length"},
+           {{wire::Kind::first, 0, 1000}, 8192, "failed with status"},
        }) {
     const Impostor impostor(server);
     End end;

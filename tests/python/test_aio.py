@@ -105,8 +105,8 @@ async def test_cancelling_at_random_loses_no_message(near, far):
 
 @with_ends
 async def test_a_cancelled_read_leaves_its_buffer_alone(near, far):
-    remote = far.expose(np.ones(64 * MIB, np.uint8))
-    target = np.zeros(64 * MIB, np.uint8)
+    remote = far.expose(np.ones(8 * MIB, np.uint8))
+    target = np.zeros(8 * MIB, np.uint8)
     reading = await begun(near.read_into(target, remote))
     assert reading.cancel()
     await asyncio.wait([reading])

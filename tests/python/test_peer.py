@@ -312,7 +312,7 @@ def test_connecting_fails_as_with_sockets(server, own_ip):
         server.accept()
     with pytest.raises(socket.gaierror, match="::1"):
         verbsmith.connect("::1", 1, source=own_ip)
-    with pytest.raises(OverflowError, match="port"):
+    with pytest.raises(OverflowError, match=r"listen\(\): port"):
         verbsmith.listen(own_ip, 65536)
     with pytest.raises(ValueError, match="buffer_size"):
         verbsmith.listen(own_ip, buffer_size=1)

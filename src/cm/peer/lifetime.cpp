@@ -144,8 +144,8 @@ std::exception_ptr PeerState::cause_of_end() const {
   switch (fault_->native().status) {
     case IBV_WC_RETRY_EXC_ERR: return error(ECONNRESET, name_ + " no longer answers");
     case IBV_WC_WR_FLUSH_ERR:
-      return error(ECONNRESET, support::format("the connection with {} broke: the peer went away, or reached "
-                                               "for memory that is not open to it",
+      return error(ECONNRESET, support::format("the connection with {} broke: the peer went away or reached "
+                                               "for memory that is not open to it, or the device failed",
                                                name_));
     default: return std::make_exception_ptr(CompletionError(*fault_, name_));
   }
