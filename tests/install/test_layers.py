@@ -1,0 +1,77 @@
+"""The build's check of who includes whom."""
+
+import itertools
+import re
+
+import pytest
+from workshop import ROOT
+
+
+@pytest.fixture
+def refused(workshop, tmp_path):
+    """Checks a tree of one file that includes one header, and tells whether that is an error."""
+
+    def refused(file, header, *existing):
+        root = tmp_path / str(len(list(tmp_path.iterdir())))
+        for name in file, *existing:
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).touch()
+        (root / file).write_text(f"#include <vector>  // [a; b\n#  include {header}\n")
+        result = workshop.attempt("cmake", f"-DROOT={root}", "-P", ROOT / "cmake/CheckIncludes.cmake")
+        assert (result.returncode != 0) == (f"{file}: error: " in result.stdout), result.stdout
+        return result.returncode != 0
+
+    return refused
+
+
+def test_forbidden_include_fails_the_build(workshop):
+    checkout = workshop.checkout("layers")
+    workshop.run("cmake", "-GNinja", "-Bbuild", "-DVERBSMITH_BUILD_TESTS=OFF", cwd=checkout)
+    workshop.run("cmake", "--build", "build", "--target", "verbsmith_layers", cwd=checkout)
+    with open(checkout / "src/soft/log.hpp", "a") as header:
+        header.write('#include "verbsmith/error.hpp"\n')
+    for _ in range(2):  # and goes on failing
+        output = workshop.fail("cmake", "--build", "build", cwd=checkout)
+        assert "src/soft/log.hpp: error: includes include/verbsmith/error.hpp, but the layer 'soft'" in output
+
+
+def test_soft_folders_follow_the_architecture(refused):
+    section = (ROOT / "docs/architecture.md").read_text().split("## The soft device")[1]
+    rows = [re.findall(r"`(\w+)/`", cell) for cell in re.findall(r"^\| (`.*?) \|", section, re.MULTILINE)]
+    rank = {folder: number for number, row in enumerate(rows) for folder in row}
+    assert set(rank) == {path.name for path in (ROOT / "src/soft").iterdir() if path.is_dir()}
+    for user, used in itertools.permutations(rank, 2):
+        verdict = refused(f"src/soft/{user}/a.cpp", f'"soft/{used}/b.hpp"', f"src/soft/{used}/b.hpp")
+        assert verdict == (rank[used] >= rank[user]), f"{user} uses {used}"
+
+
+@pytest.mark.parametrize(
+    ("file", "header", "found_at"),
+    [
+        ("src/cli/a.cpp", '"verbs/b.hpp"', "src/verbs/b.hpp"),
+        ("src/cli/a.cpp", '"../driver/b.hpp"', "src/driver/b.hpp"),
+        ("python/src/a.cpp", "<soft/b.hpp>", "src/soft/b.hpp"),
+        ("python/src/a.cpp", '"schema/b.hpp"', "src/schema/b.hpp"),
+        ("src/verbs/a.cpp", '"soft/link/b.hpp"', "src/soft/link/b.hpp"),
+        ("src/preload/a.cpp", '"driver/b.hpp"', "src/driver/b.hpp"),
+        ("src/rules/a.cpp", '"schema/b.hpp"', "src/schema/b.hpp"),
+        ("src/soft/a.hpp", '"link/b.hpp"', "src/soft/link/b.hpp"),
+        ("include/verbsmith/a.hpp", '"support/b.hpp"', "src/support/b.hpp"),
+        ("include/verbsmith/a.hpp", '"verbsmith/asio.hpp"', "include/verbsmith/asio.hpp"),
+    ],
+)
+def test_forbidden_layer(refused, file, header, found_at):
+    assert refused(file, header, found_at)
+
+
+@pytest.mark.parametrize(
+    "header", ["<fmt/core.h>", "<asio.hpp>", "<asio/post.hpp>", "<zlib.h>", "<boost/any.hpp>"]
+)
+def test_public_header_needs_no_other_library(refused, header):
+    assert refused("include/verbsmith/cm/a.hpp", header)
+    assert refused("include/verbsmith/asio.hpp", header) == ("asio" not in header)
+
+
+@pytest.mark.parametrize("folder", ["src/new", "src/soft/new"])
+def test_folder_must_have_a_layer(refused, folder):
+    assert refused(f"{folder}/a.cpp", "<string>")
