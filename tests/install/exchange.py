@@ -1,11 +1,19 @@
 """The reference exchange, with a server forked from a client that has already used the device."""
 
+import importlib
 import os
+import pkgutil
 import runpy
 import sys
 
+import pyverbs
 import verbsmith
 from pyverbs.device import Context, get_device_list
+
+# No module may need a newer Python, or a package that the distribution does not ask for.
+for package in pyverbs, verbsmith:
+    for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+        importlib.import_module(module.name)
 
 example = runpy.run_path(sys.argv[1])
 with Context(name=get_device_list()[0].name.decode()) as context:
