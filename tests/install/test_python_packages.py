@@ -68,6 +68,13 @@ def test_wheel_without_rdma_core(workshop, installed_wheel, without):
     check_package(workshop, installed_wheel, within=bare, env={"VERBSMITH_DRIVER": "auto"})
 
 
+def test_wheel_brings_the_pytest_plugin(workshop, wheel, tmp_path):
+    variables = environment(workshop, tmp_path / "python")
+    workshop.run("pip", "install", "pytest", wheel, env=variables)
+    (tmp_path / "test_mine.py").write_text("def test_mine(rdma_pair):\n    assert rdma_pair\n")
+    assert "1 passed" in workshop.run("pytest", "test_mine.py", cwd=tmp_path, env=variables)
+
+
 @pytest.mark.parametrize("layout", ["user", "target"])
 def test_wheel_in_another_layout(workshop, wheel, tmp_path, layout):
     prefix, python = tmp_path / "prefix", tmp_path / "python/bin/python"
