@@ -110,8 +110,9 @@ class Workshop:
         assert f"{VERSION} from {prefix}/" in output
 
     def check_command(self, command, within=()):
-        """Has rdma-core's own ping-pong talk to itself under this `verbsmith`."""
+        """Runs this `verbsmith`'s own check, then both sides of rdma-core's ping-pong under it."""
         assert VERSION in self.run(*within, command, "--version")
+        self.run(*within, command, "check")
         port = free_tcp_port()
         program = ["ibv_rc_pingpong", "-g", 1, "-p", port, "-n", 200, "--chk"]
         options = {"command": command, "within": within, "cwd": self.folder}
