@@ -3,6 +3,7 @@
 import argparse
 import os
 import re
+import statistics
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -64,9 +65,11 @@ def throughput(bench: Bench) -> str:
     large = interleave(
         bench.rounds,
         *(partial(meters.pair, operation, MIB, 2000) for operation in operations),
+        *(partial(meters.perftest_stream, operation, MIB, 2000, "soft0") for operation in operations),
         partial(meters.ucx, "tag_bw", MIB, 2000),
         partial(meters.machine, "memcpy", MIB, 2000),
     )
+    names = [*(f"1 MiB {name}s" for name in operations), *(f"1 MiB by `ib_{name}_bw`" for name in operations)]
     our_rate, ucx_rate = (per_microsecond(1, times) for times in small)
     *ours, ucx, memcpy = (gigabytes_a_second(MIB, times) for times in large)
     return (
@@ -74,8 +77,8 @@ def throughput(bench: Bench) -> str:
             ["Streams", "soft0", "UCX", "Ratio", "Target"],
             comparison("8-byte sends, millions/s", our_rate, ucx_rate, Target(at_least=0.7)),
             *(
-                comparison(f"1 MiB {name}s, GB/s", speeds, ucx, Target(at_least=1))
-                for name, speeds in zip(operations, ours, strict=True)
+                comparison(f"{name}, GB/s", speeds, ucx, Target(at_least=1))
+                for name, speeds in zip(names, ours, strict=True)
             ),
         )
         + f"\n`memcpy` of 1 MiB on one core: {summary(memcpy)} GB/s.\n"
@@ -84,12 +87,13 @@ def throughput(bench: Bench) -> str:
 
 def wakeups(bench: Bench) -> str:
     meters = bench.meters
-    wakeup, late, lone, writes, reads = [], [], [], [], []
+    wakeup, late, lone_writes, lone_reads, writes, reads = [], [], [], [], [], []
     for _ in range(bench.rounds):
         writes.append(meters.perftest_latency("write", 5000))
         wakeup.append(meters.machine("wakeup", 0, 5000))
         reads.append(meters.perftest_latency("read", 5000))
-        lone.append(meters.pair("lone-read", 8, 1000))
+        lone_writes.append(meters.pair("lone-write", 8, 1000))
+        lone_reads.append(meters.pair("lone-read", 8, 1000))
         late.append(meters.pair("late", 8, 500))
     passive = {"`ib_write_lat`": writes, "`ib_read_lat`": reads}
     medians = table(
@@ -98,13 +102,19 @@ def wakeups(bench: Bench) -> str:
             comparison(name, [one.median for one in runs], wakeup, Target(at_most=2))
             for name, runs in passive.items()
         ),
-        comparison("A read after a pause", lone, wakeup, Target()),
+        comparison("A write after a pause", lone_writes, wakeup, Target(at_most=2)),
+        comparison("A read after a pause", lone_reads, wakeup, Target(at_most=2)),
         comparison("A late receive", late, wakeup, Target(at_most=2)),
     )
     tails = table(
-        ["Tail, µs", "99.9th percentile", "Worst of 5,000"],
+        ["Tail, µs", "99.9th percentile", "Worst of 5,000", "Target for the worst"],
         *(
-            [name, summary([one.percentile_99_9 for one in runs]), summary([one.worst for one in runs])]
+            [
+                name,
+                summary([one.percentile_99_9 for one in runs]),
+                summary(worst := [one.worst for one in runs]),
+                Target(at_most=1000).verdict(statistics.median(worst)),
+            ]
             for name, runs in passive.items()
         ),
     )
@@ -153,20 +163,24 @@ def rxe(bench: Bench) -> str:
     if not Path("/sys/class/infiniband/rxe0").exists():
         inside = [sys.executable, __file__, "--bare", "--rounds", min(bench.rounds, 3), "rxe"]
         return run(ROOT / "scripts/rxe-vm", "env", "PYTHONUTF8=1", *inside).stdout
-    meters, size = bench.meters, 64 * KIB
-    soft_latency, rxe_latency, *streams = interleave(
-        bench.rounds,
-        lambda: meters.perftest_latency("send", 1000, "soft0").median,
-        lambda: meters.perftest_latency("send", 1000, "rxe0").median,
-        partial(meters.perftest_stream, "send", size, 200, "soft0"),
-        partial(meters.perftest_stream, "send", size, 200, "rxe0"),
-    )
-    soft_speed, rxe_speed = (per_microsecond(size, times) for times in streams)
-    return table(
-        ["In the virtual machine", "soft0", "rxe0", "Ratio", "Target"],
-        comparison("`ib_send_lat`, 8 bytes, µs", soft_latency, rxe_latency, Target(at_most=0.1)),
-        comparison("`ib_send_bw`, 64 KiB, MB/s", soft_speed, rxe_speed, Target(at_least=5)),
-    )
+    meters, size, devices = bench.meters, 64 * KIB, ("soft0", "rxe0")
+
+    def median_latency(operation: str, device: str) -> float:
+        return meters.perftest_latency(operation, 500, device).median
+
+    rows = [["In the virtual machine", "soft0", "rxe0", "Ratio", "Target"]]
+    for name in "send", "write", "read":
+        soft_latency, rxe_latency, *streams = interleave(
+            bench.rounds,
+            *(partial(median_latency, name, device) for device in devices),
+            *(partial(meters.perftest_stream, name, size, 200, device) for device in devices),
+        )
+        soft_speed, rxe_speed = (per_microsecond(size, times) for times in streams)
+        rows.append(
+            comparison(f"`ib_{name}_lat`, 8 bytes, µs", soft_latency, rxe_latency, Target(at_most=0.1))
+        )
+        rows.append(comparison(f"`ib_{name}_bw`, 64 KiB, MB/s", soft_speed, rxe_speed, Target(at_least=5)))
+    return table(*rows)
 
 
 def own_report(*command: object) -> str:
@@ -178,8 +192,8 @@ def tso(bench: Bench) -> str:
     return own_report("taskset", "-c", bench.meters.cpus[0], PROGRAMS / "bench-tso")
 
 
-def scale(_: Bench) -> str:
-    return own_report(PROGRAMS / "bench-scale")
+def scale(bench: Bench) -> str:
+    return own_report("taskset", "-c", ",".join(map(str, bench.meters.cpus)), PROGRAMS / "bench-scale")
 
 
 def cost(_: Bench) -> str:

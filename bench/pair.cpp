@@ -31,7 +31,8 @@ Prints the microseconds for one of COUNT messages of SIZE bytes:
   latency            a send, as half of a round trip
   send, write, read  one of a stream
   late               from posting a receive until a send that was waiting for it completes
-  lone-read          a read after a pause, from a side that never calls in
+  lone-write, lone-read
+                     one after a pause, until it completes, to a side that never calls in
 Or the percent of a core that both sides use in COUNT milliseconds with no traffic:
   idle
 )";
@@ -186,7 +187,8 @@ double late_receive(Side& side, long count) {
   return median(times);
 }
 
-double lone_read(Side& side, long count) {
+template <bool reads>
+double lone(Side& side, long count) {
   side.exchange(true);
   if (!side.leads) return 0;
   std::vector<Microseconds> times(count);
@@ -194,11 +196,12 @@ double lone_read(Side& side, long count) {
     // Long enough for the other side's helper to fall asleep.
     for (const auto end = Clock::now() + 100us; Clock::now() < end;) std::ignore = side.send_cq.poll_one();
     const auto start = Clock::now();
-    side.qp.post_read(side.inbox.slice(), side.peer_outbox);
+    reads ? side.qp.post_read(side.inbox.slice(), side.peer_outbox)
+          : side.qp.post_write(side.outbox.slice(), side.peer_inbox);
     await(side.send_cq);
     time = Clock::now() - start;
   }
-  side.check_inbox();
+  if (reads) side.check_inbox();
   return median(times);
 }
 
@@ -220,9 +223,8 @@ double idle(Side& side, long milliseconds) {
 
 int main(int argc, char** argv) try {
   const std::map<std::string, double (*)(Side&, long)> tests{
-      {"latency", latency},   {"send", stream_sends}, {"write", stream_writes},
-      {"read", stream_reads}, {"late", late_receive}, {"lone-read", lone_read},
-      {"idle", idle}};
+      {"latency", latency},   {"send", stream_sends},    {"write", stream_writes},    {"read", stream_reads},
+      {"late", late_receive}, {"lone-read", lone<true>}, {"lone-write", lone<false>}, {"idle", idle}};
   const long count = argc == 6 && tests.contains(argv[1]) ? std::atol(argv[3]) : 0;
   if (count <= 0) {
     std::fputs(usage, stderr);

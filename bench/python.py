@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from harness import PROGRAMS, ROOT, Target, comparison, interleave, run, table
-from python_calls import ARRAYS, CALLS, POLL, ROUND
+from python_calls import ARRAYS, CALLS, POLL, POST_RECV, POST_SEND, ROUND
 
 ROUNDS = 31
 SCRIPT = Path(__file__).with_name("python_calls.py")
@@ -86,6 +86,7 @@ def main() -> None:
             rows.append(row(work, work, ours, debian, speed_up))
             rows.append(row(f"The same beside {PEERS['pyverbs']}", work, ours, pypi, 1))
             rows.append(row(f"The same beside {PEERS['ibverbs']}", work, ours, ibverbs, 1))
+        rows += [row(work, work, ours, debian, 1) for work in (POST_SEND, POST_RECV)]
         rows += [row(f"`{call}`", call, ours, debian, 1) for call in CALLS]
         rows.append(
             row(

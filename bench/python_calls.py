@@ -16,6 +16,7 @@ from typing import Any
 BATCH = 128
 ROUND = "A round: build a receive and a send, post, poll, read 1 KiB"
 POLL = "`CQ.poll(16)`, per completion"
+POST_SEND, POST_RECV = "`QP.post_send(send)`", "`QP.post_recv(receive)`"
 ARRAYS = "Array calls, per message, beside our C++"
 CALLS = [
     "SGE(address, 8, key)",
@@ -27,9 +28,9 @@ CALLS = [
     "send.send_flags = 2",
     "entry.addr = address",
     "entry.length",
-    "receiver.post_recv(receive); sender.post_send(send); cq.poll(2)",
     "cq.poll()",
     "cq.req_notify()",
+    "cq.ack_events(0)",
     "extended_cq.start_poll(poll_attr)",
     "batcher.wr_id = 70000",
     "batcher.wr_start(); batcher.wr_send(); batcher.wr_set_sge(entry); batcher.wr_abort()",
@@ -44,7 +45,8 @@ CALLS = [
     "sender.qp_num",
     "completion.status",
     "completion.imm_data",
-    "completion.wr_id; other_completion.wr_id",
+    "x = completion.wr_id; x = other_completion.wr_id",
+    "x = entry.addr; x = other_entry.addr",
 ]
 PYVERBS = """
 import pyverbs.enums as e
@@ -74,6 +76,7 @@ address, key = mr.buf, mr.lkey
 entries = [SGE(address, 8, key)]
 send, receive = SendWR(num_sge=1, sg=entries), RecvWR(num_sge=1, sg=entries)
 entry, atomic, other_completion = SGE(address, 8, key), SendWR(num_sge=1, sg=entries), WC(wr_id=70001)
+other_entry = SGE(address + 8, 8, key)
 batcher.post_recv(receive)
 batcher.post_send(send)
 assert open_cq.start_poll(poll_attr) == 0
@@ -115,14 +118,16 @@ def best(statement: str, names: dict[str, Any]) -> float:
     return min(timeit.repeat(statement, number=200, repeat=15, globals=names)) / 200 * 1e9
 
 
-def poll_time(names: dict[str, Any]) -> float:
-    times = []
-    for _ in range(15):
-        for _ in range(BATCH):
-            names["receiver"].post_recv(names["receive"])
-            names["sender"].post_send(names["send"])
-        times.append(timeit.timeit("cq.poll(16)", number=2 * BATCH // 16, globals=names))
-    return min(times) / (2 * BATCH) * 1e9
+def phase_time(phase: int, names: dict[str, Any]) -> float:
+    """Fills the queues and empties them, and gives the time for one request or completion of one phase."""
+    phases = [
+        ("receiver.post_recv(receive)", BATCH),
+        ("sender.post_send(send)", BATCH),
+        ("cq.poll(16)", BATCH // 8),
+    ]
+    timers = [(timeit.Timer(statement, globals=names), calls) for statement, calls in phases]
+    times = [[timer.timeit(calls) for timer, calls in timers][phase] for _ in range(15)]
+    return min(times) / (2 * BATCH if phase == 2 else BATCH) * 1e9
 
 
 def array_time(names: dict[str, Any], rounds: int = 1000) -> float:
@@ -151,7 +156,9 @@ def main(kind: str) -> None:
     exec(IBVERBS if kind == "ibverbs" else PYVERBS, names)
     special: dict[str, Callable[[dict[str, Any]], float]] = {
         ROUND: partial(best, "one_round()"),
-        POLL: poll_time,
+        POST_RECV: partial(phase_time, 0),
+        POST_SEND: partial(phase_time, 1),
+        POLL: partial(phase_time, 2),
         ARRAYS: array_time,
     }
     for work in map(str.strip, sys.stdin):

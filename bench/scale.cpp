@@ -156,6 +156,7 @@ double round_trip(const End& end, const vs::QueuePair& qp, bool leads) {
 template <typename Make>
 Figures cost_of(int count, Make make) {
   return in_two_processes([&](const Line& line, bool leads) {
+    pin(allowed_cpu(leads ? 0 : 1));
     const End end;
     const vs::QueuePair busy = end.connected_qp(line);
     line.meet();

@@ -52,7 +52,7 @@ void bind_queue() {
   def("CQ._resize_", [](CompletionQueue& self, int entries) { self.resize(entries); });
   def("BaseCQ.req_notify",
       [](Brief<CompletionQueue> self, bool solicited_only) { self->arm(solicited_only); });
-  def("BaseCQ.ack_events", [](CompletionQueue& /*self*/, std::uint32_t /*count*/) {});
+  def("BaseCQ.ack_events", [](Brief<CompletionQueue> /*self*/, std::uint32_t /*count*/) {});
   def("WC._check_", [](ibv_wc& self) { Completion(self).check(); });
   def("WC.__init__",
       [](ibv_wc& self, std::uint64_t id, std::uint32_t status, std::uint32_t opcode,

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
+#include <cmath>
 #include <csignal>
 #include <cstdio>
 #include <nlohmann/json.hpp>
@@ -64,10 +65,10 @@ void run_client(const PerfOptions& options, const SocketAddress& server) {
   const auto source = options.device.empty() ? SocketAddress() : address_of(options.device, server.family());
   Meter meter(server, source, std::ranges::max(options.sizes));
   if (!options.json) {
-    print(support::format(
-        "{} to {}. Latency is one way for send and write, and a round trip for read.\n\n"
-        "operation       bytes  median us    99% us  99.9% us    max us       GB/s  million/s\n",
-        meter.device(), server.host()));
+    print(
+        support::format("{} to {}. Latency is one way for send and write, and a round trip for read.\n\n"
+                        "operation      bytes samples median us   99% us 99.9% us   max us   GB/s    M/s\n",
+                        meter.device(), server.host()));
   }
   auto results = nlohmann::ordered_json::array();
   for (const std::string& operation : options.operations) {
@@ -86,9 +87,10 @@ void run_client(const PerfOptions& options, const SocketAddress& server) {
                          {"bytes_per_second", bytes_per_second},
                          {"messages_per_second", found.messages_per_second}});
       if (options.json) continue;
-      print(support::format("{:<9} {:>11} {:>10.2f} {:>9.2f} {:>9.2f} {:>9.2f} {:>10.3f} {:>10.3f}\n",
-                            operation, size, found.median, found.percentile_99, found.percentile_999,
-                            found.slowest, bytes_per_second / 1e9, found.messages_per_second / 1e6));
+      print(support::format("{:<9} {:>10} {:>7} {:>9.2f} {:>8.2f} {:>8.2f} {:>8.2f} {:>6.3f} {:>6.3f}\n",
+                            operation, size, found.samples, found.median, found.percentile_99,
+                            found.percentile_999, found.slowest, bytes_per_second / 1e9,
+                            found.messages_per_second / 1e6));
     }
   }
   if (!options.json) return;
@@ -140,6 +142,7 @@ class LocalServer {
 };
 
 void run_perf(const PerfOptions& options) {
+  if (std::isnan(options.seconds)) throw CLI::ValidationError("--seconds", "nan is not a time");
   if (options.listen) run_server(options);
   if (!options.host.empty()) return run_client(options, SocketAddress::resolve(options.host, options.port));
   const LocalServer server(options.device);

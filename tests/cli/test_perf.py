@@ -12,7 +12,7 @@ ENVIRONMENT = os.environ | {"VERBSMITH_FABRIC": f"perf-{os.getpid()}"}
 
 
 def perf(*arguments):
-    command = [*COMMAND, "--seconds", "0.01", *arguments]
+    command = [*COMMAND, *([] if "--seconds" in arguments else ["--seconds", "0.01"]), *arguments]
     return subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True, timeout=120)
 
 
@@ -54,6 +54,7 @@ def test_a_server_takes_one_client_after_another(local_report):
         (["--sizes", "0"], 2, "--sizes"),
         (["--sizes", "2G"], 2, "--sizes"),
         (["--operations", "copy"], 2, "copy"),
+        (["--seconds", "nan"], 2, "nan is not"),
         (["--device", "absent0"], 1, "absent0"),
     ],
 )

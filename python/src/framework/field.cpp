@@ -19,11 +19,14 @@ class LatestInt {
   template <typename T>
   PyObject* of(T value) noexcept {
     const auto bits = static_cast<std::uint64_t>(value);
-    if (bits != value_) {
-      if (bits < small_ints.size()) return Py_NewRef(small_ints[bits]);
-      if ((bits | value_) >= PyLong_BASE || Py_REFCNT(number_) != 1) return replace(value);
-      value_ = only_digit() = static_cast<digit>(bits);
-    }
+    if (bits == value_) return Py_NewRef(number_);
+    if (bits < small_ints.size()) return Py_NewRef(small_ints[bits]);
+    if (Py_REFCNT(number_) != 1) return ++misses_ != 0 ? to_python(value) : replace(value);
+    if ((bits | value_) >> 2 * PyLong_SHIFT != 0 || (bits < PyLong_BASE) != (value_ < PyLong_BASE))
+      return replace(value);
+    digits()[0] = bits & PyLong_MASK;
+    if (bits >= PyLong_BASE) digits()[1] = static_cast<digit>(bits >> PyLong_SHIFT);
+    value_ = bits;
     return Py_NewRef(number_);
   }
 
@@ -33,18 +36,21 @@ class LatestInt {
     PyObject* number = to_python(value);
     if (number == nullptr) return nullptr;
     value_ = static_cast<std::uint64_t>(value);
+    misses_ = 0;
     Py_SETREF(number_, Py_NewRef(number));
     return number;
   }
 
-  digit& only_digit() noexcept {
+  digit* digits() noexcept {
 #if PY_VERSION_HEX >= 0x030C0000
-    return reinterpret_cast<PyLongObject*>(number_)->long_value.ob_digit[0];
+    return reinterpret_cast<PyLongObject*>(number_)->long_value.ob_digit;
 #else
-    return reinterpret_cast<PyLongObject*>(number_)->ob_digit[0];
+    return reinterpret_cast<PyLongObject*>(number_)->ob_digit;
 #endif
   }
 
+  std::uint8_t misses_ =
+      255;  ///< while the program holds the int; each time it comes round, we let go of that
   std::uint64_t value_ = 0;
   PyObject* number_ = PyLong_FromLong(0);  ///< shared, so never written over
 };

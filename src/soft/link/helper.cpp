@@ -54,11 +54,6 @@ void add_to_poller(const FabricFd& poller, int descriptor) {
 
 }  // namespace
 
-long processor_count() noexcept {
-  static const long count = std::max(::sysconf(_SC_NPROCESSORS_ONLN), 1L);
-  return count;
-}
-
 Helper::Helper(Node& node, FabricFd listener)
     : node_(node),
       listener_(std::move(listener)),
@@ -105,7 +100,7 @@ void Helper::set_clock(Time first, Time period) noexcept {
 Time Helper::tick_for_crowd() const noexcept {
   constexpr Time longest_tick = 32 * tick;
   if (!node_.crowded_) return tick;
-  return std::clamp(tick * std::ssize(node_.links_) / processor_count(), tick, longest_tick);
+  return std::clamp(tick * std::ssize(node_.links_) / node_.processors_.count(), tick, longest_tick);
 }
 
 void Helper::start_ticking() noexcept {

@@ -11,8 +11,6 @@
 
 namespace verbsmith::soft {
 
-long processor_count() noexcept;
-
 class Helper {
  public:
   /// The threads run until the process ends, asleep while there is nothing to do.

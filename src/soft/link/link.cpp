@@ -238,6 +238,11 @@ void Link::nudge() noexcept {
   if (one_sided_) nudge_target();
 }
 
+void Link::nudge_once() noexcept {
+  if (std::exchange(one_sided_, false) && writer_.is_polled() && writer_.read() != writer_.written())
+    ring_bell();
+}
+
 // Rings if a one-sided packet has lain unread since the previous look, and a few times more, much later.
 void Link::nudge_target() noexcept {
   constexpr unsigned looks_between_rings = 32;

@@ -28,6 +28,7 @@ class Link {
 
   [[nodiscard]] int descriptor() const noexcept { return socket_.get(); }
   [[nodiscard]] std::uint32_t peer_slot() const noexcept { return peer_slot_; }
+  [[nodiscard]] pid_t peer_process() const noexcept { return peer_process_; }
 
   [[nodiscard]] bool has_room(std::uint32_t length) noexcept {
     return !congested_ && writer_.has_room(length);
@@ -159,6 +160,8 @@ class Link {
   /// Call it at intervals while polling finds nothing. It deals with a peer that claims to be polling, but
   /// has stopped.
   void nudge() noexcept;
+  /// The same before a sleep, after which nobody looks again.
+  void nudge_once() noexcept;
 
   /// Reads the bell. False if the peer has gone, or speaks another version.
   [[nodiscard]] bool hear_bell() noexcept;

@@ -47,6 +47,7 @@ void Node::leave_after_fork() noexcept {
   welcome_deadline_.reset();
   routes_.fill(nullptr);
   links_.clear();
+  processors_ = {};
   timers_.clear();
   helper_.reset();
   attended_ = shown_attended_ = helper_at_work_ = ticking_ = crowded_ = false;
@@ -125,6 +126,8 @@ Link* Node::add_link(std::unique_ptr<Link> link) {
   Link* added = links_.emplace_back(std::move(link)).get();
   added->set_attended(shown_attended_);
   if (routes_[added->peer_slot()] == nullptr) routes_[added->peer_slot()] = added;
+  processors_.add_those_of(::getpid());
+  processors_.add_those_of(added->peer_process());
   count_peers();
   return added;
 }
@@ -132,7 +135,7 @@ Link* Node::add_link(std::unique_ptr<Link> link) {
 void Node::count_peers() noexcept {
   crowded_ = std::ranges::count_if(links_, [&](const auto& link) {
                return routes_[link->peer_slot()] == link.get();
-             }) >= processor_count();
+             }) >= processors_.count();
 }
 
 void Node::drop_link(Link& link) noexcept {
@@ -279,6 +282,11 @@ void Node::rest() noexcept {
   // Should that take longer still, the ticks that follow any polling find it.
   if (was_attended) spin_pause(pauses_for_a_store);
   catch_up();
+}
+
+void Node::rest_and_wait() noexcept {
+  rest();
+  for (const auto& link : links_) link->nudge_once();
 }
 
 std::optional<Time> Node::run_timers(Time now) noexcept {

@@ -13,6 +13,7 @@
 #include "soft/link/locks.hpp"
 #include "soft/link/node_lock.hpp"
 #include "soft/link/number_table.hpp"
+#include "soft/link/processors.hpp"
 #include "soft/link/tap.hpp"
 
 namespace verbsmith::soft {
@@ -127,7 +128,7 @@ class Node {
   [[nodiscard]] bool has_time_to_copy() const noexcept { return attended_ && !crowded_ && !helper_at_work_; }
 
   /// True if the poller should let another process run: it has long found nothing, and the fabric has more
-  /// processes than the host has CPUs.
+  /// processes than CPUs.
   [[nodiscard]] bool should_yield() const noexcept { return crowded_ && idle_polls_ >= idle_polls_to_yield; }
 
   /// Takes back what was lent of a QP's or a region's memory; see Link::withdraw_loans.
@@ -146,6 +147,8 @@ class Node {
 
   /// The application may go to sleep: peers must ring the bell from now on.
   void rest() noexcept;
+  /// The same when it has armed a CQ, and so waits for its peers.
+  void rest_and_wait() noexcept;
 
  private:
   static constexpr unsigned packets_a_poll = 32;
@@ -198,6 +201,7 @@ class Node {
   int armed_queues_ = 0;
   unsigned polls_while_armed_ = 0;
   unsigned idle_polls_ = 0;  ///< in a row, with nothing found
+  Processors processors_;
   bool crowded_ = false;
   unsigned read_since_transmit_ = 0;
   bool was_asked_for_data_ = false;  ///< by a read or an atomic; the helper clears it

@@ -41,7 +41,7 @@ int req_notify_cq(ibv_cq* cq, int solicited_only) {
   if (const int error = verb_error(Cq::of(cq).owner, "ibv_req_notify_cq")) return error;
   const Turn turn;
   Cq::of(cq).arm(solicited_only != 0);
-  turn.node.rest();
+  turn.node.rest_and_wait();
   return 0;
 }
 
