@@ -124,9 +124,10 @@ template <typename T>
   }
 }
 
+/// `member` is null if the object is closed.
 template <typename T>
-int set(PyObject* self, PyObject* object, void* closure) noexcept {
-  std::byte* member = find<T>(self, *static_cast<const Field*>(closure));
+[[gnu::always_inline]] inline int store(std::byte* member, PyObject* self, PyObject* object,
+                                        void* closure) noexcept {
   if (member != nullptr && object != nullptr && PyLong_CheckExact(object)) [[likely]] {
     const long number = short_value(object);
     if (number >= 0 && std::in_range<T>(number)) [[likely]] {
@@ -136,6 +137,28 @@ int set(PyObject* self, PyObject* object, void* closure) noexcept {
     }
   }
   return set_any<T>(self, object, closure);
+}
+
+template <typename T>
+int set(PyObject* self, PyObject* object, void* closure) noexcept {
+  return store<T>(find<T>(self, *static_cast<const Field*>(closure)), self, object, closure);
+}
+
+/// For a member of a Struct's own small buffer. With a constant offset, the store waits for no load.
+template <typename T, std::size_t offset>
+int set_small(PyObject* self, PyObject* object, void* closure) noexcept {
+  auto& target = *reinterpret_cast<Struct*>(self);
+  const bool is_there = target.data == target.small.data() && offset + sizeof(T) <= target.size;
+  return store<T>(is_there ? &target.small[offset] : nullptr, self, object, closure);
+}
+
+template <typename T>
+setter setter_of_struct(std::size_t offset) {
+  constexpr auto setters = []<std::size_t... index>(std::index_sequence<index...>) {
+    return std::array<setter, sizeof...(index)>{set_small<T, index * sizeof(T)>...};
+  }(std::make_index_sequence<sizeof(Struct::small) / sizeof(T)>());
+  return offset % sizeof(T) == 0 && offset / sizeof(T) < setters.size() ? setters[offset / sizeof(T)]
+                                                                        : set<T>;
 }
 
 template <typename T>
@@ -160,7 +183,11 @@ nb::object make_field(nb::handle owner, const std::string& name, const std::stri
   const char* expected = member.kind == Member::Kind::bytes ? "bytes" : "int";
   // CPython keeps pointers into the definition for as long as the class exists.
   auto* field = new Field{member, {std::string(type->tp_name) + ".", name, expected}, doc, {}};
-  const auto [read, write] = accessors_of(member);
+  auto [read, write] = accessors_of(member);
+  if (PyType_IsSubtype(type, struct_type) != 0 && member.kind == Member::Kind::unsigned_integer) {
+    if (member.size == 8) write = setter_of_struct<std::uint64_t>(member.offset);
+    if (member.size == 4) write = setter_of_struct<std::uint32_t>(member.offset);
+  }
   field->definition = {field->value.name.c_str(), read, writable ? write : nullptr, field->doc.c_str(),
                        field};
   return checked(PyDescr_NewGetSet(type, &field->definition));

@@ -195,7 +195,7 @@ void Link::post(Header header, Bytes payload) noexcept {
   }
 }
 
-bool Link::serve_queue() noexcept {
+unsigned Link::serve_queue() noexcept {
   const auto before = writer_.written();
   for (; !backlog_.empty() && writer_.has_room(backlog_.front().header.length); backlog_.pop_front()) {
     write(backlog_.front().header, backlog_.front().payload);
@@ -215,7 +215,7 @@ bool Link::serve_queue() noexcept {
     congested_ = false;
     writer_.set_waiting(false);
   }
-  return writer_.written() != before;
+  return writer_.written() - before;
 }
 
 void Link::alert_peer() noexcept {

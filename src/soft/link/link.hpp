@@ -139,8 +139,8 @@ class Link {
   /// False if the latest packet was a small message that its sender does not wait for.
   [[nodiscard]] bool peer_waits() const noexcept { return peer_waits_; }
 
-  /// Lets queued senders use the room that the peer has made. True if there was any.
-  bool relieve() noexcept { return congested_ && serve_queue(); }
+  /// Lets queued senders use the room that the peer has made. Returns how many packets they wrote.
+  unsigned relieve() noexcept { return congested_ ? serve_queue() : 0; }
 
   /// Tells the peer of what was written and read, ringing its bell if it is not looking.
   void flush() noexcept {
@@ -152,6 +152,7 @@ class Link {
     wrote_ = read_ = false;
   }
 
+  [[nodiscard]] bool is_polled() const noexcept { return writer_.is_polled(); }
   void set_attended(bool attended) noexcept { reader_.set_attended(attended); }
 
   /// Notes a packet that the peer's application has no reason to poll for.
@@ -197,7 +198,7 @@ class Link {
 
   bool admit_slowly(Endpoint& sender, std::uint32_t length) noexcept;
   bool congest(std::uint32_t length) noexcept;
-  bool serve_queue() noexcept;
+  unsigned serve_queue() noexcept;
   void write(const Header& header, Bytes payload) noexcept;
   void queue(Endpoint& sender) noexcept;
   void nudge_target() noexcept;

@@ -199,7 +199,7 @@ unsigned Node::progress(unsigned budget) noexcept {
       caught_up_with_stream_ =
           read_since_transmit_ >= packets_of_a_stream && packets < budget && !link.peer_waits();
     }
-    const unsigned done = packets + (link.relieve() ? 1 : 0);
+    const unsigned done = packets + link.relieve();
     if (done != 0) queue_flush(link);
     work += done;
   }

@@ -124,8 +124,14 @@ class Node {
   }
 
   [[nodiscard]] bool is_attended() const noexcept { return attended_; }
-  /// True if the caller is an application that would otherwise spin, on a CPU of its own.
-  [[nodiscard]] bool has_time_to_copy() const noexcept { return attended_ && !crowded_ && !helper_at_work_; }
+  /// True if the caller will come back to a link that it leaves with more to write.
+  [[nodiscard]] bool will_return() const noexcept { return attended_ || helper_at_work_; }
+  /// True if two CPUs can be had for a large payload: the application would otherwise spin, or the helper
+  /// serves a peer that does. A helper that stands in for a poller is called too late to keep a ring full.
+  [[nodiscard]] bool has_time_to_copy(const Link& link) const noexcept {
+    if (crowded_ || link.prefers_loans()) return false;
+    return helper_at_work_ ? !attended_ && link.is_polled() : attended_;
+  }
 
   /// True if the poller should let another process run: it has long found nothing, and the fabric has more
   /// processes than CPUs.

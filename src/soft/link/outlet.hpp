@@ -19,7 +19,7 @@ class Outlet {
   /// False if `sender` must wait; its `transmit` is called when it can go on.
   [[nodiscard]] bool admit(Endpoint& sender, std::uint32_t length) noexcept {
     if (link_ == nullptr) return true;
-    if (length == max_fragment && link_->has_had_enough() && node_.is_attended()) {
+    if (length == max_fragment && link_->has_had_enough() && node_.will_return()) {
       link_->put_off(sender);
     } else if (link_->admit(sender, length)) {
       return true;
@@ -69,7 +69,7 @@ class Outlet {
     const std::uint32_t size = std::min(available, max_loan);
     if (size < min_loan || !writes_to_ring() || !link_->may_lend()) return 0;
     // Two cores that copy through the ring, one behind the other, are faster than the kernel's one copy.
-    if (node_.has_time_to_copy() && !link_->prefers_loans()) return 0;
+    if (node_.has_time_to_copy(*link_)) return 0;
     return size == rest ? size : size - size % max_fragment;
   }
 
