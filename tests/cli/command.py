@@ -47,7 +47,9 @@ class Report:
         assert self.document["exit_status"] == self.status
 
     def __repr__(self):
-        return json.dumps(self.document)
+        """Short, since pytest cuts the middle out of a long one."""
+        failures = [f"{c['name']}: {c['reason']}" for c in self.checks if c["result"] == "failed"]
+        return f"status {self.status}, failed: {failures}"
 
     def __getitem__(self, name):
         (check,) = (check for check in self.checks if check["name"] == name)
