@@ -64,6 +64,14 @@ def change():
         shell(script)
 
 
+def test_all_is_well_before_anything_is_broken():
+    """Once rdma0 has been down and has lost its address, rxe0's connection manager stays silent."""
+    report = checked(NOBODY)
+    assert (report.status, report.document["driver"]) == (0, "system"), report
+    assert report.named("passed", "traffic") == ["cm", "cq_ud", "cq_rc"]
+    assert report.named("unsupported") == ["cq_xrc", "tso", "mlx5"]
+
+
 def test_no_libibverbs():
     checked(hiding("libibverbs.so.1")).blames("libibverbs", "cannot be loaded", "libibverbs1")
 
@@ -133,13 +141,6 @@ def test_no_rdma_ucm_leaves_the_verbs_working(change):
     report = checked()
     report.blames("rdma_cm", "rdma_ucm is not loaded", "modprobe rdma_ucm")
     assert (report.named("skipped"), report.named("passed", "traffic")) == (["cm"], ["cq_ud", "cq_rc"])
-
-
-def test_all_is_well_again():
-    report = checked(NOBODY)
-    assert (report.status, report.document["driver"]) == (0, "system"), report
-    assert report.named("passed", "traffic") == ["cm", "cq_ud", "cq_rc"]
-    assert report.named("unsupported") == ["cq_xrc", "tso", "mlx5"]
 
 
 def test_no_kernel_modules():
