@@ -2,11 +2,11 @@
 #include "check/check.hpp"
 
 #include <CLI/CLI.hpp>
-#include <cmath>
 #include <memory>
 
 #include "cli/commands.hpp"
 #include "cli/findings.hpp"
+#include "cli/seconds.hpp"
 #include "cli/terminal.hpp"
 
 namespace verbsmith::cli {
@@ -19,8 +19,6 @@ struct CheckOptions {
 };
 
 void run_check(const CheckOptions& options) {
-  // CLI11's range lets NaN through.
-  if (std::isnan(options.seconds)) throw CLI::ValidationError("--timeout", "nan is not a number of seconds");
   std::vector<check::Finding> findings;
   const auto report = [&](const check::Finding& finding) {
     findings.push_back(finding);
@@ -54,10 +52,7 @@ void add_check_command(CLI::App& app) {
       "  2  the command line is wrong\n"
       "  3  the setup is wrong");
   command->add_option("DEVICE", options->device, "Check only this device");
-  command->add_option("--timeout", options->seconds, "The most time for each check of traffic")
-      ->type_name("SECONDS")
-      ->check(CLI::Range(0.001, 3600.0))
-      ->capture_default_str();
+  add_seconds_option(*command, "--timeout", options->seconds, "The most time for each check of traffic");
   command->add_flag("--json", options->json, "Write JSON instead of text");
   command->callback([options] { run_check(*options); });
 }

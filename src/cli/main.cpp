@@ -13,10 +13,23 @@ using namespace std::string_view_literals;
 
 constexpr int usage_status = 2;
 
+std::string usage_message(const CLI::App* app, const CLI::Error& error) {
+  const auto chosen = app->get_subcommands();
+  const std::string name = chosen.empty() ? "verbsmith" : "verbsmith " + chosen.front()->get_name();
+  std::string cause = error.what();
+  if (const auto rest = app->remaining(); chosen.empty() && !rest.empty() && !rest.front().starts_with('-')) {
+    const auto all = app->get_subcommands([](const CLI::App*) { return true; });
+    cause = "there is no subcommand '" + rest.front() + "'; choose from:";
+    for (const CLI::App* command : all) cause += ' ' + command->get_name();
+  }
+  return name + ": " + cause + "\nTry `" + name + " --help`.\n";
+}
+
 int run(int argc, char** argv) {
   CLI::App app("RDMA for C++ and Python, with a soft device.", "verbsmith");
   app.set_version_flag("--version", "verbsmith " VERBSMITH_VERSION);
   app.formatter(std::make_shared<verbsmith::cli::HelpFormatter>());
+  app.failure_message(usage_message);
   app.footer(
       "Examples:\n"
       "  verbsmith check                 does RDMA work here, and if not, why not\n"

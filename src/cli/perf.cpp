@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
-#include <cmath>
 #include <csignal>
 #include <cstdio>
 #include <nlohmann/json.hpp>
@@ -12,6 +11,7 @@
 #include "check/interfaces.hpp"
 #include "cli/commands.hpp"
 #include "cli/measure.hpp"
+#include "cli/seconds.hpp"
 #include "cli/terminal.hpp"
 #include "support/format.hpp"
 #include "verbsmith/device.hpp"
@@ -142,7 +142,6 @@ class LocalServer {
 };
 
 void run_perf(const PerfOptions& options) {
-  if (std::isnan(options.seconds)) throw CLI::ValidationError("--seconds", "nan is not a time");
   if (options.listen) run_server(options);
   if (!options.host.empty()) return run_client(options, SocketAddress::resolve(options.host, options.port));
   const LocalServer server(options.device);
@@ -177,10 +176,7 @@ void add_perf_command(CLI::App& app) {
       ->check(CLI::Range(1U, largest_message).description(""))
       ->transform(CLI::AsSizeValue(false).description(""))
       ->default_str("8,64,512,4K,32K,256K,1M");
-  command->add_option("--seconds", options->seconds, "The time for each latency and each bandwidth")
-      ->type_name("SECONDS")
-      ->check(CLI::Range(0.001, 3600.0).description(""))
-      ->capture_default_str();
+  add_seconds_option(*command, "--seconds", options->seconds, "The time for each latency and each bandwidth");
   command->add_flag("--json", options->json, "Write JSON instead of a table");
   command->callback([options] { run_perf(*options); });
 }

@@ -42,6 +42,13 @@ def test_version_and_usage():
         assert "--help" in result.stderr
 
 
+def test_a_wrong_command_line_leads_to_the_right_help():
+    assert f"no subcommand 'chek'; choose from: {' '.join(SUBCOMMANDS)}\n" in run("chek").stderr
+    cause, advice = run("info", "--nonsense").stderr.splitlines()
+    assert re.fullmatch("verbsmith info: .* --nonsense", cause)
+    assert advice == "Try `verbsmith info --help`."
+
+
 def test_the_help_lists_the_subcommands_and_the_settings():
     text = run("--help").stdout
     assert re.findall(r"(?m)^  (\w+)", text.split("Subcommands:")[1].split("\n\n")[0]) == SUBCOMMANDS
