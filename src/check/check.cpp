@@ -52,6 +52,11 @@ struct Listing {
   }
 };
 
+std::string_view setting(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
 std::string joined(const std::vector<std::string>& names) {
   std::string text;
   for (const std::string& name : names) text += (text.empty() ? "" : ", ") + name;
@@ -92,8 +97,16 @@ class Checker {
     if (listing_.failure && (is_soft || listing_.failure->code() == std::errc::invalid_argument)) {
       return note("settings", {failed, listing_.failure->what(), "Correct the setting, or unset it."});
     }
-    const char* setting = std::getenv("VERBSMITH_DRIVER");
-    if (setting != nullptr && std::string_view(setting) == "soft") {
+    if (is_soft && listing_.devices.empty()) {
+      return note("settings", {failed, "The settings leave the soft driver with no device.",
+                               "Take the remove-device rule out of VERBSMITH_FAULTS, or list a device in "
+                               "VERBSMITH_PROFILE's file."});
+    }
+    if (is_soft && !setting("VERBSMITH_FAULTS").empty()) {
+      note("settings", {warning, "VERBSMITH_FAULTS makes the soft device fail on purpose.",
+                        "Unset it, unless you mean to rehearse failures."});
+    }
+    if (setting("VERBSMITH_DRIVER") == "soft") {
       note("hardware", {skipped, "VERBSMITH_DRIVER is soft."});
     } else if (hardware_ = kernel_devices(); hardware_.empty()) {
       const bool required =

@@ -34,6 +34,9 @@ Error Failure::error(const ibv_context* context, std::string_view action, const 
   } else if (code_ == EOPNOTSUPP) {
     message += ": the device lacks this feature";
   }
+  // A reason that came from a system call has the errno's text already.
+  const std::error_code code(code_, std::generic_category());
+  if (message.find(": " + code.message()) != std::string::npos) return {code, message};
   return {code_, message};
 }
 

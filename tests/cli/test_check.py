@@ -13,6 +13,10 @@ pytestmark = once
 RELIABLE = ["cm", "cq_rc", "cq_xrc", "mlx5"]
 # Ample for a check that passes, also on a busy host. One that loses a message waits for all of it.
 PATIENT = ("--timeout", "60")
+# libibverbs finds a kernel's devices through netlink, whatever SYSFS_PATH says.
+without_hardware = pytest.mark.skipif(
+    any(Path("/sys/class/infiniband").glob("*")), reason="this host has an RDMA device"
+)
 
 
 def checked(*arguments, **options):
@@ -154,22 +158,36 @@ def test_a_wrong_setting(name, value, reason):
     checked(**{"VERBSMITH_DRIVER": "soft", f"VERBSMITH_{name}": value}).blames("settings", reason, "unset")
 
 
-@pytest.mark.parametrize("seconds", ["0", "-1", "nan", "inf", "soon"])
+@pytest.mark.parametrize("name", ["PROFILE", "CAPTURE"])
+def test_a_missing_file_is_said_once(name):
+    report = checked(VERBSMITH_DRIVER="soft", **{f"VERBSMITH_{name}": "/nonesuch/file"})
+    assert report["settings"]["reason"].count("No such file") == 1
+
+
+@pytest.mark.parametrize("driver", ["soft", pytest.param("auto", marks=without_hardware)])
+def test_settings_that_leave_no_device_are_not_blamed_on_the_host(tmp_path, driver):
+    empty = str(saved(tmp_path, {"devices": []}))
+    for name, value in ("VERBSMITH_FAULTS", "remove-device"), ("VERBSMITH_PROFILE", empty):
+        checked(VERBSMITH_DRIVER=driver, **{name: value}).blames("settings", "no device", name)
+
+
+def test_fault_rules_in_force_are_pointed_out():
+    report = with_faults("drop:nth=1000000", *PATIENT)
+    assert (report.status, report.named("warning")) == (0, ["settings"])
+    assert "VERBSMITH_FAULTS" in report["settings"]["reason"]
+    assert with_faults("", *PATIENT).named("warning") == []
+
+
+@pytest.mark.parametrize("seconds", ["0", "-1", "nan", "inf", "soon", "3601"])
 def test_a_wrong_timeout(seconds):
     result = run("check", "--timeout", seconds)
     assert (result.returncode, result.stdout) == (2, "")
-    assert "--timeout" in result.stderr
+    assert f"--timeout: {seconds} is not a number of seconds from 0.001 to 3600" in result.stderr
 
 
 def test_it_runs_on_the_preload_library():
     report = Report(run("run", "--profile", "mlx5", "--", COMMAND, "check", "mlx5_0", "--json", *PATIENT))
     assert report.named("passed", "traffic") == TRAFFIC, report
-
-
-# libibverbs finds a kernel's devices through netlink, whatever SYSFS_PATH says.
-without_hardware = pytest.mark.skipif(
-    any(Path("/sys/class/infiniband").glob("*")), reason="this host has an RDMA device"
-)
 
 
 @without_hardware
