@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -86,12 +87,25 @@ def rdma_faults(rdma_fabric: Fabric) -> Iterator[Callable[..., verbsmith.Faults]
 
 @pytest.fixture
 def rdma_run(rdma_fabric: Fabric) -> Iterator[Callable[..., subprocess.Popen[Any]]]:
-    """`rdma_run(*command, **options)` is the `Popen` of any RDMA program, killed after the test."""
+    """`rdma_run(*command, **options)` is the `Popen` of any RDMA program, killed after the test.
+
+    It leads a process group, so that its children end with it.
+    """
     with contextlib.ExitStack() as stack:
 
         def start(*command: object, **options: Any) -> subprocess.Popen[Any]:
+            options.setdefault("start_new_session", "process_group" not in options)
             process = stack.enter_context(subprocess.Popen(rdma_fabric.command(*command), **options))
-            stack.callback(process.kill)
+            stack.callback(_kill_with_children, process)
             return process
 
         yield start
+
+
+def _kill_with_children(process: subprocess.Popen[Any]) -> None:
+    """A server that a script has left behind would keep its ports from the next test."""
+    pid_was_reused = process.returncode is not None and os.path.exists(f"/proc/{process.pid}")
+    if not pid_was_reused:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+    process.kill()

@@ -46,6 +46,8 @@ class Fabric:
 
     def command(self, *command: object) -> list[str]:
         """Return the arguments that run an unmodified program on this fabric, whatever its environment."""
+        if len(command) == 1 and isinstance(command[0], list | tuple):  # as `subprocess` takes it
+            command = tuple(command[0])
         words = [str(word) for word in command]
         if verbsmith.driver_name() != "soft":
             return words

@@ -150,6 +150,28 @@ def test_children_join_the_fabric_and_programs_end_with_their_test(run):
 
 
 @soft_only
+@pytest.mark.parametrize("script", ["sleep 300 & echo; wait", "sleep 300 & echo"])
+def test_children_of_a_program_end_with_its_test(run, script):
+    run(
+        f"""
+        import os, select
+
+        reader, writer = os.pipe()
+
+        def test_script(rdma_run):
+            program = rdma_run(["sh", "-c", {script!r}], stdout=writer)
+            os.close(writer)
+            assert os.read(reader, 1) == b"\\n"
+            assert {"wait" in script} or program.wait(timeout=60) == 0
+
+        def test_nobody_holds_the_pipe():
+            assert select.select([reader], [], [], 60)[0]
+            assert os.read(reader, 1) == b""
+        """
+    ).assert_outcomes(passed=2)
+
+
+@soft_only
 def test_xdist_workers_hold_the_same_port_at_once(run, monkeypatch):
     monkeypatch.setenv("VERBSMITH_FABRIC", "given-to-all-workers")
     run(
