@@ -24,6 +24,8 @@ import dataclasses
 import enum
 import inspect
 import math
+import operator
+import reprlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, cast, overload
 
@@ -274,9 +276,10 @@ def whole(number: object, subject: str, bits: int = 64) -> int:
     """Return an int or a whole float as an unsigned integer of that width, as native functions do."""
     if isinstance(number, float) and number.is_integer():
         number = int(number)
-    if not hasattr(number, "__index__"):
-        raise TypeError(f"{subject} must be a whole number, not {number!r}")
-    value: int = number.__index__()
+    try:
+        value = operator.index(number)  # type: ignore[arg-type]
+    except TypeError:
+        raise TypeError(f"{subject} must be a whole number, not {reprlib.repr(number)}") from None
     if not 0 <= value < 1 << bits:
         raise OverflowError(f"{subject} must be from 0 to {(1 << bits) - 1}, not {value}")
     return value

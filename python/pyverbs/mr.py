@@ -78,6 +78,8 @@ class MR(_native.Region, Importable, c_type="ibv_mr"):
         the older name of `creator`.
         """
         creator = pd if creator is None else creator
+        if not isinstance(length, int) and hasattr(length, "__len__") and getattr(length, "ndim", 1):
+            raise TypeError("MR: length must be a whole number; to register memory, pass it as address=")
         length, access = whole(length, "MR: length", 63), whole(access, "MR: access", 32)
         expect(creator, Resource, "MR: creator")
         if isinstance(creator, PD):

@@ -221,3 +221,12 @@ def test_rereg_takes_all_of_a_tensor(pd):
     with skip_if_unsupported():
         mr.rereg(e.IBV_REREG_MR_CHANGE_TRANSLATION, addr=Tensor(np.ones(5, np.uint8)))
     assert (mr.length, bytes(mr)) == (5, b"\1" * 5)
+
+
+@pytest.mark.parametrize("memory", [np.zeros(4), np.array([5]), bytearray(4)], ids=repr)
+def test_memory_in_place_of_the_length_names_the_keyword(pd, memory):
+    with pytest.raises(TypeError, match="pass it as address="):
+        MR(pd, memory)
+    with pytest.raises(TypeError, match="MR: access must be a whole number, not "):
+        MR(pd, 4, memory)
+    assert MR(pd, np.array(5)).length == MR(pd, np.int64(5)).length == 5

@@ -88,7 +88,7 @@ def test_poll_next_may_follow_enoent(make_pair):
         until(lambda: cq.poll_next() == 0)
         assert (cq.wr_id, cq.read_byte_len()) == (2, 2)
         assert cq.poll_next() == errno.ENOENT
-    # rxe used to invent completions after such a batch.
+    # rxe's provider invents completions if it is told to end such a batch.
     assert receiver.cq.start_poll(PollCqAttr()) == errno.ENOENT
 
 
