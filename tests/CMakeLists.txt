@@ -35,7 +35,7 @@ verbsmith_tests(driver verbsmith ${CMAKE_DL_LIBS})
 verbsmith_tests(verbs verbsmith)
 verbsmith_tests(threads verbsmith)
 verbsmith_tests(stress verbsmith)
-set_tests_properties(stress PROPERTIES TIMEOUT 1800 LABELS "stress;soft" TIMEOUT 1800 ENVIRONMENT VERBSMITH_DRIVER=soft)
+set_tests_properties(stress PROPERTIES TIMEOUT 1800 LABELS "stress;soft" ENVIRONMENT VERBSMITH_DRIVER=soft)
 
 add_executable(capture_scenes capture/scenes.cpp)
 target_include_directories(capture_scenes PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")

@@ -46,7 +46,9 @@ def test_pkg_config(workshop, home, tmp_path):
 
 
 def test_install_names_no_folder_of_its_build(workshop, home):
-    for file in (home / ".local").glob("lib*/[cp]*/**/*.*"):
+    files = list((home / ".local").glob("lib*/[cp]*/**/*.*"))
+    assert {"verbsmith.pc", "verbsmith-targets.cmake"} <= {file.name for file in files}
+    for file in files:
         assert str(workshop.folder) not in file.read_text(), file
 
 

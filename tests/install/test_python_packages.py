@@ -71,7 +71,12 @@ def test_wheel_without_rdma_core(workshop, installed_wheel, without):
 def test_wheel_brings_the_pytest_plugin(workshop, wheel, tmp_path):
     variables = environment(workshop, tmp_path / "python")
     workshop.run("pip", "install", "pytest", wheel, env=variables)
-    (tmp_path / "test_mine.py").write_text("def test_mine(rdma_pair):\n    assert rdma_pair\n")
+    (tmp_path / "test_mine.py").write_text(
+        "def test_mine(rdma_pair, rdma_run):\n"
+        "    rdma_pair[0].send(b'ping')\n"
+        "    assert rdma_pair[1].recv(timeout=60) == b'ping'\n"
+        "    assert b'soft0' in rdma_run('ibv_devices', stdout=-1).communicate()[0]\n"
+    )
     assert "1 passed" in workshop.run("pytest", "test_mine.py", cwd=tmp_path, env=variables)
 
 
