@@ -2,11 +2,11 @@
 #include "check/check.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "check/device.hpp"
 #include "check/host.hpp"
 #include "check/traffic.hpp"
+#include "support/environment.hpp"
 #include "support/format.hpp"
 #include "verbsmith/error.hpp"
 #include "verbsmith/faults.hpp"
@@ -16,6 +16,7 @@ namespace {
 
 using enum Result;
 using support::format;
+using support::setting;
 
 struct TrafficCheck {
   std::string_view name;
@@ -51,11 +52,6 @@ struct Listing {
     return found != devices.end() ? &*found : nullptr;
   }
 };
-
-std::string_view setting(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
 
 std::string joined(const std::vector<std::string>& names) {
   std::string text;

@@ -1,10 +1,11 @@
 #include "check/sysfs.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <optional>
+
+#include "support/environment.hpp"
 
 namespace verbsmith::check {
 namespace {
@@ -22,10 +23,7 @@ constexpr Family families[] = {{"mlx5_core", "mlx5_ib", true}, {"mlx4_core", "ml
                                {"qede", "qedr", false},        {"cxgb4", "iw_cxgb4", false}};
 
 /// SYSFS_PATH moves sysfs for libibverbs too.
-fs::path sysfs(std::string_view path) {
-  const char* root = std::getenv("SYSFS_PATH");
-  return fs::path(root != nullptr && *root != '\0' ? root : "/sys") / path;
-}
+fs::path sysfs(std::string_view path) { return fs::path(support::setting("SYSFS_PATH", "/sys")) / path; }
 
 bool is_there(const fs::path& path) {
   std::error_code ignored;

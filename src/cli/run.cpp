@@ -15,7 +15,7 @@
 #include <vector>
 
 #include "cli/commands.hpp"
-
+#include "support/environment.hpp"
 #include "verbsmith/device.hpp"
 #include "verbsmith/faults.hpp"
 
@@ -34,10 +34,7 @@ constexpr int status_not_found = 127;
   throw CLI::RuntimeError(status);
 }
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
+std::string variable(const char* name) { return std::string(support::setting(name)); }
 
 void set_variable(const char* name, const std::string& value) {
   if (value.empty()) {

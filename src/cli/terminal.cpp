@@ -4,8 +4,8 @@
 
 #include <cerrno>
 #include <cstdio>
-#include <cstdlib>
 
+#include "support/environment.hpp"
 #include "support/format.hpp"
 #include "verbsmith/error.hpp"
 
@@ -13,10 +13,8 @@ namespace verbsmith::cli {
 namespace {
 
 bool wants_colour() {
-  const char* refusal = std::getenv("NO_COLOR");
-  const char* terminal = std::getenv("TERM");
-  return ::isatty(STDOUT_FILENO) != 0 && (refusal == nullptr || *refusal == '\0') &&
-         (terminal == nullptr || std::string_view(terminal) != "dumb");
+  return ::isatty(STDOUT_FILENO) != 0 && support::setting("NO_COLOR").empty() &&
+         support::setting("TERM") != "dumb";
 }
 
 /// Up to and with the first separator outside backquotes.

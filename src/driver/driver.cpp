@@ -4,22 +4,18 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstdlib>
 #include <memory>
 #include <system_error>
 
 #include "driver/tables.hpp"
+#include "support/environment.hpp"
 #include "support/format.hpp"
 
 namespace verbsmith::driver {
 namespace {
 
 using support::format;
-
-std::string_view setting(const char* name, std::string_view fallback) {
-  const char* value = std::getenv(name);
-  return value != nullptr && *value != '\0' ? value : fallback;
-}
+using support::setting;
 
 [[noreturn]] void fail(int code, const std::string& message) {
   throw std::system_error(code, std::generic_category(), message);

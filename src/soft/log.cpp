@@ -4,9 +4,9 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <cstdlib>
 
 #include "soft/refusal.hpp"
+#include "support/environment.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -16,9 +16,8 @@ std::atomic<bool> logging = false;
 }  // namespace
 
 void start_log_from_environment() {
-  const char* value = std::getenv("VERBSMITH_LOG");
-  const std::string_view level = value == nullptr ? "" : value;
-  if (!level.empty() && level != "errors" && level != "none") {
+  const std::string_view level = support::setting("VERBSMITH_LOG", "none");
+  if (level != "errors" && level != "none") {
     refuse(EINVAL, "VERBSMITH_LOG is '{}'; it can be errors or none", level);
   }
   logging = level == "errors";

@@ -6,13 +6,13 @@
 #include <unistd.h>
 
 #include <cstdio>
-#include <cstdlib>
 #include <cstring>
 #include <memory>
 
 #include "soft/capture/roce.hpp"
 #include "soft/link/node.hpp"
 #include "soft/refusal.hpp"
+#include "support/environment.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -126,11 +126,11 @@ Capture* running = nullptr;  // never destroyed, like the node
 }  // namespace
 
 void start_capture_from_environment() {
-  const char* path = std::getenv("VERBSMITH_CAPTURE");
-  if (path == nullptr || *path == '\0') return;
+  const std::string path(support::setting("VERBSMITH_CAPTURE"));
+  if (path.empty()) return;
   const ControlTurn turn;
   if (running != nullptr) return;
-  auto capture = std::make_unique<Capture>(path);
+  auto capture = std::make_unique<Capture>(path.c_str());
   capture->prepare();
   turn.node.add_tap(*capture);
   running = capture.release();

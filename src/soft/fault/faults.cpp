@@ -1,13 +1,13 @@
 #include "soft/fault/faults.hpp"
 
 #include <charconv>
-#include <cstdlib>
 #include <list>
 
 #include "soft/fault/delay_line.hpp"
 #include "soft/fault/outage.hpp"
 #include "soft/fault/rule.hpp"
 #include "soft/soft.hpp"
+#include "support/environment.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -210,10 +210,9 @@ std::uint64_t put_in_force(std::string_view text, std::uint64_t seed) {
 }  // namespace
 
 void start_faults_from_environment() {
-  const char* rules = std::getenv("VERBSMITH_FAULTS");
-  if (rules == nullptr) return;
-  const char* value = std::getenv("VERBSMITH_FAULT_SEED");
-  const std::string_view text = value == nullptr || *value == '\0' ? "0" : value;
+  const std::string_view rules = support::setting("VERBSMITH_FAULTS");
+  if (rules.empty()) return;
+  const std::string_view text = support::setting("VERBSMITH_FAULT_SEED", "0");
   std::uint64_t seed = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seed);
   if (error != std::errc{} || end != text.data() + text.size()) {

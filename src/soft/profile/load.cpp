@@ -1,11 +1,11 @@
 // Finds the profile that VERBSMITH_PROFILE names: a built-in one, or a file.
 #include <cstdio>
-#include <cstdlib>
 #include <cstring>
 #include <memory>
 
 #include "soft/profile/profile.hpp"
 #include "soft/refusal.hpp"
+#include "support/environment.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -72,9 +72,8 @@ std::vector<DeviceProfile> load_profile(const std::string& name_or_path) {
 const std::vector<DeviceProfile>& device_profiles() {
   // Never destroyed: devices stay usable in other objects' destructors at exit.
   static const auto* const profiles = [] {
-    const char* choice = std::getenv("VERBSMITH_PROFILE");
-    const bool chosen = choice != nullptr && *choice != '\0';
-    auto devices = chosen ? load_profile(choice) : std::vector{default_profile()};
+    const std::string choice(support::setting("VERBSMITH_PROFILE"));
+    auto devices = choice.empty() ? std::vector{default_profile()} : load_profile(choice);
     return new std::vector<DeviceProfile>(std::move(devices));
   }();
   return *profiles;
