@@ -9,7 +9,8 @@ from concurrent import futures
 from typing import Any, overload
 
 from pyverbs import librdmacm_enums as ce
-from pyverbs._binding import Buffer, expect, field, link, native, whole
+from pyverbs._arguments import expect, whole
+from pyverbs._binding import Buffer, field, link, native
 from pyverbs.base import Resource, Struct
 from pyverbs.pyverbs_error import PyverbsTimeoutError, PyverbsUserError
 

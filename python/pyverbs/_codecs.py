@@ -9,7 +9,8 @@ import sys
 from collections.abc import Iterable
 from typing import Generic, TypeVar
 
-from pyverbs._binding import Show, expect, whole
+from pyverbs._arguments import expect, whole
+from pyverbs._binding import Show
 from pyverbs.base import Struct
 from pyverbs.pyverbs_error import PyverbsUserError
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from pyverbs import mem_alloc
-from pyverbs._binding import Buffer, address_or_memory, converted, expect, field, native
+from pyverbs._arguments import address_or_memory, expect
+from pyverbs._binding import Buffer, converted, field, native
 from pyverbs._codecs import GidText, Nested
 from pyverbs.base import Resource, Struct
 from pyverbs.pyverbs_error import PyverbsUserError

@@ -9,7 +9,8 @@ from typing import TypeVar
 
 from pyverbs import libibverbs_enums as e
 from pyverbs import librdmacm_enums as ce
-from pyverbs._binding import Attribute, Buffer, accessor, converted, expect, field, native, whole
+from pyverbs._arguments import expect, whole
+from pyverbs._binding import Attribute, Buffer, accessor, converted, field, native
 from pyverbs._cm_attributes import AddrInfo, ConnParam, JoinMCAttrEx
 from pyverbs._codecs import Nested, one_of
 from pyverbs.addr import AH, AHAttr

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from pyverbs import libibverbs_enums as e
-from pyverbs._binding import Buffer, at_least, expect, field, link, native
+from pyverbs._arguments import at_least, expect
+from pyverbs._binding import Buffer, field, link, native
 from pyverbs._codecs import bits_of, one_of
 from pyverbs.base import Resource, Struct
 from pyverbs.device import Context

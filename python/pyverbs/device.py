@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from pyverbs import libibverbs_enums as e
-from pyverbs._binding import Buffer, at_least, expect, field, native, whole
+from pyverbs._arguments import at_least, expect, whole
+from pyverbs._binding import Buffer, field, native
 from pyverbs._codecs import Nested
 from pyverbs._device_attributes import *  # noqa: F403
 from pyverbs._device_attributes import (

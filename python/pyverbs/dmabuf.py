@@ -10,7 +10,7 @@ import os
 import struct
 import weakref
 
-from pyverbs._binding import whole
+from pyverbs._arguments import whole
 from pyverbs.base import Resource
 from pyverbs.pyverbs_error import PyverbsRDMAError, PyverbsUserError
 

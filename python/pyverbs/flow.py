@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from pyverbs import libibverbs_enums as e
-from pyverbs._binding import expect, field, native
+from pyverbs._arguments import expect
+from pyverbs._binding import field, native
 from pyverbs._codecs import bits_of, one_of
 from pyverbs.base import PyverbsObject, Resource, Struct
 from pyverbs.qp import QP

@@ -9,7 +9,8 @@ import sys
 import weakref
 from typing import TYPE_CHECKING
 
-from pyverbs._binding import Buffer, native, padded, whole
+from pyverbs._arguments import padded, whole
+from pyverbs._binding import Buffer, native
 from pyverbs.pyverbs_error import PyverbsRDMAError, PyverbsUserError
 
 if TYPE_CHECKING:

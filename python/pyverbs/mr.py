@@ -8,20 +8,8 @@ from typing import TYPE_CHECKING, cast
 
 from pyverbs import _native
 from pyverbs import libibverbs_enums as e
-from pyverbs._binding import (
-    Attribute,
-    Buffer,
-    Memory,
-    accessor,
-    address_or_memory,
-    converted,
-    expect,
-    field,
-    link,
-    native,
-    padded,
-    whole,
-)
+from pyverbs._arguments import address_or_memory, expect, padded, whole
+from pyverbs._binding import Attribute, Buffer, Memory, accessor, converted, field, link, native
 from pyverbs._codecs import Nested, bits_of, one_of
 from pyverbs.base import Importable, PyverbsCM, Resource, Struct
 from pyverbs.device import DM

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from pyverbs import libibverbs_enums as e
-from pyverbs._binding import expect, field, link, native
+from pyverbs._arguments import expect
+from pyverbs._binding import field, link, native
 from pyverbs.base import Importable, PyverbsObject, Struct
 from pyverbs.device import Context
 from pyverbs.pyverbs_error import PyverbsUserError

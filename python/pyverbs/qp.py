@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pyverbs import libibverbs_enums as e
-from pyverbs._binding import Buffer, Column, expect, field, native
+from pyverbs._arguments import expect
+from pyverbs._binding import Buffer, Column, field, native
 from pyverbs._codecs import one_of
 from pyverbs._qp_attributes import ECE, QPAttr, QPCap, QPInitAttr, QPInitAttrEx
 from pyverbs.addr import AH, GID

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import ClassVar
 
 from pyverbs import libibverbs_enums as e
-from pyverbs._binding import converted, field, whole
+from pyverbs._arguments import whole
+from pyverbs._binding import converted, field
 from pyverbs._codecs import BigEndian, Ipv4, Ipv6, Mac, one_of
 from pyverbs.base import Struct
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from pyverbs import _native
 from pyverbs import libibverbs_enums as e
-from pyverbs._binding import Attribute, Column, accessor, converted, expect, field, link, native
+from pyverbs._arguments import expect
+from pyverbs._binding import Attribute, Column, accessor, converted, field, link, native
 from pyverbs._codecs import Nested, bits_of, one_of
 from pyverbs.base import PyverbsCM, Resource, Struct
 from pyverbs.cq import BaseCQ

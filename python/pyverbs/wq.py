@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from pyverbs import libibverbs_enums as e
-from pyverbs._binding import expect, field, link, native
+from pyverbs._arguments import expect
+from pyverbs._binding import field, link, native
 from pyverbs._codecs import bits_of, one_of
 from pyverbs.base import Resource, Struct
 from pyverbs.cq import BaseCQ

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from pyverbs import _native
 from pyverbs import libibverbs_enums as e
-from pyverbs._binding import Attribute, Buffer, accessor, expect, field, native, whole
+from pyverbs._arguments import expect, whole
+from pyverbs._binding import Attribute, Buffer, accessor, field, native
 from pyverbs._codecs import bits_of, one_of, set_members
 from pyverbs.addr import AH
 from pyverbs.base import PyverbsCM, Struct
