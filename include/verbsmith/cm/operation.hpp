@@ -12,6 +12,8 @@ namespace verbsmith {
 namespace detail {
 class PeerState;
 struct Task;
+/// For new memory that is about to be filled.
+void prefer_huge_pages(void* memory, std::size_t size) noexcept;
 }  // namespace detail
 
 /// Call `poll` at once, and again whenever `Peer::progress_fd` is readable, until it is true. Then take the
@@ -41,6 +43,9 @@ class [[nodiscard]] Operation {
   void check();
   /// Hands over what a `recv` or a `read` got.
   [[nodiscard]] Message take();
+  /// The same in two steps, for a caller that copies the bytes: the memory then serves a later message.
+  [[nodiscard]] const Message& peek();
+  void discard();
   /// What an atomic found.
   [[nodiscard]] std::uint64_t previous();
 

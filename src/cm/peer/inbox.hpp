@@ -5,7 +5,7 @@
 #include <deque>
 #include <optional>
 
-#include "verbsmith/cm/buffer.hpp"
+#include "cm/peer/storage.hpp"
 
 namespace verbsmith::detail {
 
@@ -17,7 +17,7 @@ class Inbox {
   };
 
   void begin(std::size_t size) {
-    unfinished_.emplace().reserve(size);
+    unfinished_ = message_with_room(size);
     missing_ = size;
   }
 
@@ -49,6 +49,8 @@ class Inbox {
   }
 
   [[nodiscard]] bool empty() const noexcept { return entries_.empty(); }
+  /// How much of the next message has come.
+  [[nodiscard]] std::size_t arrived() const noexcept { return unfinished_ ? unfinished_->size() : 0; }
   /// The memory that the whole messages take.
   [[nodiscard]] std::size_t backlog() const noexcept { return backlog_; }
 

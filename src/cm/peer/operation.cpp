@@ -41,12 +41,18 @@ void Operation::check() {
   if (task_->error) std::rethrow_exception(task_->error);
 }
 
-Message Operation::take() {
+const Message& Operation::peek() {
   check();
-  std::optional<detail::Inbox::Entry> entry = std::exchange(task_->received, std::nullopt);
-  if (!entry) throw Error(EINVAL, "the operation has no bytes to hand over");
-  return std::move(entry->message);
+  if (!task_->received) throw Error(EINVAL, "the operation has no bytes to hand over");
+  return task_->received->message;
 }
+
+Message Operation::take() {
+  static_cast<void>(peek());
+  return std::exchange(task_->received, std::nullopt).value_or(detail::Inbox::Entry{}).message;
+}
+
+void Operation::discard() { detail::recycle(take()); }
 
 std::uint64_t Operation::previous() {
   check();

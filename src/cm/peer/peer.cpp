@@ -78,7 +78,8 @@ Operation Peer::start_read(const RemoteSlice& remote) const {
     throw Error(EMSGSIZE, support::format("cannot read {} bytes with a max_message_size of {}: use read_into",
                                           remote.size, limit));
   }
-  Message target(remote.size);
+  Message target = detail::message_with_room(remote.size);
+  target.resize(remote.size);
   Task task = transfer(Kind::read, target, remote);
   task.received = {.message = std::move(target)};
   return start(std::move(task));

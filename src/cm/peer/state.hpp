@@ -110,6 +110,8 @@ class PeerState {
   void advance() noexcept;
   void prepare_to_sleep() noexcept;
   bool is_ringing();
+  [[nodiscard]] std::size_t bytes_moved(const Task& task) const noexcept;
+  bool spin(Task& task, const Wait& limit);
 
   // lifetime.cpp
   void set_up();
