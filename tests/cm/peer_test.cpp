@@ -19,6 +19,12 @@ constexpr std::size_t mib = std::size_t{1} << 20;
 static_assert(!std::is_convertible_v<std::vector<int>, MutableBuffer>, "it would be gone too soon");
 static_assert(!std::is_convertible_v<const std::vector<int>&, MutableBuffer>);
 static_assert(!std::is_convertible_v<std::vector<std::string>&, ConstBuffer>);
+static_assert(!std::is_convertible_v<char (&)[8], ConstBuffer>);  // NOLINT(modernize-avoid-c-arrays)
+
+template <typename Memory>
+concept Exposable = requires(End peer) { peer.expose_read_only(std::declval<Memory>()); };
+static_assert(Exposable<const std::string&> && Exposable<std::string_view> && Exposable<MemoryRegion>);
+static_assert(!Exposable<std::string> && !Exposable<std::vector<int>>);
 
 Message noise(std::size_t size) {
   Message bytes(size);
@@ -120,6 +126,22 @@ TEST(Peers, DroppedReceivesGiveTheirMessagesBackInOrder) {
   }
   EXPECT_EQ(ends.far.recv(0s).text(), "one");
   EXPECT_EQ(ends.far.recv(0s).text(), "two");
+}
+
+TEST(Peers, AMessageStaysUntilItIsDiscardedAndThenLendsItsMemory) {
+  const Joined ends;
+  const Message longer = noise(100'000);
+  const Message shorter = noise(90'000);
+  ends.near.send(longer, patience);
+  EXPECT_EQ(ends.far.start_recv().wait(patience).peek(), longer);
+  Operation again = ends.far.start_recv();
+  EXPECT_EQ(again.wait(0s).peek(), longer);
+  again.discard();
+  EXPECT_ERROR(again.peek(), EINVAL, "no bytes");
+  const auto sending = in_thread([&] { ends.near.send(shorter, patience); });
+  const Message next = ends.far.recv(patience);
+  EXPECT_EQ(next, shorter);
+  EXPECT_GE(next.capacity(), longer.size());
 }
 
 TEST(Peers, AnOperationThatAnotherFinishesMakesTheDescriptorReadable) {

@@ -29,6 +29,9 @@ class ConstBuffer {
   ConstBuffer() noexcept = default;
   template <std::convertible_to<std::string_view> Text>
   ConstBuffer(const Text& text) : ConstBuffer(std::span(std::string_view(text))) {}
+  /// It could be text or data, which differ in length: say `std::string_view` or `std::span`.
+  template <std::size_t size>
+  ConstBuffer(char (&characters)[size]) = delete;  // NOLINT(modernize-avoid-c-arrays)
   template <detail::PlainRange Range>
     requires(!std::convertible_to<const Range&, std::string_view>)
   ConstBuffer(const Range& values)

@@ -68,6 +68,10 @@ class Peer {
   /// Lets the peer reach `memory` until `withdraw` or `close`. It must last that long, as `keep_alive` does.
   [[nodiscard]] RemoteSlice expose(const MutableBuffer& memory, Parents keep_alive = {}) const;
   [[nodiscard]] RemoteSlice expose_read_only(const ConstBuffer& memory, Parents keep_alive = {}) const;
+  /// A temporary container would be freed while the peer can read it.
+  template <detail::PlainRange Range>
+    requires(!std::ranges::borrowed_range<Range>)
+  RemoteSlice expose_read_only(Range&& memory, Parents keep_alive = {}) const = delete;
   void withdraw(const RemoteSlice& remote) const;
 
   /// Ends the calls that wait, on any copy, delivers what has been sent, and disconnects. If the wait ends
