@@ -14,6 +14,14 @@ std::exception_ptr error(int code, const std::string& message) {
   return std::make_exception_ptr(Error(code, message));
 }
 
+void throw_if_excused(const CmEvent& rejection) {
+  const PrivateData& data = rejection.private_data();
+  const auto bytes = data.bytes();
+  std::string text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  text.erase(std::ranges::find_if(text, [](char code) { return code < ' ' || code > '~'; }), text.end());
+  if (text.starts_with(wire::excuse)) throw Rejected(rejection.failure + ": " + text, rejection.status, data);
+}
+
 }  // namespace
 
 void check_options(const PeerOptions& options) {
@@ -98,6 +106,7 @@ void PeerState::take_events() {
     if (event->type == CmEventType::address_error) {
       throw Error(event->status < 0 ? -event->status : EHOSTUNREACH, name_ + ": " + event->failure);
     }
+    if (event->type == CmEventType::rejected) throw_if_excused(*event);
     event->check();
     switch (event->type) {
       case CmEventType::address_resolved: id_.resolve_route(); break;

@@ -73,9 +73,17 @@ class ServerState {
       events_.add(peer.progress_fd());
       arrivals_.emplace(peer.progress_fd(), Arrival{peer, peer.start_connect()});
       return go_on_with(peer.progress_fd());
-    } catch (const Error&) {
-      if (!request.has_ended()) throw;
-      return {};
+    } catch (const Error& error) {
+      if (request.has_ended()) return {};
+      turn_away(request, error);
+      throw;
+    }
+  }
+
+  static void turn_away(const CmId& request, const Error& error) {
+    try {
+      request.reject(std::string(wire::excuse) + error.code().message());
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it was accepted already, and sees a reset
     }
   }
 

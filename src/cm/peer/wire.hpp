@@ -11,6 +11,7 @@
 #include <cstring>
 #include <optional>
 #include <span>
+#include <string_view>
 
 namespace verbsmith::detail::wire {
 
@@ -57,6 +58,9 @@ struct Greeting {
     return greeting;
   }
 };
+
+/// Begins the private data of a rejection, whose rest is the reason.
+constexpr std::string_view excuse = "the server cannot take it: ";
 
 enum class Kind : std::uint8_t {
   first = 1,  ///< begins a message, and abandons one that is unfinished
