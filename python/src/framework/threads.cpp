@@ -55,17 +55,22 @@ void run_blocking(std::initializer_list<const void*> handles, Timeout timeout,
                   const std::function<void(const Wait&)>& call) {
   if (timeout && std::isnan(*timeout))
     raise(PyExc_ValueError, "timeout must be a number of seconds, not nan");
-  const Wait limit = timeout ? Wait(std::chrono::duration<double>(*timeout)) : Wait::forever();
-  const auto waiter = waiters().insert(waiters().end(), Waiter{handles, {}});
+  Wait limit = timeout ? Wait(std::chrono::duration<double>(*timeout)) : Wait::forever();
+  // A cancellation costs a descriptor, which a wait that nothing can close goes without.
+  auto waiter = waiters().end();
+  if (handles.size() != 0) {
+    waiter = waiters().insert(waiter, Waiter{handles, {}});
+    limit = limit.cancelled_by(waiter->cancellation);
+  }
   PyThreadState* state = PyEval_SaveThread();
   std::exception_ptr error;
   try {
-    call(limit.started().cancelled_by(waiter->cancellation).on_signal(run_signal_handlers, state));
+    call(limit.started().on_signal(run_signal_handlers, state));
   } catch (...) {
     error = std::current_exception();
   }
   take_gil(state);
-  waiters().erase(waiter);
+  if (waiter != waiters().end()) waiters().erase(waiter);
   if (error) std::rethrow_exception(error);
 }
 
