@@ -60,7 +60,8 @@ HostMemory of_buffer(nb::handle source) {
   if (PyBuffer_IsContiguous(view.get(), 'A') == 0) refuse_strided();
   const std::span bytes(static_cast<std::byte*>(view->buf), view->len);
   const bool writable = view->readonly == 0;
-  return {bytes, writable, owner_of(std::move(view))};
+  const bool transposed = PyBuffer_IsContiguous(view.get(), 'C') == 0;
+  return {bytes, writable, owner_of(std::move(view)), transposed};
 }
 
 /// Pinned memory is the host's, though DLPack names it after the GPU that it is pinned for.
@@ -115,10 +116,11 @@ HostMemory of_capsule(nb::handle capsule) {
   }
   check_device(tensor->device_type());
   const std::size_t count = tensor->size();
-  if (count != 0 && !is_dense(*tensor, false) && !is_dense(*tensor, true)) refuse_strided();
+  const bool transposed = count != 0 && !is_dense(*tensor, false);
+  if (transposed && !is_dense(*tensor, true)) refuse_strided();
   const std::size_t bits = count * tensor->dtype().bits * tensor->dtype().lanes;
   const std::span bytes(static_cast<std::byte*>(const_cast<void*>(tensor->data())), (bits + 7) / 8);
-  return {bytes, writable, owner_of(std::move(tensor))};
+  return {bytes, writable, owner_of(std::move(tensor)), transposed};
 }
 
 }  // namespace

@@ -16,6 +16,8 @@ struct HostMemory {
   bool writable = true;
   /// Keeps the object alive, and stops it from moving the bytes. Any thread may drop it.
   std::shared_ptr<PyObject> owner;
+  /// In Fortran order only.
+  bool transposed = false;
 
   /// All bytes of a buffer, a DLPack tensor or a DLPack capsule, in C or Fortran order and without a copy.
   /// Throws the reason why the device cannot use them. It needs the GIL.

@@ -29,6 +29,8 @@ nb::object builtin_error_of(const Error& error) {
     case EPIPE: return nb::module_::import_("verbsmith").attr("PeerClosedError")(code, text);
     case EPROTO: return nb::handle(PyExc_ConnectionError)(code, text);
     case ENXIO: return nb::module_::import_("socket").attr("gaierror")(EAI_NONAME, text);
+    case EMFILE:
+      return nb::handle(PyExc_OSError)(code, text + nb::str(": too many open files, so raise `ulimit -n`"));
     default: return nb::handle(PyExc_OSError)(code, text);  // which picks the subclass for the errno
   }
 }
@@ -56,13 +58,23 @@ Server live(const Server& server) {
   return server;
 }
 
+/// Only bytes travel, so the other side would take these for the transposed array.
+HostMemory in_order(HostMemory memory) {
+  if (memory.transposed) {
+    throw std::invalid_argument(
+        "The array is in Fortran order, so its elements would be mixed up: "
+        "use a copy in C order, or its transpose on both sides");
+  }
+  return memory;
+}
+
 /// An argument's memory, and what keeps it in place.
 struct Local {
   HostMemory host;
   MemoryRegion region;
 
   static Local of(nb::handle source) {
-    if (!PyObject_TypeCheck(source.ptr(), resource_type)) return {HostMemory::of(source)};
+    if (!PyObject_TypeCheck(source.ptr(), resource_type)) return {in_order(HostMemory::of(source))};
     const MemoryRegion region = Argument<MemoryRegion&>(source.ptr(), {"", "The memory", "an MR"}).get();
     return {region.bytes().empty() ? HostMemory() : HostMemory::of(source), region};
   }
@@ -84,9 +96,22 @@ struct Pending {
 
   nb::object outcome() {
     if (result == Result::number) return nb::int_(operation.previous());
-    if (result == Result::bytes) return checked(to_python(Bytes(operation.take())));
+    if (result == Result::bytes) return take_bytes();
     operation.check();
     return nb::none();
+  }
+
+  /// If it raises, the message stays for the next call.
+  nb::object take_bytes() {
+    const Message& message = operation.peek();
+    nb::object bytes = checked(PyBytes_FromStringAndSize(nullptr, std::ssize(message)));
+    auto* const target = reinterpret_cast<std::byte*>(PyBytes_AS_STRING(bytes.ptr()));
+    verbsmith::detail::prefer_huge_pages(target, message.size());
+    std::ranges::copy(message, target);
+    // Python would run the handler right after this call, and drop the result.
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    operation.discard();
+    return bytes;
   }
 };
 
@@ -226,7 +251,7 @@ void bind_link() {
   });
   def("Link.expose", [](Peer& self, nb::handle buffer, std::optional<bool> writable) {
     return builtin_errors([&] {
-      const HostMemory memory = HostMemory::of(buffer);
+      const HostMemory memory = in_order(HostMemory::of(buffer));
       const Peer peer = live(self);
       return fields_of(writable.value_or(memory.writable)
                            ? peer.expose(Local{memory}.target(), {memory.owner})

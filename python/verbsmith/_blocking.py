@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from typing import Any, cast
 
 from pyverbs._binding import Memory
@@ -25,9 +26,11 @@ from verbsmith._core import (
 from verbsmith._remote import RemoteSlice
 
 
-def _finish(timeout: float | None, operation: Operation) -> Any:
+def _run(timeout: float | None, start: Callable[..., Operation | None], *arguments: object) -> Any:
+    """It starts within the `try`, or the traceback of a Ctrl-C could keep it going."""
+    limit, operation = seconds(timeout), Operation()
     try:
-        return operation.wait(timeout)
+        return None if start(operation, *arguments) is None else operation.wait(limit)
     finally:
         operation._release_()
 
@@ -37,41 +40,38 @@ class Peer(BasePeer):
 
     def send(self, data: Memory, *, timeout: float | None = None) -> None:
         """Send one message. If it times out, the peer gets no part of it."""
-        _finish(seconds(timeout), self._link.start_send(Operation(), data))
+        _run(timeout, self._link.start_send, data)
 
     def recv(self, *, timeout: float | None = None) -> bytes:
         """Return the next message. After the last, raise PeerClosedError."""
-        return cast(bytes, _finish(seconds(timeout), self._link.start_recv(Operation())))
+        message: bytes = _run(timeout, self._link.start_recv)
+        return message  # not through cast(), where a Ctrl-C could strike and drop it
 
     def write(self, data: Memory, remote: RemoteSlice, *, timeout: float | None = None) -> None:
         """Put `data` at the start of `remote`, and return once it is there."""
-        _finish(seconds(timeout), self._link.start_write(Operation(), data, remote))
+        _run(timeout, self._link.start_write, data, remote)
 
     def read(self, remote: RemoteSlice, *, timeout: float | None = None) -> bytes:
         """Return all bytes of `remote`."""
-        return cast(bytes, _finish(seconds(timeout), self._link.start_read(Operation(), remote)))
+        return cast(bytes, _run(timeout, self._link.start_read, remote))
 
     def read_into(self, buffer: Memory, remote: RemoteSlice, *, timeout: float | None = None) -> None:
         """Fill `buffer` from the start of `remote`."""
-        _finish(seconds(timeout), self._link.start_read_into(Operation(), buffer, remote))
+        _run(timeout, self._link.start_read_into, buffer, remote)
 
     def fetch_add(self, remote: RemoteSlice, addend: int, *, timeout: float | None = None) -> int:
         """Add to the first 8 bytes of `remote` atomically, and return their old value, unsigned."""
-        limit = seconds(timeout)
-        return cast(int, _finish(limit, self._link.start_fetch_add(Operation(), remote, word(addend))))
+        return cast(int, _run(timeout, self._link.start_fetch_add, remote, word(addend)))
 
     def compare_swap(
         self, remote: RemoteSlice, expected: int, desired: int, *, timeout: float | None = None
     ) -> int:
         """Set those bytes to `desired` if they hold `expected`, and return their old value, unsigned."""
-        limit, values = seconds(timeout), (word(expected), word(desired))
-        return cast(int, _finish(limit, self._link.start_compare_swap(Operation(), remote, *values)))
+        return cast(int, _run(timeout, self._link.start_compare_swap, remote, word(expected), word(desired)))
 
     def close(self, *, timeout: float | None = LINGER) -> None:
         """End the calls that wait, deliver what has been sent, and disconnect. It may be repeated."""
-        limit = seconds(timeout)
-        if operation := self._start_close():
-            _finish(limit, operation)
+        _run(timeout, self._start_close)
 
     def __iter__(self) -> Iterator[bytes]:
         return self
@@ -104,12 +104,14 @@ class Server(BaseServer):
         return self
 
     def __next__(self) -> Peer:
-        try:
-            return self.accept()
-        except OSError:
-            if self._closed:
-                raise StopIteration from None
-            raise
+        while True:
+            try:
+                return self.accept()
+            except OSError as error:
+                if self._closed:
+                    raise StopIteration from None
+                pause = self._pause_after(error)
+            time.sleep(pause)
 
     def __enter__(self) -> Server:
         return self
@@ -137,7 +139,7 @@ def connect(
     link = Link()
     _core.connect(link, host, port, source, pd, buffer_size, max_message_size)
     try:
-        _finish(limit, link.start_connect(Operation()))
+        _run(limit, link.start_connect)
         return Peer(link)
     except BaseException:
         link.close()

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import errno
 import ipaddress
 import math
 import operator
 import os
 import time
-from typing import Any
+import warnings
+from typing import Any, NoReturn
 
 from pyverbs import libibverbs_enums as e
 from pyverbs._binding import Memory, native
@@ -195,7 +197,16 @@ def _spelled(address: Address) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-class BasePeer:
+class _Local:
+    """What serves only the process that made it."""
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            f"{self!r} cannot be pickled or copied: connect or listen in the process that uses it"
+        )
+
+
+class BasePeer(_Local):
     """The calls of a connection that never wait."""
 
     def __init__(self, link: Link) -> None:
@@ -268,13 +279,13 @@ class BasePeer:
     def __repr__(self) -> str:
         return f"<{'closed ' if self._closed else ''}Peer {_spelled(self.peer_address)}>"
 
-    def _start_close(self) -> Operation | None:
+    def _start_close(self, operation: Operation) -> Operation | None:
         """Return None if there is nothing to wait for. A forked child leaves the connection to its parent."""
         was_closed, self._closed = self._closed, True
         if was_closed:
             return None
         try:
-            return self._link.start_close(Operation()) if self._process == os.getpid() else None
+            return self._link.start_close(operation) if self._process == os.getpid() else None
         finally:
             self._link.forget()
 
@@ -293,7 +304,7 @@ class BasePeer:
         return qp, send_cq, recv_cq
 
 
-class BaseServer:
+class BaseServer(_Local):
     """The calls of a server that never wait."""
 
     def __init__(self, listener: Listener, address: Address) -> None:
@@ -327,3 +338,10 @@ class BaseServer:
 
     def __repr__(self) -> str:
         return f"<{'closed ' if self._closed else ''}Server {_spelled(self._address)}>"
+
+    def _pause_after(self, error: OSError) -> float:
+        """Return when to accept again, or raise. One client too many must not end the service of the rest."""
+        if error.errno not in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+            raise error
+        warnings.warn(f"{self!r} turned a client away: {error}", RuntimeWarning, stacklevel=3)
+        return 0.01

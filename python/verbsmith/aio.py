@@ -75,7 +75,7 @@ class Peer(BasePeer):
     async def close(self, *, timeout: float | None = LINGER) -> None:
         """End the calls that wait, deliver what has been sent, and disconnect. It may be repeated."""
         limit = seconds(timeout)
-        if operation := self._start_close():
+        if operation := self._start_close(Operation()):
             await self._finish(limit, operation)
 
     def __aiter__(self) -> AsyncIterator[bytes]:
@@ -126,12 +126,14 @@ class Server(BaseServer):
         return self
 
     async def __anext__(self) -> Peer:
-        try:
-            return await self.accept()
-        except OSError:
-            if self._closed:
-                raise StopAsyncIteration from None
-            raise
+        while True:
+            try:
+                return await self.accept()
+            except OSError as error:
+                if self._closed:
+                    raise StopAsyncIteration from None
+                pause = self._pause_after(error)
+            await asyncio.sleep(pause)
 
     async def __aenter__(self) -> Server:
         return self

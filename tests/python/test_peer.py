@@ -1,8 +1,11 @@
 """verbsmith.connect and verbsmith.listen."""
 
+import _thread
 import contextlib
 import errno
+import functools
 import gc
+import operator
 import os
 import pickle
 import random
@@ -24,6 +27,7 @@ import verbsmith
 from pyverbs.mr import MR
 from pyverbs.pd import PD
 from verbsmith import RemoteSlice
+from verbsmith._core import Link, Operation
 
 MIB = 1 << 20
 soft_only = pytest.mark.skipif(
@@ -80,6 +84,23 @@ def test_every_kind_of_memory_is_sent_and_written(ends):
         target = np.zeros_like(array)
         near.write(data, far.expose(target), timeout=PATIENCE)
         assert (target == array).all()
+
+
+class Tensor:
+    def __init__(self, array):
+        self.__dlpack__ = array.__dlpack__
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, Tensor])
+def test_an_array_in_fortran_order_is_not_silently_transposed(ends, wrap):
+    near, far = ends
+    array, target = np.arange(6).reshape(2, 3).T, np.zeros((3, 2), int, order="F")
+    remote = far.expose(wrap(target.T))
+    for call, *rest in ((near.send,), (near.expose,), (near.write, remote), (near.read_into, remote)):
+        with pytest.raises(ValueError, match="Fortran order"):
+            call(wrap(array), *rest)
+    near.write(wrap(array.T), remote, timeout=PATIENCE)
+    assert (target == array).all()
 
 
 def test_reads_and_atomics(ends):
@@ -272,6 +293,98 @@ def test_ctrl_c_ends_a_wait(server):
         assert peer.recv(timeout=PATIENCE) == b"waiting"
         process.send_signal(signal.SIGINT)
         assert list(peer) == [b"interrupted"]
+
+
+@pytest.mark.parametrize("after_the_start", [False, True])
+def test_ctrl_c_in_a_recv_that_need_not_wait_loses_no_message(ends, monkeypatch, after_the_start):
+    near, far = ends
+    near.send(b"first")
+    near.send(b"second")
+    near.read(far.expose(b"they have arrived"), timeout=PATIENCE)
+    start, wait = Link.start_recv, Operation.wait
+
+    def interrupted_start(link, operation):
+        start(link, operation)
+        raise KeyboardInterrupt
+
+    def interrupted_wait(operation, timeout):
+        # No bytecode runs between the two calls, so the signal is still pending in the second.
+        calls = (_thread.interrupt_main, functools.partial(wait, operation, timeout))
+        return list(map(operator.methodcaller("__call__"), calls))[1]
+
+    with monkeypatch.context() as patch:
+        if after_the_start:
+            patch.setattr(Link, "start_recv", interrupted_start)
+        else:
+            patch.setattr(Operation, "wait", interrupted_wait)
+        with pytest.raises(KeyboardInterrupt) as still_held:
+            far.recv(timeout=PATIENCE)
+    assert [far.recv(timeout=PATIENCE), far.recv(timeout=PATIENCE)] == [b"first", b"second"], still_held
+
+
+SERVER_OUT_OF_DESCRIPTORS = """
+import asyncio, contextlib, os, resource, warnings, verbsmith, verbsmith.aio
+hoard = []
+def leave_one_descriptor():
+    with contextlib.suppress(OSError):
+        while True: hoard.append(os.dup(1))
+    os.close(hoard.pop())
+def on_warning(message, *_):
+    print(message, flush=True)
+    while hoard: os.close(hoard.pop())
+def blocking():
+    server = verbsmith.listen("127.0.0.1")
+    print(server.port, flush=True)
+    first = next(server)
+    leave_one_descriptor()
+    first.send(b"full")
+    with first, next(server):
+        first.send(b"served")
+async def awaiting():
+    server = await verbsmith.aio.listen("127.0.0.1")
+    print(server.port, flush=True)
+    first = await anext(server)
+    leave_one_descriptor()
+    await first.send(b"full")
+    async with first, await anext(server):
+        await first.send(b"served")
+warnings.showwarning = on_warning
+resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+"""
+
+
+@soft_only
+@pytest.mark.parametrize("serve", ["blocking()", "asyncio.run(awaiting())"])
+def test_a_server_out_of_descriptors_turns_a_client_away_and_goes_on(serve):
+    command = [sys.executable, "-c", SERVER_OUT_OF_DESCRIPTORS + serve]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            port = int(process.stdout.readline())
+            call = functools.partial(verbsmith.connect, "127.0.0.1", port, timeout=PATIENCE)
+            with call() as first:
+                assert first.recv(timeout=PATIENCE) == b"full"
+                with pytest.raises(ConnectionRefusedError, match="cannot take it: Too many open files"):
+                    call()
+                assert "ulimit -n" in process.stdout.readline()
+                with call():
+                    assert first.recv(timeout=PATIENCE) == b"served"
+        finally:
+            process.kill()
+
+
+@soft_only
+def test_a_client_is_told_why_the_server_cannot_take_it(server, own_ip):
+    accepting = in_thread(server.accept, timeout=PATIENCE)
+    no_memory_for_the_server = verbsmith.Faults("verb:name=ibv_reg_mr,errno=ENOMEM,nth=3")
+    with no_memory_for_the_server, pytest.raises(ConnectionRefusedError, match=r"cannot take it: .*memory"):
+        verbsmith.connect(own_ip, server.port, timeout=PATIENCE)
+    assert accepting.exception().errno == errno.ENOMEM
+
+
+def test_pickling_says_what_to_do(server, ends):
+    for local in (server, ends[0]):
+        with pytest.raises(TypeError, match="in the process that uses it"):
+            pickle.dumps(local)
 
 
 def test_a_forked_child_leaves_the_connection_to_its_parent(server):
