@@ -102,7 +102,7 @@ def test_wheel_by_pipx(workshop, wheel, tmp_path):
 
 
 @pytest.mark.parametrize("source", ["sdist", "git"])
-def test_source_install(workshop, release, request, tmp_path, source):
+def test_source_install(workshop, request, tmp_path, source):
     """The sdist gets the oldest Python and git the newest, where there is a choice."""
     python = sys.executable
     if shutil.which("micromamba"):
@@ -110,12 +110,19 @@ def test_source_install(workshop, release, request, tmp_path, source):
         python = request.getfixturevalue("conda_forge")(f"python-for-{source}", package) / "bin/python"
     else:
         warnings.warn("micromamba is not installed, so no other version of Python is tried", stacklevel=1)
-    script = {"sdist": f"pip install {release}/dist/*.tar.gz", "git": documented("Python")}[source]
+    if source == "sdist":
+        script = f"pip install {request.getfixturevalue('release')}/dist/*.tar.gz"
+    else:
+        script = documented("Python")
     # pip would keep the wheel that it builds.
-    workshop.shell(
-        script, env=environment(workshop, tmp_path, python) | {"PIP_CACHE_DIR": tmp_path / "cache"}
-    )
+    variables = environment(workshop, tmp_path, python) | {"PIP_CACHE_DIR": tmp_path / "cache"}
+    workshop.shell(script, env=variables)
     check_package(workshop, tmp_path)
+    workshop.shell(
+        "pip install -r python/requirements-dev.txt && python -m pytest -q tests/python",
+        cwd=workshop.checkout(f"tests-for-{source}"),
+        env=variables,
+    )
 
 
 def test_source_install_names_all_that_is_missing(workshop, without, tmp_path):

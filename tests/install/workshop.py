@@ -29,7 +29,9 @@ class Workshop:
         self.repository = folder / "repository"
         (folder / "tmp").mkdir()
         self.environment = {
-            name: value for name, value in os.environ.items() if not name.startswith(("VERBSMITH_", "PYTHON"))
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("VERBSMITH_", "PYTHON", "PYTEST_"))
         } | {
             "TMPDIR": str(folder / "tmp"),
             "VERBSMITH_URL": self.repository.as_uri(),

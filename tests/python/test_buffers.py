@@ -146,7 +146,7 @@ def test_view_outlives_the_memory_of_its_own_region(pd):
         ("bytearray", lambda buffer: buffer.clear()),
         ("array", lambda buffer: buffer.extend(range(1000))),
         ("mmap", lambda buffer: buffer.close()),
-        ("mmap", lambda buffer: buffer.resize(1 << 20)),
+        ("mmap", lambda buffer: buffer.resize(1)),
         ("memoryview", lambda buffer: buffer.release()),
     ],
 )
