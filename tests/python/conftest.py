@@ -1,6 +1,7 @@
 """Fixtures for the first device of whichever driver VERBSMITH_DRIVER names."""
 
 import os
+import signal
 
 import pytest
 from rdma import Side, ipv4_gid
@@ -68,3 +69,9 @@ def make_pair(make_side):
 def pair(make_pair):
     """Two connected RC ends."""
     return make_pair()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c():
+    """A shell's background job starts with SIGINT ignored, and would pass that on to its children."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
