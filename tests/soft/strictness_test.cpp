@@ -22,6 +22,30 @@ TEST(Slots, ComeBackOnlyWhenASignaledCompletionIsPolled) {
   }
 }
 
+TEST(Nesting, OfBatchesOrOfPollsIsRefusedAndLeavesTheQueueGood) {
+  const Context context = Context::open();
+  const ExtendedCompletionQueue cq = context.create_extended_cq();
+  const Side side({.qp = {.send_cq = cq, .operations = Operations::fetch_add}}, context);
+  side.qp.connect(side.qp.address());
+  const auto add_one = [&](Batch&& batch) {
+    batch.fetch_add(side.memory.slice(8, 8), side.memory.remote(), 1).signaled();
+    batch.submit();
+  };
+  {
+    Batch outer = side.qp.batch();
+    EXPECT_ERROR(add_one(side.qp.batch()), EDEADLK, "within another");
+    EXPECT_ERROR(outer.submit(), EDEADLK, "");
+  }
+  add_one(side.qp.batch());
+  unsigned completions = 0;
+  for (const CompletionView completion : cq.poll()) {
+    EXPECT_ERROR(std::ignore = cq.start_poll(), EDEADLK, "polling the CQ already");
+    completions += completion.ok() ? 1 : 0;
+  }
+  EXPECT_EQ(completions, 1U);
+  EXPECT_EQ(word_at(side.memory, 0), 1U);
+}
+
 TEST(Mtu, ThatDiffersFailsTheFirstMessageOfSeveralPackets) {
   const Side client;
   const Side server;

@@ -295,10 +295,8 @@ PyObject* to_python(const T& value) {
   } else if constexpr (std::is_enum_v<T>) {
     return to_python(static_cast<std::underlying_type_t<T>>(value));
   } else if constexpr (std::is_integral_v<T>) {
-    if (static_cast<std::make_unsigned_t<T>>(value) < small_ints.size() &&
-        std::cmp_greater_equal(+value, 0)) {
-      return Py_NewRef(small_ints[static_cast<std::size_t>(value)]);
-    }
+    if (const auto index = static_cast<std::size_t>(+value); index < small_ints.size())
+      return Py_NewRef(small_ints[index]);
     if constexpr (std::is_signed_v<T> || sizeof(T) < sizeof(long)) return PyLong_FromLong(value);
     return std::in_range<long>(value) ? PyLong_FromLong(value) : PyLong_FromUnsignedLongLong(value);
   } else if constexpr (std::is_convertible_v<T, std::string_view>) {

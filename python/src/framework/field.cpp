@@ -18,7 +18,7 @@ class LatestInt {
  public:
   template <typename T>
   PyObject* of(T value) noexcept {
-    const auto bits = static_cast<std::uint64_t>(value);
+    const auto bits = static_cast<std::uint64_t>(+value);
     if (bits == value_) return Py_NewRef(number_);
     if (bits < small_ints.size()) return Py_NewRef(small_ints[bits]);
     if (Py_REFCNT(number_) != 1) return ++misses_ != 0 ? to_python(value) : replace(value);
@@ -35,7 +35,7 @@ class LatestInt {
   [[gnu::noinline]] PyObject* replace(T value) noexcept {
     PyObject* number = to_python(value);
     if (number == nullptr) return nullptr;
-    value_ = static_cast<std::uint64_t>(value);
+    value_ = static_cast<std::uint64_t>(+value);
     misses_ = 0;
     Py_SETREF(number_, Py_NewRef(number));
     return number;

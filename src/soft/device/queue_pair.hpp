@@ -67,6 +67,7 @@ struct SendBatch {
   QueueMemory memory;
   std::uint64_t operations = 0;  ///< the ibv_qp_create_send_ops_flags that the QP was made with
   std::uint32_t count = 0;
+  std::uint32_t nested = 0;  ///< starts that came within the batch
   int error = 0;
 };
 

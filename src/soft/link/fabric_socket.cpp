@@ -12,6 +12,7 @@
 #include <unordered_set>
 
 #include "soft/refusal.hpp"
+#include "support/environment.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -48,8 +49,7 @@ struct Address {
 // Read once, so that a process's ports and its node are on the same fabric.
 const std::string& fabric_name() {
   static const auto* const name = [] {
-    const char* value = std::getenv("VERBSMITH_FABRIC");
-    const std::string_view text = value == nullptr ? "" : value;
+    const std::string_view text = support::setting("VERBSMITH_FABRIC");
     if (text.size() > max_fabric_name) {
       refuse(EINVAL, "VERBSMITH_FABRIC has {} bytes; the limit is {}", text.size(), max_fabric_name);
     }

@@ -12,9 +12,9 @@ namespace verbsmith::soft {
 inline void spin_pause(unsigned pauses = 1) noexcept {
   for (; pauses != 0; --pauses) {
 #if defined(__x86_64__)
-  __builtin_ia32_pause();
+    __builtin_ia32_pause();
 #elif defined(__aarch64__)
-  asm volatile("yield");
+    asm volatile("yield");
 #endif
   }
 }
@@ -23,14 +23,21 @@ inline void spin_pause(unsigned pauses = 1) noexcept {
 /// without a start, or an end on another thread.
 class BatchLock {
  public:
-  void lock() noexcept {
-    while (held_.exchange(true, std::memory_order_acquire)) ::sched_yield();
+  /// False if this thread holds it already, where a provider's lock would wait for ever.
+  [[nodiscard]] bool lock() noexcept {
+    const void* const thread = __builtin_thread_pointer();
+    for (const void* holder = nullptr;
+         !holder_.compare_exchange_strong(holder, thread, std::memory_order_acquire); holder = nullptr) {
+      if (holder == thread) return false;
+      ::sched_yield();
+    }
+    return true;
   }
 
-  void unlock() noexcept { held_.store(false, std::memory_order_release); }
+  void unlock() noexcept { holder_.store(nullptr, std::memory_order_release); }
 
  private:
-  std::atomic<bool> held_ = false;
+  std::atomic<const void*> holder_ = nullptr;
 };
 
 /// Puts off pthread_cancel, which would otherwise unwind from a system call made under the node's lock.

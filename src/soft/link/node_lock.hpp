@@ -2,8 +2,8 @@
 //
 // An atomic operation waits until all earlier stores have reached the cache, and after a post these include
 // the ring's slot, which has to be fetched from the reader's core. So a thread that has long been the only
-// user is *favoured*: it comes and goes with plain stores. Another thread ends the favour by having the kernel
-// put a barrier into all running threads.
+// user is *favoured*: it comes and goes with plain stores. Another thread ends the favour by having the
+// kernel put a barrier into all running threads.
 #pragma once
 
 #include <sched.h>

@@ -56,10 +56,14 @@ int next_poll(ibv_cq_ex* handle) {
   return 0;
 }
 
+[[gnu::cold]] int refuse_nested_poll() noexcept {
+  return errno_result([] { refuse(EDEADLK, "this thread is polling the CQ already: end that poll first"); });
+}
+
 // Programs post inside a batch, so a batch holds a lock of its CQ's and never the node's.
 int start_poll(ibv_cq_ex* cq, ibv_poll_cq_attr* attributes) {
   if (attributes != nullptr && attributes->comp_mask != 0) return EINVAL;
-  Cq::of(cq).batch.lock();
+  if (!Cq::of(cq).batch.lock()) return refuse_nested_poll();
   const int result = next_poll(cq);
   if (result != 0) Cq::of(cq).batch.unlock();
   return result;

@@ -128,8 +128,20 @@ class Staged {
 
 SendBatch& batch_of(ibv_qp_ex* qp) noexcept { return *Qp::of(&qp->qp_base).batch; }
 
+// A batch within a batch spoils both.
+void start_batch(ibv_qp_ex* qp) {
+  SendBatch& batch = batch_of(qp);
+  if (batch.lock.lock()) return;
+  ++batch.nested;
+  batch.error = errno_result([] { refuse(EDEADLK, "this thread began a batch on the QP within another"); });
+}
+
 void end_batch(ibv_qp_ex* qp) {
   SendBatch& batch = batch_of(qp);
+  if (batch.nested != 0) {
+    --batch.nested;
+    return;
+  }
   batch.count = 0;
   batch.error = 0;
   batch.lock.unlock();
@@ -230,7 +242,7 @@ std::unique_ptr<SendBatch> make_send_batch(const Allocator& allocator, ibv_qp_ty
 }
 
 void offer_send_batch(ibv_qp_ex& qp) {
-  qp.wr_start = [](ibv_qp_ex* self) { batch_of(self).lock.lock(); };
+  qp.wr_start = start_batch;
   qp.wr_complete = complete_batch;
   qp.wr_abort = end_batch;
   offer_operations(qp);
