@@ -52,6 +52,8 @@ void echo(const Connection& client, const MemoryRegion& buffer, const RemoteSlic
       }
     }
     qp.post_recv(buffer.slice());
+    // Only after an echo: a stream would outrun the receives of a server that did more.
+    if (!message->immediate()) continue;
     for (const Completion& sent : sends.poll()) {
       if (!sent.ok() && client.connected()) sent.check();
     }

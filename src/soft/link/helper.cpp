@@ -123,8 +123,9 @@ void Helper::run() noexcept {
     if (left_to_poller && ready.size() == 1) continue;
 
     const Turn turn;
-    // Before the sockets are read, since a peer is waiting.
-    const unsigned packets = take_in();
+    // Before the sockets are read, since a peer is waiting. Not for an application that polls: the second
+    // pass would send an acknowledgement that should ride with its reply.
+    const unsigned packets = node_.shown_attended_ ? 0 : take_in();
     for (const auto& event : ready) errno_result([&] { handle(event.data.fd); });
     if (ticked && !left_to_poller) tick_unattended();
     work(packets);
