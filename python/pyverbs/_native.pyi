@@ -31,5 +31,6 @@ class Region(Resource):
 
 install_class: Callable[[type], None]
 install_function: Callable[[type | str, Declaration], object]
+install_inherited: Callable[[type, str], object]
 install_accessor: Callable[[type, str, str, str], object]
 install_field: Callable[[type, str, str, str, bool], object | None]

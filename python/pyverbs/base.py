@@ -26,8 +26,13 @@ class PyverbsObject(_native.Object):
     _shown_: ClassVar[dict[str, Show]] = {}
     _is_open_: Attribute[bool] = accessor("bool", doc="Whether the object can be used.")
 
-    def __init_subclass__(cls, c_type: str | None = None, **options: Any) -> None:
+    def __init_subclass__(
+        cls, c_type: str | None = None, quick: tuple[str, ...] = (), **options: Any
+    ) -> None:
         super().__init_subclass__(**options)
+        # The interpreter takes its short way to a native method only for the class that has it itself.
+        for name in quick:
+            setattr(cls, name, _native.install_inherited(cls, name))
         if c_type:
             cls._c_type_ = c_type
             _native.install_class(cls)

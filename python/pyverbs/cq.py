@@ -184,7 +184,7 @@ class BaseCQ(Resource, c_type="ibv_cq"):
         """Do nothing: an event is acknowledged as it is taken, so that a forgotten one blocks no close()."""
 
 
-class CQ(BaseCQ):
+class CQ(BaseCQ, quick=("req_notify", "ack_events")):
     """The queue in which work requests end."""
 
     def __init__(
@@ -266,7 +266,7 @@ class WcTmInfo(Struct, c_type="ibv_wc_tm_info"):
     priv = field()
 
 
-class CQEX(BaseCQ, c_type="ibv_cq_ex"):
+class CQEX(BaseCQ, c_type="ibv_cq_ex", quick=("req_notify", "ack_events")):
     """A CQ whose entries are read in place, field by field. It serves wherever a CQ does.
 
     The `read_*` calls describe the entry that `start_poll` or `poll_next` found last; without one they raise.

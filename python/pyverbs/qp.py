@@ -209,7 +209,7 @@ class DataBuffer(Struct, PyverbsCM, c_type="ibv_data_buf"):
         self.addr, self.length = addr, length
 
 
-class QPEx(QP, c_type="ibv_qp_ex"):
+class QPEx(QP, c_type="ibv_qp_ex", quick=("post_send", "post_recv")):
     """A QP whose requests are built call by call, as ibv_wr_post(3) describes.
 
     Between `wr_start` and `wr_complete`, each request sets `wr_id` and `wr_flags`, names its operation, and

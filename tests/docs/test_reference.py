@@ -61,6 +61,8 @@ def test_python_reference_has_every_name_of_the_built_module(module):
             assert re.search(rf"(### |[` ]){name}\b", section), name
             entry = section.partition(f"### {name}\n")[2].partition("\n### ")[0]
             for member in vars(value) if inspect.isclass(value) else ():
+                if any(member in vars(base) for base in value.__mro__[1:]):
+                    continue  # it is listed with that base
                 assert member.startswith("_") or re.search(rf"[` .]{member}[`(]", entry), f"{name}.{member}"
 
 

@@ -128,6 +128,13 @@ nb::object install_function(nb::handle owner, nb::handle declaration) {
   return checked(PyDescr_NewMethod(type, &function.definition));
 }
 
+nb::object install_inherited(nb::handle owner, const char* name) {
+  const nb::object method = owner.attr(name);
+  if (Py_TYPE(method.ptr()) != &PyMethodDescr_Type) throw nb::type_error("not a native method");
+  return checked(
+      PyDescr_NewMethod(as_class(owner), reinterpret_cast<PyMethodDescrObject*>(method.ptr())->d_method));
+}
+
 nb::object install_accessor(nb::handle owner, const char* name, const char* expected, const char* doc) {
   PyTypeObject* type = as_class(owner);
   const std::string prefix = std::string(type->tp_name) + ".";
@@ -214,6 +221,7 @@ void add_installers(nb::module_& module) {
   using nb::arg;
   module.def("install_class", install_class, arg("owner"));
   module.def("install_function", install_function, arg("owner"), arg("declaration"));
+  module.def("install_inherited", install_inherited, arg("owner"), arg("name"));
   module.def("install_accessor", install_accessor, arg("owner"), arg("name"), arg("expected"), arg("doc"));
   module.def("install_field", install_field, arg("owner"), arg("name"), arg("path"), arg("doc"),
              arg("writable"));
