@@ -13,4 +13,8 @@ add_custom_command(OUTPUT layers-checked
   DEPENDS "${check}" ${checked_files}
   COMMENT "Checking who includes whom" VERBATIM)
 add_custom_target(verbsmith_layers DEPENDS layers-checked)
-add_dependencies(verbsmith verbsmith_layers)
+# Before any compiler, whose own complaint about such an include would not name the rule.
+get_directory_property(layer_targets DIRECTORY src BUILDSYSTEM_TARGETS)
+foreach(target IN LISTS layer_targets)
+  add_dependencies(${target} verbsmith_layers)
+endforeach()
