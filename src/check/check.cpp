@@ -8,6 +8,7 @@
 #include "check/traffic.hpp"
 #include "support/environment.hpp"
 #include "support/format.hpp"
+#include "support/words.hpp"
 #include "verbsmith/error.hpp"
 #include "verbsmith/faults.hpp"
 
@@ -52,12 +53,6 @@ struct Listing {
     return found != devices.end() ? &*found : nullptr;
   }
 };
-
-std::string joined(const std::vector<std::string>& names) {
-  std::string text;
-  for (const std::string& name : names) text += (text.empty() ? "" : ", ") + name;
-  return text;
-}
 
 template <typename Check>
 Verdict verdict_of(Check check) {
@@ -116,7 +111,7 @@ class Checker {
   }
 
   bool check_rdma_core() {
-    note("hardware", {passed, format("The kernel has {}.", joined(known_devices()))});
+    note("hardware", {passed, format("The kernel has {}.", support::joined(known_devices()))});
     const bool has_module = note("module", diagnose_verbs_module());
     has_library_ = note("libibverbs", diagnose_libibverbs());
     has_cm_ = has_library_ && note("rdma_cm", diagnose_rdma_cm());
@@ -138,7 +133,7 @@ class Checker {
     if (options_.device.empty()) return known;
     if (std::ranges::count(known, options_.device) != 0) return {options_.device};
     std::string advice =
-        known.empty() ? "" : format("Name one of these, or none for all: {}.", joined(known));
+        known.empty() ? "" : format("Name one of these, or none for all: {}.", support::joined(known));
     if (listing_.driver != "soft" && options_.device.starts_with("soft")) {
       advice = "For the soft device, set VERBSMITH_DRIVER=soft.";
     }

@@ -8,6 +8,7 @@
 
 #include "rules/rules.hpp"
 #include "support/format.hpp"
+#include "support/words.hpp"
 
 namespace verbsmith::schema {
 namespace {
@@ -16,12 +17,6 @@ namespace {
 char* low_bytes(std::uint64_t& value, std::size_t size) {
   return reinterpret_cast<char*>(&value) +
          (std::endian::native == std::endian::big ? sizeof value - size : 0);
-}
-
-std::string joined(const std::vector<std::string>& words) {
-  std::string text;
-  for (const std::string& word : words) text += (text.empty() ? "" : ", ") + word;
-  return text;
 }
 
 }  // namespace
@@ -46,7 +41,7 @@ std::string Field::text(const void* record) const {
   switch (notation) {
     case Notation::hex: return support::format("{:#x}", value);
     case Notation::mtu: return std::to_string(rules::mtu_bytes(static_cast<ibv_mtu>(value)));
-    case Notation::flags: return value == 0 ? "none" : joined(flag_names(value, names));
+    case Notation::flags: return value == 0 ? "none" : support::joined(flag_names(value, names));
     case Notation::guid:
       return support::format("{:04x}:{:04x}:{:04x}:{:04x}", value >> 48U, value >> 32U & 0xffffU,
                              value >> 16U & 0xffffU, value & 0xffffU);
