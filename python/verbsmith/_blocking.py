@@ -18,7 +18,6 @@ from verbsmith._core import (
     Link,
     Listener,
     Operation,
-    PeerClosedError,
     resolve,
     seconds,
     word,
@@ -80,7 +79,7 @@ class Peer(BasePeer):
         try:
             return self.recv()
         except ConnectionError as error:
-            if self._closed or isinstance(error, PeerClosedError):
+            if self._ends_iteration(error):
                 raise StopIteration from None
             raise
 

@@ -279,6 +279,10 @@ class BasePeer(_Local):
     def __repr__(self) -> str:
         return f"<{'closed ' if self._closed else ''}Peer {_spelled(self.peer_address)}>"
 
+    def _ends_iteration(self, error: ConnectionError) -> bool:
+        """Whether either side closed the connection, rather than that it broke."""
+        return self._closed or isinstance(error, PeerClosedError)
+
     def _start_close(self, operation: Operation) -> Operation | None:
         """Return None if there is nothing to wait for. A forked child leaves the connection to its parent."""
         was_closed, self._closed = self._closed, True

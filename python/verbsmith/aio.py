@@ -19,7 +19,6 @@ from verbsmith._core import (
     Link,
     Listener,
     Operation,
-    PeerClosedError,
     is_name,
     look_up,
     resolve,
@@ -85,7 +84,7 @@ class Peer(BasePeer):
         try:
             return await self.recv()
         except ConnectionError as error:
-            if self._closed or isinstance(error, PeerClosedError):
+            if self._ends_iteration(error):
                 raise StopAsyncIteration from None
             raise
 
