@@ -99,6 +99,8 @@ function(check_file file)
       endif()
     elseif(header MATCHES "^<[a-z_]+\\.inc>$")  # written by the build
       continue()
+    elseif(header STREQUAL "include/verbsmith/newer_verbs.hpp")  # completes rdma-core's headers
+      continue()
     endif()
     find_layer("${header}" used)
     if(NOT used STREQUAL user AND NOT used IN_LIST "uses_${user}")

@@ -6,7 +6,7 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 add_library(verbsmith_settings INTERFACE)
-target_include_directories(verbsmith_settings INTERFACE "${PROJECT_SOURCE_DIR}/src")
+target_include_directories(verbsmith_settings INTERFACE "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/src")
 target_include_directories(verbsmith_settings SYSTEM INTERFACE
   "${RDMA_CORE_INCLUDE_DIR}"
   $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>

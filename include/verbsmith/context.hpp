@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "verbsmith/address.hpp"
+#include "verbsmith/enums.hpp"
 #include "verbsmith/flags.hpp"
 #include "verbsmith/handle.hpp"
 #include "verbsmith/wait.hpp"
@@ -18,6 +19,7 @@ namespace verbsmith {
 class Completion;
 class Device;
 struct CqOptions;
+struct DmaHandleOptions;
 struct ExtendedCqOptions;
 
 /// Something that happened outside any work request. It has been acknowledged already.
@@ -48,7 +50,7 @@ class Context : public Handle<Context, ibv_context> {
  public:
   using Handle::Handle;
 
-  /// Opens the device of that name, or the first one.
+  /// Opens the device of that name, or for "" the one that `Device::find` chooses.
   [[nodiscard]] static Context open(std::string_view device_name = {});
   /// Shares the context whose `cmd_fd` was duplicated into `command_fd`, which it takes over.
   [[nodiscard]] static Context import_from(int command_fd);
@@ -61,6 +63,8 @@ class Context : public Handle<Context, ibv_context> {
   [[nodiscard]] ibv_device_attr_ex query_device_ex(const ibv_query_device_ex_input& input = {}) const;
   [[nodiscard]] DeviceFeatures features() const;
   [[nodiscard]] ibv_port_attr query_port(std::uint8_t port = 1) const;
+  /// In units of 100 Mb/s. It allows for bonds and for a virtual function's share, as `query_port` does not.
+  [[nodiscard]] std::uint64_t query_port_speed(std::uint32_t port = 1) const;
   /// Zero for an empty slot.
   [[nodiscard]] Gid query_gid(std::uint8_t port, int index) const;
   /// Throws ENODATA for an empty slot.
@@ -125,6 +129,14 @@ class Context : public Handle<Context, ibv_context> {
   [[nodiscard]] DeviceMemory allocate_device_memory(ibv_alloc_dm_attr attributes) const;
   [[nodiscard]] DeviceMemory import_device_memory(std::uint32_t handle) const;
   [[nodiscard]] Counters create_counters() const;
+
+  /// A device that has none throws EOPNOTSUPP, or gives a `max_counters` of 0.
+  [[nodiscard]] newer::CompCntrCaps query_completion_counters() const;
+  [[nodiscard]] CompletionCounter create_completion_counter(CountedUnit unit = CountedUnit::requests) const;
+  [[nodiscard]] CompletionCounter create_completion_counter(newer::CompCntrInitAttr attributes) const;
+
+  [[nodiscard]] DmaHandle create_dma_handle(const DmaHandleOptions& options) const;
+  [[nodiscard]] DmaHandle create_dma_handle(newer::DmahInitAttr attributes) const;
 };
 
 }  // namespace verbsmith

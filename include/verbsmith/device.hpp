@@ -13,7 +13,8 @@ namespace verbsmith {
 
 class Device {
  public:
-  /// The device of that name, or the first one for "". Otherwise throws ENODEV, listing the known ones.
+  /// The device of that name. Otherwise throws ENODEV, listing the known ones. For "" it is the first
+  /// device whose port 1 is active, or else the first with any active port, or else the first.
   [[nodiscard]] static Device find(std::string_view name = {});
 
   [[nodiscard]] std::string_view name() const noexcept { return native()->name; }
@@ -52,7 +53,8 @@ class Device {
 /// "system" or "soft": what VERBSMITH_DRIVER chose for this process.
 [[nodiscard]] std::string_view driver_name();
 
-/// Makes registered memory safe across fork() on old kernels. Call it before registering any.
+/// Makes the caller's own memory safe to register across fork() where `fork_status()` is `disabled`, as
+/// before Linux 5.12. Call it before registering any. A child then lacks the registered pages.
 void enable_fork_support();
 [[nodiscard]] ForkStatus fork_status();
 

@@ -19,6 +19,9 @@ class DeviceMemory : public Handle<DeviceMemory, ibv_dm> {
 
   void write(std::uint64_t offset, std::span<const std::byte> bytes) const;
   void read(std::uint64_t offset, std::span<std::byte> bytes) const;
+
+  /// A new dma-buf descriptor for the memory, which the caller closes.
+  [[nodiscard]] int export_dmabuf() const;
 };
 
 }  // namespace verbsmith

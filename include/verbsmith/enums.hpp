@@ -3,6 +3,7 @@
 
 #include <infiniband/verbs.h>
 
+#include "verbsmith/newer_verbs.hpp"
 #include "verbsmith/reflection.hpp"
 
 namespace verbsmith {
@@ -171,7 +172,8 @@ VERBSMITH_ENUM(Status, VERBSMITH_STATUS_MEMBERS)
   X(qp_last_request_reached, IBV_EVENT_QP_LAST_WQE_REACHED) \
   X(client_reregister, IBV_EVENT_CLIENT_REREGISTER)         \
   X(gid_change, IBV_EVENT_GID_CHANGE)                       \
-  X(wq_fatal, IBV_EVENT_WQ_FATAL)
+  X(wq_fatal, IBV_EVENT_WQ_FATAL)                           \
+  X(device_speed_change, newer::IBV_EVENT_DEVICE_SPEED_CHANGE)
 VERBSMITH_ENUM(EventType, VERBSMITH_EVENT_TYPE_MEMBERS)
 
 #define VERBSMITH_SRQ_TYPE_MEMBERS(X) \
@@ -209,6 +211,17 @@ VERBSMITH_ENUM(Advice, VERBSMITH_ADVICE_MEMBERS)
   X(packets, IBV_COUNTER_PACKETS)         \
   X(bytes, IBV_COUNTER_BYTES)
 VERBSMITH_ENUM(CounterKind, VERBSMITH_COUNTER_KIND_MEMBERS)
+
+#define VERBSMITH_COUNTED_UNIT_MEMBERS(X)    \
+  X(requests, newer::IBV_COMP_CNTR_TYPE_WRS) \
+  X(bytes, newer::IBV_COMP_CNTR_TYPE_BYTES)
+/// What a completion counter adds up.
+VERBSMITH_ENUM(CountedUnit, VERBSMITH_COUNTED_UNIT_MEMBERS)
+
+#define VERBSMITH_MEMORY_TYPE_MEMBERS(X)         \
+  X(volatile_memory, newer::IBV_TPH_MEM_TYPE_VM) \
+  X(persistent_memory, newer::IBV_TPH_MEM_TYPE_PM)
+VERBSMITH_ENUM(MemoryType, VERBSMITH_MEMORY_TYPE_MEMBERS)
 
 #define VERBSMITH_FORK_STATUS_MEMBERS(X) \
   X(disabled, IBV_FORK_DISABLED)         \

@@ -13,16 +13,19 @@ namespace verbsmith {
 
 class AddressHandle;
 class CompletionChannel;
+class CompletionCounter;
 class CompletionQueue;
 class Context;
 class Counters;
 class DeviceMemory;
+class DmaHandle;
 class ExtendedCompletionQueue;
 class Flow;
 class IndirectionTable;
 class MemoryRegion;
 class MemoryWindow;
 class ProtectionDomain;
+class ProviderBuffer;
 class QueuePair;
 class SharedReceiveQueue;
 class ThreadDomain;

@@ -17,7 +17,7 @@ namespace detail {
 struct RegionView {
   std::uint64_t iova = 0;
   std::uint64_t size = 0;
-  std::span<std::byte> bytes;
+  std::span<std::byte> bytes{};
 };
 }  // namespace detail
 

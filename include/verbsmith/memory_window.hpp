@@ -10,7 +10,7 @@ namespace verbsmith {
 
 /// What a window opens. The region needs `Access::window_bind`.
 struct WindowBinding {
-  MemoryRegion region;
+  MemoryRegion region{};
   std::uint64_t offset = 0;
   std::uint64_t size = 0;
   Access access = Access::remote_read | Access::remote_write;

@@ -31,8 +31,10 @@ class QueueAllocator {
 };
 
 struct ParentDomainOptions {
-  ThreadDomain thread_domain;
-  std::shared_ptr<QueueAllocator> allocator;
+  ThreadDomain thread_domain{};
+  std::shared_ptr<QueueAllocator> allocator{};
+  /// In a confidential VM, lets queues and provider buffers lie in memory that the host can read.
+  bool allow_unprotected_memory = false;
 };
 
 }  // namespace verbsmith

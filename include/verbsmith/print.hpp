@@ -28,8 +28,8 @@ struct PeerOptions;
 struct WorkQueueOptions;
 
 struct Field {
-  std::string name;  ///< as in the struct; a dot leads into a nested one
-  std::string value;
+  std::string name{};  ///< as in the struct; a dot leads into a nested one
+  std::string value{};
 
   friend bool operator==(const Field&, const Field&) = default;
 };
@@ -82,6 +82,11 @@ using Fields = std::vector<Field>;
 [[nodiscard]] Fields fields(const ibv_xrcd_init_attr& record);
 [[nodiscard]] Fields fields(const mlx5dv_context_attr& record);
 [[nodiscard]] Fields fields(const rdma_cm_join_mc_attr_ex& record);
+[[nodiscard]] Fields fields(const newer::CompCntrCaps& record);
+[[nodiscard]] Fields fields(const newer::CompCntrInitAttr& record);
+[[nodiscard]] Fields fields(const newer::DmahInitAttr& record);
+[[nodiscard]] Fields fields(const newer::MrInitAttr& record);
+[[nodiscard]] Fields fields(const newer::QpAttachCompCntrAttr& record);
 
 [[nodiscard]] Fields fields(const Device& record);
 [[nodiscard]] Fields fields(const CqOptions& record);
@@ -109,6 +114,7 @@ using Fields = std::vector<Field>;
 [[nodiscard]] Fields fields(const CompletionView& record);
 [[nodiscard]] Fields fields(const ConnectionOptions& record);
 [[nodiscard]] Fields fields(const Destination& record);
+[[nodiscard]] Fields fields(const DmaHandleOptions& record);
 [[nodiscard]] Fields fields(const ParentDomainOptions& record);
 [[nodiscard]] Fields fields(const PeerOptions& record);
 [[nodiscard]] Fields fields(const PostOptions& record);

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "verbsmith/address.hpp"
+#include "verbsmith/dma_handle.hpp"
 #include "verbsmith/flags.hpp"
 #include "verbsmith/handle.hpp"
 #include "verbsmith/slice.hpp"
@@ -20,9 +21,11 @@ struct WorkQueueOptions;
 
 struct RegisterOptions {
   /// The address by which work requests name the first byte: by default its own, or 0 if `zero_based`.
-  std::optional<std::uint64_t> iova;
+  std::optional<std::uint64_t> iova{};
   /// Held until the region is deregistered; typically the owner of the memory.
-  Parents keep_alive;
+  Parents keep_alive{};
+  /// Hints for the device's accesses to the region, which holds the handle.
+  DmaHandle dma_handle{};
 };
 
 class ProtectionDomain : public Handle<ProtectionDomain, ibv_pd> {
@@ -33,6 +36,7 @@ class ProtectionDomain : public Handle<ProtectionDomain, ibv_pd> {
   [[nodiscard]] std::uint32_t handle() const { return checked()->handle; }
 
   /// A region that owns its memory, which is zeroed and page-aligned; in huge pages if `access` says so.
+  /// Where `fork_status()` is `disabled`, a forked child lacks these pages, so that the parent keeps them.
   [[nodiscard]] MemoryRegion allocate(std::size_t size, Access access = Access::local_write,
                                       RegisterOptions options = {}) const;
 
@@ -42,6 +46,12 @@ class ProtectionDomain : public Handle<ProtectionDomain, ibv_pd> {
                                              RegisterOptions options = {}) const;
   [[nodiscard]] MemoryRegion register_memory(std::span<std::byte> memory, Access access = Access::local_write,
                                              RegisterOptions options = {}) const;
+  /// ibv_reg_mr_ex. `parents` are the handles of the buffer and the DMA handle, and the memory's owner.
+  [[nodiscard]] MemoryRegion register_memory(newer::MrInitAttr attributes, Parents parents) const;
+  [[nodiscard]] ProviderBuffer allocate_buffer(std::size_t size) const;
+  /// `buffer` must be of this very PD. The region holds it.
+  [[nodiscard]] MemoryRegion register_buffer(const ProviderBuffer& buffer, std::size_t offset,
+                                             std::size_t size, Access access = Access::local_write) const;
   /// The whole address space, paged on demand: a slice's offset is then its address.
   [[nodiscard]] MemoryRegion register_address_space(Access access = Access::local_write) const;
   [[nodiscard]] MemoryRegion register_dmabuf(int descriptor, std::uint64_t offset, std::size_t size,

@@ -63,6 +63,9 @@ template <FlagEnum Enum>
 }
 
 namespace detail {
+/// A constant that older headers lack is spelled `newer::NAME` in a list of members.
+constexpr std::string_view unqualified(std::string_view name) { return name.substr(name.rfind(':') + 1); }
+
 std::string member_name(std::span<const EnumMember> members, std::int64_t value);
 std::string flag_names(std::span<const EnumMember> members, std::uint64_t bits);
 }  // namespace detail
@@ -85,7 +88,8 @@ std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& s
 }  // namespace verbsmith
 
 #define VERBSMITH_ENUMERATOR(name, constant) name = (constant),
-#define VERBSMITH_ENUM_MEMBER(name, constant) {static_cast<std::int64_t>(constant), #name, #constant},
+#define VERBSMITH_ENUM_MEMBER(name, constant) \
+  {static_cast<std::int64_t>(constant), #name, ::verbsmith::detail::unqualified(#constant)},
 #define VERBSMITH_DESCRIBE(Name, LIST)                                                          \
   inline constexpr ::verbsmith::EnumMember members_of_##Name[] = {LIST(VERBSMITH_ENUM_MEMBER)}; \
   constexpr std::span<const ::verbsmith::EnumMember> members(Name) noexcept { return members_of_##Name; }

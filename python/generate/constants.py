@@ -25,7 +25,13 @@ class Module:
     names: str  # a pattern for the constants that belong here
     # Enums that older headers lack in part or whole. Their values are ABI, and so never change.
     supplement: dict[str, Members] = dataclasses.field(default_factory=dict)
+    macros: Members = dataclasses.field(default_factory=dict)  # the same for macros
     underscored: list[str] = dataclasses.field(default_factory=list)  # macros that pyverbs spells _NAME
+
+
+def bits(prefix: str, names: str) -> Members:
+    """Return flags whose values rise from bit 0."""
+    return {prefix + name: 1 << position for position, name in enumerate(names.split())}
 
 
 MODULES = [
@@ -36,30 +42,59 @@ MODULES = [
         names="IBV_",
         supplement={
             "ibv_access_flags": {"IBV_ACCESS_FLUSH_GLOBAL": 256, "IBV_ACCESS_FLUSH_PERSISTENT": 512},
+            "ibv_comp_cntr_type": {"IBV_COMP_CNTR_TYPE_WRS": 0, "IBV_COMP_CNTR_TYPE_BYTES": 1},
+            "ibv_dmah_init_attr_mask": bits("IBV_DMAH_INIT_ATTR_MASK_", "CPU_ID PH TPH_MEM_TYPE"),
+            "ibv_event_type": {"IBV_EVENT_DEVICE_SPEED_CHANGE": 20},
             "ibv_gid_type_sysfs": {"IBV_GID_TYPE_SYSFS_IB_ROCE_V1": 0, "IBV_GID_TYPE_SYSFS_ROCE_V2": 1},
+            "ibv_mr_init_attr_mask": bits("IBV_REG_MR_MASK_", "IOVA ADDR FD FD_OFFSET DMAH BUF"),
             "ibv_odp_transport_cap_bits": {"IBV_ODP_SUPPORT_FLUSH": 64, "IBV_ODP_SUPPORT_ATOMIC_WRITE": 128},
+            "ibv_parent_domain_init_attr_mask": {"IBV_PARENT_DOMAIN_INIT_ATTR_ALLOW_CC_UNPROTECTED_ALLOC": 4},
             "ibv_placement_type": {"IBV_FLUSH_GLOBAL": 1, "IBV_FLUSH_PERSISTENT": 2},
+            "ibv_port_cap_flags2": {"IBV_PORT_LINK_SPEED_XDR_SUP": 4096},
+            "ibv_qp_attach_comp_cntr_op": bits(
+                "IBV_QP_ATTACH_COMP_CNTR_OP_",
+                "SEND RECV RDMA_READ REMOTE_RDMA_READ RDMA_WRITE REMOTE_RDMA_WRITE",
+            ),
             "ibv_qp_create_send_ops_flags": {"IBV_QP_EX_WITH_FLUSH": 2048},
             "ibv_query_qp_data_in_order_caps": {
                 "IBV_QUERY_QP_DATA_IN_ORDER_WHOLE_MSG": 1,
                 "IBV_QUERY_QP_DATA_IN_ORDER_ALIGNED_128_BYTES": 2,
             },
-            "ibv_query_qp_data_in_order_flags": {"IBV_QUERY_QP_DATA_IN_ORDER_RETURN_CAPS": 1},
+            "ibv_query_qp_data_in_order_flags": bits(
+                "IBV_QUERY_QP_DATA_IN_ORDER_", "RETURN_CAPS DEVICE_ONLY"
+            ),
             "ibv_selectivity_level": {"IBV_FLUSH_RANGE": 0, "IBV_FLUSH_MR": 1},
+            "ibv_tph_mem_type": {"IBV_TPH_MEM_TYPE_VM": 0, "IBV_TPH_MEM_TYPE_PM": 1},
             "ibv_wc_opcode": {"IBV_WC_FLUSH": 8},
             "ibv_wr_opcode": {"IBV_WR_FLUSH": 14},
         },
+        macros={"IBV_DEVICE_CC_DMA_BOUNCE": 1 << 41},
         underscored=[
             "IBV_ADVISE_MR_ADVICE_PREFETCH",
             "IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT",
             "IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE",
             "IBV_ADVISE_MR_FLAG_FLUSH",
             "IBV_ALLOCATOR_USE_DEFAULT",
+            "IBV_DEVICE_CC_DMA_BOUNCE",
             "IBV_DEVICE_PCI_WRITE_END_PADDING",
             "IBV_DEVICE_RAW_SCATTER_FCS",
         ],
     ),
-    Module("librdmacm_enums.py", "librdmacm", ["rdma/rdma_cma.h"], names="(RDMA_(?!UAPI|IB_IP|DRIVER)|RAI_)"),
+    Module(
+        "librdmacm_enums.py",
+        "librdmacm",
+        ["rdma/rdma_cma.h"],
+        names="(RDMA_(?!UAPI|IB_IP|DRIVER)|RAI_)",
+        supplement={
+            "rdma_cm_event_type": {
+                "RDMA_CM_EVENT_ADDRINFO_RESOLVED": 16,
+                "RDMA_CM_EVENT_ADDRINFO_ERROR": 17,
+                "RDMA_CM_EVENT_USER": 18,
+                "RDMA_CM_EVENT_INTERNAL": 19,
+            }
+        },
+        macros={"RAI_SA": 16, "RAI_DNS": 32},
+    ),
     Module(
         "providers/mlx5/mlx5_enums.py",
         "libmlx5",
@@ -139,7 +174,7 @@ class Header:
 def collect(module: Module, header: Header) -> tuple[dict[str, Members], Members]:
     """Return the module's enums, and its constants that belong to no enum."""
     enums: dict[str, Members] = {}
-    loose: Members = {}
+    loose = dict(module.macros)
     for name, members in header.enums:
         if wanted := {key: value for key, value in members.items() if re.match(module.names, key)}:
             (enums.setdefault(name, {}) if name else loose).update(wanted)

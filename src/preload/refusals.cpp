@@ -26,17 +26,6 @@ extern "C" {
 
 #define REFUSE(result, version, ...) VERBSMITH_ALIASES(refuse_with_##result, version, __VA_ARGS__)
 
-// libibverbs: DMA handles, port speed, exporting dma-bufs, and completion counters.
-REFUSE(null, "IBVERBS_1.15", ibv_alloc_dmah)
-REFUSE(errno, "IBVERBS_1.15", ibv_dealloc_dmah)
-REFUSE(errno, "IBVERBS_1.16", ibv_query_port_speed)
-REFUSE(minus_one, "IBVERBS_1.16", ibv_dm_export_dmabuf_fd)
-REFUSE(null, "IBVERBS_1.18", ibv_create_comp_cntr)
-REFUSE(minus_one, "IBVERBS_1.18", ibv_export_buf_dmabuf_fd)
-REFUSE(errno, "IBVERBS_1.18", _ibv_query_comp_cntr_caps, ibv_destroy_comp_cntr, ibv_inc_comp_cntr,
-       ibv_inc_err_comp_cntr, ibv_qp_attach_comp_cntr, ibv_read_comp_cntr, ibv_read_err_comp_cntr,
-       ibv_set_comp_cntr, ibv_set_err_comp_cntr)
-
 // No page is pinned, so a fork needs no protection; and there are no drivers to register.
 VERBSMITH_ALIASES(succeed, "IBVERBS_1.1", ibv_dofork_range, ibv_dontfork_range, ibv_register_driver)
 

@@ -3,6 +3,7 @@
 #include <infiniband/verbs.h>
 
 #include "schema/schema.hpp"
+#include "verbsmith/newer_verbs.hpp"
 
 namespace verbsmith::schema {
 namespace {
@@ -28,12 +29,15 @@ constexpr Name device_flags[] = {
     NAME(IBV_DEVICE, MEM_MGT_EXTENSIONS), NAME(IBV_DEVICE, MEM_WINDOW_TYPE_2A),
     NAME(IBV_DEVICE, MEM_WINDOW_TYPE_2B), NAME(IBV_DEVICE, RC_IP_CSUM),
     NAME(IBV_DEVICE, RAW_IP_CSUM),        NAME(IBV_DEVICE, MANAGED_FLOW_STEERING),
-    NAME(IBV_DEVICE, RAW_SCATTER_FCS),    NAME(IBV_DEVICE, PCI_WRITE_END_PADDING)};
+    NAME(IBV_DEVICE, RAW_SCATTER_FCS),    NAME(IBV_DEVICE, PCI_WRITE_END_PADDING),
+    NAME(IBV_DEVICE, CC_DMA_BOUNCE)};
 constexpr Name atomics[] = {NAME(IBV_ATOMIC, NONE), NAME(IBV_ATOMIC, HCA), NAME(IBV_ATOMIC, GLOB)};
 constexpr Name odp_kinds[] = {NAME(IBV_ODP, SUPPORT), NAME(IBV_ODP, SUPPORT_IMPLICIT)};
-constexpr Name odp_operations[] = {NAME(IBV_ODP_SUPPORT, SEND),   NAME(IBV_ODP_SUPPORT, RECV),
-                                   NAME(IBV_ODP_SUPPORT, WRITE),  NAME(IBV_ODP_SUPPORT, READ),
-                                   NAME(IBV_ODP_SUPPORT, ATOMIC), NAME(IBV_ODP_SUPPORT, SRQ_RECV)};
+constexpr Name odp_operations[] = {
+    NAME(IBV_ODP_SUPPORT, SEND),         NAME(IBV_ODP_SUPPORT, RECV),
+    NAME(IBV_ODP_SUPPORT, WRITE),        NAME(IBV_ODP_SUPPORT, READ),
+    NAME(IBV_ODP_SUPPORT, ATOMIC),       NAME(IBV_ODP_SUPPORT, SRQ_RECV),
+    NAME(newer::IBV_ODP_SUPPORT, FLUSH), NAME(newer::IBV_ODP_SUPPORT, ATOMIC_WRITE)};
 constexpr Name qp_types[] = {QP_TYPE(RC),         QP_TYPE(UC),       QP_TYPE(UD),
                              QP_TYPE(RAW_PACKET), QP_TYPE(XRC_SEND), QP_TYPE(XRC_RECV)};
 constexpr Name hash_fields[] = {NAME(IBV_RX_HASH, SRC_IPV4),     NAME(IBV_RX_HASH, DST_IPV4),

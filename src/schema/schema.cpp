@@ -51,6 +51,14 @@ std::string Field::text(const void* record) const {
   }
 }
 
+unsigned port_speed(const ibv_port_attr& port) noexcept {
+  constexpr unsigned lane_speeds[] = {25, 50, 100, 100, 140, 250, 500, 1000};
+  constexpr unsigned lanes[] = {1, 4, 8, 12, 2};
+  const std::size_t speed = std::countr_zero(port.active_speed);
+  const std::size_t width = std::countr_zero(port.active_width);
+  return speed < std::size(lane_speeds) && width < std::size(lanes) ? lane_speeds[speed] * lanes[width] : 0;
+}
+
 std::vector<std::string> flag_names(std::uint64_t flags, std::span<const Name> names) {
   std::vector<std::string> found;
   for (const Name& name : names) {

@@ -3,6 +3,8 @@
 // Saved profiles must load for ever, so keys and names are only ever added.
 #pragma once
 
+#include <infiniband/verbs.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -70,6 +72,9 @@ struct Field {
 std::span<const Field> device_fields() noexcept;  ///< Of `ibv_device_attr_ex`.
 std::span<const Field> port_fields() noexcept;    ///< Of `ibv_port_attr`.
 std::span<const Field> mlx5_fields() noexcept;    ///< Of `mlx5dv_context`.
+
+/// What `active_speed` and `active_width` come to, in units of 100 Mb/s. 0 for codes that name no rate.
+unsigned port_speed(const ibv_port_attr& port) noexcept;
 
 /// The name of each bit that is set, then one hex number for the bits that have none.
 std::vector<std::string> flag_names(std::uint64_t flags, std::span<const Name> names);

@@ -63,6 +63,16 @@ ibv_port_attr Context::query_port(std::uint8_t port) const {
   return attributes;
 }
 
+std::uint64_t Context::query_port_speed(std::uint32_t port) const {
+  std::uint64_t speed = 0;
+  if (const int result = verbs().query_port_speed(live(*this), port, &speed); result != 0) {
+    const Failure failure(result);
+    throw failure.explained(native(), "query a port's speed",
+                            [&] { return failure.code() == EOPNOTSUPP ? Fault() : port_fault(*this, port); });
+  }
+  return speed;
+}
+
 Gid Context::query_gid(std::uint8_t port, int index) const {
   ibv_gid gid{};
   if (const int result = verbs().query_gid(live(*this), port, index, &gid); result != 0) {
@@ -174,7 +184,8 @@ std::optional<int> AsyncEvent::port() const noexcept {
 }
 
 const void* AsyncEvent::subject() const noexcept {
-  return port() || type() == EventType::device_fatal ? nullptr : event_.element.qp;
+  const bool of_device = type() == EventType::device_fatal || type() == EventType::device_speed_change;
+  return port() || of_device ? nullptr : event_.element.qp;
 }
 
 }  // namespace verbsmith

@@ -42,6 +42,12 @@ DeviceMemory Context::import_device_memory(std::uint32_t handle) const {
 
 Context DeviceMemory::context() const { return parent_of<Context>(*this, live(*this)->context); }
 
+int DeviceMemory::export_dmabuf() const {
+  const int descriptor = verbs().dm_export_dmabuf_fd(live(*this));
+  if (descriptor < 0) fail(see_errno, native()->context, "export device memory as a dma-buf");
+  return descriptor;
+}
+
 void DeviceMemory::write(std::uint64_t offset, std::span<const std::byte> bytes) const {
   check_copy(ibv_memcpy_to_dm(live(*this), offset, bytes.data(), bytes.size()), native(), offset,
              bytes.size());

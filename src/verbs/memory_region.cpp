@@ -6,8 +6,10 @@
 
 #include "verbs/explain.hpp"
 #include "verbs/resource.hpp"
+#include "verbsmith/device.hpp"
 #include "verbsmith/device_memory.hpp"
 #include "verbsmith/protection_domain.hpp"
+#include "verbsmith/provider_buffer.hpp"
 
 namespace verbsmith {
 
@@ -40,7 +42,7 @@ MemoryRegion adopt_unmapped(ibv_mr* native, std::uint64_t iova, std::uint64_t si
 }
 
 /// Fresh pages, so that registering them exposes no other data and fork support hides none.
-std::shared_ptr<void> map_pages(std::size_t size, bool huge) {
+std::shared_ptr<void> map_pages(std::size_t size, bool huge, bool pinned) {
   constexpr int huge_page_shift = 21;
   constexpr std::size_t huge_page = std::size_t{1} << huge_page_shift;
   std::size_t length = std::max<std::size_t>(size, 1);
@@ -55,13 +57,34 @@ std::shared_ptr<void> map_pages(std::size_t size, bool huge) {
     throw Error(code, format("cannot allocate {} bytes{}", size,
                              huge ? " in 2 MiB pages: reserve some in /proc/sys/vm/nr_hugepages" : ""));
   }
-  return {pages, [length](void* mapped) { munmap(mapped, length); }};
+  std::shared_ptr<void> owner(pages, [length](void* mapped) { munmap(mapped, length); });
+  // Such a kernel shares pinned pages with a child, and the parent's next write parts it from the device's.
+  if (pinned && fork_status() == ForkStatus::disabled && madvise(pages, length, MADV_DONTFORK) != 0) {
+    const int code = errno;
+    throw Error(code, format("cannot keep {} bytes from forked children", size));
+  }
+  return owner;
 }
 
 ibv_mr* check_registered(ibv_mr* region, const ibv_pd* pd, const char* action, Access access) {
   if (region != nullptr) return region;
   throw Failure(see_errno).explained(pd->context, action,
                                      [&] { return rules::mr_access_fault(to_native(access)); });
+}
+
+/// Takes the result of registering `size` bytes at `address`, and explains a null one.
+MemoryRegion adopt_mapped(const ProtectionDomain& pd, ibv_mr* native, void* address, std::size_t size,
+                          std::uint64_t iova, Access access, Parents parents) {
+  if (native == nullptr) {
+    const Failure failure(see_errno);
+    throw failure.explained(pd.native()->context, format("register {} bytes", size),
+                            [&] { return registration_fault(pd.context(), failure, address, size, access); });
+  }
+  MemoryRegion region = MemoryRegion::adopt(native, with(std::move(parents), pd));
+  RegionState& state = state_of(region);
+  state.cover(address, size);
+  state.view.iova = iova;
+  return region;
 }
 
 int unimport(void* region) {
@@ -89,7 +112,8 @@ void detail::throw_bad_slice(std::uint64_t offset, std::uint64_t length, std::ui
 }
 
 MemoryRegion ProtectionDomain::allocate(std::size_t size, Access access, RegisterOptions options) const {
-  const std::shared_ptr<void> pages = map_pages(size, has(access, Access::huge_pages));
+  const std::shared_ptr<void> pages =
+      map_pages(size, has(access, Access::huge_pages), !has(access, Access::on_demand));
   options.keep_alive.emplace_back(pages);
   return register_memory(pages.get(), size, access, std::move(options));
 }
@@ -100,18 +124,65 @@ MemoryRegion ProtectionDomain::register_memory(const void* address, std::size_t 
   void* memory = const_cast<void*>(address);
   const std::uint64_t iova =
       options.iova.value_or(has(access, Access::zero_based) ? 0 : reinterpret_cast<std::uintptr_t>(address));
-  ibv_mr* registered = verbs().reg_mr_iova2(pd, memory, size, iova, to_native(access));
+  MemoryRegion region;
+  if (options.dma_handle) {
+    constexpr auto given =
+        newer::IBV_REG_MR_MASK_ADDR | newer::IBV_REG_MR_MASK_IOVA | newer::IBV_REG_MR_MASK_DMAH;
+    region = register_memory({.length = size,
+                              .access = static_cast<int>(access),
+                              .comp_mask = given,
+                              .iova = iova,
+                              .addr = memory,
+                              .dmah = options.dma_handle.native()},
+                             {options.dma_handle});
+  } else {
+    ibv_mr* registered = verbs().reg_mr_iova2(pd, memory, size, iova, to_native(access));
+    region = adopt_mapped(*this, registered, memory, size, iova, access, {});
+  }
+  state_of(region).memory = std::move(options.keep_alive);
+  return region;
+}
+
+MemoryRegion ProtectionDomain::register_memory(newer::MrInitAttr attributes, Parents parents) const {
+  ibv_pd* pd = live(*this);
+  const auto given = [&](std::uint64_t field) { return (attributes.comp_mask & field) != 0; };
+  if (given(newer::IBV_REG_MR_MASK_DMAH)) {
+    if (attributes.dmah == nullptr) throw_empty(Kind<ibv_dmah>::name);
+    require_own(pd->context, &newer::layout_of<newer::Dmah>(attributes.dmah), "DMA handle");
+  }
+  if (given(newer::IBV_REG_MR_MASK_BUF) && attributes.buf == nullptr) throw_empty(Kind<ibv_buf>::name);
+
+  const auto access = static_cast<Access>(attributes.access);
+  ibv_mr* registered = verbs().reg_mr_ex(pd, newer::native_of(attributes));
+  if (!given(newer::IBV_REG_MR_MASK_ADDR)) {
+    check_registered(registered, pd, "register a dma-buf", access);
+    return adopt_unmapped(registered, attributes.iova, attributes.length, with(std::move(parents), *this));
+  }
+  std::uint64_t iova = given(newer::IBV_REG_MR_MASK_IOVA) ? attributes.iova
+                                                          : reinterpret_cast<std::uintptr_t>(attributes.addr);
+  if (has(access, Access::zero_based) && !given(newer::IBV_REG_MR_MASK_IOVA)) iova = 0;
+  return adopt_mapped(*this, registered, attributes.addr, attributes.length, iova, access,
+                      std::move(parents));
+}
+
+MemoryRegion ProtectionDomain::register_buffer(const ProviderBuffer& buffer, std::size_t offset,
+                                               std::size_t size, Access access) const {
+  const std::uintptr_t start = reinterpret_cast<std::uintptr_t>(buffer.bytes().data()) + offset;
+  void* address = reinterpret_cast<void*>(start);
+  ibv_mr* registered =
+      verbs().reg_buf_mr(live(*this), buffer.native(), address, size, static_cast<int>(access));
   if (registered == nullptr) {
     const Failure failure(see_errno);
-    throw failure.explained(pd->context, format("register {} bytes", size),
-                            [&] { return registration_fault(context(), failure, address, size, access); });
+    throw failure.explained(native()->context, format("register {} bytes of a buffer", size), [&]() -> Fault {
+      const std::size_t capacity = buffer.bytes().size();
+      if (buffer.pd() != *this) return "the buffer was allocated in another protection domain";
+      if (offset > capacity || size > capacity - offset)
+        return format("they start at offset {}, and the buffer has {} bytes", offset, capacity);
+      return registration_fault(context(), failure, address, size, access);
+    });
   }
-  MemoryRegion region = MemoryRegion::adopt(registered, {*this});
-  RegionState& state = state_of(region);
-  state.cover(memory, size);
-  state.view.iova = iova;
-  state.memory = std::move(options.keep_alive);
-  return region;
+  return adopt_mapped(*this, registered, address, size, has(access, Access::zero_based) ? 0 : start, access,
+                      {buffer});
 }
 
 MemoryRegion ProtectionDomain::register_memory(std::span<std::byte> memory, Access access,

@@ -5,6 +5,7 @@
 #include "verbsmith/cm/connection.hpp"
 #include "verbsmith/cm/peer.hpp"
 #include "verbsmith/device.hpp"
+#include "verbsmith/dma_handle.hpp"
 #include "verbsmith/extended_completion_queue.hpp"
 #include "verbsmith/parent_domain.hpp"
 #include "verbsmith/work_queue.hpp"
@@ -85,7 +86,15 @@ Fields fields(const ConnectionOptions& record) {
 
 Fields fields(const Destination& record) { return FieldList().HAS(route).MEMBER(qp_num).MEMBER_IN_HEX(qkey); }
 
-Fields fields(const ParentDomainOptions& record) { return FieldList().HAS(thread_domain).HAS(allocator); }
+Fields fields(const DmaHandleOptions& record) {
+  return FieldList().MEMBER(cpu).MEMBER(processing_hint).MEMBER(memory_type);
+}
+
+Fields fields(const ParentDomainOptions& record) {
+  FieldList list;
+  list.HAS(thread_domain).HAS(allocator);
+  return record.allow_unprotected_memory ? list.MEMBER(allow_unprotected_memory) : list;
+}
 
 Fields fields(const PeerOptions& record) {
   return FieldList().MEMBER(source).MEMBER(buffer_size).MEMBER(max_message_size);
@@ -98,6 +107,7 @@ Fields fields(const QpQuery& record) { return FieldList().MEMBER(attributes).MEM
 Fields fields(const RegisterOptions& record) {
   FieldList list;
   if (record.iova) list.add("iova", Hex{*record.iova});
+  if (record.dma_handle) list.HAS(dma_handle);
   return list.RESULT_OF(keep_alive.size);
 }
 

@@ -232,4 +232,28 @@ Fields fields(const rdma_cm_join_mc_attr_ex& record) {
   return FieldList().MEMBER_IN_HEX(comp_mask).MEMBER(join_flags).add("addr", SocketAddress(record.addr));
 }
 
+Fields fields(const newer::CompCntrCaps& record) {
+  FieldList list;
+  return list.MEMBER(max_value).MEMBER(max_counters).MEMBER_AS(CountedOperations, supported_qp_attach_ops);
+}
+
+Fields fields(const newer::CompCntrInitAttr& record) {
+  return FieldList().MEMBER_IN_HEX(comp_mask).MEMBER_AS(CountedUnit, type).MEMBER_IN_HEX(flags);
+}
+
+Fields fields(const newer::DmahInitAttr& record) {
+  return FieldList().MEMBER_IN_HEX(comp_mask).MEMBER(cpu_id).MEMBER(ph).MEMBER_AS(MemoryType, tph_mem_type);
+}
+
+Fields fields(const newer::MrInitAttr& record) {
+  FieldList list;
+  list.MEMBER(length).MEMBER_AS(Access, access).MEMBER_IN_HEX(comp_mask).MEMBER_IN_HEX(iova);
+  list.add("addr", Hex{reinterpret_cast<std::uintptr_t>(record.addr)});
+  return list.MEMBER(fd).MEMBER(fd_offset).HAS(dmah).HAS(buf);
+}
+
+Fields fields(const newer::QpAttachCompCntrAttr& record) {
+  return FieldList().MEMBER_IN_HEX(comp_mask).MEMBER_AS(CountedOperations, op_mask);
+}
+
 }  // namespace verbsmith

@@ -69,6 +69,8 @@ ProtectionDomain ProtectionDomain::create_parent_domain(const ParentDomainOption
     attributes.free = free_queue;
     attributes.pd_context = options.allocator.get();
   }
+  if (options.allow_unprotected_memory)
+    attributes.comp_mask |= newer::IBV_PARENT_DOMAIN_INIT_ATTR_ALLOW_CC_UNPROTECTED_ALLOC;
   return context().create_parent_domain(attributes, {*this, options.thread_domain, options.allocator});
 }
 

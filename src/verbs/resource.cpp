@@ -16,6 +16,11 @@ struct Refusal {
 };
 thread_local Refusal latest_refusal;
 
+int free_buffer(ibv_buf* buffer) {
+  verbs().free_buf(buffer);
+  return 0;
+}
+
 }  // namespace
 
 Resource::Resource(void* native, Destroy destroy, Parents parents) noexcept
@@ -82,9 +87,11 @@ std::shared_ptr<Resource> wrap(Native* native, Ownership ownership, Parents pare
 }
 
 template std::shared_ptr<Resource> wrap(ibv_ah*, Ownership, Parents);
+template std::shared_ptr<Resource> wrap(ibv_comp_cntr*, Ownership, Parents);
 template std::shared_ptr<Resource> wrap(ibv_context*, Ownership, Parents);
 template std::shared_ptr<Resource> wrap(ibv_counters*, Ownership, Parents);
 template std::shared_ptr<Resource> wrap(ibv_dm*, Ownership, Parents);
+template std::shared_ptr<Resource> wrap(ibv_dmah*, Ownership, Parents);
 template std::shared_ptr<Resource> wrap(ibv_flow*, Ownership, Parents);
 template std::shared_ptr<Resource> wrap(ibv_pd*, Ownership, Parents);
 template std::shared_ptr<Resource> wrap(ibv_rwq_ind_table*, Ownership, Parents);

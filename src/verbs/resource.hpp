@@ -53,11 +53,14 @@ struct Kind;
 
 #define VERBSMITH_KINDS(X)                                                \
   X(ibv_ah, "address handle", verbs().destroy_ah)                         \
+  X(ibv_buf, "provider buffer", free_buffer)                              \
   X(ibv_comp_channel, "completion channel", verbs().destroy_comp_channel) \
+  X(ibv_comp_cntr, "completion counter", verbs().destroy_comp_cntr)       \
   X(ibv_context, "context", verbs().close_device)                         \
   X(ibv_counters, "set of counters", ibv_destroy_counters)                \
   X(ibv_cq, "CQ", verbs().destroy_cq)                                     \
   X(ibv_dm, "device memory", ibv_free_dm)                                 \
+  X(ibv_dmah, "DMA handle", verbs().dealloc_dmah)                         \
   X(ibv_flow, "flow", ibv_destroy_flow)                                   \
   X(ibv_mr, "memory region", verbs().dereg_mr)                            \
   X(ibv_mw, "memory window", ibv_dealloc_mw)                              \
@@ -97,6 +100,8 @@ std::shared_ptr<Resource> wrap_as(Native* native, Ownership ownership, Parents p
 }
 
 /// These kinds have state of their own, defined beside their classes.
+template <>
+std::shared_ptr<Resource> wrap(ibv_buf* native, Ownership ownership, Parents parents);
 template <>
 std::shared_ptr<Resource> wrap(ibv_comp_channel* native, Ownership ownership, Parents parents);
 template <>

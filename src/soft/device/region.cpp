@@ -24,6 +24,7 @@ void Region::revoke() noexcept {
   quota = {};
   domain = {};
   device_memory = {};
+  dma_hints = {};
 }
 
 KeyTable* KeyTable::create() noexcept {

@@ -20,6 +20,11 @@ struct DeviceMemory final : Shareable {
   std::size_t size = 0;
 };
 
+/// What a DMA handle stands for. No region depends on its hints, but each that names it keeps it in use.
+struct DmaHints {
+  unsigned users = 0;
+};
+
 /// Memory that a key allowed. If it is on demand, it may be unmapped at any moment.
 struct Extent {
   std::byte* data = nullptr;
@@ -65,6 +70,7 @@ struct Region final : Shareable, std::enable_shared_from_this<Region> {
   DomainUse domain;
   Use<std::shared_ptr<Region>> target;
   Use<std::shared_ptr<DeviceMemory>> device_memory;
+  Use<std::shared_ptr<DmaHints>> dma_hints;
 };
 
 /// A key is an index and an 8-bit tag. One key serves as both the local and the remote one.
@@ -133,6 +139,7 @@ bool invalidate_window(std::uint32_t key, std::uint32_t protection) noexcept;
 struct Mr : ibv_mr {
   std::shared_ptr<Context> owner;
   std::shared_ptr<Region> region;
+  bool is_import = false;
 };
 
 }  // namespace verbsmith::soft

@@ -65,7 +65,8 @@ constexpr std::string_view verbs =
     "ibv_open_device ibv_query_device ibv_query_port ibv_alloc_pd ibv_reg_mr ibv_rereg_mr ibv_alloc_mw "
     "ibv_alloc_dm ibv_open_xrcd ibv_create_comp_channel ibv_create_cq ibv_resize_cq ibv_req_notify_cq "
     "ibv_poll_cq ibv_create_qp ibv_modify_qp ibv_query_qp ibv_post_send ibv_post_recv ibv_create_srq "
-    "ibv_modify_srq ibv_post_srq_recv ibv_create_wq ibv_create_ah ibv_create_flow ibv_attach_mcast";
+    "ibv_modify_srq ibv_post_srq_recv ibv_create_wq ibv_create_ah ibv_create_flow ibv_attach_mcast "
+    "ibv_alloc_buf ibv_alloc_dmah ibv_query_port_speed";
 
 std::vector<std::string_view> split(std::string_view text, std::string_view separators) {
   std::vector<std::string_view> parts;

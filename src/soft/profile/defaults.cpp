@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "soft/profile/profile.hpp"
+#include "verbsmith/newer_verbs.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -49,8 +50,8 @@ ibv_odp_caps on_demand_paging() {
   caps.general_caps = IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT;
   caps.per_transport_caps.ud_odp_caps = messages;
   caps.per_transport_caps.uc_odp_caps = messages | IBV_ODP_SUPPORT_WRITE;
-  caps.per_transport_caps.rc_odp_caps =
-      messages | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC;
+  caps.per_transport_caps.rc_odp_caps = messages | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ |
+                                        IBV_ODP_SUPPORT_ATOMIC | newer::IBV_ODP_SUPPORT_ATOMIC_WRITE;
   return caps;
 }
 

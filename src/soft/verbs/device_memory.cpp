@@ -59,7 +59,7 @@ ibv_dm* alloc_dm(ibv_context* context, ibv_alloc_dm_attr* attributes) {
     Device& device = Context::of(context).device;
     const std::uint64_t capacity = device.profile.attributes.max_dm_size;
     device.require(capacity != 0, "device memory");
-    refuse_unknown(attributes->comp_mask, 0, "comp_mask", EINVAL);
+    refuse_unknown(attributes->comp_mask, 0, "comp_mask");
     const std::size_t size = attributes->length;
     if (size == 0 || size > capacity)
       refuse(EINVAL, "the length must be 1 to max_dm_size, {}, not {}", capacity, size);
@@ -123,6 +123,11 @@ ibv_dm* verbs::import_dm(ibv_context* context, std::uint32_t handle) {
     const ControlTurn turn;
     return name_memory(context, Context::of(context).handles->find<DeviceMemory>(handle, "device memory"));
   });
+}
+
+// Only a driver in the kernel can make a dma-buf.
+int verbs::dm_export_dmabuf_fd(ibv_dm* dm) {
+  return minus_one_result([&] { Dm::of(dm).owner->device.require(false, "dma-buf export"); });
 }
 
 void verbs::unimport_dm(ibv_dm* dm) {

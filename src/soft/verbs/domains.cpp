@@ -27,9 +27,11 @@ std::unique_ptr<Pd> make_domain(ibv_context* context, Quota quota) {
 
 ibv_pd* alloc_parent_domain(ibv_context* context, ibv_parent_domain_init_attr* attributes) {
   return pointer_result([&]() -> ibv_pd* {
-    refuse_unknown(attributes->comp_mask,
-                   IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT,
-                   "comp_mask", EINVAL);
+    // The last only permits unprotected memory, of which this device needs none.
+    constexpr std::uint32_t known = IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS |
+                                    IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT |
+                                    newer::IBV_PARENT_DOMAIN_INIT_ATTR_ALLOW_CC_UNPROTECTED_ALLOC;
+    refuse_unknown(attributes->comp_mask, known, "comp_mask");
     const bool allocates = (attributes->comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS) != 0;
     if (allocates && (attributes->alloc == nullptr || attributes->free == nullptr)) {
       refuse(EINVAL, "a parent domain with allocators needs both alloc and free");
@@ -56,7 +58,7 @@ ibv_pd* alloc_parent_domain(ibv_context* context, ibv_parent_domain_init_attr* a
 // A thread domain is a promise that lets a device drop locks. This one keeps its lock.
 ibv_td* alloc_td(ibv_context* context, ibv_td_init_attr* attributes) {
   return pointer_result([&]() -> ibv_td* {
-    refuse_unknown(attributes->comp_mask, 0, "comp_mask", EINVAL);
+    refuse_unknown(attributes->comp_mask, 0, "comp_mask");
     const ControlTurn turn;
     return new ThreadDomain{{context}, Context::of(context).share()};
   });

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "schema/schema.hpp"
 #include "soft/device/context.hpp"
 #include "soft/fault/faults.hpp"
 #include "soft/soft.hpp"
@@ -43,7 +44,7 @@ int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* input
 int query_rt_values(ibv_context* context, ibv_values_ex* values) {
   return errno_result([&] {
     const Device& device = device_of(context);
-    refuse_unknown(values->comp_mask, IBV_VALUES_MASK_RAW_CLOCK, "comp_mask", EINVAL);
+    refuse_unknown(values->comp_mask, IBV_VALUES_MASK_RAW_CLOCK, "comp_mask");
     device.require(device.profile.attributes.completion_timestamp_mask != 0, "a clock");
     // The raw clock counts the ticks of completion timestamps, all in one field.
     if (values->comp_mask != 0) values->raw_clock = {.tv_sec = 0, .tv_nsec = read_clock()};
@@ -84,6 +85,15 @@ int verbs::query_device(ibv_context* context, ibv_device_attr* attributes) {
 int verbs::query_port(ibv_context* context, std::uint8_t number, _compat_ibv_port_attr* attributes) {
   return query_port_sized(context, number, reinterpret_cast<ibv_port_attr*>(attributes),
                           offsetof(ibv_port_attr, port_cap_flags2));
+}
+
+int verbs::query_port_speed(ibv_context* context, std::uint32_t port, std::uint64_t* speed) {
+  return errno_result([&] {
+    begin_verb(Context::of(context), "ibv_query_port_speed");
+    const Turn turn;
+    const ibv_port_attr& attributes = device_of(context).port(port).attributes;
+    *speed = attributes.state == IBV_PORT_ACTIVE ? schema::port_speed(attributes) : 0;
+  });
 }
 
 int verbs::query_gid(ibv_context* context, std::uint8_t port, int index, ibv_gid* gid) {

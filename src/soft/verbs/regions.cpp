@@ -61,9 +61,21 @@ Mr* name_region(const Pd& pd, const std::shared_ptr<Region>& region, void* addre
                 region};
 }
 
+/// What libibverbs refuses by itself, before it asks a device.
+void check_reregistration(const Mr& mr, unsigned flags, const void* address, std::size_t length,
+                          unsigned access) {
+  if (mr.is_import) refuse(EINVAL, "an imported region cannot be registered again");
+  refuse_unknown(flags, IBV_REREG_MR_FLAGS_SUPPORTED, "flags", EINVAL);
+  if ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0 && (address == nullptr || length == 0)) {
+    refuse(EINVAL, "IBV_REREG_MR_CHANGE_TRANSLATION needs an address and a length");
+  }
+  if ((flags & IBV_REREG_MR_CHANGE_ACCESS) == 0 && access != 0) {
+    refuse(EINVAL, "access is {:#x}, but the flags lack IBV_REREG_MR_CHANGE_ACCESS", access);
+  }
+}
+
 void reregister(Mr& mr, unsigned flags, ibv_pd* pd, void* address, std::size_t length, unsigned access) {
   begin_verb(*mr.owner, "ibv_rereg_mr");
-  refuse_unknown(flags, IBV_REREG_MR_FLAGS_SUPPORTED, "flags", EINVAL);
   if (flags == 0) refuse(EINVAL, "the flags ask for no change");
   Region& region = *mr.region;
   if (region.device_memory) refuse(EOPNOTSUPP, "a region of device memory cannot be registered again");
@@ -169,6 +181,17 @@ ibv_mr* register_region(const Pd& pd, const std::shared_ptr<Region>& region, voi
   return name_region(pd, region, address);
 }
 
+ibv_mr* register_range(const Pd& pd, void* address, std::size_t length, std::uint64_t iova, unsigned access,
+                       const std::shared_ptr<DmaHints>& hints) {
+  const auto memory = reinterpret_cast<std::uintptr_t>(address);
+  check_range(pd.owner->device, memory, length, iova, access);
+  const ControlTurn turn;
+  const auto region = std::make_shared<Region>();
+  set_range(*region, memory, length, iova, access);
+  region->dma_hints = Use(hints);
+  return register_region(pd, region, address);
+}
+
 void offer_regions(verbs_context& table) {
   table.advise_mr = advise_mr;
   table.context.ops.alloc_mw = alloc_mw;
@@ -179,12 +202,7 @@ ibv_mr* verbs::reg_mr_iova2(ibv_pd* pd, void* address, std::size_t length, std::
                             unsigned access) {
   return pointer_result([&] {
     begin_verb(*Pd::of(pd).owner, "ibv_reg_mr");
-    const auto memory = reinterpret_cast<std::uintptr_t>(address);
-    check_range(Pd::of(pd).owner->device, memory, length, iova, access);
-    const ControlTurn turn;
-    const auto region = std::make_shared<Region>();
-    set_range(*region, memory, length, iova, access);
-    return register_region(Pd::of(pd), region, address);
+    return register_range(Pd::of(pd), address, length, iova, access);
   });
 }
 
@@ -202,10 +220,11 @@ ibv_mr* verbs::reg_dmabuf_mr(ibv_pd* pd, std::uint64_t, std::size_t, std::uint64
 }
 
 int verbs::rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* address, std::size_t length, int access) {
-  // Of the error codes, this is the one that says that the old region is still good.
-  const int error =
-      errno_result([&] { reregister(*static_cast<Mr*>(mr), flags, pd, address, length, access); });
-  return error == 0 ? 0 : IBV_REREG_MR_ERR_INPUT;
+  Mr& named = *static_cast<Mr*>(mr);
+  if (errno_result([&] { check_reregistration(named, flags, address, length, access); }) != 0)
+    return IBV_REREG_MR_ERR_INPUT;
+  const int error = errno_result([&] { reregister(named, flags, pd, address, length, access); });
+  return error == 0 ? 0 : IBV_REREG_MR_ERR_CMD;
 }
 
 int verbs::dereg_mr(ibv_mr* mr) {
@@ -222,7 +241,9 @@ ibv_mr* verbs::import_mr(ibv_pd* pd, std::uint32_t handle) {
     const ControlTurn turn;
     const auto region = Pd::of(pd).owner->handles->find<Region>(handle, "memory region");
     if (region->kind != Region::Kind::memory) refuse(EINVAL, "the handle {} is of a memory window", handle);
-    return name_region(Pd::of(pd), region, nullptr);
+    Mr* imported = name_region(Pd::of(pd), region, nullptr);
+    imported->is_import = true;
+    return imported;
   });
 }
 
