@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from pyverbs import libibverbs_enums as e
+from pyverbs._arguments import whole
 from pyverbs._binding import converted, field, link
 from pyverbs._codecs import Nested, bits_of, one_of
 from pyverbs.addr import AHAttr
-from pyverbs.base import PyverbsCM, Struct
+from pyverbs.base import PyverbsCM, PyverbsObject, Struct
 from pyverbs.cq import BaseCQ, flags_to_str
 from pyverbs.pd import PD
 from pyverbs.srq import SRQ
@@ -190,6 +191,36 @@ class QPAttr(Struct, c_type="ibv_qp_attr"):
             port_num,
             path_mtu,
         )
+
+
+class QPRateLimitAttr(Struct, c_type="ibv_qp_rate_limit_attr"):
+    """How fast a QP may send. A size of 0 leaves the choice to the device."""
+
+    __slots__ = ()
+    rate_limit = field(doc="In kbit/s; 0 for no limit.")
+    max_burst_sz = field(doc="The most bytes to send back to back.")
+    typical_pkt_sz = field(doc="The usual size of a packet, in bytes.")
+    comp_mask = field()
+
+    def __init__(
+        self, rate_limit: int = 0, max_burst_sz: int = 0, typical_pkt_sz: int = 0, comp_mask: int = 0
+    ) -> None:
+        self.rate_limit, self.max_burst_sz = rate_limit, max_burst_sz
+        self.typical_pkt_sz, self.comp_mask = typical_pkt_sz, comp_mask
+
+
+class QPAttachCompCntrAttr(PyverbsObject):
+    """Which operations of a QP a completion counter counts."""
+
+    __slots__ = ("_op_mask_",)
+
+    def __init__(self, op_mask: int = 0) -> None:
+        self._op_mask_ = whole(op_mask, "QPAttachCompCntrAttr: op_mask", 32)
+
+    @property
+    def op_mask(self) -> int:
+        """The bits of `ibv_qp_attach_comp_cntr_op`."""
+        return self._op_mask_
 
 
 class ECE(Struct, PyverbsCM, c_type="ibv_ece"):

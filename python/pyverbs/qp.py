@@ -8,7 +8,15 @@ from pyverbs import libibverbs_enums as e
 from pyverbs._arguments import expect
 from pyverbs._binding import Buffer, Column, field, native
 from pyverbs._codecs import one_of
-from pyverbs._qp_attributes import ECE, QPAttr, QPCap, QPInitAttr, QPInitAttrEx
+from pyverbs._qp_attributes import (
+    ECE,
+    QPAttachCompCntrAttr,
+    QPAttr,
+    QPCap,
+    QPInitAttr,
+    QPInitAttrEx,
+    QPRateLimitAttr,
+)
 from pyverbs.addr import AH, GID
 from pyverbs.base import PyverbsCM, Resource, Struct
 from pyverbs.cq import BaseCQ
@@ -20,7 +28,18 @@ from pyverbs.wq import RwqIndTable, RxHashConf
 from pyverbs.wr import SGE, RecvWR, SendWR
 from pyverbs.xrcd import XRCD
 
-__all__ = ["ECE", "QP", "DataBuffer", "QPAttr", "QPCap", "QPEx", "QPInitAttr", "QPInitAttrEx"]
+__all__ = [
+    "ECE",
+    "QP",
+    "DataBuffer",
+    "QPAttachCompCntrAttr",
+    "QPAttr",
+    "QPCap",
+    "QPEx",
+    "QPInitAttr",
+    "QPInitAttrEx",
+    "QPRateLimitAttr",
+]
 
 
 class QP(Resource, c_type="ibv_qp"):
@@ -67,6 +86,11 @@ class QP(Resource, c_type="ibv_qp"):
         qp._depend_on_(xrcd)
         return qp
 
+    @property
+    def qp(self) -> int:
+        """The address of the `ibv_qp`."""
+        return self._address_()
+
     def to_init(self, qp_attr: QPAttr) -> None:
         """Move from RESET to INIT, with the attributes that this type of QP needs."""
         self._move_(qp_attr, e.IBV_QPS_RESET, e.IBV_QPS_INIT)
@@ -86,6 +110,10 @@ class QP(Resource, c_type="ibv_qp"):
     @native(failure="Failed to modify QP")
     def modify(self, qp_attr: QPAttr, comp_mask: int) -> None:
         """Change the attributes that `comp_mask`, of `ibv_qp_attr_mask`, names."""
+
+    @native(failure="Failed to modify QP rate limit")
+    def modify_rate_limit(self, attr: QPRateLimitAttr) -> None:
+        """Limit the rate at which a QP in RTS sends."""
 
     def query(self, attr_mask: int) -> tuple[QPAttr, QPInitAttr]:
         """Return at least the attributes that `attr_mask` names, and those that the QP was created with."""

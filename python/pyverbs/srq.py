@@ -110,6 +110,11 @@ class SRQ(Resource):
             self._create_(creator, attr)
             self._depend_on_(creator)
 
+    @property
+    def srq(self) -> int:
+        """The address of the `ibv_srq`."""
+        return self._address_()
+
     @native(failure="Failed to retrieve SRQ number")
     def get_srq_num(self) -> int:
         """Return the number by which XRC senders name this SRQ."""

@@ -111,6 +111,8 @@ class SendWR(_native.Request, Struct, PyverbsCM, c_type="ibv_send_wr"):
     imm_data = field(doc="Immediate data in network byte order, or the key to invalidate.")
     num_sge = field()
     rkey = field("bind_mw.rkey", show=None, doc="The key under which `set_bind_wr` binds its window.")
+    rdma_remote_addr = field("wr.rdma.remote_addr", show=None, doc="The address that `set_wr_rdma` named.")
+    rdma_rkey = field("wr.rdma.rkey", show=None, doc="The key that `set_wr_rdma` named.")
     sg_list: Attribute[list[SGE]] = accessor("a list of SGE", doc="Copies of the SGEs.", show=str)
     next_wr: Attribute[SendWR | None] = accessor("SendWR | None", doc="The next request of the chain.")
 

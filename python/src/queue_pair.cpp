@@ -80,6 +80,8 @@ void bind_creation() {
 
 void bind_control() {
   def("QP.modify", [](QueuePair& self, ibv_qp_attr& attributes, int mask) { self.modify(attributes, mask); });
+  def("QP.modify_rate_limit",
+      [](QueuePair& self, ibv_qp_rate_limit_attr& limit) { self.set_rate_limit(limit); });
   def("QP._required_mask_",
       [](QueuePair& self, QpState from, QpState to) { return required_attributes(self.type(), from, to); });
   def("QP._query_", [](QueuePair& self, int mask) {

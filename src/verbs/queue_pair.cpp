@@ -97,6 +97,19 @@ Fault inline_fault(ibv_context* context, const ibv_qp_init_attr_ex& wanted) {
                 wanted.cap.max_inline_data, most);
 }
 
+Fault rate_fault(const QueuePair& qp, std::uint32_t rate) {
+  const ibv_packet_pacing_caps pacing = qp.context().query_device_ex().packet_pacing_caps;
+  const ibv_qp_type type = qp.native()->qp_type;
+  if (type >= IBV_QPT_DRIVER) return std::nullopt;
+  if (ibv_is_qpt_supported(pacing.supported_qpts, type) == 0) {
+    return format("the device does not pace QPs of type {}", rules::qp_type_name(type));
+  }
+  if (rate == 0 || (rate >= pacing.qp_rate_limit_min && rate <= pacing.qp_rate_limit_max))
+    return std::nullopt;
+  return format("the rate is {} kbit/s, but must be {} to {}, or 0 for no limit", rate,
+                pacing.qp_rate_limit_min, pacing.qp_rate_limit_max);
+}
+
 /// Devices round a queue's depth up, so a CQ of just the depth asked for could overrun.
 CompletionQueue cq_for(const Context& context, std::uint32_t depth) {
   const std::int64_t limit = context.query_device().max_cqe;
@@ -248,7 +261,10 @@ void QueuePair::detach_multicast(const Gid& group, std::uint16_t lid) const {
 
 void QueuePair::set_rate_limit(ibv_qp_rate_limit_attr limit) const {
   ibv_qp* qp = live(*this);
-  check(ibv_modify_qp_rate_limit(qp, &limit), qp->context, "limit the rate of a QP");
+  const int result = ibv_modify_qp_rate_limit(qp, &limit);
+  if (result == 0) return;
+  throw Failure(result).explained(qp->context, "limit the rate of a QP",
+                                  [&] { return rate_fault(*this, limit.rate_limit); });
 }
 
 ibv_ece QueuePair::query_ece() const {

@@ -1,5 +1,5 @@
 # A program sees the scripted card if it loads this library before libc, with SYSFS_PATH naming the tree below.
-add_library(scripted_mlx5_kernel SHARED kernel.cpp)
+add_library(scripted_mlx5_kernel SHARED kernel.cpp queues.cpp)
 target_link_libraries(scripted_mlx5_kernel PRIVATE verbsmith_settings)
 
 set(sysfs "${CMAKE_CURRENT_BINARY_DIR}/sysfs")
