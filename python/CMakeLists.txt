@@ -3,7 +3,10 @@
 
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
-find_package(nanobind CONFIG REQUIRED)
+find_package(nanobind CONFIG REQUIRED)  # given a version, it would refuse a later major one
+if(nanobind_VERSION VERSION_LESS 2.10.2)
+  message(FATAL_ERROR "nanobind is ${nanobind_VERSION}, but DLPack 1.0 tensors need 2.10.2 or newer")
+endif()
 
 set(site "${CMAKE_CURRENT_BINARY_DIR}/site")
 file(GLOB_RECURSE package_files CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}"

@@ -23,6 +23,7 @@
 #include "verbsmith/faults.hpp"
 #include "verbsmith/flags.hpp"
 #include "verbsmith/flow.hpp"
+#include "verbsmith/fork.hpp"
 #include "verbsmith/handle.hpp"
 #include "verbsmith/memory_region.hpp"
 #include "verbsmith/memory_window.hpp"

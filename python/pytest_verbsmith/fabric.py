@@ -90,9 +90,10 @@ class Fabric:
         for device in devices:
             with Context(name=device) as context:
                 for entry in context.query_gid_table(1024):
-                    if address := ipaddress.IPv6Address(entry.gid_str()).ipv4_mapped:
+                    address = ipaddress.IPv6Address(entry.gid_str()).ipv4_mapped
+                    if address and context.query_port(entry.port_num).state == e.IBV_PORT_ACTIVE:
                         return cls(name, device, str(address))
-        pytest.fail("VERBSMITH_DRIVER is 'system', but no RDMA device has an IPv4 GID", pytrace=False)
+        pytest.fail("VERBSMITH_DRIVER is 'system', but no active RDMA device has an IPv4 GID", pytrace=False)
 
 
 def _connect(end: Endpoint, peer: Endpoint) -> None:

@@ -60,6 +60,11 @@ class Text:
         return value.encode().ljust(self.size, b"\0")
 
 
+def printable(text: str) -> str:
+    """Spell out the characters with which a device's text could steer a terminal or forge a line."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
 class Mac:
     """An Ethernet address, as in "02:00:00:00:00:01"."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pyverbs import _device_words as words
 from pyverbs import libibverbs_enums as e
 from pyverbs._binding import converted, field
-from pyverbs._codecs import GidText, Nested, Text, bits_of, one_of
+from pyverbs._codecs import GidText, Nested, Text, bits_of, one_of, printable
 from pyverbs.base import Struct
 
 _odp_operations = bits_of(e.ibv_odp_transport_cap_bits)
@@ -15,7 +15,7 @@ class DeviceAttr(Struct, c_type="ibv_device_attr"):
     """The identity and the limits of a device."""
 
     __slots__ = ()
-    fw_version = converted(Text(64), "fw_ver")
+    fw_version = converted(Text(64), "fw_ver", show=printable)
     node_guid = field(show=words.guid_format)
     sys_image_guid = field(show=words.guid_format)
     max_mr_size = field(show=hex)
@@ -235,6 +235,15 @@ class GIDEntry(Struct, c_type="ibv_gid_entry"):
     def gid_str(self) -> str:
         """Return the GID as text."""
         return self.gid
+
+
+class CompCntrCaps(Struct, c_type="verbsmith::newer::CompCntrCaps"):
+    """The limits of a device's completion counters."""
+
+    __slots__ = ()
+    max_value = field(doc="The highest count, after which a counter wraps.")
+    max_counters = field(doc="How many counters the device has.")
+    supported_qp_attach_ops = field(show=bits_of(e.ibv_qp_attach_comp_cntr_op), doc="What it can count.")
 
 
 class AsyncEvent(Struct, c_type="ibv_async_event"):

@@ -13,6 +13,7 @@ from pyverbs._codecs import Nested
 from pyverbs._device_attributes import *  # noqa: F403
 from pyverbs._device_attributes import (
     AsyncEvent,
+    CompCntrCaps,
     DeviceAttr,
     DeviceAttrEx,
     GIDEntry,
@@ -139,6 +140,16 @@ class Context(Resource, c_type="ibv_context"):
     def query_port(self, port_num: int) -> PortAttr:
         """Return the state of a port. They count from 1."""
 
+    @native(failure="Failed to query port speed")
+    def query_port_speed(self, port_num: int) -> int:
+        """Return a port's effective speed, in units of 100 Mb/s."""
+
+    def query_comp_cntr_caps(self) -> CompCntrCaps:
+        """Return the limits of the device's completion counters."""
+        caps = CompCntrCaps()
+        caps.max_value, caps.max_counters, caps.supported_qp_attach_ops = self._query_comp_cntr_caps_()
+        return caps
+
     @native(failure="Failed to query pkey")
     def query_pkey(self, port_num: int, index: int) -> int:
         """Return a P_Key, in network byte order."""
@@ -206,6 +217,9 @@ class Context(Resource, c_type="ibv_context"):
 
     @native
     def _device_name_(self) -> str: ...
+
+    @native(failure="Failed to query comp_cntr caps")
+    def _query_comp_cntr_caps_(self) -> tuple[int, int, int]: ...
 
     @native(failure="Failed to query gid")
     def _query_gid_(self, port_num: int, index: int) -> bytes: ...
@@ -284,6 +298,10 @@ class DM(Importable, c_type="ibv_dm"):
     @native(failure="Failed to copy from dm")
     def copy_from_dm(self, dm_offset: int, length: int) -> bytes:
         """Read `length` bytes."""
+
+    @native(failure="Failed to export dmabuf FD for DM")
+    def export_dmabuf_fd(self) -> int:
+        """Return a new dma-buf descriptor for the memory, which the caller closes."""
 
     @native
     def _allocate_(self, context: Context, dm_attr: AllocDmAttr) -> None: ...

@@ -11,6 +11,9 @@ from pyverbs import libibverbs_enums as e
 from pyverbs._arguments import address_or_memory, expect, padded, whole
 from pyverbs._binding import Attribute, Buffer, Memory, accessor, converted, field, link, native
 from pyverbs._codecs import Nested, bits_of, one_of
+from pyverbs._registration import Buf as Buf
+from pyverbs._registration import DMAHandle as DMAHandle
+from pyverbs._registration import DmaHandleInitAttr as DmaHandleInitAttr
 from pyverbs.base import Importable, PyverbsCM, Resource, Struct
 from pyverbs.device import DM
 from pyverbs.dmabuf import DmaBuf
@@ -80,9 +83,9 @@ class MR(_native.Region, Importable, c_type="ibv_mr"):
             self._import_(pd, handle, memory)
             self._imported_ = True
         else:
-            if isinstance(memory, int) and memory == 0:
+            if is_own := isinstance(memory, int) and memory == 0:
                 memory = _allocate(length, access)
-            self._register_(pd, memory, length, access, implicit, iova)
+            self._register_(pd, memory, is_own, length, access, implicit, iova)
         self._pd_ = pd
         self._depend_on_(pd)
         if isinstance(memory, int):
@@ -112,7 +115,14 @@ class MR(_native.Region, Importable, c_type="ibv_mr"):
 
     @native(failure="Failed to register a MR")
     def _register_(
-        self, pd: PD, address: int | Memory, length: int, access: int, implicit: bool, iova: int | None
+        self,
+        pd: PD,
+        address: int | Memory,
+        is_own: bool,
+        length: int,
+        access: int,
+        implicit: bool,
+        iova: int | None,
     ) -> None: ...
 
     @native
@@ -137,6 +147,68 @@ def _view_of(source: Memory) -> memoryview:
     holder = MR._blank_()
     holder._hold_(source)
     return memoryview(holder)
+
+
+class MREx(MR):
+    """A region that `ibv_reg_mr_ex` registers: of any kind of memory, with or without a DMA handle."""
+
+    def __init__(
+        self,
+        pd: PD,
+        length: int = 0,
+        access: int = 0,
+        address: int | Memory | None = None,
+        iova: int | None = None,
+        fd: int | None = None,
+        fd_offset: int = 0,
+        dmah: DMAHandle | None = None,
+        implicit: bool = False,
+        buf: Buf | None = None,
+    ) -> None:
+        """Register new memory, or that at `address` as `MR` does, or part of the dma-buf `fd` or of `buf`.
+
+        A dma-buf needs an `iova`. In `buf`, the region begins at `address`, or else at the start.
+        """
+        length, access = whole(length, "MREx: length", 63), whole(access, "MREx: access", 32)
+        expect(buf, Buf, "MREx: buf", or_none=True)
+        memory = 0 if address is None else address_or_memory(address)
+        if buf is not None and address is None:
+            memory = buf.addr
+        if is_own := isinstance(memory, int) and memory == 0 and fd is None and buf is None:
+            memory = _allocate(length, access)
+        self._register_ex_(pd, memory, is_own, length, access, implicit, iova, fd, fd_offset, dmah, buf)
+        self._pd_ = pd
+        self._depend_on_(pd, dmah, buf)
+        if isinstance(memory, int):
+            _regions_by_address.add(self)
+
+    @native(failure="Failed to register MR using extended API")
+    def _register_ex_(
+        self,
+        pd: PD,
+        address: int | Memory,
+        is_own: bool,
+        length: int,
+        access: int,
+        implicit: bool,
+        iova: int | None,
+        fd: int | None,
+        fd_offset: int,
+        dmah: DMAHandle | None,
+        buf: Buf | None,
+    ) -> None: ...
+
+
+class BufMR(MR):
+    """A region of a `Buf`, from `offset` on. `pd` must be the one that the buffer was allocated in."""
+
+    def __init__(self, pd: PD, buf: Buf, length: int = 0, access: int = 0, offset: int = 0) -> None:
+        self._register_buf_(pd, buf, length, access, offset)
+        self._pd_ = pd
+        self._depend_on_(pd, buf)
+
+    @native(failure="Failed to register a buf MR")
+    def _register_buf_(self, pd: PD, buf: Buf, length: int, access: int, offset: int) -> None: ...
 
 
 class DMMR(MR):

@@ -105,12 +105,16 @@ class ParentDomainInitAttr(Struct, c_type="ibv_parent_domain_init_attr"):
     pd = link(PD, doc="The protection domain that it extends.")
     pd_context = link(ParentDomainContext, doc="Its allocator.")
 
-    def __init__(self, pd: PD, pd_context: ParentDomainContext | None = None) -> None:
+    def __init__(self, pd: PD, pd_context: ParentDomainContext | None = None, comp_mask: int = 0) -> None:
+        """With `pd_context`, `comp_mask` gains the bits for an allocator."""
         expect(pd, PD, "ParentDomainInitAttr: pd")
-        self.pd, self.pd_context = pd, pd_context
+        self.pd, self.pd_context, self.comp_mask = pd, pd_context, comp_mask
+        allocator = e.IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | e.IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT
         if pd_context is not None:
-            self.comp_mask = (
-                e.IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | e.IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT
+            self.comp_mask |= allocator
+        elif self.comp_mask & allocator:
+            raise PyverbsUserError(
+                "ParentDomainInitAttr: comp_mask names an allocator, but pd_context is None"
             )
 
 

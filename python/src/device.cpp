@@ -50,6 +50,8 @@ void bind_context() {
     return self.query_device_ex(input ? *input : ibv_query_device_ex_input{});
   });
   def("Context.query_port", [](Context& self, std::uint8_t port) { return self.query_port(port); });
+  def("Context.query_port_speed",
+      [](Context& self, std::uint32_t port) { return self.query_port_speed(port); });
   def("Context.query_pkey",
       [](Context& self, std::uint8_t port, int index) { return htobe16(self.query_pkey(port, index)); });
   def("Context.get_pkey_index", [](Context& self, std::uint8_t port, std::uint16_t pkey) {
@@ -87,6 +89,7 @@ void bind_device_memory() {
   def("DM._import_", [](Resource& self, Context& context, std::uint32_t handle) {
     hold(self, context.import_device_memory(handle));
   });
+  def("DM.export_dmabuf_fd", [](DeviceMemory& self) { return self.export_dmabuf(); });
   def("DM.copy_to_dm", [](DeviceMemory& self, std::uint64_t offset, Bytes data, std::size_t length) {
     if (data.size() >= length) return self.write(offset, data.first(length));
     // calloc touches no page, so an absurd length is refused at once.

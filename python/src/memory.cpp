@@ -6,9 +6,12 @@
 #include "framework/threads.hpp"
 #include "host_memory.hpp"
 #include "live_memory.hpp"
+#include "verbsmith/context.hpp"
 #include "verbsmith/device_memory.hpp"
+#include "verbsmith/fork.hpp"
 #include "verbsmith/memory_window.hpp"
 #include "verbsmith/protection_domain.hpp"
+#include "verbsmith/provider_buffer.hpp"
 
 namespace verbsmith::python {
 namespace {
@@ -80,17 +83,108 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) noexcept {
 /// Unless a type has this, numpy drops the view at once and relies on the exporter.
 void release_buffer(PyObject* /*self*/, Py_buffer* /*view*/) noexcept {}
 
-void bind_registration() {
-  def("MR._register_", [](Resource& self, ProtectionDomain& pd, nb::handle address, std::size_t length,
-                          Access access, bool implicit, std::optional<std::uint64_t> iova) {
-    const HostMemory memory = memory_at(address, length);
-    memory.check(access);
-    open(self,
-         implicit
-             ? pd.register_address_space(access)
-             : pd.register_memory(memory.bytes.data(), memory.bytes.size(), access, {iova, {memory.owner}}),
-         memory, access);
+/// What a region holds so that its memory stays. Pages that the MR allocated share nothing with other data,
+/// so they can be left out of a forked child.
+std::shared_ptr<const void> keep(const HostMemory& memory, bool is_own, Access access) {
+  if (!is_own || has(access, Access::on_demand)) return memory.owner;
+  struct Kept {
+    std::shared_ptr<PyObject> owner;
+    std::shared_ptr<void> hidden;  // goes first
+  };
+  std::span pages = memory.bytes;
+  if (has(access, Access::huge_pages)) {
+    constexpr std::size_t huge_page = 2 << 20;
+    pages = {pages.data(), (pages.size() + huge_page - 1) / huge_page * huge_page};
+  }
+  return std::make_shared<Kept>(Kept{memory.owner, keep_from_children(pages)});
+}
+
+/// `hold` shows a handle's C struct, and these have none that older headers declare.
+struct Hints {
+  DmaHandle handle;
+};
+
+struct Buffer {
+  ProviderBuffer handle;
+  HostMemory memory;
+  std::shared_ptr<void> mark;
+};
+
+void register_extended(Resource& self, ProtectionDomain& pd, nb::handle address, bool is_own,
+                       std::size_t length, Access access, bool implicit, std::optional<std::uint64_t> iova,
+                       std::optional<int> descriptor, std::uint64_t offset, Hints* hints, Buffer* buffer) {
+  const HostMemory memory = memory_at(address, length);
+  memory.check(access);
+  newer::MrInitAttr wanted{.length = length, .access = static_cast<int>(access)};
+  Parents parents{keep(memory, is_own, access)};
+  if (implicit || is_own || memory.bytes.data() != nullptr) {
+    wanted.comp_mask |= newer::IBV_REG_MR_MASK_ADDR;
+    wanted.addr = implicit ? nullptr : memory.bytes.data();
+    wanted.length = implicit ? SIZE_MAX : memory.bytes.size();
+  }
+  if (iova) {
+    wanted.comp_mask |= newer::IBV_REG_MR_MASK_IOVA;
+    wanted.iova = *iova;
+  }
+  if (descriptor) {
+    wanted.comp_mask |= newer::IBV_REG_MR_MASK_FD | newer::IBV_REG_MR_MASK_FD_OFFSET;
+    wanted.fd = *descriptor;
+    wanted.fd_offset = offset;
+  }
+  if (hints) {
+    wanted.comp_mask |= newer::IBV_REG_MR_MASK_DMAH;
+    wanted.dmah = hints->handle.native();
+    parents.emplace_back(hints->handle);
+  }
+  if (buffer) {
+    wanted.comp_mask |= newer::IBV_REG_MR_MASK_BUF;
+    wanted.buf = buffer->handle.native();
+    parents.emplace_back(buffer->handle);
+  }
+  open(self, pd.register_memory(wanted, std::move(parents)), memory, access);
+}
+
+void bind_extended_registration() {
+  def("MREx._register_ex_",
+      [](Resource& self, ProtectionDomain& pd, nb::handle address, bool is_own, std::size_t length,
+         Access access, bool implicit, std::optional<std::uint64_t> iova, std::optional<int> descriptor,
+         std::uint64_t offset, Hints* hints, Buffer* buffer) {
+        register_extended(self, pd, address, is_own, length, access, implicit, iova, descriptor, offset,
+                          hints, buffer);
+      });
+  def("BufMR._register_buf_", [](Resource& self, ProtectionDomain& pd, Buffer& buffer, std::size_t length,
+                                 Access access, std::size_t offset) {
+    const MemoryRegion region = pd.register_buffer(buffer.handle, offset, length, access);
+    open(self, region, {.bytes = region.bytes(), .owner = buffer.memory.owner}, access);
   });
+  def("Buf._allocate_", [](Resource& self, ProtectionDomain& pd, std::size_t size) {
+    const auto buffer = std::make_shared<ProviderBuffer>(pd.allocate_buffer(size));
+    // No Python object owns this memory. Its views hold the buffer, as those of other MRs hold their owner.
+    const HostMemory memory{.bytes = buffer->bytes(), .owner = {buffer, Py_None}};
+    hold(self, Buffer{*buffer, memory, mark_live(memory)});
+  });
+  def_property("Buf.addr",
+               [](Buffer& self) { return reinterpret_cast<std::uintptr_t>(self.memory.bytes.data()); });
+  def_property("Buf.size", [](Buffer& self) { return self.memory.bytes.size(); });
+  def("Buf.export_dmabuf_fd", [](Buffer& self) { return self.handle.export_dmabuf(); });
+  def("DMAHandle._create_", [](Resource& self, Context& context, std::uint32_t mask, std::uint32_t cpu,
+                               std::uint8_t hint, std::uint8_t type) {
+    hold(self, Hints{context.create_dma_handle(newer::DmahInitAttr{mask, cpu, hint, type})});
+  });
+}
+
+void bind_registration() {
+  def("MR._register_",
+      [](Resource& self, ProtectionDomain& pd, nb::handle address, bool is_own, std::size_t length,
+         Access access, bool implicit, std::optional<std::uint64_t> iova) {
+        const HostMemory memory = memory_at(address, length);
+        memory.check(access);
+        open(self,
+             implicit ? pd.register_address_space(access)
+                      : pd.register_memory(memory.bytes.data(), memory.bytes.size(), access,
+                                           {iova, {keep(memory, is_own, access)}}),
+             memory, access);
+      });
   def("MR._hold_", [](Resource& self, nb::handle source) { hold(self, Region{{}, HostMemory::of(source)}); });
   def("MR._import_", [](Resource& self, ProtectionDomain& pd, std::uint32_t handle, nb::handle address) {
     const MemoryRegion region = pd.import_region(handle);
@@ -144,6 +238,7 @@ const Binder binder([](nb::module_& module) {
            {{Py_bf_getbuffer, reinterpret_cast<void*>(get_buffer)},
             {Py_bf_releasebuffer, reinterpret_cast<void*>(release_buffer)}});
   bind_registration();
+  bind_extended_registration();
   bind_access();
 });
 

@@ -10,6 +10,7 @@
 #include "driver/tables.hpp"
 #include "support/environment.hpp"
 #include "support/format.hpp"
+#include "support/printable.hpp"
 
 namespace verbsmith::driver {
 namespace {
@@ -57,7 +58,8 @@ Driver choose() {
   const std::string_view wanted = setting("VERBSMITH_DRIVER", "auto");
   if (wanted == "soft") return soft_driver();
   if (wanted != "system" && wanted != "auto") {
-    fail(EINVAL, format("VERBSMITH_DRIVER is '{}', but must be auto, system or soft", wanted));
+    fail(EINVAL,
+         format("VERBSMITH_DRIVER is '{}', but must be auto, system or soft", support::printable(wanted)));
   }
 
   const SystemDriver system = load_system_driver();

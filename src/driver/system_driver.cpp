@@ -22,6 +22,7 @@ SystemDriver load_system_driver() {
   if (library == nullptr) return {driver, dlerror()};
 #define VERBSMITH_RESOLVE_VERB(name, symbol, version) resolve(driver.verbs.name, library, #symbol, version);
   VERBSMITH_VERBS_FUNCTIONS(VERBSMITH_RESOLVE_VERB)
+  complete_older_library(driver.verbs);
 
   library = load("librdmacm.so.1");
   if (library != nullptr) {

@@ -19,4 +19,7 @@ struct SystemDriver {
 
 SystemDriver load_system_driver();
 
+/// Replaces the refusals of those functions that older ones can stand in for.
+void complete_older_library(Verbs& verbs);
+
 }  // namespace verbsmith::driver

@@ -1,6 +1,7 @@
 #include "verbsmith/mlx5/device.hpp"
 
 #include "driver/mlx5.hpp"
+#include "verbs/default_device.hpp"
 #include "verbs/failure.hpp"
 
 namespace verbsmith::mlx5 {
@@ -20,11 +21,11 @@ void require_support(const Device& device) {
     throw Error(EOPNOTSUPP, format("{} is not an mlx5 device{}", device.name(), advice()));
 }
 
-Device first_supported() {
-  for (const Device& device : devices()) {
-    if (is_supported(device)) return device;
-  }
-  throw Error(ENODEV, "there is no mlx5 device" + advice());
+Device default_supported() {
+  std::vector<Device> supported = devices();
+  std::erase_if(supported, [](const Device& device) { return !is_supported(device); });
+  if (supported.empty()) throw Error(ENODEV, "there is no mlx5 device" + advice());
+  return detail::default_device(supported);
 }
 
 }  // namespace
@@ -45,7 +46,7 @@ Context open(const Device& device, OpenFlags flags) {
 }
 
 Context open(std::string_view device_name, OpenFlags flags) {
-  return open(device_name.empty() ? first_supported() : Device::find(device_name), flags);
+  return open(device_name.empty() ? default_supported() : Device::find(device_name), flags);
 }
 
 mlx5dv_context query_device(const Context& context, Capabilities wanted) {

@@ -40,7 +40,8 @@ constexpr std::array async_events{"CQ error",
                                   "last WQE reached",
                                   "client reregistration",
                                   "GID table change",
-                                  "WQ fatal"};
+                                  "WQ fatal",
+                                  "Device link speed change"};
 
 constexpr std::array completion_statuses{"success",
                                          "local length error",

@@ -2,12 +2,35 @@
 
 #include <endian.h>
 
+#include "support/printable.hpp"
+#include "verbs/default_device.hpp"
 #include "verbs/descriptor.hpp"
 #include "verbs/resource.hpp"
 
 namespace verbsmith {
 
 using namespace detail;
+
+namespace {
+
+/// Port 1 ranks highest, since every call takes it unless told otherwise.
+enum class Readiness { unusable, down, other_port_active, first_port_active };
+
+Readiness readiness(const Device& device) {
+  try {
+    const Context context = device.open();
+    const int ports = context.query_device().phys_port_cnt;
+    for (int port = 1; port <= ports; ++port) {
+      if (context.query_port(port).state < IBV_PORT_ACTIVE) continue;
+      return port == 1 ? Readiness::first_port_active : Readiness::other_port_active;
+    }
+    return Readiness::down;
+  } catch (const Error&) {
+    return Readiness::unusable;
+  }
+}
+
+}  // namespace
 
 std::vector<Device> devices() {
   int count = 0;
@@ -26,23 +49,30 @@ std::vector<Device> devices() {
 
 std::string_view driver_name() { return chosen_driver().name; }
 
-void enable_fork_support() {
-  const int result = verbs().fork_init();
-  if (result == 0) return;
-  throw Failure(result).error(nullptr, "enable fork support",
-                              result == EINVAL ? Fault("memory has been registered already") : Fault());
+Device detail::default_device(std::span<const Device> candidates) {
+  if (candidates.size() == 1) return candidates.front();
+  const Device* best = &candidates.front();
+  Readiness best_readiness = Readiness::unusable;
+  for (const Device& device : candidates) {
+    const Readiness found = readiness(device);
+    if (found == Readiness::first_port_active) return device;
+    if (found <= best_readiness) continue;
+    best = &device;
+    best_readiness = found;
+  }
+  return *best;
 }
 
-ForkStatus fork_status() { return static_cast<ForkStatus>(verbs().is_fork_initialized()); }
-
 Device Device::find(std::string_view name) {
+  const std::vector<Device> all = devices();
+  if (name.empty() && !all.empty()) return default_device(all);
   std::string known;
-  for (const Device& device : devices()) {
-    if (name.empty() || device.name() == name) return device;
+  for (const Device& device : all) {
+    if (device.name() == name) return device;
     known += format("{}{}", known.empty() ? "" : ", ", device.name());
   }
-  const std::string missing =
-      name.empty() ? "there is no RDMA device" : format("there is no RDMA device '{}'", name);
+  const std::string missing = name.empty() ? "there is no RDMA device"
+                                           : format("there is no RDMA device '{}'", support::printable(name));
   if (!known.empty()) throw Error(ENODEV, format("{}; the {} driver has {}", missing, driver_name(), known));
   throw Error(ENODEV, format("{}: the {} driver lists none; VERBSMITH_DRIVER=soft needs no hardware", missing,
                              driver_name()));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "support/format.hpp"
+#include "support/printable.hpp"
 #include "verbsmith/print.hpp"
 
 namespace verbsmith::detail {
@@ -19,7 +20,7 @@ class FieldList {
     } else if constexpr (std::same_as<Value, Hex>) {
       list_.push_back({name, support::format("{:#x}", value.value)});
     } else if constexpr (std::convertible_to<Value, std::string_view>) {
-      list_.push_back({name, std::string(value)});
+      list_.push_back({name, support::printable(value)});
     } else if constexpr (std::same_as<Value, bool>) {
       list_.push_back({name, value ? "true" : "false"});
     } else if constexpr (std::integral<Value>) {

@@ -6,8 +6,8 @@
 
 #include "verbs/explain.hpp"
 #include "verbs/resource.hpp"
-#include "verbsmith/device.hpp"
 #include "verbsmith/device_memory.hpp"
+#include "verbsmith/fork.hpp"
 #include "verbsmith/protection_domain.hpp"
 #include "verbsmith/provider_buffer.hpp"
 
@@ -57,13 +57,14 @@ std::shared_ptr<void> map_pages(std::size_t size, bool huge, bool pinned) {
     throw Error(code, format("cannot allocate {} bytes{}", size,
                              huge ? " in 2 MiB pages: reserve some in /proc/sys/vm/nr_hugepages" : ""));
   }
-  std::shared_ptr<void> owner(pages, [length](void* mapped) { munmap(mapped, length); });
-  // Such a kernel shares pinned pages with a child, and the parent's next write parts it from the device's.
-  if (pinned && fork_status() == ForkStatus::disabled && madvise(pages, length, MADV_DONTFORK) != 0) {
-    const int code = errno;
-    throw Error(code, format("cannot keep {} bytes from forked children", size));
-  }
-  return owner;
+  struct Mapping {
+    std::shared_ptr<void> pages;
+    std::shared_ptr<void> hidden;  // goes first
+  };
+  const auto mapping = std::make_shared<Mapping>();
+  mapping->pages = {pages, [length](void* mapped) { munmap(mapped, length); }};
+  if (pinned) mapping->hidden = keep_from_children({static_cast<std::byte*>(pages), length});
+  return {mapping, pages};
 }
 
 ibv_mr* check_registered(ibv_mr* region, const ibv_pd* pd, const char* action, Access access) {

@@ -39,7 +39,7 @@ inline constexpr Capabilities all_capabilities{(MLX5DV_CONTEXT_MASK_DC_ODP_CAPS 
 /// Throws EOPNOTSUPP for a device that is not mlx5.
 [[nodiscard]] Context open(const Device& device, mlx5dv_context_attr attributes);
 [[nodiscard]] Context open(const Device& device, OpenFlags flags = OpenFlags::none);
-/// The device of that name, or the first mlx5 device.
+/// The device of that name, or for "" the mlx5 device that `Device::find` would prefer.
 [[nodiscard]] Context open(std::string_view device_name = {}, OpenFlags flags = OpenFlags::none);
 
 /// Takes any context of an mlx5 device. The result's `comp_mask` says which of `wanted` were filled in;

@@ -9,6 +9,8 @@
 #include <stdexcept>
 #include <type_traits>
 
+#include "verbsmith/newer_verbs.hpp"
+
 namespace verbsmith::python {
 namespace {
 

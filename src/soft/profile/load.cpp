@@ -6,6 +6,7 @@
 #include "soft/profile/profile.hpp"
 #include "soft/refusal.hpp"
 #include "support/environment.hpp"
+#include "support/printable.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -44,8 +45,8 @@ constexpr std::string_view mlx5_profile = R"({"devices": [{
 
 [[noreturn]] void refuse_unreadable(const std::string& path) {
   const int code = errno;
-  refuse(code, "profile {} cannot be read: {} (VERBSMITH_PROFILE takes a file, \"ib\" or \"mlx5\")", path,
-         std::strerror(code));
+  refuse(code, "profile {} cannot be read: {} (VERBSMITH_PROFILE takes a file, \"ib\" or \"mlx5\")",
+         support::printable(path), std::strerror(code));
 }
 
 /// Reads no more than the limit, whatever the file claims: it may be a pipe or a device.
@@ -56,7 +57,8 @@ std::string read_file(const std::string& path) {
   bytes.resize(std::fread(bytes.data(), 1, bytes.size(), file.get()));
   if (std::ferror(file.get()) != 0) refuse_unreadable(path);
   if (bytes.size() > max_file_size) {
-    refuse(EFBIG, "profile {} goes on past byte {}: the limit is 1 MiB", path, max_file_size);
+    refuse(EFBIG, "profile {} goes on past byte {}: the limit is 1 MiB", support::printable(path),
+           max_file_size);
   }
   return bytes;
 }

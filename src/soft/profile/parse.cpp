@@ -6,6 +6,7 @@
 #include "soft/profile/profile.hpp"
 #include "soft/profile/values.hpp"
 #include "soft/refusal.hpp"
+#include "support/printable.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -136,10 +137,10 @@ std::vector<DeviceProfile> parse_profile(std::string_view bytes, const std::stri
   try {
     const JsonNode root = parse_json(bytes);
     return read_devices({root, ""});
-  } catch (DocumentError& error) {
+  } catch (const DocumentError& error) {
     // The problem quotes the file, which may hold anything.
-    std::ranges::replace_if(error.problem, [](char letter) { return letter < ' ' || letter > '~'; }, '?');
-    refuse(EINVAL, "profile {}, line {}: {}", origin, error.line, error.problem);
+    refuse(EINVAL, "profile {}, line {}: {}", support::printable(origin), error.line,
+           support::printable(error.problem));
   }
 }
 

@@ -1,0 +1,34 @@
+#include "verbsmith/fork.hpp"
+
+#include <sys/mman.h>
+
+#include "verbs/failure.hpp"
+#include "verbsmith/device.hpp"
+
+namespace verbsmith {
+
+using namespace detail;
+
+void enable_fork_support() {
+  const int result = verbs().fork_init();
+  if (result == 0) return;
+  throw Failure(result).error(nullptr, "enable fork support",
+                              result == EINVAL ? Fault("memory has been registered already") : Fault());
+}
+
+ForkStatus fork_status() { return static_cast<ForkStatus>(verbs().is_fork_initialized()); }
+
+std::shared_ptr<void> keep_from_children(std::span<std::byte> pages) {
+  // libibverbs asks the kernel by netlink each time, and only `disabled` can change.
+  static const bool was_disabled = fork_status() == ForkStatus::disabled;
+  if (pages.empty() || !was_disabled || fork_status() != ForkStatus::disabled) return nullptr;
+  if (madvise(pages.data(), pages.size(), MADV_DONTFORK) != 0) {
+    const int code = errno;
+    throw Error(code,
+                format("cannot keep {} bytes at {} from forked children: they must be whole mapped pages",
+                       pages.size(), static_cast<void*>(pages.data())));
+  }
+  return {pages.data(), [size = pages.size()](void* start) { madvise(start, size, MADV_DOFORK); }};
+}
+
+}  // namespace verbsmith
