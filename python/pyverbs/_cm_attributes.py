@@ -54,6 +54,10 @@ def _name_arguments(args: tuple[object, ...], kwargs: dict[str, Any]) -> dict[st
     return dict(zip(names, args, strict=False)) | kwargs
 
 
+def _service_text(service: Service) -> str | None:
+    return str(service) if isinstance(service, int) else service
+
+
 def _look_up(resolve: Callable[[], None], timeout: float | None) -> None:
     """The system's resolver cannot be interrupted, so a limit takes a thread that can be left behind."""
     if timeout is None:
@@ -123,10 +127,41 @@ class AddrInfo(Resource):
         side = "src" if flags & ce.RAI_PASSIVE else "dst"
         given.setdefault(side, given.get("node"))
         given.setdefault(f"{side}_service", given.get("service"))
-        services = [given.get("src_service"), given.get("dst_service")]
-        texts = [str(service) if isinstance(service, int) else service for service in services]
+        texts = [_service_text(given.get(name)) for name in ("src_service", "dst_service")]
         source, destination, space = given.get("src"), given.get("dst"), given.get("port_space", 0)
         _look_up(lambda: self._resolve_(source, destination, texts[0], texts[1], space, flags), timeout)
+
+    def get_addrinfo(
+        self,
+        src: str | None = None,
+        dst: str | None = None,
+        src_service: Service = None,
+        dst_service: Service = None,
+        port_space: int = 0,
+        flags: int = 0,
+        *,
+        timeout: float | None = None,
+    ) -> None:
+        """Resolve other addresses in place of these. If that fails, these stay."""
+        found = AddrInfo(
+            src,
+            dst,
+            src_service=src_service,
+            dst_service=dst_service,
+            port_space=port_space,
+            flags=flags,
+            timeout=timeout,
+        )
+        if self._is_open_:
+            self._assign_(found)
+        else:
+            self._open_as_(found)
+
+    @native
+    def _assign_(self, other: AddrInfo) -> None: ...
+
+    @native
+    def _open_as_(self, other: AddrInfo) -> None: ...
 
     @native(failure="Failed to get Address Info")
     def _resolve_(

@@ -11,7 +11,7 @@ from pyverbs import libibverbs_enums as e
 from pyverbs import librdmacm_enums as ce
 from pyverbs._arguments import expect, whole
 from pyverbs._binding import Attribute, Buffer, accessor, converted, field, native
-from pyverbs._cm_attributes import AddrInfo, ConnParam, JoinMCAttrEx
+from pyverbs._cm_attributes import AddrInfo, ConnParam, JoinMCAttrEx, Service, _service_text
 from pyverbs._codecs import Nested, one_of
 from pyverbs.addr import AH, AHAttr
 from pyverbs.base import Resource, Struct
@@ -203,9 +203,34 @@ class CMID(Resource, c_type="rdma_cm_id"):
     def fileno(self) -> int:
         """Return a descriptor that is readable when there is news: a request, say, or a disconnect."""
 
+    def resolve_addrinfo(
+        self,
+        node: str | None = None,
+        service: Service = None,
+        port_space: int = 0,
+        flags: int = 0,
+        *,
+        timeout: float | None = None,
+    ) -> None:
+        """Look up a host and a service, which ends in an ADDRINFO_RESOLVED or ADDRINFO_ERROR event.
+
+        It raises with EOPNOTSUPP if librdmacm or the kernel is too old.
+        """
+        self._resolve_addrinfo_(node, _service_text(service), port_space, flags, timeout)
+
+    def query_addrinfo(self) -> AddrInfo:
+        """Take the result of `resolve_addrinfo`, which makes room for the next."""
+        info = AddrInfo._blank_()
+        self._query_addrinfo_(info)
+        return info
+
     @native(failure="Failed to Bind ID")
     def bind_addr(self, lai: AddrInfo) -> None:
-        """Bind to the source address. Port 0 picks a free one."""
+        """Bind to the source address. Port 0 picks a free one.
+
+        The kernel takes a loopback address for a wildcard: a CMID that listens at 127.0.0.1 or ::1 gets
+        requests from every host. `verbsmith.listen` turns those away.
+        """
 
     @native(failure="Failed to Resolve Address")
     def resolve_addr(self, rai: AddrInfo, timeout_ms: int = 2000, *, timeout: float | None = None) -> None:
@@ -217,7 +242,7 @@ class CMID(Resource, c_type="rdma_cm_id"):
 
     @native(failure="Listen Failed")
     def listen(self, backlog: int = 0) -> None:
-        """Take requests from now on."""
+        """Take requests from now on: from every host, even at a loopback address."""
 
     def get_request(self, *, timeout: float | None = None) -> CMID:
         """Wait for a request, and return a new CMID that can accept or reject it."""
@@ -391,6 +416,14 @@ class CMID(Resource, c_type="rdma_cm_id"):
 
     @native
     def _claim_(self, creator: CMEvent) -> None: ...
+
+    @native(failure="Failed to Resolve AddrInfo")
+    def _resolve_addrinfo_(
+        self, node: str | None, service: str | None, port_space: int, flags: int, timeout: float | None
+    ) -> None: ...
+
+    @native(failure="Failed to Query AddrInfo")
+    def _query_addrinfo_(self, info: AddrInfo) -> None: ...
 
     @native(failure="Failed to get request")
     def _next_request_(self, request: CMID, timeout: float | None) -> None: ...

@@ -1,6 +1,8 @@
 // pyverbs.cmid, but for the data path of a CMID.
 #include "cm.hpp"
 
+#include <arpa/inet.h>
+
 #include <algorithm>
 
 #include "framework/function.hpp"
@@ -12,29 +14,59 @@ namespace {
 
 using Text = std::optional<std::string>;
 
-struct AddressInfo {
-  SocketAddress source;
-  SocketAddress destination;
-  PortSpace space = PortSpace::tcp;
-  bool passive = false;
+// The flags that older headers lack.
+constexpr int ask_subnet_administrator = 0x10;
+constexpr int ask_resolver = 0x20;
 
-  /// pyverbs names a multicast group as a source.
-  [[nodiscard]] const SocketAddress& group() const { return source ? source : destination; }
-};
+/// pyverbs names a multicast group as a source.
+SocketAddress group_of(const AddressInfo& info) { return info.source ? info.source : info.destination; }
+
+PortSpace or_tcp(PortSpace space) { return to_native(space) == 0 ? PortSpace::tcp : space; }
+
+/// In InfiniBand's port space a host may be a GID. As an IPv6 address, a link-local one would have a scope.
+bool is_gid(const Text& host, PortSpace space, int flags) {
+  in6_addr address{};
+  if (space != PortSpace::infiniband || !host || ::inet_pton(AF_INET6, host->c_str(), &address) != 1)
+    return false;
+  const bool is_subnet_prefix = IN6_IS_ADDR_LINKLOCAL(&address) || IN6_IS_ADDR_SITELOCAL(&address);
+  return (flags & RAI_FAMILY) != 0 || is_subnet_prefix;
+}
+
+AddressHints hints_for(const Text& host, PortSpace space, int flags) {
+  if ((flags & ask_subnet_administrator) != 0 && (flags & ask_resolver) != 0) {
+    throw Error(EOPNOTSUPP, "RAI_SA and RAI_DNS exclude each other");
+  }
+  const bool gid = is_gid(host, space, flags);
+  return {.space = or_tcp(space),
+          .passive = (flags & RAI_PASSIVE) != 0,
+          .numeric = gid || (flags & RAI_NUMERICHOST) != 0,
+          .family = gid ? AF_IB : AF_UNSPEC,
+          .subnet_administrator = (flags & ask_subnet_administrator) != 0};
+}
+
+SocketAddress look_up(const Text& host, const Text& service, const AddressHints& hints) {
+  if (hints.family != AF_IB && !hints.subnet_administrator) {
+    return SocketAddress::resolve(
+        host.value_or(""), service.value_or(""),
+        {.passive = hints.passive, .numeric = hints.numeric, .family = hints.family});
+  }
+  const AddressInfo found = get_addrinfo(host.value_or(""), service.value_or(""), hints).at(0);
+  return hints.passive ? found.source : found.destination;
+}
 
 AddressInfo resolve(const Text& source, const Text& destination, const Text& source_service,
                     const Text& destination_service, PortSpace space, int flags) {
-  const bool numeric = (flags & RAI_NUMERICHOST) != 0;
-  AddressInfo info{.space = to_native(space) == 0 ? PortSpace::tcp : space,
-                   .passive = (flags & RAI_PASSIVE) != 0};
+  AddressInfo info{.space = or_tcp(space), .passive = (flags & RAI_PASSIVE) != 0};
   if (!info.passive && (destination || destination_service)) {
-    info.destination = SocketAddress::resolve(destination.value_or(""), destination_service.value_or(""),
-                                              {.numeric = numeric});
+    info.destination = look_up(destination, destination_service, hints_for(destination, space, flags));
   }
   if (info.passive || source || source_service) {
-    info.source =
-        SocketAddress::resolve(source.value_or(""), source_service.value_or(""),
-                               {.passive = true, .numeric = numeric, .family = info.destination.family()});
+    AddressHints hints = hints_for(source, space, flags | RAI_PASSIVE);
+    if (info.destination) {
+      hints.family = info.destination.family();
+      hints.subnet_administrator = false;
+    }
+    info.source = look_up(source, source_service, hints);
   }
   return info;
 }
@@ -70,6 +102,8 @@ void bind_events() {
            return resolve(source, destination, source_service, destination_service, space, flags);
          }));
   });
+  def("AddrInfo._open_as_", [](Resource& self, AddressInfo& other) { hold(self, other); });
+  def("AddrInfo._assign_", [](AddressInfo& self, AddressInfo& other) { self = other; });
   def("AddrInfo._is_passive_", [](AddressInfo& self) { return self.passive; });
   def("AddrInfo._port_space_", [](AddressInfo& self) { return self.space; });
 
@@ -165,10 +199,17 @@ void bind_properties() {
 }
 
 void bind_steps() {
+  def("CMID._resolve_addrinfo_",
+      [](CmId& self, Text node, Text service, PortSpace space, int flags, Timeout timeout) {
+        blocking({&self}, timeout, [&](const Wait& wait) {
+          self.resolve_addrinfo(node.value_or(""), service.value_or(""), hints_for(node, space, flags), wait);
+        });
+      });
+  def("CMID._query_addrinfo_", [](CmId& self, Resource& info) { hold(info, self.query_addrinfo().at(0)); });
   def("CMID.bind_addr", [](CmId& self, AddressInfo& info) { self.bind(info.source); });
   def("CMID.resolve_addr", [](CmId& self, AddressInfo& info, std::uint32_t timeout_ms, Timeout timeout) {
     blocking({&self}, timeout.value_or(timeout_ms / 1e3),
-             [&](const Wait& wait) { self.resolve_address(info.destination, info.source, wait); });
+             [&, info](const Wait& wait) { self.resolve_address(info.destination, info.source, wait); });
   });
   def("CMID.resolve_route", [](CmId& self, std::uint32_t timeout_ms, Timeout timeout) {
     blocking({&self}, timeout.value_or(timeout_ms / 1e3),
@@ -188,11 +229,12 @@ void bind_steps() {
   def("CMID.disconnect", [](CmId& self) { self.disconnect(); });
   def("CMID._join_", [](CmId& self, AddressInfo& info, std::uint32_t mask, std::uint32_t flags,
                         std::uintptr_t context, Timeout timeout) {
+    const SocketAddress group = group_of(info);
     blocking({&self}, timeout, [&](const Wait& wait) {
-      self.join_multicast({mask, flags, info.group().native()}, reinterpret_cast<void*>(context), wait);
+      self.join_multicast({mask, flags, group.native()}, reinterpret_cast<void*>(context), wait);
     });
   });
-  def("CMID.leave_multicast", [](CmId& self, AddressInfo& info) { self.leave_multicast(info.group()); });
+  def("CMID.leave_multicast", [](CmId& self, AddressInfo& info) { self.leave_multicast(group_of(info)); });
 }
 
 const Binder binder([] {

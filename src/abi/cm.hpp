@@ -4,6 +4,34 @@
 #include <rdma/rdma_cma.h>
 #include <rdma/rdma_verbs.h>
 
+#include <cstring>
+
+// What older headers lack.
+#ifndef RAI_SA
+enum { RAI_SA = 0x10, RAI_DNS = 0x20 };
+#endif
+extern "C" {
+int rdma_resolve_addrinfo(rdma_cm_id* id, const char* node, const char* service, const rdma_addrinfo* hints);
+int rdma_query_addrinfo(rdma_cm_id* id, rdma_addrinfo** info);
+}
+
+namespace verbsmith::abi {
+
+constexpr int addrinfo_resolved = 16;
+
+/// An event's type as a number: in older headers the newer types lie outside the range of the enum.
+inline int type_of(const rdma_cm_event& event) noexcept {
+  int type = 0;
+  std::memcpy(&type, &event.event, sizeof type);
+  return type;
+}
+
+inline void set_type(rdma_cm_event& event, int type) noexcept {
+  std::memcpy(&event.event, &type, sizeof type);
+}
+
+}  // namespace verbsmith::abi
+
 #define VERBSMITH_CM_FUNCTIONS(X)                                    \
   X(accept, rdma_accept, "RDMACM_1.0")                               \
   X(ack_cm_event, rdma_ack_cm_event, "RDMACM_1.0")                   \
@@ -39,9 +67,11 @@
   X(listen, rdma_listen, "RDMACM_1.0")                               \
   X(migrate_id, rdma_migrate_id, "RDMACM_1.0")                       \
   X(notify, rdma_notify, "RDMACM_1.0")                               \
+  X(query_addrinfo, rdma_query_addrinfo, "RDMACM_1.4")               \
   X(reject, rdma_reject, "RDMACM_1.0")                               \
   X(reject_ece, rdma_reject_ece, "RDMACM_1.3")                       \
   X(resolve_addr, rdma_resolve_addr, "RDMACM_1.0")                   \
+  X(resolve_addrinfo, rdma_resolve_addrinfo, "RDMACM_1.4")           \
   X(resolve_route, rdma_resolve_route, "RDMACM_1.0")                 \
   X(set_local_ece, rdma_set_local_ece, "RDMACM_1.3")                 \
   X(set_option, rdma_set_option, "RDMACM_1.0")

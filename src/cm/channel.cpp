@@ -1,5 +1,7 @@
 #include "verbsmith/cm/channel.hpp"
 
+#include <algorithm>
+
 #include "cm/state.hpp"
 #include "verbs/descriptor.hpp"
 
@@ -7,8 +9,21 @@ namespace verbsmith {
 namespace detail {
 namespace {
 
+// iWARP delivers just the bytes that were sent, and a program that reads a struct from them would overrun.
+void pad_private_data(CmEvent& event, bool passive) {
+  const PrivateRoom* room = nullptr;
+  if (event.type == CmEventType::connect_request) room = &request_room;
+  if (event.type == CmEventType::established && !passive) room = &acceptance_room;
+  if (event.type == CmEventType::rejected) room = &rejection_room;
+  const std::span<const std::byte> sent = event.private_data().bytes();
+  if (room == nullptr || sent.size() >= room->connected) return;
+  std::vector<std::byte> padded(room->connected);
+  std::ranges::copy(sent, padded.begin());
+  event.parameters.private_data = padded;
+}
+
 CmEvent copy_of(const rdma_cm_event& native) {
-  CmEvent event{.type = static_cast<CmEventType>(native.event), .status = native.status};
+  CmEvent event{.type = static_cast<CmEventType>(abi::type_of(native)), .status = native.status};
   event.failure = describe_failure(native, native.status != 0 ? driver::get().take_failure_detail() : "");
   const rdma_conn_param& terms = native.param.conn;
   if (event.type == CmEventType::multicast_join || event.type == CmEventType::multicast_error) {
@@ -75,7 +90,7 @@ std::optional<CmEvent> ChannelState::poll() {
         const auto entry = ids.find(key);
         return entry == ids.end() ? nullptr : entry->second.lock();
       };
-      if (taken->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
+      if (abi::type_of(*taken) == RDMA_CM_EVENT_CONNECT_REQUEST) {
         id = enrol(taken->id, false);
         listener = find(taken->listen_id);
         if (!listener) continue;
@@ -84,6 +99,7 @@ std::optional<CmEvent> ChannelState::poll() {
         continue;
       }
       event = copy_of(*taken);
+      if (is_iwarp(*taken->id)) pad_private_data(event, id->passive);
     }
     if (listener) {
       id->note_request(*listener, event);

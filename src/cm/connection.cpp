@@ -3,6 +3,8 @@
 #include <deque>
 #include <mutex>
 
+#include "cm/loopback.hpp"
+#include "cm/state.hpp"
 #include "support/format.hpp"
 
 namespace verbsmith {
@@ -41,13 +43,16 @@ void Connection::establish(const ConnectionParameters& parameters, const Wait& w
 
 void Connection::fail(const Completion& completion) const {
   const std::string peer = to_string(peer_address());
-  if (completion.native().status == IBV_WC_WR_FLUSH_ERR && !connected()) {
+  // iWARP flushes a QP before it reports the disconnect.
+  if (completion.native().status == IBV_WC_WR_FLUSH_ERR &&
+      (!connected() || detail::is_iwarp(*id_.native()))) {
     throw Error(ECONNRESET, support::format("the connection with {} has ended", peer));
   }
   throw CompletionError(completion, peer);
 }
 
 struct Listener::State {
+  SocketAddress address;
   ConnectionOptions options;
   std::mutex mutex;
   /// Accepted, but a wait ended before the peer confirmed. The next `accept` goes on with them.
@@ -73,6 +78,7 @@ Listener Listener::bind(const SocketAddress& address, ConnectionOptions options,
   listener.id_.bind(address);
   listener.id_.listen(backlog);
   listener.state_ = std::make_shared<State>();
+  listener.state_->address = address;
   listener.state_->options = std::move(options);
   return listener;
 }
@@ -83,15 +89,23 @@ Listener::State& Listener::state() const {
 }
 
 Connection Listener::next_request(const Wait& wait) const {
+  constexpr int most_passed_over = 16;
   const QpOptions& qp = state().options.qp;
   const Wait limit = wait.started();
-  for (;;) {
-    const CmId request = id_.next_request(limit);
+  for (int passed_over = 0;;) {
+    const CmId request = detail::IdState::of(id_).next_request(limit, /*follows_address=*/true);
     try {
-      request.create_qp(qp);
-      return Connection(request);
+      if (detail::is_meant_for(state_->address, request)) {
+        request.create_qp(qp);
+        return Connection(request);
+      }
+      request.reject(detail::loopback_only);
     } catch (const Error&) {
       if (!request.has_ended()) throw;
+    }
+    // A flood of such requests must not hold up a timeout.
+    if (limit.expired() && ++passed_over > most_passed_over) {
+      throw Error(ETIMEDOUT, "timed out waiting for a connection request");
     }
   }
 }

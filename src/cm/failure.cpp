@@ -14,6 +14,9 @@ constexpr int datagram_no_listener = 1;
 
 std::string describe_rejection(int status, const std::string& peer) {
   switch (status) {
+    // iWARP has only an errno, and its drivers differ in which they give for what.
+    case -ECONNREFUSED:
+    case -ECONNRESET: return support::format("{} rejected the connection, or nobody listens there", peer);
     case reason_no_listener: return support::format("nobody listens at {}", peer);
     case reason_consumer: return support::format("{} rejected the connection", peer);
     case reason_timeout: return support::format("{} gave up the connection", peer);
@@ -33,7 +36,7 @@ std::string detail::describe_failure(const rdma_cm_event& event, std::string det
   const auto explained = [&](const std::string& what, std::string_view hint) {
     return support::format("{}: {}", what, detail.empty() ? hint : detail);
   };
-  switch (event.event) {
+  switch (abi::type_of(event)) {
     case RDMA_CM_EVENT_ADDR_ERROR:
       return explained("cannot resolve the address",
                        "no RDMA device reaches it, or its host does not answer");
@@ -47,6 +50,8 @@ std::string detail::describe_failure(const rdma_cm_event& event, std::string det
       return describe_rejection(event.status == datagram_no_listener ? reason_no_listener : reason_consumer,
                                 peer());
     case RDMA_CM_EVENT_MULTICAST_ERROR: return explained("the multicast group is lost", "join it again");
+    case RDMA_CM_EVENT_ADDRINFO_ERROR:
+      return explained("cannot resolve the service", "the subnet administrator does not know it");
     case RDMA_CM_EVENT_DEVICE_REMOVAL: return "the device was removed";
     default: return {};
   }
@@ -57,6 +62,8 @@ void CmEvent::check() const {
   if (type == CmEventType::rejected || (type == CmEventType::unreachable && status > 0)) {
     throw Rejected(failure, status, private_data());
   }
+  // librdmacm leaves out the sign of this one's errno.
+  if (type == CmEventType::addrinfo_error && status > 0) throw Error(status, failure);
   throw Error(status < 0 ? -status : type == CmEventType::device_removal ? ENODEV : ECONNABORTED, failure);
 }
 

@@ -1,6 +1,7 @@
 // An id's making, properties, resources and options. Its steps towards a peer are in id_steps.cpp.
 #include "verbsmith/cm/id.hpp"
 
+#include "cm/ece.hpp"
 #include "cm/state.hpp"
 #include "support/format.hpp"
 
@@ -11,16 +12,6 @@ using detail::cm;
 using Lock = detail::IdState::Lock;
 
 namespace {
-
-ibv_context* device_of(detail::IdState& id) {
-  const Lock lock(id.mutex);
-  return id.native->verbs != nullptr ? id.native->verbs : id.request_device;
-}
-
-ibv_context* required_device_of(detail::IdState& id) {
-  if (ibv_context* device = device_of(id)) return device;
-  throw Error(EINVAL, "the id has no device yet: bind it to a device's address, or resolve an address");
-}
 
 template <typename Value>
 void set_id_option(const CmId& id, int name, Value value) {
@@ -50,27 +41,43 @@ detail::IdState& CmId::state() const {
 
 rdma_cm_id* CmId::native() const noexcept { return state_ ? state_->native : nullptr; }
 
-PortSpace CmId::port_space() const { return static_cast<PortSpace>(state().native->ps); }
+PortSpace CmId::port_space() const {
+  const Lock lock(state().mutex);
+  return static_cast<PortSpace>(state_->native->ps);
+}
 
-SocketAddress CmId::local_address() const { return SocketAddress(rdma_get_local_addr(state().native)); }
+SocketAddress CmId::local_address() const {
+  const Lock lock(state().mutex);
+  return SocketAddress(rdma_get_local_addr(state_->native));
+}
 
 SocketAddress CmId::peer_address() const {
+  const Lock lock(state().mutex);
   // The kernel gives an id that is only bound a wildcard for its peer.
   const SocketAddress address(rdma_get_peer_addr(state().native));
   return address.is_wildcard() ? SocketAddress() : address;
 }
 
-bool CmId::has_device() const { return device_of(state()) != nullptr; }
+bool CmId::has_device() const {
+  const Lock lock(state().mutex);
+  return state_->known_device || state_->native->verbs != nullptr;
+}
 
-Context CmId::context() const { return detail::shared_context(required_device_of(state())); }
+Context CmId::context() const {
+  const Lock lock(state().mutex);
+  return state_->device().context;
+}
 
-std::uint8_t CmId::port_number() const { return state().native->port_num; }
+std::uint8_t CmId::port_number() const {
+  const Lock lock(state().mutex);
+  return state_->native->port_num;
+}
 
 int CmId::fd() const { return state().channel->native->fd; }
 
 ProtectionDomain CmId::pd() const {
   const Lock lock(state().mutex);
-  return state_->pd ? state_->pd : detail::shared_pd(required_device_of(*state_));
+  return state_->pd ? state_->pd : state_->device().pd();
 }
 
 void CmId::set_pd(ProtectionDomain pd) const {
@@ -95,7 +102,7 @@ const QueuePair& CmId::create_qp(QpOptions options) const {
   const Lock lock(state().mutex);
   if (state_->qp) throw Error(EINVAL, "the id has a QP already");
   const ProtectionDomain domain = pd();
-  const std::string_view own_device = required_device_of(*state_)->device->name;
+  const std::string_view own_device = state_->device().context.name();
   if (const std::string_view other = domain.native()->context->device->name; other != own_device) {
     throw Error(EINVAL, support::format("the PD is of {}, but the id's address is on {}", other, own_device));
   }
@@ -110,7 +117,10 @@ const QueuePair& CmId::create_qp(QpOptions options) const {
   if (datagram) {
     qp.activate({.port = attributes.port_num, .qkey = attributes.qkey, .pkey_index = attributes.pkey_index});
   } else {
+    const bool negotiates = !state_->has_own_ece;
+    if (negotiates && state_->passive) detail::take_offered_ece(state_->native, qp.native());
     qp.modify(attributes, mask);
+    if (negotiates) detail::announce_ece(state_->native, qp.native());
   }
   const std::lock_guard events_lock(state_->channel->mutex);
   state_->native->qp = qp.native();
@@ -147,7 +157,9 @@ bool CmId::has_ended() const {
 bool CmId::is_passive() const { return state().passive; }
 
 void CmId::set_local_ece(ibv_ece options) const {
-  check_cm(cm().set_local_ece(state().native, &options), "set the local ECE options");
+  const Lock lock(state().mutex);
+  check_cm(cm().set_local_ece(state_->native, &options), "set the local ECE options");
+  state_->has_own_ece = true;
 }
 
 ibv_ece CmId::remote_ece() const {
@@ -167,8 +179,10 @@ void CmId::set_reuse_address(bool reuse) const { set_id_option<int>(*this, RDMA_
 void CmId::set_ipv6_only(bool only) const { set_id_option<int>(*this, RDMA_OPTION_ID_AFONLY, only); }
 
 void CmId::set_option(int level, int name, std::span<const std::byte> value) const {
-  check_cm(cm().set_option(state().native, level, name, const_cast<std::byte*>(value.data()), value.size()),
+  const Lock lock(state().mutex);
+  check_cm(cm().set_option(state_->native, level, name, const_cast<std::byte*>(value.data()), value.size()),
            "set the id's option");
+  state_->options[{level, name}].assign(value.begin(), value.end());
 }
 
 void CmId::migrate(const CmChannel& channel) const {

@@ -78,10 +78,53 @@ void IdState::note(const CmEvent& event) {
 // No other thread knows this id yet.
 void IdState::note_request(IdState& listener, const CmEvent& request) {
   const Lock lock(listener.mutex);
-  if (listener.request_device == nullptr) listener.request_device = native->verbs;
+  try {
+    if (!listener.known_device && listener.native->verbs == nullptr) {
+      listener.known_device = shared_device(native->verbs);
+    }
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): using the request's id gives the same error
+  }
   pd = listener.pd;
   passive = true;
   peer_event = request;
+}
+
+SharedDevice& IdState::device() {
+  const Lock lock(mutex);
+  if (!known_device && native->verbs == nullptr) {
+    throw Error(EINVAL, "the id has no device yet: bind it to a device's address, or resolve an address");
+  }
+  if (!known_device) known_device = shared_device(native->verbs);
+  return *known_device;
+}
+
+// A listener stays with the device that had its address when it was bound, and hears nothing once a bond has
+// failed over to another. Only a new id can bind again. It takes the old one's place, so that every handle
+// and the descriptor stay good.
+void IdState::listen_anew() {
+  const Lock lock(mutex);
+  const SocketAddress address(rdma_get_local_addr(native));
+  const std::string action =
+      format("listen at {} again, after its interface has changed", to_string(address));
+  ended = true;
+  listening = false;
+  rdma_cm_id* replacement = nullptr;
+  check_cm(cm().create_id(channel->native, &replacement, native->context, native->ps), action);
+  {
+    const std::lock_guard events_lock(channel->mutex);
+    auto entry = channel->ids.extract(native);
+    entry.key() = replacement;
+    channel->ids.insert(std::move(entry));
+  }
+  cm().destroy_id(std::exchange(native, replacement));
+  known_device.reset();
+  for (auto& [key, value] : options) {
+    check_cm(cm().set_option(native, key.first, key.second, value.data(), value.size()), action);
+  }
+  check_cm(cm().bind_addr(native, address.native()), action);
+  check_cm(cm().listen(native, backlog), action);
+  ended = false;
+  listening = true;
 }
 
 void IdState::move_to(std::shared_ptr<ChannelState> target, bool make_synchronous) {

@@ -2,14 +2,19 @@
 #include <algorithm>
 #include <climits>
 
+#include "cm/names.hpp"
 #include "cm/state.hpp"
 #include "support/format.hpp"
 
 namespace verbsmith {
 
+using detail::acceptance_room;
 using detail::check_cm;
 using detail::cm;
 using detail::IdState;
+using detail::PrivateRoom;
+using detail::rejection_room;
+using detail::request_room;
 using detail::throw_cm_failure;
 using Lock = IdState::Lock;
 
@@ -19,22 +24,12 @@ constexpr std::chrono::milliseconds default_resolve_timeout{2000};
 /// Some devices flush a QP's requests a moment after it has moved to the error state.
 constexpr std::chrono::milliseconds flush_allowance{100};
 
-struct PrivateRoom {
-  const char* message;
-  std::size_t connected;
-  std::size_t datagram;
-};
-constexpr PrivateRoom request_room{"a request", 56, 180};
-constexpr PrivateRoom acceptance_room{"an acceptance", 196, 136};
-constexpr PrivateRoom rejection_room{"a rejection", 148, 136};
-
 bool is_datagram(const IdState& id) { return id.native->qp_type == IBV_QPT_UD; }
 
 std::string peer_of(const IdState& id) { return to_string(SocketAddress(rdma_get_peer_addr(id.native))); }
 
 std::uint8_t checked_size(const IdState& id, const PrivateData& data, const PrivateRoom& room) {
-  const ibv_context* device = id.native->verbs;
-  const bool iwarp = device != nullptr && device->device->transport_type == IBV_TRANSPORT_IWARP;
+  const bool iwarp = detail::is_iwarp(*id.native);
   const std::size_t limit = iwarp ? UINT8_MAX : is_datagram(id) ? room.datagram : room.connected;
   if (data.size() > limit) {
     throw Error(EINVAL, support::format("{} bytes of private data are too many: the limit for {} is {}",
@@ -141,6 +136,12 @@ Completion wait_for_completion(IdState& id, const CompletionQueue& cq, const Wai
 
 }  // namespace
 
+void CmId::resolve_addrinfo(std::string_view host, std::string_view service, const AddressHints& hints,
+                            const Wait& wait) const {
+  const detail::AddressQuery query(host, service, hints);
+  run_step(state(), CmEventType::addrinfo_resolved, wait, "a name service", [&] { query.submit(native()); });
+}
+
 void CmId::bind(const SocketAddress& address) const {
   if (!address) throw Error(EINVAL, "there is no address to bind to");
   if (cm().bind_addr(state().native, address.native()) == 0) return;
@@ -183,20 +184,24 @@ void CmId::resolve_route(const Wait& wait) const {
 void CmId::listen(int backlog) const {
   const Lock lock(state().mutex);
   check_cm(cm().listen(native(), backlog), "listen");
+  state_->backlog = backlog;
   state_->listening = true;
 }
 
-CmId CmId::next_request(const Wait& wait) const {
-  require_synchronous(state(), "a request");
+CmId IdState::next_request(const Wait& wait, bool follows_address) {
+  require_synchronous(*this, "a request");
   const Wait limit = wait.started();
-  Lock lock(state_->mutex);
-  if (!state_->listening) throw Error(EINVAL, "the id is not listening");
+  Lock lock(mutex);
+  if (!listening) throw Error(EINVAL, "the id is not listening");
   for (;;) {
-    const CmEvent event = state_->next_event(lock, limit, "a connection request");
+    const CmEvent event = next_event(lock, limit, "a connection request");
     event.check();
-    if (event.type == CmEventType::connect_request && !event.id.state_->find_withdrawn()) return event.id;
+    if (event.type == CmEventType::address_change && follows_address) listen_anew();
+    if (event.type == CmEventType::connect_request && !of(event.id).find_withdrawn()) return event.id;
   }
 }
+
+CmId CmId::next_request(const Wait& wait) const { return state().next_request(wait, false); }
 
 void CmId::connect(const ConnectionParameters& parameters, const Wait& wait) const {
   const std::string peer = peer_of(state());
@@ -205,6 +210,8 @@ void CmId::connect(const ConnectionParameters& parameters, const Wait& wait) con
     require_device(*state_, "connect");
     if (cm().connect(native(), &terms) != 0) {
       const int code = errno;
+      // iWARP opens its TCP connection within the call.
+      if (code == ECONNREFUSED) throw Rejected("nobody listens at " + peer, -code, {});
       throw_cm_failure(
           code, "connect to " + peer,
           "an id connects once, after resolving a route, with read depths within the device's limits");

@@ -7,11 +7,14 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <charconv>
 #include <cstring>
 #include <memory>
 
+#include "cm/names.hpp"
 #include "support/format.hpp"
+#include "support/printable.hpp"
 #include "verbsmith/error.hpp"
 
 namespace verbsmith {
@@ -45,15 +48,23 @@ void check_port_range(std::string_view service) {
   }
 }
 
-[[noreturn]] void throw_unresolved(int code, std::string_view host, std::string_view service) {
-  if (code == EAI_SYSTEM) throw Error(errno, support::format("cannot resolve '{}'", host));
-  const auto what = code == EAI_SERVICE ? support::format("the service '{}'", service)
-                                        : support::format("the host '{}'", host);
+}  // namespace
+
+void detail::check_names(std::string_view host, std::string_view service, bool is_port) {
+  if (host.find('\0') != std::string_view::npos || service.find('\0') != std::string_view::npos) {
+    throw Error(EINVAL, "a host or service name cannot hold a zero byte");
+  }
+  if (is_port) check_port_range(service);
+}
+
+void detail::throw_unresolved(int code, std::string_view host, std::string_view service) {
+  const int system_code = errno;
+  const auto what = code == EAI_SERVICE ? support::format("the service '{}'", support::printable(service))
+                                        : support::format("the host '{}'", support::printable(host));
+  if (code == EAI_SYSTEM) throw Error(system_code, "cannot resolve " + what);
   throw Error(std::error_code(ENXIO, std::generic_category()),
               support::format("cannot resolve {}: {}", what, ::gai_strerror(code)));
 }
-
-}  // namespace
 
 SocketAddress::SocketAddress(const sockaddr* address) noexcept {
   if (address != nullptr) std::memcpy(&storage_, address, size_of(address->sa_family));
@@ -66,10 +77,7 @@ SocketAddress SocketAddress::resolve(std::string_view host, std::uint16_t port,
 
 SocketAddress SocketAddress::resolve(std::string_view host, std::string_view service,
                                      const ResolveOptions& options) {
-  if (host.find('\0') != std::string_view::npos || service.find('\0') != std::string_view::npos) {
-    throw Error(EINVAL, "a host or service name cannot hold a zero byte");
-  }
-  check_port_range(service);
+  detail::check_names(host, service);
   const addrinfo hints{
       .ai_flags = (options.passive ? AI_PASSIVE : 0) | (options.numeric ? AI_NUMERICHOST : 0),
       .ai_family = options.family,
@@ -77,7 +85,7 @@ SocketAddress SocketAddress::resolve(std::string_view host, std::string_view ser
   addrinfo* list = nullptr;
   const int code = ::getaddrinfo(host.empty() ? nullptr : std::string(host).c_str(),
                                  service.empty() ? "0" : std::string(service).c_str(), &hints, &list);
-  if (code != 0) throw_unresolved(code, host, service);
+  if (code != 0) detail::throw_unresolved(code, host, service);
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(list, ::freeaddrinfo);
   // Only one address is tried, and a server on 0.0.0.0 is not reached at "localhost" if that means ::1.
   const addrinfo* ipv4 = list;
@@ -107,6 +115,15 @@ bool SocketAddress::is_wildcard() const noexcept {
   if (family() == AF_INET) return read_as<sockaddr_in>(storage_).sin_addr.s_addr == INADDR_ANY;
   const in6_addr ipv6 = read_as<sockaddr_in6>(storage_).sin6_addr;
   return family() == AF_INET6 && IN6_IS_ADDR_UNSPECIFIED(&ipv6);
+}
+
+bool SocketAddress::is_loopback() const noexcept {
+  const auto is_in_127 = [](in_addr_t ipv4) { return ntohl(ipv4) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET; };
+  if (family() == AF_INET) return is_in_127(read_as<sockaddr_in>(storage_).sin_addr.s_addr);
+  // The kernel treats the GID ::1 as it does the IPv6 address.
+  const in6_addr ipv6 = family() == AF_IB ? std::bit_cast<in6_addr>(read_as<sockaddr_ib>(storage_).sib_addr)
+                                          : read_as<sockaddr_in6>(storage_).sin6_addr;
+  return IN6_IS_ADDR_LOOPBACK(&ipv6) || (IN6_IS_ADDR_V4MAPPED(&ipv6) && is_in_127(ipv6.s6_addr32[3]));
 }
 
 bool operator==(const SocketAddress& left, const SocketAddress& right) noexcept {

@@ -6,6 +6,7 @@
 #include <condition_variable>
 #include <deque>
 #include <functional>
+#include <map>
 #include <mutex>
 #include <unordered_map>
 
@@ -26,9 +27,35 @@ inline void check_cm(int result, std::string_view action) {
 /// Why `event` is a failure, or "". `detail` is what the driver said about it.
 std::string describe_failure(const rdma_cm_event& event, std::string detail);
 
+/// How many bytes of private data InfiniBand's and RoCE's messages hold.
+struct PrivateRoom {
+  const char* message;
+  std::size_t connected;
+  std::size_t datagram;
+};
+constexpr PrivateRoom request_room{"a request", 56, 180};
+constexpr PrivateRoom acceptance_room{"an acceptance", 196, 136};
+constexpr PrivateRoom rejection_room{"a rejection", 148, 136};
+
+inline bool is_iwarp(const rdma_cm_id& id) noexcept {
+  return id.verbs != nullptr && id.verbs->device->transport_type == IBV_TRANSPORT_IWARP;
+}
+
 /// The one handle of a context of librdmacm, and the PD that its ids share.
-Context shared_context(ibv_context* native);
-ProtectionDomain shared_pd(ibv_context* native);
+class SharedDevice {
+ public:
+  explicit SharedDevice(Context handle) noexcept : context(std::move(handle)) {}
+  ProtectionDomain pd();
+
+  const Context context;
+
+ private:
+  std::mutex mutex_;
+  ProtectionDomain pd_;
+};
+
+/// `native` must be in use by an id. Throws ENODEV if its device has gone.
+std::shared_ptr<SharedDevice> shared_device(ibv_context* native);
 
 /// A forked child shares the kernel's objects with its parent, and must leave their destruction to it.
 class ProcessMark {
@@ -72,10 +99,18 @@ class IdState {
   IdState& operator=(const IdState&) = delete;
   ~IdState();
 
+  static IdState& of(const CmId& id) { return id.state(); }
+
   /// Brings the state up to date with one of the id's events.
   void note(const CmEvent& event);
   void note_request(IdState& listener, const CmEvent& request);
   void move_to(std::shared_ptr<ChannelState> target, bool make_synchronous);
+  /// The device of the id, or of a wildcard listener's first request. Throws EINVAL if there is none.
+  SharedDevice& device();
+  /// For a listener that has had `address_change`. If it throws, the id has ended.
+  void listen_anew();
+  /// For a synchronous listener. One that `follows_address` answers `address_change` with `listen_anew`.
+  CmId next_request(const Wait& wait, bool follows_address);
   void shorten_rnr_delay() const noexcept;
   /// Whether this is the id of an unanswered request whose sender has given up, which also ends the id.
   bool find_withdrawn();
@@ -91,19 +126,24 @@ class IdState {
   /// The next event of a synchronous id.
   CmEvent next_event(Lock& lock, const Wait& wait, std::string_view what);
 
-  rdma_cm_id* const native;
+  /// Only `listen_anew` changes it, under `mutex`.
+  rdma_cm_id* native;
   std::shared_ptr<ChannelState> channel;
   bool synchronous;
 
   /// Guards all that follows. Taken before the channel's.
   std::recursive_mutex mutex;
-  ibv_context* request_device = nullptr;
+  std::shared_ptr<SharedDevice> known_device;
   ProtectionDomain pd;
   QueuePair qp;
   CmEvent peer_event;
   std::deque<CmEvent> inbox;
   /// What a synchronous call that has not come to its end waits for.
   std::optional<CmEventType> awaited;
+  /// What `listen_anew` repeats: the options by level and name, and the backlog.
+  std::map<std::pair<int, int>, std::vector<std::byte>> options;
+  int backlog = 0;
+  bool has_own_ece = false;
   bool passive = false;
   bool answered = false;
   bool listening = false;

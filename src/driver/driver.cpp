@@ -82,7 +82,7 @@ Driver choose() {
 }  // namespace
 
 const Driver& get() {
-  static const Driver driver = choose();
+  static Driver driver = choose();
   return driver;
 }
 

@@ -29,11 +29,11 @@ extern "C" {
 // No page is pinned, so a fork needs no protection; and there are no drivers to register.
 VERBSMITH_ALIASES(succeed, "IBVERBS_1.1", ibv_dofork_range, ibv_dontfork_range, ibv_register_driver)
 
-// librdmacm: rsockets, name resolution through the subnet administrator, and events made by the user.
+// librdmacm: rsockets, and events made by the user.
 REFUSE(minus_one, "RDMACM_1.0", raccept, rbind, rclose, rconnect, rfcntl, rgetpeername, rgetsockname,
        rgetsockopt, riomap, riounmap, riowrite, rlisten, rread, rreadv, rrecv, rrecvfrom, rrecvmsg, rsend,
        rsendmsg, rsendto, rsetsockopt, rshutdown, rsocket, rwrite, rwritev)
-REFUSE(minus_one, "RDMACM_1.4", rdma_query_addrinfo, rdma_resolve_addrinfo, rdma_write_cm_event)
+REFUSE(minus_one, "RDMACM_1.4", rdma_write_cm_event)
 REFUSE(minus_one, "RDMACM_1.5", repoll_create, repoll_ctl, repoll_wait)
 
 // libmlx5: all but opening and querying a device.

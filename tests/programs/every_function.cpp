@@ -2,6 +2,7 @@
 // test_library.py checks from this program's imports that none is left out.
 
 #include <arpa/inet.h>
+#include <dlfcn.h>
 #include <gtest/gtest.h>
 #include <infiniband/verbs.h>
 #include <pthread.h>
@@ -337,6 +338,23 @@ TEST(Endpoints, ConnectSynchronously) {
   EXPECT_EQ(rdma_accept(server, nullptr), 0);
   connecting.join();
   for (rdma_cm_id* id : {server, client, listener}) rdma_destroy_ep(id);
+}
+
+TEST(Names, ResolveOnAnId) {
+  rdma_cm_id* id = nullptr;
+  ASSERT_EQ(rdma_create_id(nullptr, &id, nullptr, RDMA_PS_TCP), 0);
+  // The headers and the library that this is built with may be older than these two.
+  const auto resolve = reinterpret_cast<int (*)(rdma_cm_id*, const char*, const char*, const rdma_addrinfo*)>(
+      dlvsym(RTLD_DEFAULT, "rdma_resolve_addrinfo", "RDMACM_1.4"));
+  const auto query = reinterpret_cast<int (*)(rdma_cm_id*, rdma_addrinfo**)>(
+      dlvsym(RTLD_DEFAULT, "rdma_query_addrinfo", "RDMACM_1.4"));
+  ASSERT_EQ(resolve(id, "127.0.0.1", "7471", nullptr), 0);
+  EXPECT_STREQ(rdma_event_str(id->event->event), "RDMA_CM_EVENT_ADDRINFO_RESOLVED");
+  rdma_addrinfo* address = nullptr;
+  ASSERT_EQ(query(id, &address), 0);
+  EXPECT_EQ(ntohs(reinterpret_cast<sockaddr_in*>(address->ai_dst_addr)->sin_port), 7471);
+  rdma_freeaddrinfo(address);
+  EXPECT_EQ(rdma_destroy_id(id), 0);
 }
 
 TEST(Rsockets, PollAndSelectServeOrdinaryDescriptors) {

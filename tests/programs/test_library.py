@@ -14,6 +14,7 @@ PROBE = pathlib.Path(__file__).with_name("probe.py")
 CALLER = BUILD / "tests/programs/every_function"
 PROBED = {"ibv_alloc_buf", "ibv_free_buf", "ibv_reg_buf_mr", "ibv_reg_mr_ex", "mlx5dv_is_supported"}
 PROBED |= {"mlx5dv_open_device", "mlx5dv_query_device"}
+PROBED |= {"rdma_resolve_addrinfo", "rdma_query_addrinfo"}
 # They cannot fail; probe.py compares their results with the real libraries'.
 HELPERS = re.compile(r".*_str|.*rate.*|ibv_copy_.*")
 

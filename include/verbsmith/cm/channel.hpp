@@ -8,23 +8,30 @@
 
 namespace verbsmith {
 
-#define VERBSMITH_CM_EVENT_TYPE_MEMBERS(X)            \
-  X(address_resolved, RDMA_CM_EVENT_ADDR_RESOLVED)    \
-  X(address_error, RDMA_CM_EVENT_ADDR_ERROR)          \
-  X(route_resolved, RDMA_CM_EVENT_ROUTE_RESOLVED)     \
-  X(route_error, RDMA_CM_EVENT_ROUTE_ERROR)           \
-  X(connect_request, RDMA_CM_EVENT_CONNECT_REQUEST)   \
-  X(connect_response, RDMA_CM_EVENT_CONNECT_RESPONSE) \
-  X(connect_error, RDMA_CM_EVENT_CONNECT_ERROR)       \
-  X(unreachable, RDMA_CM_EVENT_UNREACHABLE)           \
-  X(rejected, RDMA_CM_EVENT_REJECTED)                 \
-  X(established, RDMA_CM_EVENT_ESTABLISHED)           \
-  X(disconnected, RDMA_CM_EVENT_DISCONNECTED)         \
-  X(device_removal, RDMA_CM_EVENT_DEVICE_REMOVAL)     \
-  X(multicast_join, RDMA_CM_EVENT_MULTICAST_JOIN)     \
-  X(multicast_error, RDMA_CM_EVENT_MULTICAST_ERROR)   \
-  X(address_change, RDMA_CM_EVENT_ADDR_CHANGE)        \
-  X(timewait_exit, RDMA_CM_EVENT_TIMEWAIT_EXIT)
+// What older headers lack.
+#ifndef RAI_SA
+enum { RDMA_CM_EVENT_ADDRINFO_RESOLVED = 16, RDMA_CM_EVENT_ADDRINFO_ERROR };
+#endif
+
+#define VERBSMITH_CM_EVENT_TYPE_MEMBERS(X)              \
+  X(address_resolved, RDMA_CM_EVENT_ADDR_RESOLVED)      \
+  X(address_error, RDMA_CM_EVENT_ADDR_ERROR)            \
+  X(route_resolved, RDMA_CM_EVENT_ROUTE_RESOLVED)       \
+  X(route_error, RDMA_CM_EVENT_ROUTE_ERROR)             \
+  X(connect_request, RDMA_CM_EVENT_CONNECT_REQUEST)     \
+  X(connect_response, RDMA_CM_EVENT_CONNECT_RESPONSE)   \
+  X(connect_error, RDMA_CM_EVENT_CONNECT_ERROR)         \
+  X(unreachable, RDMA_CM_EVENT_UNREACHABLE)             \
+  X(rejected, RDMA_CM_EVENT_REJECTED)                   \
+  X(established, RDMA_CM_EVENT_ESTABLISHED)             \
+  X(disconnected, RDMA_CM_EVENT_DISCONNECTED)           \
+  X(device_removal, RDMA_CM_EVENT_DEVICE_REMOVAL)       \
+  X(multicast_join, RDMA_CM_EVENT_MULTICAST_JOIN)       \
+  X(multicast_error, RDMA_CM_EVENT_MULTICAST_ERROR)     \
+  X(address_change, RDMA_CM_EVENT_ADDR_CHANGE)          \
+  X(timewait_exit, RDMA_CM_EVENT_TIMEWAIT_EXIT)         \
+  X(addrinfo_resolved, RDMA_CM_EVENT_ADDRINFO_RESOLVED) \
+  X(addrinfo_error, RDMA_CM_EVENT_ADDRINFO_ERROR)
 VERBSMITH_ENUM(CmEventType, VERBSMITH_CM_EVENT_TYPE_MEMBERS)
 
 /// Where to send datagrams for a service or a multicast group.
@@ -40,15 +47,15 @@ struct CmEvent {
   /// 0, a negative errno, or the transport's reason for a rejection.
   int status = 0;
   /// For a request, the new id. Dropping it rejects the request.
-  CmId id;
-  CmId listener;
+  CmId id{};
+  CmId listener{};
   /// The peer's, from this side's point of view, so that they can be passed to `accept`.
-  ConnectionParameters parameters;
+  ConnectionParameters parameters{};
   /// In a datagram port space, for `established` and `multicast_join`.
-  DatagramPeer datagram;
+  DatagramPeer datagram{};
   void* multicast_context = nullptr;
   /// What went wrong, in words; empty unless the event reports a failure.
-  std::string failure;
+  std::string failure{};
 
   [[nodiscard]] const PrivateData& private_data() const noexcept { return parameters.private_data; }
   /// Throws Rejected or Error if the event reports a failure.

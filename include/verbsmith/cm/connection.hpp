@@ -9,12 +9,12 @@ namespace verbsmith {
 
 struct ConnectionOptions {
   /// By default 64 requests each way, and a CQ for each queue.
-  QpOptions qp;
+  QpOptions qp{};
   /// By default one that all connections on the device share.
-  ProtectionDomain pd;
-  ConnectionParameters parameters;
+  ProtectionDomain pd{};
+  ConnectionParameters parameters{};
   /// The local address of an outgoing connection. By default the route decides.
-  SocketAddress source;
+  SocketAddress source{};
 };
 
 /// An RC queue pair and its peer. Copies refer to the same connection, which ends with the last of them.
@@ -77,7 +77,8 @@ class Listener {
  public:
   Listener() = default;
 
-  /// Binds and listens. Port 0 picks a free one. `options` are for the connections that it makes.
+  /// Binds and listens. Port 0 picks a free one. `options` are for the connections that it makes. At a
+  /// loopback address it turns away every request that is to another address, or from another host.
   [[nodiscard]] static Listener bind(std::string_view host, std::uint16_t port,
                                      ConnectionOptions options = {}, int backlog = 0);
   [[nodiscard]] static Listener bind(const SocketAddress& address, ConnectionOptions options = {},
@@ -94,7 +95,7 @@ class Listener {
   [[nodiscard]] const CmId& id() const noexcept { return id_; }
   [[nodiscard]] SocketAddress address() const { return id_.local_address(); }
   [[nodiscard]] std::uint16_t port() const { return address().port(); }
-  /// Readable while a request waits.
+  /// Readable while a request waits, which may be one that `next_request` turns away.
   [[nodiscard]] int fd() const { return id_.fd(); }
 
  private:

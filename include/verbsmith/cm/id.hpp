@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "verbsmith/cm/address_info.hpp"
 #include "verbsmith/cm/parameters.hpp"
 #include "verbsmith/cm/socket_address.hpp"
 #include "verbsmith/context.hpp"
@@ -20,6 +21,11 @@ struct CmEvent;
 namespace detail {
 class IdState;
 }
+
+struct MulticastOptions {
+  bool send_only = false;
+  void* user_context = nullptr;  ///< comes back in the event
+};
 
 /// The contexts that ids use, one for each device.
 [[nodiscard]] std::vector<Context> cm_contexts();
@@ -72,7 +78,15 @@ class CmId {
   /// Readable when there is news for the id: a request, say, or the peer's disconnecting.
   [[nodiscard]] int fd() const;
 
-  /// Port 0 picks a free one.
+  /// Looks up a host and a service, which ends in the event `addrinfo_resolved` or `addrinfo_error`. The
+  /// system's resolver is asked within this call. Throws EOPNOTSUPP if librdmacm or the kernel is too old.
+  void resolve_addrinfo(std::string_view host, std::string_view service, const AddressHints& hints = {},
+                        const Wait& wait = {}) const;
+  /// Takes the result, which makes room for the next. Throws ENOENT if there is none.
+  [[nodiscard]] std::vector<AddressInfo> query_addrinfo() const;
+
+  /// Port 0 picks a free one. The kernel takes a loopback address for a wildcard: an id that listens at
+  /// 127.0.0.1 or ::1 gets requests from every host. `Listener` and `verbsmith::listen` turn those away.
   void bind(const SocketAddress& address) const;
   void resolve_address(const SocketAddress& destination, const SocketAddress& source = {},
                        const Wait& wait = {}) const;
@@ -80,7 +94,8 @@ class CmId {
 
   /// Any PD of the id's device will do. A listener passes it on to the ids of its requests.
   void set_pd(ProtectionDomain pd) const;
-  /// Makes the QP that the id takes through its states. In a datagram port space it is a UD QP.
+  /// Makes the QP that the id takes through its states. In a datagram port space it is a UD QP. A
+  /// device that has ECE negotiates its options, unless `set_local_ece` was called.
   // NOLINTNEXTLINE(modernize-use-nodiscard): the id keeps it
   const QueuePair& create_qp(QpOptions options = {}) const;
 
@@ -104,8 +119,8 @@ class CmId {
 
   /// For a QP that the application manages itself: what takes it to `init`, `rtr` or `rts`.
   struct Transition {
-    ibv_qp_attr attributes;
-    int mask;
+    ibv_qp_attr attributes{};
+    int mask = 0;
   };
   [[nodiscard]] Transition transition_to(QpState state) const;
   /// Confirms a `connect_response`, once such a QP is ready.
@@ -118,10 +133,7 @@ class CmId {
   void reject_ece(const PrivateData& data = {}) const;
 
   /// The id's QP is attached to the group when the event is taken, unless it joins `send_only`.
-  struct JoinOptions {
-    bool send_only;
-    void* user_context;  ///< comes back in the event
-  };
+  using JoinOptions = MulticastOptions;
   void join_multicast(const SocketAddress& group, const JoinOptions& options = {},
                       const Wait& wait = {}) const;
   void join_multicast(rdma_cm_join_mc_attr_ex attributes, void* user_context, const Wait& wait = {}) const;
@@ -141,6 +153,8 @@ class CmId {
   void migrate(const CmChannel& channel) const;
 
  private:
+  friend class detail::IdState;
+
   [[nodiscard]] detail::IdState& state() const;
 
   std::shared_ptr<detail::IdState> state_;

@@ -25,6 +25,7 @@ VERBSMITH_ENUM(PortSpace, VERBSMITH_PORT_SPACE_MEMBERS)
 
 /// The application's own bytes in a request (at most 56), an acceptance (196) or a rejection (148); for
 /// datagram services 180, 136 and 136. They arrive padded with zeros to that size.
+/// iWARP takes up to 255 in each.
 class PrivateData {
  public:
   PrivateData() = default;
@@ -49,7 +50,7 @@ struct ConnectionParameters {
   /// As many as the device, and when accepting the peer, allow.
   static constexpr std::uint8_t most = RDMA_MAX_RESP_RES;
 
-  PrivateData private_data;
+  PrivateData private_data{};
   std::uint8_t responder_resources = most;  ///< reads and atomics that the peer may have in flight
   std::uint8_t initiator_depth = most;      ///< reads and atomics that this side may have in flight
   std::uint8_t retry_count = 7;             ///< for both sides; ignored when accepting
@@ -67,6 +68,7 @@ class Rejected : public Error {
       : Error(ECONNREFUSED, message), reason_(reason), data_(std::move(data)) {}
 
   /// The transport's code. On InfiniBand and RoCE, 8 means that nobody listens and 28 that the peer said no.
+  /// iWARP has a negative errno instead.
   [[nodiscard]] int reason() const noexcept { return reason_; }
   [[nodiscard]] const PrivateData& private_data() const noexcept { return data_; }
 

@@ -13,9 +13,9 @@ namespace verbsmith {
 
 struct PeerOptions {
   /// By default one that all connections on the device share.
-  ProtectionDomain pd;
+  ProtectionDomain pd{};
   /// The local address of an outgoing connection. By default the route decides.
-  SocketAddress source;
+  SocketAddress source{};
   /// Bytes on their way in each direction, from 4 KiB to 1 GiB. A connection registers twice as many.
   std::size_t buffer_size = std::size_t{128} << 10;
   /// The longest message that the peer may send.

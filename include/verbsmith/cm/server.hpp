@@ -37,7 +37,8 @@ class Server {
   std::shared_ptr<detail::ServerState> state_;
 };
 
-/// An empty host means every address, and port 0 picks a free port. `options` are for its peers.
+/// An empty host means every address, and port 0 picks a free port. `options` are for its peers. At a
+/// loopback address it turns away every request that is to another address, or from another host.
 [[nodiscard]] Server listen(std::string_view host, std::uint16_t port, const PeerOptions& options = {},
                             int backlog = 0);
 

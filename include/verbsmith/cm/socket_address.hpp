@@ -39,6 +39,8 @@ class SocketAddress {
   [[nodiscard]] std::string host() const;
   [[nodiscard]] std::uint16_t port() const noexcept;
   [[nodiscard]] bool is_wildcard() const noexcept;
+  /// Whether it is ::1, or lies in 127.0.0.0/8 in either family's spelling.
+  [[nodiscard]] bool is_loopback() const noexcept;
 
   /// Null if there is no address. librdmacm's functions lack the const, but only read it.
   [[nodiscard]] sockaddr* native() const noexcept {

@@ -75,7 +75,7 @@ void PeerState::complete(const Request& request) {
     // A read's buffer was a MutableBuffer.
     std::memcpy(const_cast<std::byte*>(&task.buffer.bytes()[request.offset]), answer, request.length);
   }
-  if (request.offset + request.length == size_of(task)) finish(task);
+  if (request.last) finish(task);
 }
 
 void PeerState::post_requests() {
@@ -83,6 +83,11 @@ void PeerState::post_requests() {
     if (!said_goodbye_ && has_room()) {
       post_packet(wire::Kind::goodbye);
       said_goodbye_ = true;
+    }
+    if (said_goodbye_ && needs_confirmation() && !asked_confirmation_) {
+      if (!has_room()) return;
+      post_confirmation(nullptr);
+      asked_confirmation_ = true;
     }
     if (said_goodbye_ && requests_.empty()) end(failure_);
     return;
@@ -102,6 +107,14 @@ void PeerState::post_packet(wire::Kind kind, std::uint64_t message_size, std::sp
   qp_.post_send(staging_.slice(free_offset(), wire::Header::size + payload.size()), {.id = own_request});
   credits_owed_ -= credits;
   add_request({});
+}
+
+// On iWARP a send or a write completes once TCP has it. A read is answered only after all that came before it
+// is in place, and one of no bytes needs no right to the peer's memory.
+void PeerState::post_confirmation(std::shared_ptr<Task> task) {
+  constexpr RemoteSlice nowhere{.rkey = 1};  // a key of 0 is the kernel's own
+  qp_.post_read(staging_.slice(free_offset(), 0), task ? task->remote : nowhere, {.id = own_request});
+  add_request({.task = std::move(task), .last = true});
 }
 
 /// Why the task cannot be done on this connection, which stays good; or null.
@@ -159,6 +172,11 @@ bool PeerState::post_transfer() {
     return true;
   }
   if (!has_room()) return false;
+  if (task.posted == size_of(task)) {
+    post_confirmation(transfers_.front());
+    transfers_.pop_front();
+    return true;
+  }
 
   Request request{.task = transfers_.front(), .offset = task.posted, .staged = !is_direct(task)};
   request.length = std::min(size_of(task) - task.posted, device_.longest_request);
@@ -183,8 +201,10 @@ bool PeerState::post_transfer() {
     default: qp_.post_compare_swap(local, remote, task.operand, task.desired, {.id = own_request});
   }
   task.posted += request.length;
+  const bool last = task.posted == size_of(task) && !(task.kind == Kind::write && needs_confirmation());
+  request.last = last;
   add_request(std::move(request));
-  if (task.posted == size_of(task)) transfers_.pop_front();
+  if (last) transfers_.pop_front();
   return true;
 }
 

@@ -1,5 +1,6 @@
 #include "verbsmith/cm/server.hpp"
 
+#include "cm/loopback.hpp"
 #include "cm/peer/state.hpp"
 
 namespace verbsmith {
@@ -19,6 +20,7 @@ class ServerState {
       throw Error(EINVAL, "the server belongs to the process that this one was forked from");
     const std::lock_guard lock(mutex_);
     if (!id_) throw Error(EBADF, "the server is closed");
+    if (id_.has_ended()) throw Error(ENODEV, "the server has lost its device or its address");
     // Bounded, so that a flood of requests cannot hold up a timeout or an event loop.
     for (int step = 0; step < steps_at_once; ++step) {
       const std::optional<int> source = events_.readable();
@@ -55,11 +57,18 @@ class ServerState {
   Peer take_request() {
     const std::optional<CmEvent> event = channel_.poll();
     if (!event) return {};
-    if (event->id == id_) event->check();
+    if (event->id == id_) {
+      event->check();
+      if (event->type == CmEventType::address_change) IdState::of(id_).listen_anew();
+    }
     if (event->type != CmEventType::connect_request) return {};
     const CmId& request = event->id;
     const auto greeting = wire::Greeting::from_bytes(event->private_data().bytes());
     try {
+      if (!is_meant_for(address_, request)) {
+        request.reject(std::string(wire::excuse) + std::string(loopback_only));
+        return {};
+      }
       if (!greeting) {
         request.reject("this server takes only clients of Verbsmith's connect()");
         return {};

@@ -98,6 +98,8 @@ class PeerState {
     std::size_t offset = 0;
     std::size_t length = 0;
     bool staged = true;
+    /// The task is done when this one is.
+    bool last = false;
   };
 
   // tasks.cpp
@@ -137,6 +139,8 @@ class PeerState {
   void note_fault(const Completion& completion) noexcept;
   void post_requests();
   void post_packet(wire::Kind kind, std::uint64_t message_size = 0, std::span<const std::byte> payload = {});
+  void post_confirmation(std::shared_ptr<Task> task);
+  [[nodiscard]] bool needs_confirmation() const noexcept { return device_.iwarp && device_.reads; }
   bool post_fragment();
   bool post_transfer();
   [[nodiscard]] bool is_direct(const Task& task) const noexcept;
@@ -203,6 +207,7 @@ class PeerState {
   bool open_ = false;
   bool closed_ = false;
   bool said_goodbye_ = false;
+  bool asked_confirmation_ = false;
   bool heard_goodbye_ = false;
   bool ended_ = false;
   std::optional<Completion> fault_;

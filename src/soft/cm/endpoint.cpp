@@ -85,6 +85,8 @@ int getaddrinfo(const char* node, const char* service, const rdma_addrinfo* hint
       refuse(EINVAL, "there is nothing to resolve, or no place for the result");
     }
     const rdma_addrinfo wanted = hints != nullptr ? *hints : rdma_addrinfo{};
+    if ((wanted.ai_flags & RAI_SA) != 0) refuse(EOPNOTSUPP, "the soft device has no subnet administrator");
+    if (wanted.ai_family == AF_IB) refuse(EAFNOSUPPORT, "the soft device has no AF_IB addresses");
     auto info = std::make_unique<AddressInfo>();
     info->ai_flags = wanted.ai_flags;
     info->ai_family = wanted.ai_family;
@@ -141,7 +143,7 @@ int get_request(rdma_cm_id* handle, rdma_cm_id** result) {
   });
   rdma_cm_event* event = nullptr;
   if (invalid != 0 || get_cm_event(handle->channel, &event) != 0) return -1;
-  if (event->event == RDMA_CM_EVENT_DEVICE_REMOVAL) {
+  if (abi::type_of(*event) == RDMA_CM_EVENT_DEVICE_REMOVAL) {
     ack_cm_event(event);
     return minus_one_result([] { refuse(ENODEV, "the listener's device has been removed"); });
   }

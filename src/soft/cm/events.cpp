@@ -19,7 +19,7 @@ void fail_event(Event& event, rdma_cm_event_type type, int code) {
 // the soft device must not count on a QP being ready before it has taken the event.
 void deliver(Event& event) {
   auto& id = static_cast<Id&>(*event.id);
-  switch (event.event) {
+  switch (abi::type_of(event)) {
     case RDMA_CM_EVENT_CONNECT_REQUEST:
       id.synchronous = event.owner->synchronous;
       id.queue = channel_or_new(id.synchronous ? nullptr : event.owner->channel);
@@ -123,7 +123,7 @@ int complete(rdma_cm_id* handle) {
     return id.queue;
   };
   if (take_event(own_channel, &id.event) != 0) return -1;
-  const int status = id.event->event == RDMA_CM_EVENT_DEVICE_REMOVAL ? -ENODEV : id.event->status;
+  const int status = abi::type_of(*id.event) == RDMA_CM_EVENT_DEVICE_REMOVAL ? -ENODEV : id.event->status;
   if (status == 0) return 0;
   errno = status < 0 ? -status : ECONNREFUSED;
   return -1;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <random>
 
+#include "abi/cm.hpp"
 #include "soft/cm/manager.hpp"
 #include "soft/refusal.hpp"
 
@@ -112,7 +113,7 @@ void Id::fill_path() {
   route.num_paths = 1;
 }
 
-Event& Id::post(rdma_cm_event_type type, int status) {
+Event& Id::post(int type, int status) {
   Channel::Events events;
   try {
     events.push_back(std::make_unique<Event>());
@@ -122,7 +123,7 @@ Event& Id::post(rdma_cm_event_type type, int status) {
   }
   Event& posted = *events.front();
   posted.id = posted.owner = this;
-  posted.event = type;
+  abi::set_type(posted, type);
   posted.status = status;
   posted.epoch = epoch;
   queue->push(std::move(events));

@@ -65,7 +65,7 @@ struct Id : rdma_cm_id {
   }
 
   /// Queues an event. The caller may fill it in for as long as it holds the lock.
-  Event& post(rdma_cm_event_type type, int status = 0);
+  Event& post(int type, int status = 0);
   void hang_up();
 
   std::shared_ptr<Channel> queue;
@@ -110,6 +110,10 @@ struct Id : rdma_cm_id {
   std::optional<ibv_qp_init_attr> request_qp;
 
   std::list<Membership> memberships;
+
+  using Addresses = std::unique_ptr<rdma_addrinfo, void (*)(rdma_addrinfo*)>;
+  /// What `rdma_resolve_addrinfo` leaves for `rdma_query_addrinfo`.
+  Addresses resolved{nullptr, nullptr};
 };
 
 }  // namespace verbsmith::soft::cm
