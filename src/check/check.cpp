@@ -70,7 +70,9 @@ class Checker {
 
   std::string run() {
     if (check_host()) {
-      for (const std::string& name : chosen_devices()) check_device(name);
+      if (!listing_.devices.empty()) note("fork", verdict_of(diagnose_fork));
+      chosen_ = chosen_devices();
+      for (const std::string& name : chosen_) check_device(name);
     }
     return listing_.driver;
   }
@@ -170,9 +172,25 @@ class Checker {
     for (port_ = 1; port_ <= ports; ++port_) check_port(context, has_memory);
   }
 
+  [[nodiscard]] bool is_any_port_active() const {
+    return std::ranges::any_of(chosen_, [&](const std::string& name) {
+      const Device* device = listing_.find(name);
+      try {
+        return device != nullptr && has_active_port(device->open());
+      } catch (const Error&) {
+        return false;  // which that device's own checks report
+      }
+    });
+  }
+
   void check_port(const Context& context, bool has_memory) const {
     const auto port = static_cast<std::uint8_t>(port_);
-    const Verdict state = verdict_of([&] { return diagnose_port(context, port); });
+    const Verdict state = verdict_of([&] {
+      Verdict verdict = diagnose_port(context, port);
+      // A card's second port is often left unplugged, and most drivers make each port a device of its own.
+      if (verdict.failed() && (has_active_port(context) || is_any_port_active())) verdict.result = warning;
+      return verdict;
+    });
     note("port", state);
     if (state.result != passed) return;
     if (!note("gid", verdict_of([&] { return diagnose_gid(context, port); })) || !has_memory) return;
@@ -190,6 +208,7 @@ class Checker {
   const std::function<void(const Finding&)>& report_;
   const Listing listing_;
   std::vector<KernelDevice> hardware_;
+  std::vector<std::string> chosen_;
   bool has_library_ = true;
   bool has_cm_ = true;
   std::string device_;  ///< With `port_`, what is being checked.

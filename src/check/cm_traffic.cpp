@@ -42,17 +42,35 @@ std::pair<Connection, Connection> connect_to_self(const SocketAddress& address, 
   return {client, server.get()};
 }
 
+bool has_rc(const Context& context) {
+  try {
+    return static_cast<bool>(
+        context.create_pd().create_qp({.capacity = {.max_send_wr = 1, .max_recv_wr = 1}}));
+  } catch (const Error& error) {
+    return error.code() != std::errc::operation_not_supported;
+  }
+}
+
+Verdict without_address(const Target& target) {
+  const Context context = target.device.open();
+  if (!has_rc(context)) {
+    return {Result::unsupported, "The device has no RC queue pairs, which connect and listen need."};
+  }
+  std::string advice;
+  if (driver_name() != "soft") {
+    advice = "Give its interface an address.";
+    if (context.query_port(target.port).link_layer == IBV_LINK_LAYER_INFINIBAND) {
+      advice += " That interface comes with `sudo modprobe ib_ipoib`.";
+    }
+  }
+  return {Result::skipped, "No IP address of this host leads to this port.", advice};
+}
+
 }  // namespace
 
 Verdict check_cm(const Target& target) {
   const SocketAddress address = local_address({target.device.name(), target.port});
-  if (!address) {
-    return {Result::skipped, "No IP address of this host leads to this port.",
-            driver_name() == "soft"
-                ? ""
-                : "Give its interface an address. On InfiniBand, that interface comes with "
-                  "`sudo modprobe ib_ipoib`."};
-  }
+  if (!address) return without_address(target);
   const auto [client, server] = connect_to_self(address, target.deadline);
   const std::string done = exchange(end_of(client, target.deadline), end_of(server, target.deadline));
   client.disconnect();

@@ -61,11 +61,9 @@ std::string how_to_activate(const Context& context, std::uint8_t port, const ibv
   return "Check the cable, and the port at its other end.";
 }
 
-bool has_active_port(const Context& context) {
-  for (unsigned port = context.query_device().phys_port_cnt; port > 0; --port) {
-    if (context.query_port(port).state == IBV_PORT_ACTIVE) return true;
-  }
-  return false;
+std::string_view link_name(std::uint8_t link_layer) {
+  if (link_layer == IBV_LINK_LAYER_ETHERNET) return "Ethernet";
+  return link_layer == IBV_LINK_LAYER_INFINIBAND ? "InfiniBand" : "a link of the vendor's own";
 }
 
 }  // namespace
@@ -88,15 +86,20 @@ Verdict diagnose_memlock(const Context& context) {
             "`--ulimit memlock=-1`, and a systemd service `LimitMEMLOCK=infinity`."};
 }
 
+bool has_active_port(const Context& context) {
+  for (unsigned port = context.query_device().phys_port_cnt; port > 0; --port) {
+    if (context.query_port(port).state == IBV_PORT_ACTIVE) return true;
+  }
+  return false;
+}
+
 Verdict diagnose_port(const Context& context, std::uint8_t port) {
   const ibv_port_attr attributes = context.query_port(port);
   if (attributes.state == IBV_PORT_ACTIVE) {
-    return {passed, format("Active, {}, MTU {}.",
-                           attributes.link_layer == IBV_LINK_LAYER_ETHERNET ? "Ethernet" : "InfiniBand",
+    return {passed, format("Active, {}, MTU {}.", link_name(attributes.link_layer),
                            to_bytes(static_cast<Mtu>(attributes.active_mtu)))};
   }
-  // A card's second port is often left unplugged.
-  return {has_active_port(context) ? warning : failed,
+  return {failed,
           format("The port's state is {}, not active.", to_string(static_cast<PortState>(attributes.state))),
           how_to_activate(context, port, attributes)};
 }

@@ -10,6 +10,7 @@
 #include <cstring>
 
 #include "support/format.hpp"
+#include "verbsmith/device.hpp"
 
 namespace verbsmith::check {
 namespace {
@@ -77,6 +78,18 @@ Verdict diagnose_rdma_cm() {
     if (verdict.failed()) return verdict;
   }
   return {passed, "rdma_ucm is loaded, its node opens, librdmacm loads."};
+}
+
+Verdict diagnose_fork() {
+  switch (fork_status()) {
+    case ForkStatus::unneeded: return {passed, "A fork leaves registered memory intact."};
+    case ForkStatus::enabled: return {passed, "Fork support is on: a child lacks the registered pages."};
+    default: break;
+  }
+  return {warning,
+          "After a fork, the device may go on using stale copies of the pages that a program has registered: "
+          "the kernel or libibverbs is too old to rule that out.",
+          "For programs that fork, set `RDMAV_FORK_SAFE=1`; or use Linux 5.12 and rdma-core 35, or newer."};
 }
 
 Verdict diagnose_node(const std::string& node) {

@@ -14,6 +14,8 @@ Verdict diagnose_verbs_module();
 Verdict diagnose_libibverbs();
 /// All that the connection manager needs: its module, its node and its library.
 Verdict diagnose_rdma_cm();
+/// Whether registered memory stays right in a process that forks.
+Verdict diagnose_fork();
 
 /// `node` is a name in /dev/infiniband.
 Verdict diagnose_node(const std::string& node);

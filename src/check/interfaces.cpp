@@ -30,7 +30,8 @@ bool leads_to(const SocketAddress& address, const AddressFilter& filter) {
   const CmId probe = CmId::create();
   probe.bind(address);
   return probe.has_device() && (filter.device.empty() || probe.context().name() == filter.device) &&
-         (filter.port == 0 || probe.port_number() == filter.port);
+         (filter.port == 0 || probe.port_number() == filter.port) &&
+         (!filter.active || probe.context().query_port(probe.port_number()).state == IBV_PORT_ACTIVE);
 }
 
 }  // namespace

@@ -22,6 +22,7 @@ struct AddressFilter {
   std::string_view device;
   std::uint8_t port = 0;
   int family = AF_UNSPEC;
+  bool active = false;  ///< only a port that is active
 };
 
 /// The first address of this host that the connection manager binds to such a device; or no address.

@@ -6,11 +6,13 @@
 #include "cli/terminal.hpp"
 #include "schema/schema.hpp"
 #include "support/format.hpp"
+#include "support/printable.hpp"
 
 namespace verbsmith::cli {
 namespace {
 
 using support::format;
+using support::printable;
 
 /// A struct of rdma-core, read by the keys of the profile format.
 struct Record {
@@ -18,7 +20,7 @@ struct Record {
   const void* values;
 
   std::string operator[](std::string_view key) const {
-    return std::ranges::find(fields, key, &schema::Field::key)->text(values);
+    return printable(std::ranges::find(fields, key, &schema::Field::key)->text(values));
   }
 };
 
@@ -70,7 +72,7 @@ std::string rate(const ibv_port_attr& port) {
 std::string gid_row(const GidDescription& gid, std::size_t address_width, bool is_default) {
   return row(format("GID {}{}", gid.index, is_default ? " (default)" : ""),
              format("{:{}}  {}{}{}", gid.address, address_width, gid.type,
-                    gid.interface.empty() ? "" : ", on ", gid.interface));
+                    gid.interface.empty() ? "" : ", on ", printable(gid.interface)));
 }
 
 std::string port_rows(const PortDescription& description) {
@@ -172,7 +174,7 @@ std::string mlx5_rows(const mlx5dv_context& capabilities) {
 
 std::string device_rows(const Description& description) {
   const Record device{schema::device_fields(), &description.attributes};
-  std::string text = styled(Style::bold, description.name) + '\n';
+  std::string text = styled(Style::bold, printable(description.name)) + '\n';
   text += row("Hardware", format("vendor {}, part {}, revision {}", device["vendor_id"],
                                  device["vendor_part_id"], device["hw_ver"]));
   text += row("Firmware", device["fw_ver"]) + row("GUID", device["node_guid"]);

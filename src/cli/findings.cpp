@@ -5,6 +5,7 @@
 
 #include "cli/terminal.hpp"
 #include "support/format.hpp"
+#include "support/printable.hpp"
 
 namespace verbsmith::cli {
 namespace {
@@ -13,6 +14,7 @@ using check::Finding;
 using check::Result;
 using check::Stage;
 using support::format;
+using support::printable;
 using Json = nlohmann::ordered_json;
 
 constexpr int json_version = 1;
@@ -65,13 +67,15 @@ std::string latest_as_text(Findings findings) {
   const Finding& finding = findings.back();
   std::string text;
   if (findings.size() == 1 || heading(findings[findings.size() - 2]) != heading(finding)) {
-    text = format("{}{}\n", findings.size() == 1 ? "" : "\n", styled(Style::bold, heading(finding)));
+    text =
+        format("{}{}\n", findings.size() == 1 ? "" : "\n", styled(Style::bold, printable(heading(finding))));
   }
   const Look& look = look_of(finding);
   text += format("  {:{}}{}{:{}}{}", finding.name, cell, styled(look.style, look.word), "",
-                 cell - look.word.size(), wrapped(finding.verdict.reason, reason_column));
+                 cell - look.word.size(), wrapped(printable(finding.verdict.reason), reason_column));
   if (finding.verdict.advice.empty()) return text;
-  return text + format("{:>{}}{}", "-> ", advice_column, wrapped(finding.verdict.advice, advice_column));
+  return text +
+         format("{:>{}}{}", "-> ", advice_column, wrapped(printable(finding.verdict.advice), advice_column));
 }
 
 std::string summary(Findings findings, std::string_view driver) {

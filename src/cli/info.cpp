@@ -1,6 +1,5 @@
 // `verbsmith info`
 #include <CLI/CLI.hpp>
-#include <cstdio>
 #include <memory>
 
 #include "cli/commands.hpp"
@@ -24,7 +23,7 @@ void run_info(const InfoOptions& options) {
       descriptions.push_back(describe(device));
     } catch (const Error& error) {
       // One broken device must not hide the others.
-      std::fprintf(stderr, "verbsmith: %s\n", error.what());
+      complain(error.what());
       complete = false;
     }
   }

@@ -6,6 +6,8 @@
 
 #include "cli/commands.hpp"
 #include "cli/help.hpp"
+#include "cli/terminal.hpp"
+#include "support/printable.hpp"
 
 namespace {
 
@@ -22,7 +24,7 @@ std::string usage_message(const CLI::App* app, const CLI::Error& error) {
     cause = "there is no subcommand '" + rest.front() + "'; choose from:";
     for (const CLI::App* command : all) cause += ' ' + command->get_name();
   }
-  return name + ": " + cause + "\nTry `" + name + " --help`.\n";
+  return name + ": " + verbsmith::support::printable(cause) + "\nTry `" + name + " --help`.\n";
 }
 
 int run(int argc, char** argv) {
@@ -68,7 +70,7 @@ int main(int argc, char** argv) {
   try {
     return run(argc, argv);
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "verbsmith: %s\n", error.what());
+    verbsmith::cli::complain(error.what());
     return EXIT_FAILURE;
   }
 }

@@ -1,12 +1,19 @@
 // The server has one buffer and no plan: it returns each message that carries immediate data, in the way
 // that it came, and only takes in the others.
+//
+// iWARP has no immediate data, and ends a connection whose send finds no receive. There the client writes a
+// plan behind the server's buffer, which says how to answer its sends.
 #include "cli/measure.hpp"
+
+#include <endian.h>
 
 #include <algorithm>
 #include <cstring>
 #include <thread>
 
 #include "support/format.hpp"
+#include "support/printable.hpp"
+#include "verbsmith/device.hpp"
 
 namespace verbsmith::cli {
 namespace {
@@ -15,16 +22,32 @@ using namespace std::chrono_literals;
 
 constexpr std::string_view greeting = "verbsmith perf 1";
 constexpr std::uint32_t queue_depth = 256;
+constexpr std::uint32_t bursts_in_flight = 4;
 constexpr std::size_t most_samples = 1 << 22;
 constexpr auto patience = 60s;
 constexpr Access shared_access = Access::local_write | Access::remote_write | Access::remote_read;
+
+/// Little-endian.
+struct Plan {
+  std::uint32_t answer;
+  std::uint32_t number;
+};
+
+bool is_iwarp(const Connection& connection) {
+  return connection.context().device().transport() == Transport::iwarp;
+}
+
+/// iWARP flushes a QP before it reports the disconnect.
+bool marks_the_end(const Connection& connection, const Completion& failed) {
+  return !connection.connected() || (failed.native().status == IBV_WC_WR_FLUSH_ERR && is_iwarp(connection));
+}
 
 /// Polls, as a program that cares for latency does. Empty once the connection has ended.
 std::optional<Completion> poll_next(const Connection& connection, const CompletionQueue& cq) {
   constexpr unsigned polls_between_checks = 1 << 12;
   for (unsigned polls = 1;; ++polls) {
     if (const auto completion = cq.poll_one()) {
-      if (!completion->ok() && !connection.connected()) return std::nullopt;
+      if (!completion->ok() && marks_the_end(connection, *completion)) return std::nullopt;
       return completion->check();
     }
     if (polls % polls_between_checks != 0) continue;
@@ -36,6 +59,12 @@ std::optional<Completion> poll_next(const Connection& connection, const Completi
 
 void await(const Connection& connection, const CompletionQueue& cq) {
   if (!poll_next(connection, cq)) throw Error(ECONNRESET, "the server has left");
+}
+
+void reap(const Connection& client, const CompletionQueue& sends) {
+  for (const Completion& sent : sends.poll()) {
+    if (!sent.ok() && !marks_the_end(client, sent)) sent.check();
+  }
 }
 
 void echo(const Connection& client, const MemoryRegion& buffer, const RemoteSlice& remote) {
@@ -53,10 +82,26 @@ void echo(const Connection& client, const MemoryRegion& buffer, const RemoteSlic
     }
     qp.post_recv(buffer.slice());
     // Only after an echo: a stream would outrun the receives of a server that did more.
-    if (!message->immediate()) continue;
-    for (const Completion& sent : sends.poll()) {
-      if (!sent.ok() && client.connected()) sent.check();
-    }
+    if (message->immediate()) reap(client, sends);
+  }
+}
+
+void follow_plan(const Connection& client, const MemoryRegion& buffer, const RemoteSlice& remote) {
+  const QueuePair& qp = client.qp();
+  const CompletionQueue sends = qp.send_cq();
+  const CompletionQueue receives = qp.recv_cq();
+  const Slice messages = buffer.slice(0, remote.size);
+  std::uint32_t counted = 0;
+  while (const auto message = poll_next(client, receives)) {
+    qp.post_recv(messages);
+    Plan plan{};
+    std::memcpy(&plan, &buffer.bytes()[remote.size], sizeof plan);
+    const auto answer = static_cast<Answer>(le32toh(plan.answer));
+    if (answer == Answer::count && ++counted < le32toh(plan.number)) continue;
+    counted = 0;
+    if (answer == Answer::write_back) qp.post_write(messages.slice(0, le32toh(plan.number)), remote);
+    qp.post_send(messages.slice(0, answer == Answer::echo ? message->byte_len() : 1));
+    reap(client, sends);
   }
 }
 
@@ -74,16 +119,18 @@ void serve_client(const Listener& listener) {
   }
   const auto remote = RemoteSlice::from_bytes(request.bytes().subspan(greeting.size() + 1));
   if (remote.size == 0 || remote.size > largest_message) return client.reject("the size is out of range");
+  const bool iwarp = is_iwarp(client);
   MemoryRegion buffer;
   try {
-    buffer = client.pd().allocate(remote.size, shared_access);
+    buffer = client.pd().allocate(remote.size + (iwarp ? sizeof(Plan) : 0), shared_access);
   } catch (const Error&) {
     client.reject("the server cannot register that much memory");
     throw;
   }
-  for (std::uint32_t slot = 0; slot < queue_depth; ++slot) client.qp().post_recv(buffer.slice());
+  for (std::uint32_t slot = 0; slot < queue_depth; ++slot)
+    client.qp().post_recv(buffer.slice(0, remote.size));
   client.establish({.private_data = buffer.remote().to_bytes()}, patience);
-  echo(client, buffer, remote);
+  (iwarp ? follow_plan : echo)(client, buffer, remote);
 }
 
 Meter::Meter(const SocketAddress& server, const SocketAddress& source, std::uint32_t largest_size) {
@@ -91,9 +138,10 @@ Meter::Meter(const SocketAddress& server, const SocketAddress& source, std::uint
   options.source = source;
   connection_ = Connection::prepare(server, options, patience);
   qp_ = connection_.qp();
-  outbox_ = connection_.pd().allocate(largest_size);
+  iwarp_ = is_iwarp(connection_);
+  outbox_ = connection_.pd().allocate(largest_size + (iwarp_ ? sizeof(Plan) : 0));
   inbox_ = connection_.pd().allocate(largest_size, shared_access);
-  qp_.post_recv(inbox_.slice());
+  for (std::uint32_t slot = 0; slot < (iwarp_ ? bursts_in_flight : 1); ++slot) qp_.post_recv(inbox_.slice());
 
   const auto place = inbox_.remote().to_bytes();
   std::string request = std::string(greeting) + '\0';
@@ -102,7 +150,8 @@ Meter::Meter(const SocketAddress& server, const SocketAddress& source, std::uint
     connection_.establish({.private_data = request}, patience);
   } catch (const Rejected& rejected) {
     if (rejected.private_data().text().empty()) throw;
-    throw Error(rejected.code(), support::format("{}: {}", rejected.what(), rejected.private_data().text()));
+    throw Error(rejected.code(), support::format("{}: {}", rejected.what(),
+                                                 support::printable(rejected.private_data().text())));
   }
   remote_ = RemoteSlice::from_bytes(connection_.private_data().bytes());
 }
@@ -122,16 +171,31 @@ void Meter::complete(Transfer transfer, std::uint32_t size) {
   await(connection_, qp_.send_cq());
 }
 
+void Meter::announce(Answer answer, std::uint32_t number) {
+  const Plan plan{htole32(static_cast<std::uint32_t>(answer)), htole32(number)};
+  std::memcpy(&outbox_.bytes()[inbox_.size()], &plan, sizeof plan);
+  qp_.post_write(outbox_.slice(inbox_.size()), remote_.slice(inbox_.size()));
+  await(connection_, qp_.send_cq());
+}
+
+void Meter::post_for_echo(Transfer transfer, std::uint32_t size) {
+  if (!iwarp_) return post(transfer, size, {.immediate = 0});
+  if (transfer != Transfer::write) return post(transfer, size, {});
+  post(Transfer::write, size, {.flags = SendFlags::none});
+  post(Transfer::send, 1, {});
+}
+
 std::vector<double> Meter::time_round_trips(Transfer transfer, std::uint32_t size, Clock::duration time) {
   const CompletionQueue sends = qp_.send_cq();
   const CompletionQueue receives = qp_.recv_cq();
   const bool echoed = transfer != Transfer::read;
+  if (iwarp_ && echoed) announce(transfer == Transfer::send ? Answer::echo : Answer::write_back, size);
   std::vector<double> samples;
   const auto end = Clock::now() + time;
   Clock::time_point stop;
   do {
     const auto start = Clock::now();
-    post(transfer, size, {.immediate = 0});
+    post_for_echo(transfer, size);
     await(connection_, echoed ? receives : sends);
     stop = Clock::now();
     if (echoed) {
@@ -145,18 +209,28 @@ std::vector<double> Meter::time_round_trips(Transfer transfer, std::uint32_t siz
 
 double Meter::time_stream(Transfer transfer, std::uint32_t size, Clock::duration time) {
   // Only the last request of a burst is signaled. Large messages make short bursts, to end on time.
-  constexpr std::uint32_t bursts_in_flight = 4;
   const std::uint32_t burst = std::clamp((1U << 20) / size, 1U, queue_depth / 2 / bursts_in_flight);
   const CompletionQueue sends = qp_.send_cq();
+  const CompletionQueue receives = qp_.recv_cq();
+  const bool counted = iwarp_ && transfer == Transfer::send;
+  if (counted) announce(Answer::count, burst);
+  const auto await_burst = [&] {
+    await(connection_, sends);
+    if (!counted) return;
+    await(connection_, receives);
+    qp_.post_recv(inbox_.slice());
+  };
   const auto start = Clock::now();
   std::uint64_t posted = 0;
   std::uint64_t completed = 0;
   do {
     for (std::uint32_t index = 1; index < burst; ++index) post(transfer, size, {.flags = SendFlags::none});
     post(transfer, size, {});
-    for (++posted; posted - completed >= bursts_in_flight; ++completed) await(connection_, sends);
+    for (++posted; posted - completed >= bursts_in_flight; ++completed) await_burst();
   } while (Clock::now() - start < time);
-  for (; completed < posted; ++completed) await(connection_, sends);
+  for (; completed < posted; ++completed) await_burst();
+  // An iWARP write completes when TCP has it, and a read only after the writes before it are in place.
+  if (iwarp_ && transfer == Transfer::write) complete(Transfer::read, 1);
   return static_cast<double>(posted * burst) / std::chrono::duration<double>(Clock::now() - start).count();
 }
 

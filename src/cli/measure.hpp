@@ -14,6 +14,13 @@ constexpr std::uint32_t largest_message = 1U << 30;
 
 enum class Transfer { send, write, read };
 
+/// What an iWARP server does about a send. Its signal is a send of the first byte, which both sides have.
+enum class Answer : std::uint32_t {
+  echo,
+  write_back,  ///< writes a number of bytes, and signals
+  count,       ///< signals after each so many sends
+};
+
 struct Measurement {
   std::size_t samples = 0;
   /// In microseconds: one way for a send or a write, there and back for a read.
@@ -42,6 +49,8 @@ class Meter {
 
   void post(Transfer transfer, std::uint32_t size, const SendOptions& options);
   void complete(Transfer transfer, std::uint32_t size);
+  void announce(Answer answer, std::uint32_t number);
+  void post_for_echo(Transfer transfer, std::uint32_t size);
   std::vector<double> time_round_trips(Transfer transfer, std::uint32_t size, Clock::duration time);
   double time_stream(Transfer transfer, std::uint32_t size, Clock::duration time);
 
@@ -50,6 +59,7 @@ class Meter {
   MemoryRegion outbox_;
   MemoryRegion inbox_;
   RemoteSlice remote_;
+  bool iwarp_ = false;
   unsigned measurements_ = 0;
 };
 

@@ -5,7 +5,6 @@
 
 #include <CLI/CLI.hpp>
 #include <csignal>
-#include <cstdio>
 #include <nlohmann/json.hpp>
 
 #include "check/interfaces.hpp"
@@ -14,6 +13,7 @@
 #include "cli/seconds.hpp"
 #include "cli/terminal.hpp"
 #include "support/format.hpp"
+#include "support/printable.hpp"
 #include "verbsmith/device.hpp"
 
 namespace verbsmith::cli {
@@ -33,11 +33,15 @@ struct PerfOptions {
   bool json = false;
 };
 
-/// The first address of this host that belongs to the device, or to any device.
+/// The first address of this host that belongs to the device, or to any device; of an active port if
+/// possible.
 SocketAddress address_of(const std::string& device, int family = AF_UNSPEC) {
   if (!device.empty()) std::ignore = Device::find(device);
-  if (const SocketAddress address = check::local_address({.device = device, .family = family}))
-    return address;
+  for (const bool active : {true, false}) {
+    const SocketAddress address =
+        check::local_address({.device = device, .family = family, .active = active});
+    if (address) return address;
+  }
   throw Error(EADDRNOTAVAIL, support::format("no IP address of this host leads to {}",
                                              device.empty() ? "an RDMA device" : device));
 }
@@ -48,7 +52,7 @@ SocketAddress address_of(const std::string& device, int family = AF_UNSPEC) {
       serve_client(listener);
     } catch (const Error& error) {
       if (listener.id().has_ended()) throw;
-      std::fprintf(stderr, "verbsmith: %s\n", error.what());
+      complain(error.what());
     }
   }
 }
@@ -57,7 +61,7 @@ SocketAddress address_of(const std::string& device, int family = AF_UNSPEC) {
   const std::string host =
       options.host.empty() && !options.device.empty() ? address_of(options.device).host() : options.host;
   const auto listener = Listener::bind(host, options.port, measuring_options());
-  print(support::format("listening at {}\n", to_string(listener.address())));
+  print(support::format("listening at {}\n", support::printable(to_string(listener.address()))));
   serve(listener);
 }
 
@@ -68,7 +72,7 @@ void run_client(const PerfOptions& options, const SocketAddress& server) {
     print(
         support::format("{} to {}. Latency is one way for send and write, and a round trip for read.\n\n"
                         "operation      bytes samples median us   99% us 99.9% us   max us   GB/s    M/s\n",
-                        meter.device(), server.host()));
+                        support::printable(meter.device()), support::printable(server.host())));
   }
   auto results = nlohmann::ordered_json::array();
   for (const std::string& operation : options.operations) {
@@ -96,7 +100,7 @@ void run_client(const PerfOptions& options, const SocketAddress& server) {
   if (!options.json) return;
   const nlohmann::ordered_json report{
       {"device", meter.device()}, {"server", server.host()}, {"results", results}};
-  print(report.dump(2) + '\n');
+  print(report.dump(2, ' ', /*ensure_ascii=*/true, nlohmann::json::error_handler_t::replace) + '\n');
 }
 
 /// A server in a child process, which is forked before this one touches a device.
@@ -132,7 +136,7 @@ class LocalServer {
       const SocketAddress address = listener.address();
       if (::write(pipe, &address, sizeof address) > 0) serve(listener);
     } catch (const std::exception& error) {
-      std::fprintf(stderr, "verbsmith: %s\n", error.what());
+      complain(error.what());
     }
     ::_exit(EXIT_FAILURE);
   }

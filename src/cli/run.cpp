@@ -4,7 +4,6 @@
 
 #include <CLI/App.hpp>
 #include <cerrno>
-#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
@@ -15,6 +14,7 @@
 #include <vector>
 
 #include "cli/commands.hpp"
+#include "cli/terminal.hpp"
 #include "support/environment.hpp"
 #include "verbsmith/device.hpp"
 #include "verbsmith/faults.hpp"
@@ -30,7 +30,7 @@ constexpr int status_not_executable = 126;
 constexpr int status_not_found = 127;
 
 [[noreturn]] void fail(int status, const std::string& message) {
-  std::fprintf(stderr, "verbsmith run: %s\n", message.c_str());
+  complain(message, "verbsmith run");
   throw CLI::RuntimeError(status);
 }
 

@@ -7,6 +7,7 @@
 
 #include "support/environment.hpp"
 #include "support/format.hpp"
+#include "support/printable.hpp"
 #include "verbsmith/error.hpp"
 
 namespace verbsmith::cli {
@@ -35,6 +36,10 @@ void print(const std::string& text) {
   if (std::fputs(text.c_str(), stdout) == EOF || std::fflush(stdout) == EOF) {
     throw Error(errno, "cannot write to standard output");
   }
+}
+
+void complain(std::string_view message, std::string_view who) {
+  std::fputs(support::format("{}: {}\n", who, support::printable(message)).c_str(), stderr);
 }
 
 std::string styled(Style style, std::string_view text) {

@@ -1,4 +1,4 @@
-// Standard output, laid out for 80 columns and coloured where that is welcome.
+// What the command prints, laid out for 80 columns and coloured where that is welcome.
 #pragma once
 
 #include <cstddef>
@@ -11,6 +11,9 @@ inline constexpr std::size_t line_width = 80;
 
 /// Writes at once, and throws if that fails.
 void print(const std::string& text);
+
+/// Writes "WHO: MESSAGE" to standard error, as one line of plain text.
+void complain(std::string_view message, std::string_view who = "verbsmith");
 
 /// The values are ANSI's.
 enum class Style { plain = 0, bold = 1, red = 31, green = 32, yellow = 33 };
