@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "support/fixture.hpp"
+#include "verbsmith/mlx5/device.hpp"
 
 namespace verbsmith {
 namespace {
@@ -17,8 +18,9 @@ constexpr std::string_view profile = R"({"devices": [
    "max_srq": 0, "atomic_cap": "NONE", "device_cap_flags": [], "completion_timestamp_mask": 0,
    "odp_caps": {"general_caps": []}, "tso_caps": {"max_tso": 0, "supported_qpts": []},
    "ports": [{"max_mtu": 1024, "max_msg_sz": 4096}]},
-  {"name": "ib0", "ports": [{"link_layer": "InfiniBand", "lid": 12}]},
-  {"name": "ib1", "ports": [{"link_layer": "InfiniBand", "lid": 13}]}]})";
+  {"name": "ib0", "mlx5": {}, "ports": [{"link_layer": "InfiniBand", "lid": 12}]},
+  {"name": "ib1", "mlx5": {}, "ports": [{"link_layer": "InfiniBand", "lid": 13},
+                                        {"link_layer": "InfiniBand", "active_speed": 16}]}]})";
 
 class Imitation : public testing::Test {
  protected:
@@ -71,6 +73,50 @@ TEST_F(Imitation, NamesTheFeatureThatItLacksAndItself) {
   EXPECT_ERROR(pd.create_qp({.type = QpType::raw_packet, .max_tso_header = 64}), EOPNOTSUPP, "TSO", "small0");
   EXPECT_ERROR(Context::open("ib0").create_pd().create_qp({.type = QpType::raw_packet}), EOPNOTSUPP,
                "raw packet", "ib0");
+}
+
+TEST_F(Imitation, TheDefaultDeviceIsTheFirstThatIsUp) {
+  EXPECT_EQ(Context::open().name(), "small0");
+  const Faults first("port-down:device=small0");
+  EXPECT_EQ(Context::open().name(), "ib0");
+  const Faults unopenable("verb:name=ibv_open_device,device=ib0,errno=EACCES");
+  EXPECT_EQ(Device::find().name(), "ib1");
+  const Faults first_port("port-down:device=ib1,port=1");
+  EXPECT_EQ(Device::find().name(), "ib1") << "its second port is up";
+  const Faults all("port-down");
+  EXPECT_EQ(Context::open().name(), "small0");
+}
+
+TEST_F(Imitation, TheDefaultMlx5DeviceIsOneThatIsUp) {
+  EXPECT_EQ(mlx5::open().name(), "ib0");
+  const Faults unplugged("port-down:device=ib0");
+  EXPECT_EQ(mlx5::open().name(), "ib1");
+}
+
+TEST_F(Imitation, APortsSpeedFollowsFromItsLanes) {
+  const Context context = Context::open("ib1");
+  EXPECT_EQ(context.query_port_speed(1), 1000U);
+  EXPECT_EQ(context.query_port_speed(2), 560U);
+}
+
+TEST_F(Imitation, ADrainedQpChangesItsPort) {
+  const Context context = Context::open("ib1");
+  EXPECT_TRUE(has(context.features(), DeviceFeatures::change_port));
+  const ProtectionDomain domain = context.create_pd();
+  const QueuePair from = domain.create_qp({});
+  const QueuePair to = Context::open("ib0").create_pd().create_qp({});
+  test::connect(from, to);
+  ibv_qp_attr moved{.qp_state = IBV_QPS_SQD, .port_num = 2};
+  from.modify(moved, IBV_QP_STATE);
+  moved.ah_attr = {.dlid = 12, .port_num = 2};
+  from.modify(moved, IBV_QP_STATE | IBV_QP_PORT | IBV_QP_AV);
+  moved.qp_state = IBV_QPS_RTS;
+  from.modify(moved, IBV_QP_STATE);
+
+  const Faults old_port("port-down:device=ib1,port=1");
+  to.post_recv({});
+  from.post_send({}, {.immediate = 5});
+  EXPECT_EQ(to.recv_cq().wait(patience).check().immediate(), 5U);
 }
 
 TEST_F(Imitation, InfinibandDevicesReachEachOtherByLidAlone) {

@@ -62,6 +62,35 @@ TEST(Profile, LowersLimitsAndFeaturesButNeverRaisesThem) {
   EXPECT_EQ(found.odp_caps.per_transport_caps.ud_odp_caps, IBV_ODP_SUPPORT_SEND);
 }
 
+TEST(Profile, AnnouncesNothingThatIsBuiltOnARemovedFeature) {
+  const auto without_paging = device(R"("odp_caps": {"general_caps": []})").attributes;
+  EXPECT_THAT(without_paging.odp_caps.per_transport_caps, testing::FieldsAre(0, 0, 0));
+  EXPECT_EQ(without_paging.xrc_odp_caps, 0U);
+
+  const auto found =
+      device(R"("atomic_cap": "NONE", "max_srq": 0, "device_cap_flags": ["MEM_WINDOW_TYPE_2B"])").attributes;
+  EXPECT_EQ(found.odp_caps.per_transport_caps.rc_odp_caps, IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV |
+                                                               IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ |
+                                                               0x80U);
+  EXPECT_EQ(found.xrc_odp_caps, 0U);
+  EXPECT_EQ(found.orig_attr.device_cap_flags, 0U);
+}
+
+TEST(Profile, AFlagThatHasGainedANameIsStillReadAsANumber) {
+  for (const std::string flag : {"0x80", "ATOMIC_WRITE"}) {
+    const auto found = device(R"("xrc_odp_caps": ["SEND", ")" + flag + R"("])").attributes;
+    EXPECT_EQ(found.xrc_odp_caps, IBV_ODP_SUPPORT_SEND | 0x80U);
+  }
+}
+
+TEST(Profile, ItsTextAndItsPathStayTextInAnError) {
+  EXPECT_THAT(fault(with_device(R"("name": "a\u001b[31m\nb")")), HasSubstr(R"(name is "a\x1b[31m\nb")"));
+  EXPECT_THAT(fault(with_device(R"("\u009b2J": 1)")), testing::Not(HasSubstr("\xc2\x9b")));
+  EXPECT_THAT(refusal_of([] { parse_profile("[]", "p\x1b.json"); }),
+              HasSubstr(R"(profile p\x1b.json, line 1)"));
+  EXPECT_THAT(refusal_of([] { load_profile("/no/\nsuch"); }), HasSubstr(R"(/no/\nsuch cannot be read)"));
+}
+
 TEST(Profile, GivesEachDeviceAndInfinibandPortAnIdentity) {
   const auto devices = parse_profile(R"({"devices": [
       {"ports": [{"link_layer": "InfiniBand", "state": "DOWN", "lid": 65535}, {"link_layer": "infiniband", "lid": 1}]},

@@ -7,7 +7,7 @@ import os
 import random
 import struct
 import sys
-from ctypes import POINTER, byref, c_bool, c_char_p, c_size_t, c_void_p
+from ctypes import POINTER, byref, c_bool, c_char_p, c_size_t, c_uint64, c_void_p
 
 libc = ctypes.CDLL(None)
 
@@ -89,10 +89,65 @@ def buffers():
         outcome(call("ibv_reg_buf_mr", domain, handle, c_void_p(start + offset), c_size_t(length), 0))
         for domain, offset, length in [(pd, 96, 4000), (pd, 97, 4000), (pd, -1, 1), (other_pd, 0, 1)]
     ]
-    for mask in 0b10, 0b110, 0, 0b10010:  # an address; with a descriptor; neither; with a DMA handle
+    for mask in 0b10, 0b110, 0, 1 << 40:  # an address; with a descriptor; neither; an unknown bit
         results.append(outcome(call("ibv_reg_mr_ex", pd, struct.pack("NiQQP", 64, 0, mask, 0, start))))
     function(verbs, "ibv_free_buf", None)(handle)
     return [*results, outcome(call("ibv_reg_mr", pd, c_void_p(start), c_size_t(1), 0))]
+
+
+def hints_and_counters():
+    """What the calls on DMA handles, port speed, dma-bufs and completion counters give."""
+    verbs = "libibverbs.so.1"
+
+    def make(name, *arguments):
+        return c_void_p(function(verbs, name, c_void_p)(*arguments))
+
+    def call(name, *arguments):
+        code = function(verbs, name, ctypes.c_int)(*arguments)
+        return last_error() if code == -1 else errno.errorcode.get(code, 0)
+
+    def read(name, *arguments):
+        value = c_uint64()
+        return call(name, *arguments, byref(value)) or value.value
+
+    device = function(verbs, "ibv_get_device_list", POINTER(c_void_p))(None)[0]
+    context = make("ibv_open_device", c_void_p(device))
+    pd, buffer = make("ibv_alloc_pd", context), c_void_p()
+    start = make("ibv_alloc_buf", pd, c_size_t(4096), byref(buffer)).value
+    hints = make("ibv_alloc_dmah", context, struct.pack("IIBBxx", 0b10, 0, 3, 0))
+    region = make("ibv_reg_mr_ex", pd, struct.pack("NiQQPiQP", 64, 0, 0b10010, 0, start, 0, 0, hints.value))
+    results = {
+        "speed": read("ibv_query_port_speed", context, 1),
+        "export": call("ibv_export_buf_dmabuf_fd", buffer),
+        "hints": [
+            call("ibv_dealloc_dmah", hints),
+            call("ibv_dereg_mr", region),
+            call("ibv_dealloc_dmah", hints),
+        ],
+    }
+
+    limits = ctypes.create_string_buffer(16)
+    counter = make("ibv_create_comp_cntr", context, bytes(12))
+    cq = make("ibv_create_cq", context, 1, None, None, 0).value
+    qp = make(
+        "ibv_create_qp",
+        pd,
+        ctypes.create_string_buffer(struct.pack("4P7I", 0, cq, cq, 0, 1, 1, 1, 1, 0, 2, 0)),
+    )
+    results["counter"] = [
+        call("_ibv_query_comp_cntr_caps", context, limits, c_size_t(16)),
+        call("ibv_qp_attach_comp_cntr", qp, counter, struct.pack("II", 0, 1)),
+        *[
+            call(f"ibv_{name}_comp_cntr", counter, c_uint64(value))
+            for name, value in [("set", 5), ("inc", 2), ("set_err", 30), ("inc_err", 1)]
+        ],
+        read("ibv_read_comp_cntr", counter),
+        read("ibv_read_err_comp_cntr", counter),
+        call("ibv_destroy_comp_cntr", counter),
+        call("ibv_destroy_qp", qp),
+        call("ibv_destroy_comp_cntr", counter),
+    ]
+    return results
 
 
 def devices(suffix):

@@ -15,6 +15,9 @@ CALLER = BUILD / "tests/programs/every_function"
 PROBED = {"ibv_alloc_buf", "ibv_free_buf", "ibv_reg_buf_mr", "ibv_reg_mr_ex", "mlx5dv_is_supported"}
 PROBED |= {"mlx5dv_open_device", "mlx5dv_query_device"}
 PROBED |= {"rdma_resolve_addrinfo", "rdma_query_addrinfo"}
+PROBED |= {"ibv_alloc_dmah", "ibv_dealloc_dmah", "ibv_query_port_speed", "ibv_export_buf_dmabuf_fd"}
+PROBED |= {f"ibv_{verb}_comp_cntr" for verb in ["create", "destroy", "qp_attach", "set", "inc", "read"]}
+PROBED |= {f"ibv_{verb}_err_comp_cntr" for verb in ["set", "inc", "read"]} | {"_ibv_query_comp_cntr_caps"}
 # They cannot fail; probe.py compares their results with the real libraries'.
 HELPERS = re.compile(r".*_str|.*rate.*|ibv_copy_.*")
 
@@ -90,6 +93,15 @@ def test_all_other_functions_are_refused(launcher, rdma_core, library):
 def test_buffers_and_extended_registration(launcher):
     of_buffer, extended = [4000, "EINVAL", "EINVAL", "EINVAL"], [64, "EINVAL", "EINVAL", "EOPNOTSUPP"]
     assert probe(launcher, "buffers") == [*of_buffer, *extended, "EFAULT"]
+
+
+def test_hints_and_counters(launcher):
+    assert probe(launcher, "hints_and_counters") == {
+        "speed": 1000,
+        "export": "ENODATA",
+        "hints": ["EBUSY", 0, 0],
+        "counter": [0, 0, 0, 0, 0, 0, 7, 31, "EBUSY", 0, 0],
+    }
 
 
 def test_helpers_answer_as_the_real_ones(launcher):

@@ -7,10 +7,11 @@ from rdma import FULL_ACCESS, ipv4_gid, own_route, skip_if_unsupported
 import pyverbs.enums as e
 from pyverbs.addr import AH
 from pyverbs.cmid import CMID, AddrInfo, CMEvent, CMEventChannel
+from pyverbs.comp_cntr import CompCntr, CompCntrInitAttr
 from pyverbs.cq import CQ, CQEX, CompChannel, CqInitAttrEx
 from pyverbs.device import DM, AllocDmAttr, Context
 from pyverbs.flow import Flow, FlowAttr
-from pyverbs.mr import DMMR, MR, MW
+from pyverbs.mr import DMMR, MR, MW, Buf, BufMR, DMAHandle, DmaHandleInitAttr, MREx
 from pyverbs.pd import PD, ParentDomain, ParentDomainInitAttr
 from pyverbs.qp import QP, QPAttr, QPCap, QPEx, QPInitAttr, QPInitAttrEx
 from pyverbs.srq import SRQ, SrqAttr, SrqInitAttr
@@ -52,6 +53,11 @@ RECIPES = {
     CQ: (lambda made: [made[Context], 8, None, made[CompChannel]], [Context, CompChannel]),
     CQEX: (lambda made: [made[Context], CqInitAttrEx(8, made[CompChannel])], [Context, CompChannel]),
     MR: (lambda made: [made[PD], 64, FULL_ACCESS], [Context, PD]),
+    Buf: (lambda made: [made[PD], 64], [Context, PD]),
+    BufMR: (lambda made: [made[PD], made[Buf], 64], [Context, PD, Buf]),
+    DMAHandle: (lambda made: [made[Context], DmaHandleInitAttr(e.IBV_DMAH_INIT_ATTR_MASK_PH)], [Context]),
+    MREx: (lambda made: [made[PD], 64, 0, None, None, None, 0, made[DMAHandle]], [Context, PD, DMAHandle]),
+    CompCntr: (lambda made: [made[Context], CompCntrInitAttr()], [Context]),
     MW: (lambda made: [made[PD], e.IBV_MW_TYPE_1], [Context, PD]),
     DM: (lambda made: [made[Context], AllocDmAttr(64)], [Context]),
     DMMR: (lambda made: [made[PD], 64, e.IBV_ACCESS_ZERO_BASED, made[DM], 0], [Context, PD, DM]),

@@ -56,6 +56,19 @@ void remove_ethernet_features(ibv_device_attr_ex& attributes) {
   attributes.rss_caps = {};
 }
 
+/// A profile that takes a feature away need not list all that is built on it.
+void remove_dependent_features(ibv_device_attr_ex& attributes) {
+  const auto lacks = [&](std::uint64_t flag) { return (attributes.device_cap_flags_ex & flag) == 0; };
+  std::uint32_t on_demand = attributes.odp_caps.general_caps == 0 ? 0 : ~0U;
+  if (attributes.orig_attr.atomic_cap == IBV_ATOMIC_NONE) on_demand &= ~IBV_ODP_SUPPORT_ATOMIC;
+  if (attributes.orig_attr.max_srq == 0) on_demand &= ~IBV_ODP_SUPPORT_SRQ_RECV;
+  auto& [rc, uc, ud] = attributes.odp_caps.per_transport_caps;
+  for (std::uint32_t* operations : {&rc, &uc, &ud, &attributes.xrc_odp_caps}) *operations &= on_demand;
+  if (lacks(IBV_DEVICE_XRC)) attributes.xrc_odp_caps = 0;
+  if (lacks(IBV_DEVICE_MEM_WINDOW))
+    attributes.device_cap_flags_ex &= ~std::uint64_t{IBV_DEVICE_MEM_WINDOW_TYPE_2B};
+}
+
 DeviceProfile read_device(const ProfileValue& value, std::size_t index) {
   DeviceProfile device = default_profile();
   ibv_device_attr_ex& attributes = device.attributes;
@@ -77,6 +90,7 @@ DeviceProfile read_device(const ProfileValue& value, std::size_t index) {
   }
 
   if (std::ranges::none_of(device.ports, is_ethernet)) remove_ethernet_features(attributes);
+  remove_dependent_features(attributes);
   attributes.orig_attr.device_cap_flags = static_cast<unsigned>(attributes.device_cap_flags_ex);
   attributes.phys_port_cnt_ex = attributes.orig_attr.phys_port_cnt = device.ports.size();
   return device;

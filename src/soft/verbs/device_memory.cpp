@@ -126,8 +126,9 @@ ibv_dm* verbs::import_dm(ibv_context* context, std::uint32_t handle) {
 }
 
 // Only a driver in the kernel can make a dma-buf.
-int verbs::dm_export_dmabuf_fd(ibv_dm* dm) {
-  return minus_one_result([&] { Dm::of(dm).owner->device.require(false, "dma-buf export"); });
+int verbs::dm_export_dmabuf_fd(ibv_dm* /*dm*/) {
+  return minus_one_result(
+      [] { refuse(EOPNOTSUPP, "the soft device cannot export its memory as a dma-buf"); });
 }
 
 void verbs::unimport_dm(ibv_dm* dm) {
