@@ -73,17 +73,21 @@ TEST(Table, AMissingFunctionFailsAndIsNamed) {
   EXPECT_NE(table.take_failure_detail().find("librdmacm"), std::string::npos);
 }
 
-TEST(Table, EveryFunctionIsFoundUnderItsVersion) {
+TEST(Table, EveryFunctionThatIsInstalledIsFoundUnderItsVersion) {
   with_driver("system", [] {
     const driver::Driver refusing = driver::refusing_driver("");
-    for (const driver::Driver& table : {driver::get(), driver::soft_driver()}) {
-#define EXPECT_VERB(function, symbol, version) \
-  EXPECT_TRUE(table.verbs.function != refusing.verbs.function) << table.name;
-#define EXPECT_CM(function, symbol, version) \
-  EXPECT_TRUE(table.cm.function != refusing.cm.function) << table.name;
-      VERBSMITH_VERBS_FUNCTIONS(EXPECT_VERB)
-      VERBSMITH_CM_FUNCTIONS(EXPECT_CM)
-    }
+    const driver::Driver& system = driver::get();
+    const driver::Driver soft = driver::soft_driver();
+    // librdmacm depends on libibverbs, so this handle reaches both.
+    void* installed = dlopen("librdmacm.so.1", RTLD_NOW | RTLD_NOLOAD);
+    ASSERT_NE(installed, nullptr);
+#define EXPECT_FOUND(entry, symbol)          \
+  EXPECT_TRUE(soft.entry != refusing.entry); \
+  EXPECT_TRUE(system.entry != refusing.entry || dlsym(installed, #symbol) == nullptr);
+#define EXPECT_VERB(function, symbol, version) EXPECT_FOUND(verbs.function, symbol)
+#define EXPECT_CM(function, symbol, version) EXPECT_FOUND(cm.function, symbol)
+    VERBSMITH_VERBS_FUNCTIONS(EXPECT_VERB)
+    VERBSMITH_CM_FUNCTIONS(EXPECT_CM)
   });
 }
 

@@ -21,7 +21,8 @@ TEST(Announced, AtomicWriteReachesAnOnDemandRegion) {
   EXPECT_NE(device.xrc_odp_caps & newer::IBV_ODP_SUPPORT_ATOMIC_WRITE, 0U);
   EXPECT_EQ(device.odp_caps.per_transport_caps.rc_odp_caps & newer::IBV_ODP_SUPPORT_FLUSH, 0U);
   auto batch = pair.client.qp.batch();
-  batch.atomic_write(pair.client.remote, 42).signaled();
+  const std::uint64_t value = 42;
+  batch.atomic_write(value, pair.client.remote).signaled();
   batch.submit();
   pair.client.sent();
   EXPECT_EQ(word_at(pair.server.memory, 0), 42U);
