@@ -34,7 +34,7 @@ HARMLESS = {
     "id",
     "listen_id",
 }
-HARMLESS |= {"ind_table", "wqs"}
+HARMLESS |= {"get_addrinfo", "ind_table", "wqs"}
 
 
 @pytest.fixture
@@ -137,7 +137,7 @@ def test_a_parent_of_the_wrong_type_is_refused(made, kind, wrong):
     arguments = made.arguments(kind)
     places = [place for place, value in enumerate(arguments) if isinstance(value, Resource)]
     for place in places:
-        if wrong is None and (kind.__name__, place) in {("CQ", 3), ("CMID", 0)}:
+        if wrong is None and (kind.__name__, place) in {("CQ", 3), ("CMID", 0), ("MREx", 7)}:
             continue
         with pytest.raises((TypeError, PyverbsUserError)):
             kind(*arguments[:place], wrong, *arguments[place + 1 :])

@@ -103,13 +103,5 @@ TEST(Registers, AreWrittenBigEndianAndOnlyWhereAligned) {
   EXPECT_EQ(page, (std::array<std::uint8_t, 16>{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12}));
 }
 
-TEST(NewerNames, PrintAsTheOthersDo) {
-  EXPECT_EQ(to_string(DmaHandleOptions{.cpu = 2, .memory_type = MemoryType::persistent_memory}),
-            "{cpu: 2, memory_type: persistent_memory}");
-  EXPECT_EQ(to_string(newer::QpAttachCompCntrAttr{.op_mask = 9}),
-            "{comp_mask: 0x0, op_mask: send | remote_read}");
-  EXPECT_EQ(members(EventType{}).back().c_name, "IBV_EVENT_DEVICE_SPEED_CHANGE");
-}
-
 }  // namespace
 }  // namespace verbsmith::test

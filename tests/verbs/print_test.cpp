@@ -29,6 +29,23 @@ TEST(Printing, ShowsTheFieldsThatMeanSomething) {
             "sg_list[0].lkey: 0x22, wr.rdma.remote_addr: 0x2000, wr.rdma.rkey: 0x33}");
 }
 
+TEST(Printing, CoversWhatOlderHeadersLack) {
+  EXPECT_EQ(to_string(DmaHandleOptions{.cpu = 2, .memory_type = MemoryType::persistent_memory}),
+            "{cpu: 2, memory_type: persistent_memory}");
+  EXPECT_EQ(to_string(newer::QpAttachCompCntrAttr{.op_mask = 9}),
+            "{comp_mask: 0x0, op_mask: send | remote_read}");
+  EXPECT_THAT(to_string(newer::CompCntrCaps{.supported_qp_attach_ops = 2}), HasSubstr("attach_ops: recv"));
+  EXPECT_THAT(to_string(newer::CompCntrInitAttr{.type = 1}), HasSubstr("type: bytes"));
+  EXPECT_THAT(to_string(newer::DmahInitAttr{.ph = 3}), HasSubstr("ph: 3, tph_mem_type: volatile_memory"));
+  EXPECT_THAT(to_string(newer::MrInitAttr{.length = 8, .access = 1}),
+              HasSubstr("length: 8, access: local_write"));
+  EXPECT_EQ(members(EventType{}).back().c_name, "IBV_EVENT_DEVICE_SPEED_CHANGE");
+}
+
+TEST(Printing, ADevicesTextStaysText) {
+  EXPECT_THAT(to_string(ibv_device_attr{.fw_ver = "1\x1b[31m\n"}), HasSubstr(R"(fw_ver: 1\x1b[31m\n,)"));
+}
+
 TEST(Printing, CoversOptionsAndFlows) {
   EXPECT_EQ(to_string(FlowOptions{
                 .specs = {EthernetSpec{.dst = MacAddress{2, 0, 0, 0, 0, 7}}, TcpSpec{.dst_port = 80}}}),
@@ -61,7 +78,7 @@ TEST(Printing, CoversTheLibrarysOwnTypes) {
       streamed(AsyncEvent(ibv_async_event{.element = {.port_num = 2}, .event_type = IBV_EVENT_PORT_ERR})),
       HasSubstr("type: port_error, port: 2"));
   EXPECT_THAT(streamed(CmEvent{.type = CmEventType::rejected, .failure = "no"}), HasSubstr("failure: no"));
-  EXPECT_THAT(streamed(CmId::JoinOptions{.send_only = true}), HasSubstr("send_only: true"));
+  EXPECT_THAT(streamed(MulticastOptions{.send_only = true}), HasSubstr("send_only: true"));
   EXPECT_THAT(streamed(CmId::Transition{.attributes = {.qp_state = IBV_QPS_RTR}}),
               HasSubstr("attributes.qp_state: rtr"));
   EXPECT_THAT(streamed(ConnectOptions{.source = {.gid_index = 3}}), HasSubstr("source.gid_index: 3"));

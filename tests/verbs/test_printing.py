@@ -11,15 +11,19 @@ CODE = re.sub(r"//.*", "", PUBLIC)
 
 # What printing is made of.
 TOOLS = {"EnumMember", "Field"}
+# The layouts of objects, for which handles stand.
+OBJECTS = {"CompCntr", "Dmah"}
 
 
 def not_printed(names):
-    return sorted(set(names) - TOOLS - set(re.findall(r"\w+", (HERE / "print_test.cpp").read_text())))
+    return sorted(
+        set(names) - TOOLS - OBJECTS - set(re.findall(r"\w+", (HERE / "print_test.cpp").read_text()))
+    )
 
 
 def test_each_of_the_librarys_structs_is_printed():
     structs = re.findall(r"\bstruct (\w+) \{", CODE)
-    assert {"QpOptions", "JoinOptions", "ResolveOptions"} <= set(structs)
+    assert {"QpOptions", "MulticastOptions", "ResolveOptions"} <= set(structs)
     assert not_printed(structs) == []
 
 
