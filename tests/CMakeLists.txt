@@ -28,6 +28,11 @@ add_subdirectory(scripted_mlx5)
 verbsmith_tests(soft verbsmith)
 set_tests_properties(soft PROPERTIES LABELS soft ENVIRONMENT VERBSMITH_DRIVER=soft)
 verbsmith_tests(cm verbsmith)
+if(NOT BUILD_SHARED_LIBS)  # which hides the driver's table
+  verbsmith_tests(altered_driver verbsmith)
+  target_sources(altered_driver_tests PRIVATE ../src/cli/measure.cpp)
+  set_tests_properties(altered_driver PROPERTIES LABELS soft ENVIRONMENT VERBSMITH_DRIVER=soft)
+endif()
 verbsmith_tests(asio verbsmith)
 target_include_directories(asio_tests SYSTEM PRIVATE "${ASIO_INCLUDE_DIR}")
 target_compile_definitions(asio_tests PRIVATE ASIO_HAS_CO_AWAIT ASIO_HAS_STD_COROUTINE)  # for Clang

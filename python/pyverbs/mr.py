@@ -129,6 +129,9 @@ class MR(_native.Region, Importable, c_type="ibv_mr"):
     def _relies_on_(self, address: int, length: int) -> bool: ...
 
     @native
+    def _is_local_only_(self) -> bool: ...
+
+    @native
     def _hold_(self, source: Memory) -> None: ...
 
     @native(failure="Failed to import MR")

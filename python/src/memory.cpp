@@ -221,6 +221,10 @@ void bind_access() {
         start < address ? address - start < self.memory.bytes.size() : start - address < length;
     return overlaps && !self.memory.owner && !has(self.granted, Access::on_demand);
   });
+  def("MR._is_local_only_", [](Region& self) {
+    constexpr Access remote = Access::remote_read | Access::remote_write | Access::remote_atomic;
+    return !self.memory.bytes.empty() && (self.granted & remote) == Access::none;
+  });
   def("MR.read", [](Region& self, std::int64_t length, std::int64_t offset) {
     return Bytes(self.range(offset, length));
   });

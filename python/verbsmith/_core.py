@@ -228,7 +228,10 @@ class BasePeer(_Local):
         self._link.withdraw(remote)
 
     def register(self, buffer: Memory) -> MR:
-        """Return an MR over a buffer, which `write` and `read_into` then use without a copy."""
+        """Return an MR over a buffer, which `write` and `read_into` then use without a copy.
+
+        The peer cannot reach it: that takes `expose`.
+        """
         view = _view_of(buffer)
         return MR(self.pd, access=0 if view.readonly else e.IBV_ACCESS_LOCAL_WRITE, address=view)
 

@@ -30,8 +30,15 @@ class RemoteSlice:
 
     @classmethod
     def of(cls, mr: MR) -> RemoteSlice:
-        """Describe a whole MR. The peer may do what its access flags allow."""
-        return cls(*_slice_of(mr))
+        """Describe a whole MR. The peer may do what its access flags allow, which must be something."""
+        remote = cls(*_slice_of(mr))
+        # The peer's first request would fail, and end the connection.
+        if not mr._imported_ and mr._is_local_only_():
+            raise ValueError(
+                "The MR allows no remote access: use `peer.expose(buffer)`, "
+                "or register it with IBV_ACCESS_REMOTE_READ or IBV_ACCESS_REMOTE_WRITE"
+            )
+        return remote
 
     @classmethod
     def from_bytes(cls, data: Buffer) -> RemoteSlice:

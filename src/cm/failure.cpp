@@ -44,7 +44,8 @@ std::string detail::describe_failure(const rdma_cm_event& event, std::string det
       return explained("cannot resolve a route to " + peer(), "no path was found");
     case RDMA_CM_EVENT_CONNECT_ERROR:
       return explained("cannot connect to " + peer(), "the QP could not be set up");
-    case RDMA_CM_EVENT_REJECTED: return describe_rejection(event.status, peer());
+    case RDMA_CM_EVENT_REJECTED:
+      return describe_rejection(event.status, peer()) + (detail.empty() ? "" : ": " + detail);
     case RDMA_CM_EVENT_UNREACHABLE:
       if (event.status <= 0) return explained("cannot reach " + peer(), "it does not answer");
       return describe_rejection(event.status == datagram_no_listener ? reason_no_listener : reason_consumer,

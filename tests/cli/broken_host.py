@@ -70,6 +70,7 @@ def test_all_is_well_before_anything_is_broken():
     assert (report.status, report.document["driver"]) == (0, "system"), report
     assert report.named("passed", "traffic") == ["cm", "cq_ud", "cq_rc"]
     assert report.named("unsupported") == ["cq_xrc", "tso", "mlx5"]
+    assert report["fork"]["result"] == "passed"
 
 
 def test_no_libibverbs():
@@ -120,6 +121,15 @@ def test_a_low_memlock_is_a_warning_unless_the_process_is_exempt():
 def test_port_down(change):
     change("ip link set rdma0 down", undo="ip link set rdma0 up")
     checked().blames("port", "down", "ip link set rdma0 up")
+
+
+def test_a_second_device_that_is_down(change):
+    change(
+        "ip link add spare type veth; rdma link add rxe1 type rxe netdev spare",
+        undo="rdma link delete rxe1; ip link delete spare",
+    )
+    report = checked()
+    assert (report.status, report.named("warning")) == (0, ["port"]), report
 
 
 def test_no_usable_gid(change):

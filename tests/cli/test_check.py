@@ -135,6 +135,26 @@ def test_a_port_that_is_down_gets_no_traffic():
     assert report.checks[-1]["name"] == "port"
 
 
+@pytest.mark.parametrize(("unplugged", "plugged"), [("mlx5_0", "mlx5_1"), ("mlx5_1", "mlx5_0")])
+def test_a_card_with_two_devices_and_one_cable(tmp_path, unplugged, plugged):
+    profile = saved(tmp_path, {"devices": [{"name": "mlx5_0"}, {"name": "mlx5_1"}]})
+    card = {"profile": profile, "VERBSMITH_FAULTS": f"port-down:device={unplugged}"}
+    report = checked(*PATIENT, **card)
+    ports = {check["device"]: check["result"] for check in report.checks if check["name"] == "port"}
+    assert (report.status, ports) == (0, {unplugged: "warning", plugged: "passed"}), report
+    checked(unplugged, **card).blames("port", "down", "VERBSMITH_FAULTS")
+    no_cable = checked(profile=profile, VERBSMITH_FAULTS="port-down")
+    assert (no_cable.status, no_cable.named("failed")) == (3, ["port", "port"])
+
+
+def test_a_device_without_rc_is_not_told_to_get_an_address(tmp_path):
+    profile = saved(tmp_path, {"devices": [{}, {"ports": [{"link_layer": "InfiniBand"}]}]})
+    assert checked("soft1", *PATIENT, profile=profile)["cm"]["result"] == "skipped"
+    efa = checked("soft1", profile=profile, VERBSMITH_FAULTS="verb:name=ibv_create_qp,errno=EOPNOTSUPP")
+    assert (efa["cm"]["result"], efa["cm"]["advice"]) == ("unsupported", None)
+    assert "no RC" in efa["cm"]["reason"]
+
+
 def test_a_device_that_does_not_open():
     report = with_faults("verb:name=ibv_open_device")
     assert (report.status, report.named("failed")) == (3, ["device"])

@@ -185,6 +185,17 @@ def test_a_remote_slice_survives_bytes_and_pickle():
         RemoteSlice(2**64 - 1, 2, 0)
 
 
+def test_a_region_that_the_peer_cannot_reach_has_no_remote_slice(ends):
+    near, far = ends
+    local = MR(far.pd, 8, e.IBV_ACCESS_LOCAL_WRITE)
+    for mr in far.register(bytearray(8)), far.register(b"constant"), local:
+        with pytest.raises(ValueError, match="no remote access.*expose"):
+            RemoteSlice.of(mr)
+    near.write(b"exposed!", far.expose(local))
+    assert local.read(8) == b"exposed!"
+    assert near.read(RemoteSlice.of(MR(far.pd, 8, e.IBV_ACCESS_REMOTE_READ))) == bytes(8)
+
+
 def test_the_objects_underneath_are_within_reach(server, own_ip, ends):
     near, far = ends
     assert near.qp.query(e.IBV_QP_DEST_QPN)[0].dest_qp_num == far.qp.qp_num
