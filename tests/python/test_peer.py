@@ -189,7 +189,7 @@ def test_a_region_that_the_peer_cannot_reach_has_no_remote_slice(ends):
     near, far = ends
     local = MR(far.pd, 8, e.IBV_ACCESS_LOCAL_WRITE)
     for mr in far.register(bytearray(8)), far.register(b"constant"), local:
-        with pytest.raises(ValueError, match="no remote access.*expose"):
+        with pytest.raises(ValueError, match=r"no remote access.*expose"):
             RemoteSlice.of(mr)
     near.write(b"exposed!", far.expose(local))
     assert local.read(8) == b"exposed!"
