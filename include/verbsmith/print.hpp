@@ -99,6 +99,8 @@ using Fields = std::vector<Field>;
 [[nodiscard]] Fields fields(const FlowOptions& record);
 [[nodiscard]] Fields fields(const ConnectionParameters& record);
 [[nodiscard]] Fields fields(const DatagramPeer& record);
+[[nodiscard]] Fields fields(const AddressHints& record);
+[[nodiscard]] Fields fields(const AddressInfo& record);
 [[nodiscard]] Fields fields(const CmEvent& record);
 [[nodiscard]] Fields fields(const AsyncEvent& record);
 [[nodiscard]] Fields fields(const Completion& record);

@@ -61,6 +61,15 @@ Fields fields(const DatagramPeer& record) {
   return FieldList().MEMBER(route).MEMBER(qp_num).MEMBER_IN_HEX(qkey);
 }
 
+Fields fields(const AddressHints& record) {
+  return FieldList().MEMBER(space).MEMBER(passive).MEMBER(numeric).MEMBER(family).MEMBER(
+      subnet_administrator);
+}
+
+Fields fields(const AddressInfo& record) {
+  return FieldList().MEMBER(source).MEMBER(destination).MEMBER(space).MEMBER(passive);
+}
+
 Fields fields(const CmEvent& record) {
   FieldList list;
   list.MEMBER(type).MEMBER(status);

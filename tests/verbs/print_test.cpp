@@ -78,6 +78,8 @@ TEST(Printing, CoversTheLibrarysOwnTypes) {
       streamed(AsyncEvent(ibv_async_event{.element = {.port_num = 2}, .event_type = IBV_EVENT_PORT_ERR})),
       HasSubstr("type: port_error, port: 2"));
   EXPECT_THAT(streamed(CmEvent{.type = CmEventType::rejected, .failure = "no"}), HasSubstr("failure: no"));
+  EXPECT_THAT(streamed(AddressHints{.space = PortSpace::udp}), HasSubstr("space: udp, passive: false"));
+  EXPECT_THAT(streamed(AddressInfo{.destination = SocketAddress::resolve("::1", 7)}), HasSubstr("[::1]:7"));
   EXPECT_THAT(streamed(MulticastOptions{.send_only = true}), HasSubstr("send_only: true"));
   EXPECT_THAT(streamed(CmId::Transition{.attributes = {.qp_state = IBV_QPS_RTR}}),
               HasSubstr("attributes.qp_state: rtr"));
