@@ -15,7 +15,8 @@ template <typename Record>
 Fields from_table(std::span<const schema::Field> table, const Record& record) {
   Fields list;
   for (const schema::Field& field : table) {
-    if (field.offset < sizeof(record)) list.push_back({std::string(field.key), field.text(&record)});
+    if (field.offset < sizeof(record))
+      list.push_back({std::string(field.key), support::printable(field.text(&record))});
   }
   return list;
 }
