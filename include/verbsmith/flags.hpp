@@ -119,33 +119,36 @@ VERBSMITH_FLAGS(HashFields, std::uint64_t, VERBSMITH_HASH_FIELDS_MEMBERS)
   X(egress, IBV_FLOW_ATTR_FLAGS_EGRESS)
 VERBSMITH_FLAGS(FlowFlags, std::uint32_t, VERBSMITH_FLOW_FLAGS_MEMBERS)
 
-#define VERBSMITH_DEVICE_FEATURES_MEMBERS(X)                 \
-  X(resize_max_wr, IBV_DEVICE_RESIZE_MAX_WR)                 \
-  X(bad_pkey_counter, IBV_DEVICE_BAD_PKEY_CNTR)              \
-  X(bad_qkey_counter, IBV_DEVICE_BAD_QKEY_CNTR)              \
-  X(raw_multicast, IBV_DEVICE_RAW_MULTI)                     \
-  X(auto_path_migration, IBV_DEVICE_AUTO_PATH_MIG)           \
-  X(change_port, IBV_DEVICE_CHANGE_PHY_PORT)                 \
-  X(ud_port_enforce, IBV_DEVICE_UD_AV_PORT_ENFORCE)          \
-  X(current_qp_state, IBV_DEVICE_CURR_QP_STATE_MOD)          \
-  X(shutdown_port, IBV_DEVICE_SHUTDOWN_PORT)                 \
-  X(init_type, IBV_DEVICE_INIT_TYPE)                         \
-  X(port_active_event, IBV_DEVICE_PORT_ACTIVE_EVENT)         \
-  X(system_image_guid, IBV_DEVICE_SYS_IMAGE_GUID)            \
-  X(rc_rnr_nak, IBV_DEVICE_RC_RNR_NAK_GEN)                   \
-  X(srq_resize, IBV_DEVICE_SRQ_RESIZE)                       \
-  X(n_notify_cq, IBV_DEVICE_N_NOTIFY_CQ)                     \
-  X(memory_window, IBV_DEVICE_MEM_WINDOW)                    \
-  X(ud_ip_checksum, IBV_DEVICE_UD_IP_CSUM)                   \
-  X(xrc, IBV_DEVICE_XRC)                                     \
-  X(memory_extensions, IBV_DEVICE_MEM_MGT_EXTENSIONS)        \
-  X(memory_window_2a, IBV_DEVICE_MEM_WINDOW_TYPE_2A)         \
-  X(memory_window_2b, IBV_DEVICE_MEM_WINDOW_TYPE_2B)         \
-  X(rc_ip_checksum, IBV_DEVICE_RC_IP_CSUM)                   \
-  X(raw_ip_checksum, IBV_DEVICE_RAW_IP_CSUM)                 \
-  X(flow_steering, IBV_DEVICE_MANAGED_FLOW_STEERING)         \
-  X(raw_scatter_fcs, IBV_DEVICE_RAW_SCATTER_FCS)             \
-  X(pci_write_end_padding, IBV_DEVICE_PCI_WRITE_END_PADDING) \
+#define VERBSMITH_DEVICE_FEATURES_MEMBERS(X)                    \
+  X(resize_max_wr, IBV_DEVICE_RESIZE_MAX_WR)                    \
+  X(bad_pkey_counter, IBV_DEVICE_BAD_PKEY_CNTR)                 \
+  X(bad_qkey_counter, IBV_DEVICE_BAD_QKEY_CNTR)                 \
+  X(raw_multicast, IBV_DEVICE_RAW_MULTI)                        \
+  X(auto_path_migration, IBV_DEVICE_AUTO_PATH_MIG)              \
+  X(change_port, IBV_DEVICE_CHANGE_PHY_PORT)                    \
+  X(ud_port_enforce, IBV_DEVICE_UD_AV_PORT_ENFORCE)             \
+  X(current_qp_state, IBV_DEVICE_CURR_QP_STATE_MOD)             \
+  X(shutdown_port, IBV_DEVICE_SHUTDOWN_PORT)                    \
+  X(init_type, IBV_DEVICE_INIT_TYPE)                            \
+  X(port_active_event, IBV_DEVICE_PORT_ACTIVE_EVENT)            \
+  X(system_image_guid, IBV_DEVICE_SYS_IMAGE_GUID)               \
+  X(rc_rnr_nak, IBV_DEVICE_RC_RNR_NAK_GEN)                      \
+  X(srq_resize, IBV_DEVICE_SRQ_RESIZE)                          \
+  X(n_notify_cq, IBV_DEVICE_N_NOTIFY_CQ)                        \
+  X(memory_window, IBV_DEVICE_MEM_WINDOW)                       \
+  X(ud_ip_checksum, IBV_DEVICE_UD_IP_CSUM)                      \
+  X(xrc, IBV_DEVICE_XRC)                                        \
+  X(memory_extensions, IBV_DEVICE_MEM_MGT_EXTENSIONS)           \
+  X(memory_window_2a, IBV_DEVICE_MEM_WINDOW_TYPE_2A)            \
+  X(memory_window_2b, IBV_DEVICE_MEM_WINDOW_TYPE_2B)            \
+  X(rc_ip_checksum, IBV_DEVICE_RC_IP_CSUM)                      \
+  X(raw_ip_checksum, IBV_DEVICE_RAW_IP_CSUM)                    \
+  X(flow_steering, IBV_DEVICE_MANAGED_FLOW_STEERING)            \
+  X(raw_scatter_fcs, IBV_DEVICE_RAW_SCATTER_FCS)                \
+  X(pci_write_end_padding, IBV_DEVICE_PCI_WRITE_END_PADDING)    \
+  X(flush_global, newer::IB_UVERBS_DEVICE_FLUSH_GLOBAL)         \
+  X(flush_persistent, newer::IB_UVERBS_DEVICE_FLUSH_PERSISTENT) \
+  X(atomic_write, newer::IB_UVERBS_DEVICE_ATOMIC_WRITE)         \
   X(dma_bounce, IBV_DEVICE_CC_DMA_BOUNCE)
 VERBSMITH_FLAGS(DeviceFeatures, std::uint64_t, VERBSMITH_DEVICE_FEATURES_MEMBERS)
 

@@ -30,6 +30,11 @@ inline constexpr std::uint32_t IBV_ODP_SUPPORT_FLUSH = 1 << 6;
 inline constexpr std::uint32_t IBV_ODP_SUPPORT_ATOMIC_WRITE = 1 << 7;
 inline constexpr std::uint32_t IBV_PARENT_DOMAIN_INIT_ATTR_ALLOW_CC_UNPROTECTED_ALLOC = 1 << 2;
 
+// Bits of `device_cap_flags_ex` that the kernel names, and libibverbs passes on.
+inline constexpr std::uint64_t IB_UVERBS_DEVICE_FLUSH_GLOBAL = 1ULL << 38;
+inline constexpr std::uint64_t IB_UVERBS_DEVICE_FLUSH_PERSISTENT = 1ULL << 39;
+inline constexpr std::uint64_t IB_UVERBS_DEVICE_ATOMIC_WRITE = 1ULL << 40;
+
 inline constexpr std::uint32_t IBV_QUERY_QP_DATA_IN_ORDER_RETURN_CAPS = 1 << 0;
 inline constexpr std::uint32_t IBV_QUERY_QP_DATA_IN_ORDER_DEVICE_ONLY = 1 << 1;
 inline constexpr std::uint32_t IBV_QUERY_QP_DATA_IN_ORDER_WHOLE_MSG = 1 << 0;

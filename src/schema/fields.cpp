@@ -16,21 +16,36 @@ using enum Notation;
 #define QP_TYPE(name) \
   Name { 1U << IBV_QPT_##name, #name }
 
-constexpr Name device_flags[] = {
-    NAME(IBV_DEVICE, RESIZE_MAX_WR),      NAME(IBV_DEVICE, BAD_PKEY_CNTR),
-    NAME(IBV_DEVICE, BAD_QKEY_CNTR),      NAME(IBV_DEVICE, RAW_MULTI),
-    NAME(IBV_DEVICE, AUTO_PATH_MIG),      NAME(IBV_DEVICE, CHANGE_PHY_PORT),
-    NAME(IBV_DEVICE, UD_AV_PORT_ENFORCE), NAME(IBV_DEVICE, CURR_QP_STATE_MOD),
-    NAME(IBV_DEVICE, SHUTDOWN_PORT),      NAME(IBV_DEVICE, INIT_TYPE),
-    NAME(IBV_DEVICE, PORT_ACTIVE_EVENT),  NAME(IBV_DEVICE, SYS_IMAGE_GUID),
-    NAME(IBV_DEVICE, RC_RNR_NAK_GEN),     NAME(IBV_DEVICE, SRQ_RESIZE),
-    NAME(IBV_DEVICE, N_NOTIFY_CQ),        NAME(IBV_DEVICE, MEM_WINDOW),
-    NAME(IBV_DEVICE, UD_IP_CSUM),         NAME(IBV_DEVICE, XRC),
-    NAME(IBV_DEVICE, MEM_MGT_EXTENSIONS), NAME(IBV_DEVICE, MEM_WINDOW_TYPE_2A),
-    NAME(IBV_DEVICE, MEM_WINDOW_TYPE_2B), NAME(IBV_DEVICE, RC_IP_CSUM),
-    NAME(IBV_DEVICE, RAW_IP_CSUM),        NAME(IBV_DEVICE, MANAGED_FLOW_STEERING),
-    NAME(IBV_DEVICE, RAW_SCATTER_FCS),    NAME(IBV_DEVICE, PCI_WRITE_END_PADDING),
-    NAME(IBV_DEVICE, CC_DMA_BOUNCE)};
+constexpr Name device_flags[] = {NAME(IBV_DEVICE, RESIZE_MAX_WR),
+                                 NAME(IBV_DEVICE, BAD_PKEY_CNTR),
+                                 NAME(IBV_DEVICE, BAD_QKEY_CNTR),
+                                 NAME(IBV_DEVICE, RAW_MULTI),
+                                 NAME(IBV_DEVICE, AUTO_PATH_MIG),
+                                 NAME(IBV_DEVICE, CHANGE_PHY_PORT),
+                                 NAME(IBV_DEVICE, UD_AV_PORT_ENFORCE),
+                                 NAME(IBV_DEVICE, CURR_QP_STATE_MOD),
+                                 NAME(IBV_DEVICE, SHUTDOWN_PORT),
+                                 NAME(IBV_DEVICE, INIT_TYPE),
+                                 NAME(IBV_DEVICE, PORT_ACTIVE_EVENT),
+                                 NAME(IBV_DEVICE, SYS_IMAGE_GUID),
+                                 NAME(IBV_DEVICE, RC_RNR_NAK_GEN),
+                                 NAME(IBV_DEVICE, SRQ_RESIZE),
+                                 NAME(IBV_DEVICE, N_NOTIFY_CQ),
+                                 NAME(IBV_DEVICE, MEM_WINDOW),
+                                 NAME(IBV_DEVICE, UD_IP_CSUM),
+                                 NAME(IBV_DEVICE, XRC),
+                                 NAME(IBV_DEVICE, MEM_MGT_EXTENSIONS),
+                                 NAME(IBV_DEVICE, MEM_WINDOW_TYPE_2A),
+                                 NAME(IBV_DEVICE, MEM_WINDOW_TYPE_2B),
+                                 NAME(IBV_DEVICE, RC_IP_CSUM),
+                                 NAME(IBV_DEVICE, RAW_IP_CSUM),
+                                 NAME(IBV_DEVICE, MANAGED_FLOW_STEERING),
+                                 NAME(IBV_DEVICE, RAW_SCATTER_FCS),
+                                 NAME(IBV_DEVICE, PCI_WRITE_END_PADDING),
+                                 NAME(newer::IB_UVERBS_DEVICE, FLUSH_GLOBAL),
+                                 NAME(newer::IB_UVERBS_DEVICE, FLUSH_PERSISTENT),
+                                 NAME(newer::IB_UVERBS_DEVICE, ATOMIC_WRITE),
+                                 NAME(IBV_DEVICE, CC_DMA_BOUNCE)};
 constexpr Name atomics[] = {NAME(IBV_ATOMIC, NONE), NAME(IBV_ATOMIC, HCA), NAME(IBV_ATOMIC, GLOB)};
 constexpr Name odp_kinds[] = {NAME(IBV_ODP, SUPPORT), NAME(IBV_ODP, SUPPORT_IMPLICIT)};
 constexpr Name odp_operations[] = {

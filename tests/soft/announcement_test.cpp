@@ -10,7 +10,7 @@ TEST(Announced, AreExactlyTheFeaturesThatTheDeviceHas) {
   EXPECT_EQ(Context::open().features(), bad_qkey_counter | change_port | current_qp_state |
                                             port_active_event | system_image_guid | rc_rnr_nak | srq_resize |
                                             memory_window | xrc | memory_extensions | memory_window_2b |
-                                            raw_ip_checksum | flow_steering);
+                                            raw_ip_checksum | flow_steering | atomic_write);
 }
 
 TEST(Announced, AtomicWriteReachesAnOnDemandRegion) {

@@ -60,7 +60,7 @@ ibv_odp_caps on_demand_paging() {
 ibv_device_attr_ex extended_attributes() {
   ibv_device_attr_ex device{};
   device.orig_attr = basic_attributes();
-  device.device_cap_flags_ex = device.orig_attr.device_cap_flags;
+  device.device_cap_flags_ex = device.orig_attr.device_cap_flags | newer::IB_UVERBS_DEVICE_ATOMIC_WRITE;
   device.odp_caps = on_demand_paging();
   device.xrc_odp_caps = device.odp_caps.per_transport_caps.rc_odp_caps;
   device.completion_timestamp_mask = std::numeric_limits<std::int64_t>::max();
