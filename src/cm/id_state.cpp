@@ -32,9 +32,11 @@ void IdState::shorten_rnr_delay() const noexcept {
 }
 
 // No event says so before the request is accepted. The id just has no QP attributes any more.
-bool IdState::find_withdrawn() {
+bool IdState::find_withdrawn(int code) {
   const Lock lock(mutex);
   if (!passive || answered) return false;
+  // On iWARP it shows only when the answer finds the TCP connection closed.
+  if (code == ECONNRESET || code == EPIPE) return ended = true;
   ibv_qp_attr attributes{.qp_state = IBV_QPS_INIT};
   int mask = 0;
   if (cm().init_qp_attr(native, &attributes, &mask) == 0) return false;
@@ -42,8 +44,8 @@ bool IdState::find_withdrawn() {
   return ended = true;
 }
 
-void IdState::throw_if_withdrawn() {
-  if (!find_withdrawn()) return;
+void IdState::throw_if_withdrawn(int code) {
+  if (!find_withdrawn(code)) return;
   throw Error(ECONNABORTED,
               format("{} has withdrawn its request", to_string(SocketAddress(rdma_get_peer_addr(native)))));
 }

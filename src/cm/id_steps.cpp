@@ -109,7 +109,7 @@ void reject_with(decltype(rdma_reject)* reject, IdState& id, const PrivateData& 
   if (reject(id.native, data.bytes().data(), checked_size(id, data, rejection_room)) != 0) {
     // A request that was withdrawn needs no answer.
     const int code = errno;
-    if (!id.find_withdrawn()) throw_cm_failure(code, "reject", "the id stands for no unanswered request");
+    if (!id.find_withdrawn(code)) throw_cm_failure(code, "reject", "the id stands for no unanswered request");
   }
   id.answered = id.ended = true;
 }
@@ -183,7 +183,8 @@ void CmId::resolve_route(const Wait& wait) const {
 
 void CmId::listen(int backlog) const {
   const Lock lock(state().mutex);
-  check_cm(cm().listen(native(), backlog), "listen");
+  const std::string action = local_address() ? "listen at " + to_string(local_address()) : "listen";
+  check_cm(cm().listen(native(), backlog), action);
   state_->backlog = backlog;
   state_->listening = true;
 }
@@ -226,7 +227,7 @@ void CmId::accept(const ConnectionParameters& parameters, const Wait& wait) cons
     if (!state_->passive) throw Error(EINVAL, "only the id of a request can accept");
     if (cm().accept(native(), &terms) != 0) {
       const int code = errno;
-      state_->throw_if_withdrawn();
+      state_->throw_if_withdrawn(code);
       throw_cm_failure(code, "accept the request of " + peer);
     }
     state_->answered = true;

@@ -113,8 +113,9 @@ class IdState {
   CmId next_request(const Wait& wait, bool follows_address);
   void shorten_rnr_delay() const noexcept;
   /// Whether this is the id of an unanswered request whose sender has given up, which also ends the id.
-  bool find_withdrawn();
-  void throw_if_withdrawn();
+  /// `code` is the errno of a call on it that has just failed.
+  bool find_withdrawn(int code = 0);
+  void throw_if_withdrawn(int code = 0);
   /// A forked child would wait in vain: the id's events and completions go to its parent.
   void throw_if_inherited() const;
 

@@ -94,6 +94,22 @@ TEST_F(Iwarp, PrivateDataIsPaddedAndARejectionIsPutIntoWords) {
   EXPECT_EQ(client.private_data().size(), 148U);
 }
 
+TEST_F(Iwarp, AClientThatHasGoneIsPassedOver) {
+  table().cm.accept = [](rdma_cm_id*, rdma_conn_param*) {
+    errno = ECONNRESET;
+    return -1;
+  };
+  const Server server = listen(own_host(), 0);
+  const Listener listener = Listener::bind(own_host(), 0);
+  const Cancellation done;
+  const Wait wait = Wait(patience).cancelled_by(done);
+  const auto serving = in_thread([&] { EXPECT_ERROR(server.accept(wait), ECANCELED); });
+  const auto listening = in_thread([&] { EXPECT_ERROR(listener.accept(wait), ECANCELED); });
+  EXPECT_ERROR(verbsmith::connect(own_host(), server.port(), patience), ECONNREFUSED);
+  EXPECT_ERROR(Connection::connect(own_host(), listener.port(), patience), ECONNREFUSED);
+  done.cancel();
+}
+
 TEST_F(Iwarp, PerfMeasuresEachOperation) {
   const Listener listener = Listener::bind(own_host(), 0, cli::measuring_options());
   const auto serving = in_thread([&] { cli::serve_client(listener); });
