@@ -28,8 +28,7 @@ bool is_gid(const Text& host, PortSpace space, int flags) {
   in6_addr address{};
   if (space != PortSpace::infiniband || !host || ::inet_pton(AF_INET6, host->c_str(), &address) != 1)
     return false;
-  const bool is_subnet_prefix = IN6_IS_ADDR_LINKLOCAL(&address) || IN6_IS_ADDR_SITELOCAL(&address);
-  return (flags & RAI_FAMILY) != 0 || is_subnet_prefix;
+  return (flags & RAI_FAMILY) != 0 || IN6_IS_ADDR_LINKLOCAL(&address);
 }
 
 AddressHints hints_for(const Text& host, PortSpace space, int flags) {
@@ -50,8 +49,14 @@ SocketAddress look_up(const Text& host, const Text& service, const AddressHints&
         host.value_or(""), service.value_or(""),
         {.passive = hints.passive, .numeric = hints.numeric, .family = hints.family});
   }
-  const AddressInfo found = get_addrinfo(host.value_or(""), service.value_or(""), hints).at(0);
-  return hints.passive ? found.source : found.destination;
+  try {
+    const AddressInfo found = get_addrinfo(host.value_or(""), service.value_or(""), hints).at(0);
+    return hints.passive ? found.source : found.destination;
+  } catch (const Error& error) {
+    if (error.code() != std::errc::address_family_not_supported) throw;
+    // A device without AF_IB knows its GIDs as IPv6 addresses.
+    return look_up(host, service, {.passive = hints.passive, .numeric = true, .family = AF_INET6});
+  }
 }
 
 AddressInfo resolve(const Text& source, const Text& destination, const Text& source_service,

@@ -87,6 +87,11 @@ class Checker {
   /// False if there is no point in going on to the devices.
   bool check_host() {
     const bool is_soft = listing_.driver == "soft";
+    if (listing_.failure && listing_.failure->code() == std::errc::address_in_use) {
+      return note("settings",
+                  {failed, listing_.failure->what(),
+                   "Set VERBSMITH_FABRIC to another name, in each process that is to take part."});
+    }
     if (listing_.failure && (is_soft || listing_.failure->code() == std::errc::invalid_argument)) {
       return note("settings", {failed, listing_.failure->what(), "Correct the setting, or unset it."});
     }

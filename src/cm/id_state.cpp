@@ -96,7 +96,9 @@ SharedDevice& IdState::device() {
   if (!known_device && native->verbs == nullptr) {
     throw Error(EINVAL, "the id has no device yet: bind it to a device's address, or resolve an address");
   }
-  if (!known_device) known_device = shared_device(native->verbs);
+  // A forked child has devices of its own.
+  if (!known_device || (mark_.inherited() && native->verbs != nullptr))
+    known_device = shared_device(native->verbs);
   return *known_device;
 }
 

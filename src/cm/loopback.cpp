@@ -19,8 +19,9 @@ bool ends_at(const ibv_sa_path_rec& path, const Context& context) {
     if (entry.gid != Gid::from_native(path.dgid)) return false;
     // Within an InfiniBand subnet it is the LID that decides where packets go.
     const ibv_port_attr port = context.query_port(entry.port);
+    const int path_bits = port.lmc % 8;
     return port.link_layer == IBV_LINK_LAYER_ETHERNET ||
-           be16toh(path.dlid) >> port.lmc == port.lid >> port.lmc;
+           be16toh(path.dlid) >> path_bits == port.lid >> path_bits;
   });
 }
 

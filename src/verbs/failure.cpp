@@ -3,6 +3,8 @@
 #include <cerrno>
 #include <cstdlib>
 
+#include "support/printable.hpp"
+
 namespace verbsmith {
 
 Error::Error(int errno_value, const std::string& message)
@@ -23,7 +25,7 @@ const driver::Driver& chosen_driver() {
 
 Failure::Failure(int result) : code_(result == see_errno ? errno : std::abs(result)) {
   if (code_ == 0) code_ = EIO;  // some providers fail without setting errno
-  detail_ = chosen_driver().take_failure_detail();
+  detail_ = support::printable(chosen_driver().take_failure_detail());
 }
 
 Error Failure::error(const ibv_context* context, std::string_view action, const Fault& cause) const {

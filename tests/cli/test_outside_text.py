@@ -54,3 +54,11 @@ def test_the_reason_of_a_server():
     command = [sys.executable, "-c", REJECTING_SERVER]
     with subprocess.Popen(command, env=os.environ | settings, stdout=subprocess.PIPE, text=True) as server:
         assert_plain(run("perf", "127.0.0.1", "--port", server.stdout.readline().strip(), **settings))
+
+
+def test_the_reason_of_the_driver_in_an_exception():
+    script = f"import verbsmith; verbsmith.Faults({HOSTILE!r})"
+    environment = os.environ | {"VERBSMITH_DRIVER": "soft"}
+    result = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, timeout=120)
+    assert rb"fault rule 'a\x1b" in result.stderr
+    assert b"\033" not in result.stderr

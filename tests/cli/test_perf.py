@@ -48,6 +48,17 @@ def test_a_server_takes_one_client_after_another(local_report):
     assert (result.returncode, "nobody listens" in result.stderr) == (1, True)
 
 
+def test_a_server_at_loopback_serves_no_other_address(local_report):
+    other = "127.0.0.2" if local_report["server"] == "127.0.0.1" else local_report["server"]
+    command = [*COMMAND, "--listen", "127.0.0.1", "--port", "0"]
+    with subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            result = perf(other, "--port", server.stdout.readline().strip().rpartition(":")[2])
+        finally:
+            server.kill()
+    assert (result.returncode, "Connection refused" in result.stderr) == (1, True), result.stderr
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "words"),
     [

@@ -43,6 +43,13 @@ def test_an_empty_addrinfo_is_filled_in_later(own_ip):
     assert bound_to(address) == (own_ip, 7474)
 
 
+@pytest.mark.skipif(verbsmith.driver_name() != "soft", reason="the kernel has AF_IB")
+def test_a_gid_names_a_port_of_the_soft_device(ctx):
+    address = AddrInfo(src=ctx.query_gid(1, 0).gid, port_space=ce.RDMA_PS_IB, flags=ce.RAI_PASSIVE)
+    with CMID(creator=address) as cmid:
+        assert cmid.dev_name == ctx.name
+
+
 def test_the_result_comes_as_an_event_and_serves_to_listen(channel, own_ip):
     cmid = CMID(creator=channel)
     cmid.resolve_addrinfo(node=own_ip, service="0", port_space=ce.RDMA_PS_TCP, flags=ce.RAI_PASSIVE)

@@ -201,7 +201,7 @@ bool PeerState::post_transfer() {
     default: qp_.post_compare_swap(local, remote, task.operand, task.desired, {.id = own_request});
   }
   task.posted += request.length;
-  const bool last = task.posted == size_of(task) && !(task.kind == Kind::write && needs_confirmation());
+  const bool last = task.posted == size_of(task) && (task.kind != Kind::write || !needs_confirmation());
   request.last = last;
   add_request(std::move(request));
   if (last) transfers_.pop_front();
