@@ -214,7 +214,8 @@ class CMID(Resource, c_type="rdma_cm_id"):
     ) -> None:
         """Look up a host and a service, which ends in an ADDRINFO_RESOLVED or ADDRINFO_ERROR event.
 
-        It raises with EOPNOTSUPP if librdmacm or the kernel is too old.
+        `timeout` does not cover the system's resolver. If librdmacm or the kernel is too old, it raises with
+        EOPNOTSUPP.
         """
         self._resolve_addrinfo_(node, _service_text(service), port_space, flags, timeout)
 

@@ -32,6 +32,7 @@ WAITS = {
     "CMID.get_send_comp": "CMID.get_send_comp",
     "CMID.join_multicast": "CMID._join_",
     "CMID.resolve_addr": "CMID.resolve_addr",
+    "CMID.resolve_addrinfo": "CMID._resolve_addrinfo_",
     "CMID.resolve_route": "CMID.resolve_route",
     "CompChannel.get_cq_event": "CompChannel.get_cq_event",
     "Context.get_async_event": "Context.get_async_event",
