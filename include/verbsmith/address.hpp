@@ -34,7 +34,7 @@ struct Gid {
 [[nodiscard]] std::string to_string(const Gid& gid);
 
 struct GidEntry {
-  Gid gid;
+  Gid gid{};
   std::uint32_t index = 0;
   std::uint32_t port = 0;
   GidType type = GidType::infiniband;
@@ -44,12 +44,12 @@ struct GidEntry {
 /// Where traffic leaves this host.
 struct Source {
   std::uint8_t port = 1;
-  std::optional<std::uint8_t> gid_index;  ///< by default, what `Context::pick_gid` picks
+  std::optional<std::uint8_t> gid_index{};  ///< by default, what `Context::pick_gid` picks
 };
 
 /// All that a peer needs to reach a queue pair. Hand it over by any means.
 struct QpAddress {
-  Gid gid;
+  Gid gid{};
   std::uint32_t qp_num = 0;
   std::uint32_t psn = 0;  ///< of the first packet that the QP sends
   std::uint16_t lid = 0;

@@ -10,9 +10,9 @@ namespace verbsmith {
 
 /// Where a datagram goes. It does not keep the address handle alive, which must outlive the request.
 struct Destination {
-  ibv_ah* route;
-  std::uint32_t qp_num;
-  std::uint32_t qkey;
+  ibv_ah* route{};
+  std::uint32_t qp_num{};
+  std::uint32_t qkey{};
 };
 
 class AddressHandle : public Handle<AddressHandle, ibv_ah> {

@@ -8,6 +8,7 @@
 
 #include "verbsmith/address_handle.hpp"
 #include "verbsmith/memory_window.hpp"
+#include "verbsmith/poll_state.hpp"
 #include "verbsmith/work_request.hpp"
 
 namespace verbsmith {
@@ -30,6 +31,9 @@ Builder require(Builder builder, const char* operation) {
   return builder;
 }
 
+/// In place of the data of a request that never leaves this side.
+struct Local {};
+
 /// A request's memory: slices, bytes to copy inline, or nothing.
 inline void attach(ibv_qp_ex* qp, const Slice& local) {
   ibv_wr_set_sge(qp, local.lkey(), local.address(), local.size());
@@ -39,6 +43,7 @@ inline void attach(ibv_qp_ex* qp, std::span<const std::byte> bytes) {
   ibv_wr_set_inline_data(qp, const_cast<std::byte*>(bytes.data()), bytes.size());
 }
 inline void attach(ibv_qp_ex*, std::nullptr_t) {}
+inline void attach(ibv_qp_ex*, Local) {}
 
 inline std::uint64_t length_of(Slices local) noexcept { return local.size(); }
 inline std::uint64_t length_of(std::span<const std::byte> bytes) noexcept { return bytes.size(); }
@@ -68,17 +73,12 @@ class Batch {
     [[gnu::always_inline]] ~Request() {
       ibv_qp_ex* const qp = batch_.qp_;
       batch_.adding_ = false;
-      if (qp->qp_base.qp_type == IBV_QPT_UD && destination_.route == nullptr) [[unlikely]] {
-        batch_.unaddressed_ = true;
-        return;
-      }
+      const bool needs_care = batch_.needs_care_;
+      if (needs_care && !admit(qp->qp_base.qp_type)) return;
       qp->wr_id = id_;
       qp->wr_flags = to_native(flags_);
       build_(qp);
-      if (destination_.route != nullptr && qp->qp_base.qp_type == IBV_QPT_UD) {
-        ibv_wr_set_ud_addr(qp, destination_.route, destination_.qp_num, destination_.qkey);
-      }
-      if (has_remote_srq_ && qp->qp_base.qp_type == IBV_QPT_XRC_SEND) ibv_wr_set_xrc_srqn(qp, remote_srq_);
+      if (needs_care) address(qp);
       detail::attach(qp, data_);
     }
 
@@ -99,7 +99,7 @@ class Batch {
       destination_ = destination;
       return std::move(*this);
     }
-    /// Required on an XRC QP.
+    /// Required on an XRC QP, except to bind or invalidate.
     Request&& to_srq(std::uint32_t number) && noexcept {
       remote_srq_ = number;
       has_remote_srq_ = true;
@@ -109,6 +109,30 @@ class Batch {
    private:
     friend class Batch;
     Request(Batch& batch, Build build, Data data) noexcept : batch_(batch), build_(build), data_(data) {}
+
+    /// Binding and invalidating are local, and so name no SRQ.
+    static constexpr bool is_local = std::same_as<Data, detail::Local>;
+
+    /// mlx5 would drop a request that lacks its address, and report success.
+    [[gnu::always_inline]] bool admit(ibv_qp_type type) const noexcept {
+      if (type == IBV_QPT_UD && destination_.route == nullptr) [[unlikely]] {
+        batch_.fault_ = "a request on a UD QP has no destination: add .to(...)";
+        return false;
+      }
+      if (type == IBV_QPT_XRC_SEND && !is_local && !has_remote_srq_) [[unlikely]] {
+        batch_.fault_ = "a request on an XRC QP names no SRQ: add .to_srq(...)";
+        return false;
+      }
+      detail::release_cq_lock_for_post();
+      return true;
+    }
+    [[gnu::always_inline]] void address(ibv_qp_ex* qp) const {
+      if (qp->qp_base.qp_type == IBV_QPT_UD) {
+        ibv_wr_set_ud_addr(qp, destination_.route, destination_.qp_num, destination_.qkey);
+      } else if (qp->qp_base.qp_type == IBV_QPT_XRC_SEND && !is_local) {
+        ibv_wr_set_xrc_srqn(qp, remote_srq_);
+      }
+    }
 
     Batch& batch_;
     Build build_;
@@ -128,7 +152,8 @@ class Batch {
     check_idle();
     auto build = [=, call = detail::require(builder, operation)](ibv_qp_ex* qp) { call(qp, arguments...); };
     adding_ = true;
-    if constexpr (std::same_as<Data, Slice> || std::same_as<Data, std::nullptr_t>) {
+    if constexpr (std::same_as<Data, Slice> || std::same_as<Data, std::nullptr_t> ||
+                  std::same_as<Data, detail::Local>) {
       return Request<decltype(build), Data>(*this, build, data);
     } else if constexpr (std::convertible_to<const Data&, Slices>) {
       return Request<decltype(build), Slices>(*this, build, data);
@@ -195,7 +220,9 @@ class Batch {
     return add(payload, qp_->wr_send_tso, "tso", const_cast<std::byte*>(segmentation.header.data()),
                static_cast<std::uint16_t>(segmentation.header.size()), segmentation.mss);
   }
-  auto invalidate(std::uint32_t rkey) { return add(nullptr, qp_->wr_local_inv, "local_invalidate", rkey); }
+  auto invalidate(std::uint32_t rkey) {
+    return add(detail::Local{}, qp_->wr_local_inv, "local_invalidate", rkey);
+  }
   /// Binds a type 2 window under a new key, which `window.rkey()` then gives. Only this call allocates.
   auto bind(const MemoryWindow& window, const WindowBinding& binding) {
     check_idle();
@@ -203,13 +230,13 @@ class Batch {
     const ibv_mw_bind_info info = binding.native();
     window.keep_alive(binding.region);
     earlier_keys_ = detail::remember_key(window, earlier_keys_);
-    return add(nullptr, &bind_window, "bind_window", window.native(), info);
+    return add(detail::Local{}, &bind_window, "bind_window", window.native(), info);
   }
 
   /// Posts all of the requests, or throws and posts none.
   [[gnu::always_inline]] void submit() {
     check_idle();
-    if (unaddressed_) detail::throw_batch_misuse("a request on a UD QP has no destination: add .to(...)");
+    if (fault_ != nullptr) detail::throw_batch_misuse(fault_);
     open_ = false;
     const int result = ibv_wr_complete(qp_);
     if (result != 0) detail::throw_batch_failure(qp_, result);
@@ -218,7 +245,11 @@ class Batch {
 
  private:
   friend class QueuePair;
-  explicit Batch(ibv_qp_ex* qp) : qp_(qp) { ibv_wr_start(qp); }
+  Batch(ibv_qp_ex* qp, bool needs_care) : qp_(qp), needs_care_(needs_care) {
+    // Another thread may hold the send queue's lock while it waits for the CQ's.
+    if (needs_care) detail::release_cq_lock_for_post();
+    ibv_wr_start(qp);
+  }
 
   void check_idle() const {
     if (!open_) detail::throw_batch_misuse("it has been submitted already");
@@ -233,9 +264,10 @@ class Batch {
 
   ibv_qp_ex* qp_;
   detail::EarlierKey* earlier_keys_ = nullptr;
+  const char* fault_ = nullptr;
+  bool needs_care_;  ///< as QueuePair's sends do
   bool open_ = true;
   bool adding_ = false;
-  bool unaddressed_ = false;
 };
 
 }  // namespace verbsmith

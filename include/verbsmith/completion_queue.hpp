@@ -9,13 +9,15 @@
 
 #include "verbsmith/completion.hpp"
 #include "verbsmith/completion_channel.hpp"
+#include "verbsmith/poll_state.hpp"
 
 namespace verbsmith {
 
 struct CqOptions {
   int entries = 256;
-  CompletionChannel channel;
+  CompletionChannel channel{};
   /// Without a `channel`, make one for this CQ alone, so that `wait` can sleep. It costs a descriptor.
+  /// On a device without completion events the CQ goes without.
   bool own_channel = true;
   int vector = 0;
   void* user_context = nullptr;
@@ -51,7 +53,8 @@ class Completions {
 
 class CompletionQueue : public Handle<CompletionQueue, ibv_cq> {
  public:
-  using Handle::Handle;
+  CompletionQueue() noexcept = default;
+  explicit CompletionQueue(std::shared_ptr<detail::Resource> resource) noexcept;
 
   [[nodiscard]] Context context() const;
   /// Empty if the CQ has none.
@@ -59,23 +62,24 @@ class CompletionQueue : public Handle<CompletionQueue, ibv_cq> {
   [[nodiscard]] int capacity() const { return checked()->cqe; }
 
   /// Takes what is there, up to 16 entries: `for (auto completion : cq.poll())`.
-  [[nodiscard]] Completions poll() const { return Completions(checked()); }
+  [[nodiscard]] Completions poll() const { return Completions(pollable()); }
   /// Fills the start of `buffer`, and returns that part.
   [[nodiscard]] std::span<Completion> poll(std::span<Completion> buffer) const {
     return {buffer.data(),
-            detail::poll_into(checked(), reinterpret_cast<ibv_wc*>(buffer.data()), buffer.size())};
+            detail::poll_into(pollable(), reinterpret_cast<ibv_wc*>(buffer.data()), buffer.size())};
   }
   [[nodiscard]] std::span<ibv_wc> poll(std::span<ibv_wc> buffer) const {
-    return {buffer.data(), detail::poll_into(checked(), buffer.data(), buffer.size())};
+    return {buffer.data(), detail::poll_into(pollable(), buffer.data(), buffer.size())};
   }
   [[nodiscard]] std::optional<Completion> poll_one() const {
     ibv_wc entry;
-    if (detail::poll_into(checked(), &entry, 1) == 0) return std::nullopt;
+    if (detail::poll_into(pollable(), &entry, 1) == 0) return std::nullopt;
     return Completion(entry);
   }
 
   /// The next completion, failed or not: follow it with `.check()`. Spins briefly, then sleeps on the
   /// channel. If there is none, or other CQs share it, it polls between naps of up to a millisecond.
+  /// Of several threads one does that, and the others sleep until it has left.
   [[nodiscard]] Completion wait(const Wait& wait = {}) const;
   /// The same, but returns nothing once `descriptor` is readable and the CQ is empty.
   [[nodiscard]] std::optional<Completion> wait_or_readable(int descriptor, const Wait& wait = {}) const;
@@ -86,6 +90,14 @@ class CompletionQueue : public Handle<CompletionQueue, ibv_cq> {
   /// Holds an event back until there are `count` entries or `period` has passed.
   void moderate(std::uint16_t count, std::chrono::microseconds period) const;
   void modify(ibv_modify_cq_attr attributes) const;
+
+ private:
+  [[nodiscard]] ibv_cq* pollable() const {
+    if (may_be_extended_) detail::release_cq_lock();
+    return checked();
+  }
+
+  bool may_be_extended_ = false;
 };
 
 }  // namespace verbsmith

@@ -35,57 +35,57 @@ struct Match {
 };
 
 struct EthernetSpec {
-  Match<MacAddress> dst;
-  Match<MacAddress> src;
-  Match<std::uint16_t> ether_type;
-  Match<std::uint16_t> vlan_tag;
+  Match<MacAddress> dst{};
+  Match<MacAddress> src{};
+  Match<std::uint16_t> ether_type{};
+  Match<std::uint16_t> vlan_tag{};
 };
 
 struct Ipv4Spec {
-  Match<std::uint32_t> src;
-  Match<std::uint32_t> dst;
-  Match<std::uint8_t> protocol;
-  Match<std::uint8_t> tos;
-  Match<std::uint8_t> ttl;
-  Match<std::uint8_t> flags;
+  Match<std::uint32_t> src{};
+  Match<std::uint32_t> dst{};
+  Match<std::uint8_t> protocol{};
+  Match<std::uint8_t> tos{};
+  Match<std::uint8_t> ttl{};
+  Match<std::uint8_t> flags{};
 };
 
 struct Ipv6Spec {
-  Match<Ipv6Address> src;
-  Match<Ipv6Address> dst;
-  Match<std::uint32_t> flow_label;
-  Match<std::uint8_t> next_header;
-  Match<std::uint8_t> traffic_class;
-  Match<std::uint8_t> hop_limit;
+  Match<Ipv6Address> src{};
+  Match<Ipv6Address> dst{};
+  Match<std::uint32_t> flow_label{};
+  Match<std::uint8_t> next_header{};
+  Match<std::uint8_t> traffic_class{};
+  Match<std::uint8_t> hop_limit{};
 };
 
 struct TcpSpec {
-  Match<std::uint16_t> src_port;
-  Match<std::uint16_t> dst_port;
+  Match<std::uint16_t> src_port{};
+  Match<std::uint16_t> dst_port{};
 };
 
 struct UdpSpec {
-  Match<std::uint16_t> src_port;
-  Match<std::uint16_t> dst_port;
+  Match<std::uint16_t> src_port{};
+  Match<std::uint16_t> dst_port{};
 };
 
 struct EspSpec {
-  Match<std::uint32_t> spi;
-  Match<std::uint32_t> sequence;
+  Match<std::uint32_t> spi{};
+  Match<std::uint32_t> sequence{};
 };
 
 struct GreSpec {
-  Match<std::uint16_t> flags_and_version;
-  Match<std::uint16_t> protocol;
-  Match<std::uint32_t> key;
+  Match<std::uint16_t> flags_and_version{};
+  Match<std::uint16_t> protocol{};
+  Match<std::uint32_t> key{};
 };
 
 struct MplsSpec {
-  Match<std::uint32_t> label;  ///< the whole entry of the label stack
+  Match<std::uint32_t> label{};  ///< the whole entry of the label stack
 };
 
 struct VxlanSpec {
-  Match<std::uint32_t> tunnel_id;
+  Match<std::uint32_t> tunnel_id{};
 };
 
 /// Puts `tag` in the `flow_tag` of each matching frame's completion.
@@ -96,7 +96,7 @@ struct TagAction {
 struct DropAction {};
 
 struct CountAction {
-  Counters counters;
+  Counters counters{};
 };
 
 /// Any of the above, or rdma-core's own form of one.
@@ -132,7 +132,7 @@ struct FlowOptions {
   std::uint16_t priority = 0;  ///< the lowest number wins
   std::uint8_t port = 1;
   FlowFlags flags = FlowFlags::none;
-  std::vector<FlowSpec> specs;  ///< a frame must match them all
+  std::vector<FlowSpec> specs{};  ///< a frame must match them all
 };
 
 class Flow : public Handle<Flow, ibv_flow> {

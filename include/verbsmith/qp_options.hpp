@@ -25,10 +25,10 @@ struct QpCapacity {
 struct QpOptions {
   QpType type = QpType::rc;
   /// Each CQ that is left empty is made for this QP, large enough for its queue.
-  CompletionQueue send_cq;
-  CompletionQueue recv_cq;
-  SharedReceiveQueue srq;
-  QpCapacity capacity;
+  CompletionQueue send_cq{};
+  CompletionQueue recv_cq{};
+  SharedReceiveQueue srq{};
+  QpCapacity capacity{};
   /// Every send has a completion, whatever its flags.
   bool signal_all = false;
   /// Any makes it an extended QP, which has `batch()`.
@@ -41,16 +41,16 @@ struct QpOptions {
 
 /// For `QueuePair::connect`. Timers are in the codes of ibv_modify_qp(3).
 struct ConnectOptions {
-  Source source;
+  Source source{};
   /// What the peer may do, where a region allows it too. Atomics are left out on a device without them.
   Access access = Access::remote_write | Access::remote_read | Access::remote_atomic;
-  std::optional<Mtu> mtu;     ///< by default the smaller of the two ports'
+  std::optional<Mtu> mtu{};   ///< by default the smaller of the two ports'
   std::uint8_t timeout = 14;  ///< 67 ms for each attempt
   std::uint8_t retry_count = 7;
   std::uint8_t rnr_retry = 7;       ///< 7 means for ever
   std::uint8_t min_rnr_timer = 12;  ///< 0.64 ms
   /// Reads and atomics in flight each way; by default 16, or the device's limit if that is less.
-  std::optional<std::uint8_t> max_rd_atomic;
+  std::optional<std::uint8_t> max_rd_atomic{};
   std::uint16_t pkey_index = 0;
 };
 
@@ -86,7 +86,7 @@ struct ActivateOptions {
 
 /// For `QueuePair::modify`: the attributes that are given make the mask.
 struct QpAttributes {
-#define VERBSMITH_OPTIONAL_FIELD(Type, name, field, bit) std::optional<Type> name;
+#define VERBSMITH_OPTIONAL_FIELD(Type, name, field, bit) std::optional<Type> name{};
   VERBSMITH_QP_ATTRIBUTES(VERBSMITH_OPTIONAL_FIELD)
 #undef VERBSMITH_OPTIONAL_FIELD
 };

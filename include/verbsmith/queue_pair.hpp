@@ -14,8 +14,8 @@ namespace verbsmith {
 struct FlowOptions;
 
 struct QpQuery {
-  ibv_qp_attr attributes;
-  ibv_qp_init_attr creation;
+  ibv_qp_attr attributes{};
+  ibv_qp_init_attr creation{};
 };
 
 /// Posting is inline and allocates nothing. The memory of a request belongs to the device until its
@@ -38,7 +38,10 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
   [[nodiscard]] CompletionQueue recv_cq() const;
   [[nodiscard]] SharedReceiveQueue srq() const;
   /// Null unless it is an extended QP.
-  [[nodiscard]] ibv_qp_ex* native_ex() const noexcept { return native_ != nullptr ? extended_ : nullptr; }
+  [[nodiscard]] ibv_qp_ex* native_ex() const noexcept {
+    if (native_ == nullptr) return nullptr;
+    return extended_ != nullptr ? extended_ : find_extended();
+  }
 
   /// What the peer passes to `connect`, or to `create_address_handle`.
   [[nodiscard]] QpAddress address(const Source& source = {}) const;
@@ -66,6 +69,8 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
     detail::add_immediate(request, IBV_WR_SEND_WITH_IMM, options);
     request.wr.ud = {destination.route, destination.qp_num, destination.qkey};
     if (destination.route == nullptr) fail_unaddressed();
+    detail::check_inline(request);
+    before_post();
     post_unchecked(request);
   }
   /// With immediate data it consumes one of the peer's receives.
@@ -132,14 +137,16 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
 
   /// Posts a chain. If one request is refused, those before it stay posted, and the error names it.
   void post(const ibv_send_wr& first) const {
-    if (type() == QpType::ud) {
-      for (const ibv_send_wr* request = &first; request != nullptr; request = request->next) {
-        if (request->wr.ud.ah == nullptr) fail_unaddressed();
-      }
+    const bool is_datagram = type() == QpType::ud;
+    for (const ibv_send_wr* request = &first; request != nullptr; request = request->next) {
+      if (is_datagram && request->wr.ud.ah == nullptr) fail_unaddressed();
+      detail::check_inline(*request);
     }
+    before_post();
     post_unchecked(first);
   }
   void post(const ibv_recv_wr& first) const {
+    before_post();
     ibv_recv_wr* refused;
     const int result = ibv_post_recv(checked(), const_cast<ibv_recv_wr*>(&first), &refused);
     if (result != 0) fail(result, first, refused);
@@ -148,8 +155,9 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
   /// Throws EINVAL unless the QP was created with `operations`.
   [[nodiscard]] Batch batch() const {
     checked();
-    if (extended_ == nullptr) detail::throw_not_extended();
-    return Batch(extended_);
+    ibv_qp_ex* const extended = native_ex();
+    if (extended == nullptr) detail::throw_not_extended();
+    return {extended, sends_need_care_};
   }
 
   /// Groups that are still attached are detached when the QP is destroyed.
@@ -161,18 +169,29 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
   /// `attributes` is followed in memory by its specifications.
   [[nodiscard]] Flow create_flow(ibv_flow_attr& attributes, Parents parents = {}) const;
 
+  /// For a QP in `rts`. The rate is in kbit/s, and 0 lifts the limit.
   void set_rate_limit(ibv_qp_rate_limit_attr limit) const;
   /// Enhanced connection establishment: vendor options. `set_ece` returns those that the device accepted.
   [[nodiscard]] ibv_ece query_ece() const;
   ibv_ece set_ece(ibv_ece options) const;
   /// Whether the bytes of one such request reach memory in order, so that the last can be polled.
   [[nodiscard]] bool writes_in_order(Opcode opcode, std::uint32_t flags = 0) const;
+  /// What ibv_query_qp_data_in_order returns: 0 or 1, or with its RETURN_CAPS flag a mask, which may promise
+  /// order only within each aligned 128 bytes.
+  [[nodiscard]] int query_data_in_order(Opcode opcode, std::uint32_t flags = 0) const;
 
  private:
   /// Providers follow a datagram's address handle without looking at it.
   void post_connected(const ibv_send_wr& request) const {
-    if (type() == QpType::ud) fail_unaddressed();
+    detail::check_inline(request);
+    if (sends_need_care_) {
+      if (type() == QpType::ud) fail_unaddressed();
+      before_post();
+    }
     post_unchecked(request);
+  }
+  void before_post() const noexcept {
+    if (posts_take_cq_lock_) detail::release_cq_lock_for_post();
   }
   void post_unchecked(const ibv_send_wr& first) const {
     ibv_send_wr* refused;
@@ -184,7 +203,13 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
   [[noreturn, gnu::cold]] void fail(int result, const ibv_recv_wr& first, const ibv_recv_wr* refused) const;
   [[noreturn, gnu::cold]] void fail_unaddressed() const;
 
+  /// Asks the provider about a QP that the library did not create.
+  [[nodiscard]] ibv_qp_ex* find_extended() const noexcept;
+
   ibv_qp_ex* extended_ = nullptr;
+  bool posts_take_cq_lock_ = false;
+  /// That, or its requests name a destination or an SRQ. One test then serves the usual send.
+  bool sends_need_care_ = false;
 };
 
 }  // namespace verbsmith

@@ -40,26 +40,36 @@ class RequestBuilder {
   void fetch_add(std::uint32_t rkey, std::uint64_t address, std::uint64_t addend);
   void compare_swap(std::uint32_t rkey, std::uint64_t address, std::uint64_t expected, std::uint64_t desired);
   void atomic_write(std::uint32_t rkey, std::uint64_t address, const void* value);
+  /// Throws EOPNOTSUPP in a build against rdma-core 44.
+  void flush(std::uint32_t rkey, std::uint64_t address, std::size_t length, std::uint8_t placement,
+             std::uint8_t selectivity);
   void bind(const MemoryWindow& window, std::uint32_t rkey, const ibv_mw_bind_info& binding);
   void invalidate(std::uint32_t rkey);
 
-  // Each of these completes the latest request.
+  // Each of these completes the latest request. One that gets no data is an empty one.
   void set_slices(std::span<const ibv_sge> slices);
   void set_inline_data(std::span<const ibv_data_buf> buffers);
   void set_destination(const Destination& destination);
   void set_remote_srq(std::uint32_t number);
 
  private:
-  template <typename Builder, typename... Arguments>
+  /// What an operation takes after its own arguments.
+  enum class Takes : char { nothing, address, address_and_data };
+
+  template <Takes takes = Takes::address_and_data, typename Builder, typename... Arguments>
   void add(Builder builder, const char* operation, Arguments... arguments);
+  void finish_request();
   void check_open() const;
   void check_request() const;
 
   QueuePair qp_;
   ibv_qp_ex* ex_;
+  bool has_addresses_;
+  bool posts_take_cq_lock_;
   bool open_ = false;
   bool has_request_ = false;
-  bool needs_destination_ = false;
+  bool needs_data_ = false;
+  bool needs_address_ = false;
   bool unaddressed_ = false;
 };
 

@@ -14,8 +14,8 @@ namespace verbsmith {
 struct SrqOptions {
   std::uint32_t max_wr = 256;
   std::uint32_t max_sge = 1;
-  XrcDomain xrc_domain;
-  CompletionQueue cq;
+  XrcDomain xrc_domain{};
+  CompletionQueue cq{};
   std::uint32_t max_tags = 0;
   std::uint32_t max_tag_operations = 16;
   void* user_context = nullptr;
@@ -33,7 +33,7 @@ struct TagOptions {
   std::uint64_t id = 0;
   bool signaled = true;
   /// How many unexpected messages the program has handled, to bring the device in step.
-  std::optional<std::uint32_t> unexpected_count;
+  std::optional<std::uint32_t> unexpected_count{};
 };
 
 class SharedReceiveQueue : public Handle<SharedReceiveQueue, ibv_srq> {

@@ -22,7 +22,8 @@ constexpr void check_range(std::uint64_t offset, std::uint64_t length, std::uint
 }  // namespace detail
 
 /// Bytes of a local memory region, as a work request names them. Like a span, it keeps nothing alive:
-/// a request whose region is gone fails with a protection error.
+/// a request whose region is gone fails with a protection error. Inline data needs no region, only its
+/// memory: posting throws EFAULT if that went with the region and is still unmapped.
 class Slice {
  public:
   constexpr Slice() noexcept = default;

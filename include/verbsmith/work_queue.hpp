@@ -10,7 +10,7 @@
 namespace verbsmith {
 
 struct WorkQueueOptions {
-  CompletionQueue cq;
+  CompletionQueue cq{};
   std::uint32_t max_wr = 256;
   std::uint32_t max_sge = 1;
   WorkQueueFlags flags = WorkQueueFlags::none;
@@ -32,6 +32,7 @@ class WorkQueue : public Handle<WorkQueue, ibv_wq> {
 
   void post_recv(Slices local, std::uint64_t id = 0) const { post(detail::receive_request(local, id)); }
   void post(const ibv_recv_wr& first) const {
+    detail::release_cq_lock_for_post();
     ibv_recv_wr* refused;
     const int result = ibv_post_wq_recv(checked(), const_cast<ibv_recv_wr*>(&first), &refused);
     if (result != 0) fail(result, first, refused);

@@ -24,14 +24,14 @@ struct PostOptions {
 struct SendOptions {
   std::uint64_t id = 0;
   SendFlags flags = SendFlags::signaled;
-  std::optional<std::uint32_t> immediate;
+  std::optional<std::uint32_t> immediate{};
   std::uint32_t remote_srq = 0;
 };
 
 /// How the device cuts a TCP payload into frames.
 struct Segmentation {
-  std::span<const std::byte> header;  ///< Ethernet, IP and TCP; copied in front of each frame
-  std::uint16_t mss = 0;              ///< the most payload bytes in a frame
+  std::span<const std::byte> header{};  ///< Ethernet, IP and TCP; copied in front of each frame
+  std::uint16_t mss = 0;                ///< the most payload bytes in a frame
 };
 
 namespace detail {
@@ -48,6 +48,18 @@ inline void check(const Segmentation& segmentation) {
   if (segmentation.mss == 0 || segmentation.header.size() > UINT16_MAX) {
     throw_bad_segmentation(segmentation.header.size(), segmentation.mss);
   }
+}
+
+/// Throws EFAULT for an entry whose memory went with its region, or never was at that address.
+void check_inline(const ibv_sge* entries, int count);
+
+/// Reads and atomics ignore the flag.
+inline void check_inline(const ibv_send_wr& request) {
+  if ((request.send_flags & IBV_SEND_INLINE) == 0 || request.opcode == IBV_WR_RDMA_READ ||
+      request.opcode == IBV_WR_ATOMIC_CMP_AND_SWP || request.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
+    return;
+  }
+  check_inline(request.sg_list, request.num_sge);
 }
 
 /// Leaves alone the fields that only some opcodes use: clearing all 128 bytes would cost more than C does.

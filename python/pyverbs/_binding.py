@@ -21,12 +21,14 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import functools
 import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, cast, overload
 
 from pyverbs import _native
 from pyverbs._arguments import expect
+from pyverbs._nested import read_member
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer, Self
@@ -189,8 +191,15 @@ class _Converted(Attribute[T]):
     def install(self, owner: type) -> object:
         self.raw.name = self.name
         raw, codec = cast(Any, self.raw.install(owner)), self.codec
+        nested_class = getattr(codec, "nested_class", None)
+
+        def read(instance: object) -> object:
+            if nested_class is None:
+                return codec.decode(raw.__get__(instance))
+            return read_member(nested_class, raw.__get__(instance), functools.partial(raw.__set__, instance))
+
         return property(
-            lambda instance: codec.decode(raw.__get__(instance)),
+            read,
             lambda instance, value: raw.__set__(instance, codec.encode(value)),
             doc=raw.__doc__,
         )

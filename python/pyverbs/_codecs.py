@@ -18,18 +18,18 @@ S = TypeVar("S", bound=Struct)
 
 
 class Nested(Generic[S]):
-    """A struct within a struct. As in pyverbs, reading it gives a copy."""
+    """A struct within a struct. As in pyverbs, reading it gives a copy; but see `_nested`."""
 
     def __init__(self, kind: type[S]) -> None:
-        self.kind = kind
+        self.nested_class = kind
 
     def decode(self, raw: bytes) -> S:
-        value = self.kind.__new__(self.kind)
+        value = self.nested_class.__new__(self.nested_class)
         value._load_(raw)
         return value
 
     def encode(self, value: S) -> bytes:
-        expect(value, self.kind, "The value")
+        expect(value, self.nested_class, "The value")
         return value._raw_()
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Generator, Iterator, Mapping
 from typing import Any
 
 from pyverbs import libibverbs_enums as e
@@ -281,6 +282,26 @@ class CQEX(BaseCQ, c_type="ibv_cq_ex", quick=("req_notify", "ack_events")):
         self._create_(context, init_attr, init_attr.comp_channel, init_attr.parent_domain)
         self._channel_, self.cq_context = init_attr.comp_channel, init_attr.cq_context
         self._depend_on_(context, init_attr.comp_channel, init_attr.parent_domain)
+
+    @contextlib.contextmanager
+    def batch(self, attr: PollCqAttr | None = None) -> Iterator[Iterator[CQEX]]:
+        """Give a `with` block the entries that are there, and end the batch however the block is left.
+
+        Each step of the iterator yields this CQ, standing at the next entry.
+        """
+        self._check_open_()
+        try:
+            with contextlib.closing(self._entries_(attr)) as entries:
+                yield entries
+        finally:
+            if self._is_open_:
+                self.end_poll()
+
+    def _entries_(self, attr: PollCqAttr | None) -> Generator[CQEX, None, None]:
+        found = self.start_poll(attr) == 0
+        while found:
+            yield self
+            found = self._is_open_ and self.poll_next() == 0
 
     @native
     def start_poll(self, attr: PollCqAttr | None = None) -> int:

@@ -173,7 +173,10 @@ class QP(Resource, c_type="ibv_qp"):
 
     @native
     def query_data_in_order(self, op: int, flags: int = 0) -> int:
-        """Return 1 if the bytes of one such request reach memory in order, or else 0."""
+        """Return 1 if the bytes of one such request reach memory in order, or else 0.
+
+        With IBV_QUERY_QP_DATA_IN_ORDER_RETURN_CAPS it returns bits of `ibv_query_qp_data_in_order_caps`.
+        """
 
     @native(failure="Failed to attach to a multicast group")
     def attach_mcast(self, gid: GID, lid: int = 0) -> None:
@@ -241,7 +244,8 @@ class QPEx(QP, c_type="ibv_qp_ex", quick=("post_send", "post_recv")):
     """A QP whose requests are built call by call, as ibv_wr_post(3) describes.
 
     Between `wr_start` and `wr_complete`, each request sets `wr_id` and `wr_flags`, names its operation, and
-    then gives its data and destination by the `wr_set_*` calls. A call out of order raises.
+    then gives its data and destination by the `wr_set_*` calls. A call out of order raises, and so does a
+    batch in which a datagram has no address or an XRC request no SRQ. A request without data is an empty one.
     """
 
     wr_id = field(show=None, doc="The id of the next request.", writable=True)

@@ -43,18 +43,6 @@ std::span<const Item> first(std::size_t count, const std::vector<Item>& items) {
   return {items.data(), count};
 }
 
-/// A template, because only newer headers have the member.
-template <typename ExtendedQp, typename... Arguments>
-void flush(ExtendedQp* qp, bool in_batch, [[maybe_unused]] Arguments... arguments) {
-  if (!in_batch) throw Error(EINVAL, "no batch is open: call wr_start first");
-  if constexpr (requires { qp->wr_flush; }) {
-    if (!qp->wr_flush) throw Error(EOPNOTSUPP, "this QP was not created with IBV_QP_EX_WITH_FLUSH");
-    qp->wr_flush(qp, arguments...);
-  } else {
-    throw Error(EOPNOTSUPP, "flush needs a Verbsmith that was built against rdma-core 45 or newer");
-  }
-}
-
 void bind_batch() {
   def("QPEx.wr_start", [](Pair& self) { self.builder().start(); });
   def("QPEx.wr_complete", [](Pair& self) {
@@ -94,10 +82,9 @@ void bind_builders() {
       throw std::invalid_argument("An atomic write takes exactly 8 bytes");
     self.builder().atomic_write(rkey, address, value.data());
   });
-  def("QPEx.wr_flush", [](Pair& self, uint32_t rkey, uint64_t address, std::size_t length,
-                          std::uint8_t placement, std::uint8_t selectivity) {
-    flush(self.builder().native(), self.builder().in_batch(), rkey, address, length, placement, selectivity);
-  });
+  def("QPEx.wr_flush",
+      [](Pair& self, uint32_t rkey, uint64_t address, std::size_t length, std::uint8_t placement,
+         std::uint8_t selectivity) { self.builder().flush(rkey, address, length, placement, selectivity); });
   def("QPEx.wr_local_inv", [](Pair& self, uint32_t rkey) { self.builder().invalidate(rkey); });
   def("QPEx._wr_bind_mw_",
       [](Pair& self, MemoryWindow& window, uint32_t rkey, ibv_mw_bind_info& given, MemoryRegion& region) {

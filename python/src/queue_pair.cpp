@@ -93,7 +93,7 @@ void bind_control() {
   def("QP.query_ece", [](QueuePair& self) { return self.query_ece(); });
   def("QP.set_ece", [](QueuePair& self, ibv_ece& options) { options = self.set_ece(options); });
   def("QP.query_data_in_order", [](QueuePair& self, Opcode opcode, std::uint32_t flags) {
-    return static_cast<int>(self.writes_in_order(opcode, flags));
+    return self.query_data_in_order(opcode, flags);
   });
   def("QP.attach_mcast", [](QueuePair& self, ibv_gid& group, std::uint16_t lid) {
     self.attach_multicast(Gid::from_native(group), lid);

@@ -36,6 +36,7 @@ CompletionChannel Context::create_channel() const {
 Context CompletionChannel::context() const { return parent_of<Context>(*this, live(*this)->context); }
 
 CompletionQueue CompletionChannel::poll() const {
+  release_cq_lock();  // irdma takes it for an event
   while (is_readable(live(*this)->fd)) {
     ibv_cq* cq = nullptr;
     void* user_context = nullptr;

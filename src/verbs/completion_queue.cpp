@@ -34,26 +34,9 @@ std::optional<Completion> spin(const CompletionQueue& cq, SpinRecord& record, co
 }
 
 void request_event(ibv_cq* cq, bool solicited_only) {
+  release_cq_lock();
   check(ibv_req_notify_cq(cq, solicited_only ? 1 : 0), cq->context, "arm a CQ");
 }
-
-/// The right to sleep on a CQ's channel.
-class SleepPermit {
- public:
-  explicit SleepPermit(CqState& state)
-      : state_(state), granted_(state.has_channel_to_itself() && !state.has_sleeper.test_and_set()) {}
-  SleepPermit(const SleepPermit&) = delete;
-  SleepPermit& operator=(const SleepPermit&) = delete;
-  ~SleepPermit() {
-    if (granted_) state_.has_sleeper.clear();
-  }
-
-  explicit operator bool() const noexcept { return granted_; }
-
- private:
-  CqState& state_;
-  bool granted_;
-};
 
 }  // namespace
 
@@ -79,9 +62,7 @@ void CqState::on_shared(const std::shared_ptr<Resource>& self) {
 }
 
 int CqState::destroy() noexcept {
-  if (std::exchange(poll.phase, PollState::Phase::idle) == PollState::Phase::at_entry) {
-    ibv_end_poll(static_cast<ibv_cq_ex*>(native()));
-  }
+  if (poll.cq != nullptr) end_polls(poll);
   return Resource::destroy();
 }
 
@@ -111,13 +92,18 @@ void throw_poll_failure(ibv_cq* cq, int result) { fail(result, cq->context, "pol
 CompletionQueue Context::create_cq(int entries) const { return create_cq({.entries = entries}); }
 
 CompletionQueue Context::create_cq(const CqOptions& options) const {
-  const CompletionChannel channel = channel_for(*this, options);
-  require_own(live(*this), channel.native(), "completion channel");
-  ibv_cq* cq =
-      verbs().create_cq(native(), options.entries, options.user_context, channel.native(), options.vector);
-  if (cq != nullptr) return CompletionQueue::adopt(cq, {*this, channel});
-  throw Failure(see_errno).explained(native(), "create a CQ",
-                                     [&] { return cq_fault(*this, options.entries, options.vector); });
+  return create_with_channel(*this, options, [&](const CompletionChannel& channel) {
+    require_own(live(*this), channel.native(), "completion channel");
+    ibv_cq* cq =
+        verbs().create_cq(native(), options.entries, options.user_context, channel.native(), options.vector);
+    if (cq != nullptr) return CompletionQueue::adopt(cq, {*this, channel});
+    throw Failure(see_errno).explained(native(), "create a CQ",
+                                       [&] { return cq_fault(*this, options.entries, options.vector); });
+  });
+}
+
+CompletionQueue::CompletionQueue(std::shared_ptr<Resource> resource) noexcept : Handle(std::move(resource)) {
+  if (*this) may_be_extended_ = Internals::state<CqState>(*this).may_be_extended();
 }
 
 Context CompletionQueue::context() const { return parent_of<Context>(*this, live(*this)->context); }
@@ -131,23 +117,26 @@ Completion CompletionQueue::wait(const Wait& wait) const { return *wait_or_reada
 std::optional<Completion> CompletionQueue::wait_or_readable(int descriptor, const Wait& wait) const {
   live(*this);
   auto& state = Internals::state<CqState>(*this);
-  if (state.poll.phase == PollState::Phase::at_entry)
-    throw_out_of_order("wait within a batch: call end_poll first");
+  if (state.poll.entry != nullptr) throw_out_of_order("wait within a batch: call end_poll first");
   if (std::optional<Completion> completion = poll_one()) return completion;
   const Wait fixed = wait.started();
   if (std::optional<Completion> completion = spin(*this, state.spins, fixed)) return completion;
 
+  const Watch::Place place(state.watch);
   for (auto nap = shortest_nap;; nap = std::min(2 * nap, longest_nap)) {
-    const SleepPermit permit(state);
-    std::array<pollfd, 2> events = {
-        {{descriptor, POLLIN, 0}, {permit ? native()->channel->fd : -1, POLLIN, 0}}};
-    if (permit) {
+    const bool is_first = place.is_first();
+    const bool takes_events = is_first && state.has_channel_to_itself();
+    int alarm = is_first ? -1 : place.bell();
+    if (takes_events) {
+      alarm = native()->channel->fd;
       request_event(native(), false);
       // An entry that came before the arming raises no event.
       if (std::optional<Completion> completion = poll_one()) return completion;
     }
-    static_cast<void>((permit ? fixed : fixed.at_most(nap)).poll(events));
-    if (events[1].revents != 0 && state.has_channel_to_itself()) static_cast<void>(channel().poll());
+    std::array<pollfd, 2> events = {{{descriptor, POLLIN, 0}, {alarm, POLLIN, 0}}};
+    static_cast<void>((alarm >= 0 ? fixed : fixed.at_most(nap)).poll(events));
+    if (takes_events && events[1].revents != 0 && state.has_channel_to_itself())
+      static_cast<void>(channel().poll());
 
     if (std::optional<Completion> completion = poll_one()) return completion;
     if (events[0].revents != 0) return std::nullopt;
@@ -163,9 +152,10 @@ void CompletionQueue::arm(bool solicited_only) const {
 
 void CompletionQueue::resize(int entries) const {
   ibv_cq* cq = live(*this);
-  if (Internals::state<CqState>(*this).poll.phase == PollState::Phase::at_entry) {
+  if (Internals::state<CqState>(*this).poll.entry != nullptr) {
     throw_out_of_order("resize within a batch: call end_poll first");
   }
+  release_cq_lock();
   const int result = verbs().resize_cq(cq, entries);
   if (result == 0) return;
   throw Failure(result).explained(cq->context, "resize a CQ",

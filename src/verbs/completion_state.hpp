@@ -7,6 +7,7 @@
 
 #include "verbs/resource.hpp"
 #include "verbs/spin_record.hpp"
+#include "verbs/watch.hpp"
 #include "verbsmith/context.hpp"
 #include "verbsmith/extended_completion_queue.hpp"
 
@@ -33,10 +34,12 @@ class CqState final : public Resource {
     if (channel_ != nullptr) channel_->serves_waits.store(false, std::memory_order_relaxed);
   }
 
+  /// A borrowed one may be, behind another handle.
+  [[nodiscard]] bool may_be_extended() const noexcept { return poll.cq != nullptr || !owned(); }
+
   PollState poll;
   SpinRecord spins;
-  /// An event wakes one thread only, so only one may rely on it.
-  std::atomic_flag has_sleeper;
+  Watch watch;
 
  private:
   void on_shared(const std::shared_ptr<Resource>& self) override;
@@ -46,13 +49,23 @@ class CqState final : public Resource {
   CompletionChannelState* channel_;  // a parent, or null
 };
 
-/// The channel for a new CQ with these options.
-template <typename Options>
-CompletionChannel channel_for(const Context& context, const Options& options) {
-  if (options.channel || !options.own_channel) return options.channel;
-  CompletionChannel channel = context.create_channel();
-  Internals::state<CompletionChannelState>(channel).serves_waits = true;
-  return channel;
+inline bool is_unsupported(const Error& error) noexcept {
+  return error.code() == std::errc::operation_not_supported;
+}
+
+/// Returns `create(channel)`, with the channel that the options ask for.
+template <typename Options, typename Create>
+auto create_with_channel(const Context& context, const Options& options, Create create) {
+  if (options.channel || !options.own_channel) return create(options.channel);
+  try {
+    const CompletionChannel channel = context.create_channel();
+    Internals::state<CompletionChannelState>(channel).serves_waits = true;
+    return create(channel);
+  } catch (const Error& error) {
+    if (!is_unsupported(error)) throw;
+  }
+  // Some EFA devices raise no completion events, and refuse a CQ that has a channel.
+  return create(CompletionChannel());
 }
 
 Fault cq_fault(const Context& context, std::int64_t entries, std::int64_t vector);

@@ -31,6 +31,12 @@ Fault mapping_fault(std::uintptr_t start, std::size_t size, bool needs_write) {
   return format("the memory at {:#x} is not mapped", next);
 }
 
+/// A RoCE port may list each address twice, and only this tells the two slots apart.
+const char* protocol_of(GidType type) {
+  if (type == GidType::infiniband) return "InfiniBand";
+  return type == GidType::roce_v1 ? "RoCE v1" : "RoCE v2";
+}
+
 Fault memlock_fault() {
   rlimit limit{};
   if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return std::nullopt;
@@ -54,7 +60,8 @@ Fault gid_fault(const Context& context, std::uint32_t port, std::int64_t index) 
   for (const GidEntry& entry : context.query_gid_table()) {
     if (entry.port != port) continue;
     if (entry.index == index) return std::nullopt;
-    filled += format("{}{} ({})", filled.empty() ? "" : ", ", entry.index, to_string(entry.gid));
+    filled += format("{}{} ({}, {})", filled.empty() ? "" : ", ", entry.index, to_string(entry.gid),
+                     protocol_of(entry.type));
   }
   const int length = context.query_port(port).gid_tbl_len;
   return format("GID slot {} of port {} is {}; the filled slots are: {}", index, port,

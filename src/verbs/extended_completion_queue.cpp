@@ -1,9 +1,8 @@
 #include "verbsmith/extended_completion_queue.hpp"
 
-#include <dlfcn.h>
-
 #include "verbs/completion_state.hpp"
 #include "verbs/explain.hpp"
+#include "verbs/provider.hpp"
 
 namespace verbsmith {
 
@@ -11,18 +10,37 @@ using namespace detail;
 
 namespace {
 
-/// The fault is in rxe's provider library, so its file name says more than a device's name, which users
-/// choose. One entry for each batch is right on every version of it.
-bool needs_one_entry_per_batch(const ibv_cq_ex* cq) {
-  Dl_info library{};
-  return dladdr(reinterpret_cast<void*>(cq->next_poll), &library) != 0 && library.dli_fname != nullptr &&
-         std::string_view(library.dli_fname).find("librxe") != std::string_view::npos;
+ExtendedCompletionQueue wrap_extended(ibv_cq_ex* cq, Ownership ownership, Parents parents,
+                                      CqFlags flags = CqFlags::none) {
+  std::shared_ptr<Resource> resource = wrap(ibv_cq_ex_to_cq(cq), ownership, std::move(parents));
+  const Provider provider = provider_of(cq->context);
+  const bool is_lockless = provider.has_lockless_cqs && has(flags, CqFlags::single_threaded);
+  static_cast<CqState&>(*resource).poll = {.cq = cq,
+                                           .cq_for_loops = provider.needs_one_entry_per_batch ? nullptr : cq,
+                                           .steps_pause = provider.shares_cq_lock,
+                                           .posts_take_lock = provider.posts_take_cq_lock && !is_lockless};
+  return ExtendedCompletionQueue(std::move(resource));
 }
 
-ExtendedCompletionQueue wrap_extended(ibv_cq_ex* cq, Ownership ownership, Parents parents) {
-  std::shared_ptr<Resource> resource = wrap(ibv_cq_ex_to_cq(cq), ownership, std::move(parents));
-  static_cast<CqState&>(*resource).poll.one_entry_per_batch = needs_one_entry_per_batch(cq);
-  return ExtendedCompletionQueue(std::move(resource));
+ExtendedCompletionQueue create_with(const Context& context, const ExtendedCqOptions& options,
+                                    const CompletionChannel& channel) {
+  ibv_cq_init_attr_ex attributes{.cqe = static_cast<std::uint32_t>(options.entries),
+                                 .cq_context = options.user_context,
+                                 .channel = channel.native(),
+                                 .comp_vector = static_cast<std::uint32_t>(options.vector),
+                                 .wc_flags = to_native(options.fields),
+                                 .flags = to_native(options.flags),
+                                 .parent_domain = options.parent_domain.native()};
+  if (options.flags != CqFlags::none) attributes.comp_mask |= IBV_CQ_INIT_ATTR_MASK_FLAGS;
+  if (options.parent_domain) attributes.comp_mask |= IBV_CQ_INIT_ATTR_MASK_PD;
+  try {
+    return context.create_extended_cq(attributes, {channel, options.parent_domain});
+  } catch (const Error& error) {
+    if (!is_unsupported(error) || !has(options.fields, CompletionFields::standard)) throw;
+  }
+  // irdma has every standard field but this one, which means nothing outside InfiniBand.
+  attributes.wc_flags = to_native(options.fields & ~CompletionFields::dlid_path_bits);
+  return context.create_extended_cq(attributes, {channel, options.parent_domain});
 }
 
 }  // namespace
@@ -38,23 +56,16 @@ ExtendedCompletionQueue Context::create_extended_cq(int entries) const {
 }
 
 ExtendedCompletionQueue Context::create_extended_cq(const ExtendedCqOptions& options) const {
-  const CompletionChannel channel = channel_for(*this, options);
-  ibv_cq_init_attr_ex attributes{.cqe = static_cast<std::uint32_t>(options.entries),
-                                 .cq_context = options.user_context,
-                                 .channel = channel.native(),
-                                 .comp_vector = static_cast<std::uint32_t>(options.vector),
-                                 .wc_flags = to_native(options.fields),
-                                 .flags = to_native(options.flags),
-                                 .parent_domain = options.parent_domain.native()};
-  if (options.flags != CqFlags::none) attributes.comp_mask |= IBV_CQ_INIT_ATTR_MASK_FLAGS;
-  if (options.parent_domain) attributes.comp_mask |= IBV_CQ_INIT_ATTR_MASK_PD;
-  return create_extended_cq(attributes, {channel, options.parent_domain});
+  return create_with_channel(
+      *this, options, [&](const CompletionChannel& channel) { return create_with(*this, options, channel); });
 }
 
 ExtendedCompletionQueue Context::create_extended_cq(ibv_cq_init_attr_ex attributes, Parents parents) const {
   require_own(live(*this), attributes.channel, "completion channel");
   if (ibv_cq_ex* cq = ibv_create_cq_ex(native(), &attributes)) {
-    return ExtendedCompletionQueue::adopt(cq, with(std::move(parents), *this));
+    const bool has_flags = (attributes.comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0;
+    return wrap_extended(cq, Ownership::owned, with(std::move(parents), *this),
+                         has_flags ? CqFlags{attributes.flags} : CqFlags::none);
   }
   const Failure failure(see_errno);
   const CompletionFields unusual = CompletionFields{attributes.wc_flags} & ~CompletionFields::standard;
@@ -78,21 +89,22 @@ ExtendedCompletionQueue ExtendedCompletionQueue::adopt(ibv_cq_ex* native, Parent
 }
 
 Completion CompletionView::copy() const {
-  const auto read_if_present = [&](auto reader) { return reader != nullptr ? reader(cq_) : 0; };
-  ibv_wc entry{.wr_id = id(), .status = cq_->status, .vendor_err = vendor_error()};
-  entry.qp_num = read_if_present(cq_->read_qp_num);
+  ibv_cq_ex* const source = cq();
+  const auto read_if_present = [&](auto reader) { return reader != nullptr ? reader(source) : 0; };
+  ibv_wc entry{.wr_id = id(), .status = source->status, .vendor_err = vendor_error()};
+  entry.qp_num = read_if_present(source->read_qp_num);
   if (!ok()) return Completion(entry);
-  entry.opcode = cq_->read_opcode(cq_);
+  entry.opcode = source->read_opcode(source);
   entry.wc_flags = to_native(flags());
-  entry.byte_len = read_if_present(cq_->read_byte_len);
-  entry.imm_data = read_if_present(cq_->read_imm_data);
-  entry.src_qp = read_if_present(cq_->read_src_qp);
-  entry.slid = read_if_present(cq_->read_slid);
-  entry.sl = read_if_present(cq_->read_sl);
-  entry.dlid_path_bits = read_if_present(cq_->read_dlid_path_bits);
+  entry.byte_len = read_if_present(source->read_byte_len);
+  entry.imm_data = read_if_present(source->read_imm_data);
+  entry.src_qp = read_if_present(source->read_src_qp);
+  entry.slid = read_if_present(source->read_slid);
+  entry.sl = read_if_present(source->read_sl);
+  entry.dlid_path_bits = read_if_present(source->read_dlid_path_bits);
   return Completion(entry);
 }
 
-void CompletionView::fail(ibv_cq_ex* cq) { throw CompletionError(CompletionView(cq).copy()); }
+void CompletionView::fail(ibv_sourceex* cq) { throw CompletionError(CompletionView(cq).copy()); }
 
 }  // namespace verbsmith

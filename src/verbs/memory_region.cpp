@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "verbs/explain.hpp"
+#include "verbs/region_addresses.hpp"
 #include "verbs/resource.hpp"
 #include "verbsmith/device_memory.hpp"
 #include "verbsmith/fork.hpp"
@@ -26,10 +27,14 @@ struct RegionState final : Resource {
   void cover(void* address, std::size_t size) noexcept {
     view = {.iova = reinterpret_cast<std::uintptr_t>(address), .size = size};
     if (address != nullptr) view.bytes = {static_cast<std::byte*>(address), size};
+    record();
   }
+  /// Follows each change of `view` or of the keys.
+  void record() noexcept { addresses.update(static_cast<ibv_mr*>(native())->lkey, view); }
 
   RegionView view;
   Parents memory;  // apart from the parents, since re-registration replaces it
+  AddressRecord addresses;
 };
 
 RegionState& state_of(const MemoryRegion& region) { return Internals::state<RegionState>(region); }
@@ -38,6 +43,7 @@ RegionState& state_of(const MemoryRegion& region) { return Internals::state<Regi
 MemoryRegion adopt_unmapped(ibv_mr* native, std::uint64_t iova, std::uint64_t size, Parents parents) {
   MemoryRegion region = MemoryRegion::adopt(native, std::move(parents));
   state_of(region).view = {.iova = iova, .size = size};
+  state_of(region).record();
   return region;
 }
 
@@ -85,6 +91,7 @@ MemoryRegion adopt_mapped(const ProtectionDomain& pd, ibv_mr* native, void* addr
   RegionState& state = state_of(region);
   state.cover(address, size);
   state.view.iova = iova;
+  state.record();
   return region;
 }
 
@@ -222,6 +229,7 @@ MemoryRegion ProtectionDomain::import_region(std::uint32_t handle) const {
   ibv_mr* imported = check(verbs().import_mr(pd, handle), pd->context, "import a memory region");
   MemoryRegion region(wrap_as<RegionState>(imported, Ownership::owned, {*this}, unimport));
   state_of(region).view.bytes = {};
+  state_of(region).record();
   return region;
 }
 
@@ -267,6 +275,7 @@ void MemoryRegion::reregister(int changes, const ProtectionDomain& pd, void* add
   }
 
   RegionState& state = state_of(*this);
+  state.record();
   if (new_pd) state.replace_parent(old_pd, pd);
   if ((changes & IBV_REREG_MR_CHANGE_TRANSLATION) == 0) return;
   // Without a new owner the range may well lie in the old one's memory, so that stays.

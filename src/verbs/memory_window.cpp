@@ -18,6 +18,7 @@ struct WindowState final : Resource {
 };
 
 void bind_type_1(const QueuePair& qp, const MemoryWindow& window, ibv_mw_bind request) {
+  release_cq_lock_for_post();
   const int result = ibv_bind_mw(live(qp), live(window), &request);
   if (result == 0) return;
   throw Failure(result).explained(qp.native()->context, "bind a memory window", [&]() -> Fault {

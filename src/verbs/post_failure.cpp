@@ -114,6 +114,7 @@ void SharedReceiveQueue::fail(int result, const ibv_recv_wr& first, const ibv_re
 }
 
 void SharedReceiveQueue::post(ibv_ops_wr& first) const {
+  release_cq_lock_for_post();
   ibv_ops_wr* refused = nullptr;
   const int result = ibv_post_srq_ops(live(*this), &first, &refused);
   if (result == 0) return;

@@ -3,9 +3,11 @@
 
 #include <cstdint>
 #include <mutex>
+#include <optional>
 #include <utility>
 #include <vector>
 
+#include "verbs/provider.hpp"
 #include "verbs/resource.hpp"
 #include "verbsmith/address.hpp"
 
@@ -19,6 +21,9 @@ class QpResource final : public Resource {
   const std::uint32_t first_psn;
   /// Kept, since a borrowed QP may be gone before its handles are.
   const std::uint32_t number;
+  const Provider provider;
+  /// Known, null or not, of a QP that the library created.
+  std::optional<ibv_qp_ex*> extended;
 
   std::mutex mutex;
   std::vector<std::pair<Gid, std::uint16_t>> multicast_groups;

@@ -13,6 +13,11 @@ namespace {
 
 constexpr int default_reads_in_flight = 16;
 
+/// A QP and each of its two routes have a `port_num` of their own.
+Fault within(const char* member, const Fault& fault) {
+  return fault ? Fault(format("in {}, {}", member, *fault)) : fault;
+}
+
 Fault modification_fault(const QueuePair& qp, const ibv_qp_attr& wanted, int mask) {
   const ibv_qp_attr now = qp.query(IBV_QP_STATE | IBV_QP_PORT).attributes;
   const ibv_qp_state from = (mask & IBV_QP_CUR_STATE) != 0 ? wanted.cur_qp_state : now.qp_state;
@@ -23,7 +28,9 @@ Fault modification_fault(const QueuePair& qp, const ibv_qp_attr& wanted, int mas
   const std::uint8_t port =
       (mask & IBV_QP_PORT) != 0 ? wanted.port_num : std::max<std::uint8_t>(now.port_num, 1);
   Fault fault = port_fault(context, port);
-  if (!fault && (mask & IBV_QP_AV) != 0) fault = route_fault(context, wanted.ah_attr);
+  if (!fault && (mask & IBV_QP_AV) != 0) fault = within("ah_attr", route_fault(context, wanted.ah_attr));
+  if (!fault && (mask & IBV_QP_ALT_PATH) != 0)
+    fault = within("alt_ah_attr", route_fault(context, wanted.alt_ah_attr));
   if (!fault)
     fault = rules::qp_attribute_fault(wanted, mask, context.query_device(), context.query_port(port));
   if (!fault) return std::nullopt;
@@ -52,6 +59,7 @@ int required_attributes(QpType type, QpState from, QpState to) noexcept {
 
 void QueuePair::modify(const ibv_qp_attr& attributes, int mask) const {
   ibv_qp_attr copy = attributes;
+  release_cq_lock();
   const int result = verbs().modify_qp(live(*this), &copy, mask);
   if (result == 0) return;
   const Failure failure(result);

@@ -8,6 +8,8 @@
 
 #include "verbs/explain.hpp"
 #include "verbs/qp_resource.hpp"
+#include "verbs/region_addresses.hpp"
+#include "verbsmith/newer_verbs.hpp"
 #include "verbsmith/protection_domain.hpp"
 
 namespace verbsmith {
@@ -63,6 +65,12 @@ Fault creation_fault(const Context& context, const ibv_qp_init_attr_ex& attribut
 }
 
 ibv_qp* create(ibv_context* context, ibv_qp_init_attr_ex& attributes) {
+  release_cq_lock();
+  // Copying a small message to an iova would crash, or overwrite whatever lies at that address.
+  if ((attributes.qp_type == IBV_QPT_RC || attributes.qp_type == IBV_QPT_UC) && has_relocated_regions() &&
+      provider_of(context).scatters_to_cq) {
+    return create_qp_without_scatter(context, attributes);
+  }
   if (attributes.comp_mask == IBV_QP_INIT_ATTR_PD) {
     ibv_qp_init_attr plain{attributes.qp_context, attributes.send_cq, attributes.recv_cq,   attributes.srq,
                            attributes.cap,        attributes.qp_type, attributes.sq_sig_all};
@@ -121,7 +129,10 @@ CompletionQueue cq_for(const Context& context, std::uint32_t depth) {
 namespace detail {
 
 QpResource::QpResource(ibv_qp* qp, Destroy destroy, Parents parents) noexcept
-    : Resource(qp, destroy, std::move(parents)), first_psn(random_psn()), number(qp->qp_num) {}
+    : Resource(qp, destroy, std::move(parents)),
+      first_psn(random_psn()),
+      number(qp->qp_num),
+      provider(provider_of(qp->context)) {}
 
 void QpResource::on_shared(const std::shared_ptr<Resource>&) {
   remember_qp(static_cast<ibv_qp*>(native()), owned());
@@ -151,7 +162,12 @@ QueuePair Context::create_qp(ibv_qp_init_attr_ex& attributes, Parents parents) c
     throw Error(EINVAL, format("a QP of type {} needs {}", type, missing));
   }
   require_own_objects(live(*this), attributes);
-  if (ibv_qp* qp = create(native(), attributes)) return QueuePair::adopt(qp, with(std::move(parents), *this));
+  if (ibv_qp* qp = create(native(), attributes)) {
+    std::shared_ptr<Resource> resource = wrap(qp, Ownership::owned, with(std::move(parents), *this));
+    const bool is_extended = asks_for(attributes, IBV_QP_INIT_ATTR_SEND_OPS_FLAGS);
+    static_cast<QpResource&>(*resource).extended = is_extended ? verbs().qp_to_qp_ex(qp) : nullptr;
+    return QueuePair(std::move(resource));
+  }
 
   const Failure failure(see_errno);
   std::string action = format("create a QP of type {}", type);
@@ -207,7 +223,16 @@ QueuePair ProtectionDomain::create_qp(const QpOptions& options) const {
 }
 
 QueuePair::QueuePair(std::shared_ptr<Resource> resource) noexcept : Handle(std::move(resource)) {
-  if (*this) extended_ = verbs().qp_to_qp_ex(native());
+  if (!*this) return;
+  const auto& state = Internals::state<QpResource>(*this);
+  extended_ = state.extended.value_or(nullptr);
+  posts_take_cq_lock_ = state.provider.posts_take_cq_lock;
+  sends_need_care_ = posts_take_cq_lock_ || type() == QpType::ud || type() == QpType::xrc_send;
+}
+
+ibv_qp_ex* QueuePair::find_extended() const noexcept {
+  const auto& state = Internals::state<QpResource>(*this);
+  return state.extended.has_value() || state.provider.has_bare_qps ? nullptr : verbs().qp_to_qp_ex(native());
 }
 
 Context QueuePair::context() const { return parent_of<Context>(*this, live(*this)->context); }
@@ -281,7 +306,12 @@ ibv_ece QueuePair::set_ece(ibv_ece options) const {
 }
 
 bool QueuePair::writes_in_order(Opcode opcode, std::uint32_t flags) const {
-  return verbs().query_qp_data_in_order(live(*this), static_cast<ibv_wr_opcode>(opcode), flags) > 0;
+  const int order = query_data_in_order(opcode, flags);
+  return order > 0 && (order & newer::IBV_QUERY_QP_DATA_IN_ORDER_WHOLE_MSG) != 0;
+}
+
+int QueuePair::query_data_in_order(Opcode opcode, std::uint32_t flags) const {
+  return verbs().query_qp_data_in_order(live(*this), static_cast<ibv_wr_opcode>(opcode), flags);
 }
 
 }  // namespace verbsmith

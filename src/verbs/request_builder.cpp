@@ -1,13 +1,31 @@
 #include "verbsmith/request_builder.hpp"
 
-#include "verbs/resource.hpp"
+#include "verbs/qp_resource.hpp"
 
 namespace verbsmith {
 
 using namespace detail;
 
-RequestBuilder::RequestBuilder(QueuePair qp) : qp_(std::move(qp)), ex_(qp_.native_ex()) {
-  live(qp_);
+namespace {
+
+/// A template, because only newer headers have the member.
+template <typename ExtendedQp>
+auto flush_builder([[maybe_unused]] const ExtendedQp* qp)
+    -> void (*)(ibv_qp_ex*, std::uint32_t, std::uint64_t, std::size_t, std::uint8_t, std::uint8_t) {
+  if constexpr (requires { qp->wr_flush; }) {
+    return qp->wr_flush;
+  } else {
+    throw Error(EOPNOTSUPP, "flush needs a Verbsmith that was built against rdma-core 45 or newer");
+  }
+}
+
+}  // namespace
+
+RequestBuilder::RequestBuilder(QueuePair qp)
+    : qp_(std::move(qp)),
+      ex_(qp_.native_ex()),
+      has_addresses_(live(qp_)->qp_type == IBV_QPT_UD || qp_.type() == QpType::xrc_send),
+      posts_take_cq_lock_(Internals::state<QpResource>(qp_).provider.posts_take_cq_lock) {
   if (ex_ == nullptr) throw_not_extended();
 }
 
@@ -20,26 +38,40 @@ void RequestBuilder::check_request() const {
   if (!has_request_) throw_batch_misuse("it has no request to complete yet");
 }
 
-template <typename Builder, typename... Arguments>
+// mlx5 finishes a request only in its last setter, and silently drops one that lacks any.
+void RequestBuilder::finish_request() {
+  static constexpr ibv_sge none{};
+  unaddressed_ |= needs_address_;
+  if (std::exchange(needs_data_, false)) ibv_wr_set_sge_list(ex_, 0, &none);
+}
+
+template <RequestBuilder::Takes takes, typename Builder, typename... Arguments>
 void RequestBuilder::add(Builder builder, const char* operation, Arguments... arguments) {
   check_open();
-  require(builder, operation)(ex_, arguments...);
+  require(builder, operation);
+  finish_request();
+  if (posts_take_cq_lock_) release_cq_lock_for_post();
+  builder(ex_, arguments...);
   has_request_ = true;
-  unaddressed_ |= std::exchange(needs_destination_, qp_.type() == QpType::ud);
+  needs_data_ = takes == Takes::address_and_data;
+  needs_address_ = takes != Takes::nothing && has_addresses_;
 }
 
 void RequestBuilder::start() {
   if (open_) throw_batch_misuse("it has been started already: complete or abort it first");
+  if (posts_take_cq_lock_) release_cq_lock_for_post();
   ibv_wr_start(ex_);
   open_ = true;
-  has_request_ = needs_destination_ = unaddressed_ = false;
+  has_request_ = needs_data_ = needs_address_ = unaddressed_ = false;
 }
 
 void RequestBuilder::complete() {
   check_open();
-  if (unaddressed_ || needs_destination_) {
+  finish_request();
+  if (unaddressed_) {
     abort();
-    throw_batch_misuse("a request on a UD QP has no destination");
+    throw_batch_misuse(qp_.type() == QpType::ud ? "a request on a UD QP has no destination"
+                                                : "a request on an XRC QP names no SRQ");
   }
   open_ = false;
   if (const int result = ibv_wr_complete(ex_); result != 0) throw_batch_failure(ex_, result);
@@ -88,24 +120,34 @@ void RequestBuilder::compare_swap(std::uint32_t rkey, std::uint64_t address, std
 }
 
 void RequestBuilder::atomic_write(std::uint32_t rkey, std::uint64_t address, const void* value) {
-  add(ex_->wr_atomic_write, "atomic_write", rkey, address, value);
+  add<Takes::address>(ex_->wr_atomic_write, "atomic_write", rkey, address, value);
+}
+
+void RequestBuilder::flush(std::uint32_t rkey, std::uint64_t address, std::size_t length,
+                           std::uint8_t placement, std::uint8_t selectivity) {
+  check_open();
+  add<Takes::address>(flush_builder(ex_), "flush", rkey, address, length, placement, selectivity);
 }
 
 void RequestBuilder::bind(const MemoryWindow& window, std::uint32_t rkey, const ibv_mw_bind_info& binding) {
   if (binding.mr == nullptr) throw_empty(Kind<ibv_mr>::name);
-  add(ex_->wr_bind_mw, "bind_window", live(window), rkey, &binding);
+  add<Takes::nothing>(ex_->wr_bind_mw, "bind_window", live(window), rkey, &binding);
 }
 
-void RequestBuilder::invalidate(std::uint32_t rkey) { add(ex_->wr_local_inv, "local_invalidate", rkey); }
+void RequestBuilder::invalidate(std::uint32_t rkey) {
+  add<Takes::nothing>(ex_->wr_local_inv, "local_invalidate", rkey);
+}
 
 void RequestBuilder::set_slices(std::span<const ibv_sge> slices) {
   check_request();
+  needs_data_ = false;
   if (slices.size() == 1) return attach(ex_, Slice(slices.front()));
   ibv_wr_set_sge_list(ex_, slices.size(), slices.data());
 }
 
 void RequestBuilder::set_inline_data(std::span<const ibv_data_buf> buffers) {
   check_request();
+  needs_data_ = false;
   if (buffers.size() == 1) return ibv_wr_set_inline_data(ex_, buffers.front().addr, buffers.front().length);
   ibv_wr_set_inline_data_list(ex_, buffers.size(), buffers.data());
 }
@@ -115,13 +157,14 @@ void RequestBuilder::set_destination(const Destination& destination) {
   if (qp_.type() != QpType::ud) throw_batch_misuse("only a request on a UD QP has a destination");
   if (destination.route == nullptr) throw_empty(Kind<ibv_ah>::name);
   ibv_wr_set_ud_addr(ex_, destination.route, destination.qp_num, destination.qkey);
-  needs_destination_ = false;
+  needs_address_ = false;
 }
 
 void RequestBuilder::set_remote_srq(std::uint32_t number) {
   check_request();
   if (qp_.type() != QpType::xrc_send) throw_batch_misuse("only a request on an XRC QP names a remote SRQ");
   ibv_wr_set_xrc_srqn(ex_, number);
+  needs_address_ = false;
 }
 
 }  // namespace verbsmith

@@ -5,6 +5,8 @@
 #include <cerrno>
 #include <cstdlib>
 
+#include "verbsmith/poll_state.hpp"
+
 namespace verbsmith {
 namespace detail {
 namespace {
@@ -52,6 +54,7 @@ std::shared_ptr<Resource> Resource::share(Resource* resource) {
 void Resource::release(Resource* resource) noexcept {
   // A forked child shares the kernel's objects with its parent, and must not destroy them under it.
   if (resource->owned() && resource->creator_ != getpid()) return;
+  release_cq_lock();
   if (const int result = resource->destroy(); result != 0) {
     latest_refusal = {resource, result == see_errno ? errno : std::abs(result)};
     return;

@@ -77,6 +77,7 @@ SharedReceiveQueue Context::create_srq(ibv_srq_init_attr_ex& attributes, Parents
   if (type == SrqType::xrc) require_own(context, attributes.xrcd, "XRC domain");
   if (type != SrqType::basic) require_own(context, attributes.cq, "CQ");
 
+  release_cq_lock();  // a tag-matching SRQ has a QP within it
   ibv_srq* srq = nullptr;
   if (type == SrqType::basic && (attributes.comp_mask & ~IBV_SRQ_INIT_ATTR_TYPE) == IBV_SRQ_INIT_ATTR_PD) {
     ibv_srq_init_attr basic{attributes.srq_context, attributes.attr};

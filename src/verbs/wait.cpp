@@ -9,6 +9,7 @@
 
 #include "support/format.hpp"
 #include "verbsmith/error.hpp"
+#include "verbsmith/poll_state.hpp"
 
 namespace verbsmith {
 namespace {
@@ -70,6 +71,7 @@ bool Wait::poll(std::span<pollfd> descriptors) const {
   std::vector<pollfd> all(descriptors.size() + 1, {cancel_descriptor_, POLLIN, 0});
   std::ranges::copy(descriptors, all.begin());
   const Wait fixed = started();
+  detail::release_cq_lock();
   while (true) {
     if (signal_check_ != nullptr) signal_check_(signal_argument_);
     const std::optional<Clock::duration> left = fixed.remaining();

@@ -49,6 +49,7 @@ void WorkQueue::move_to(WorkQueueState state) const {
 
 void WorkQueue::modify(ibv_wq_attr attributes) const {
   ibv_wq* queue = live(*this);
+  release_cq_lock();
   check(ibv_modify_wq(queue, &attributes), queue->context, "modify a work queue");
 }
 

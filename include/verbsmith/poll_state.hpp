@@ -1,0 +1,89 @@
+// How the library keeps extended polls from deadlocking. Nothing here is for programs to use.
+//
+// A NIC's provider holds a CQ's spinlock from ibv_start_poll to ibv_end_poll, and takes the same lock to
+// destroy or reset a queue, to poll, to resize, and to post to a full queue. So before any such call the
+// library *pauses* the thread's poll: it saves the current entry and ends the device's batch. The next step
+// begins another.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+
+namespace verbsmith::detail {
+
+/// A copy of an entry, which stays readable once the device has its place in the ring back.
+struct SavedEntry {
+  /// Returns `face`.
+  ibv_cq_ex* save(ibv_cq_ex* cq) noexcept;
+
+  ibv_cq_ex face;  ///< has the id and the status, and readers of the rest
+  ibv_wc_opcode opcode;
+  unsigned int flags;
+  std::uint32_t vendor_error, byte_len, immediate, qp_num, src_qp, slid, flow_tag;
+  std::uint16_t cvlan;
+  std::uint8_t sl, dlid_path_bits;
+  std::uint64_t timestamp, wallclock;
+  ibv_wc_tm_info tag;
+};
+
+/// What the handles of an extended CQ share.
+struct PollState {
+  ibv_cq_ex* cq = nullptr;
+  /// `cq`, unless a loop must begin a new batch for each entry.
+  ibv_cq_ex* cq_for_loops = nullptr;
+  /// The program's code runs between two steps, on any thread, and may never come to `end_poll`. So where
+  /// other calls need the CQ's lock, each step pauses at once.
+  bool steps_pause = false;
+  bool posts_take_lock = false;
+
+  // The step-by-step poll.
+  bool in_batch = false;
+  ibv_cq_ex* entry = nullptr;  ///< `cq` while the device's batch is open, else `saved.face`, or null
+  SavedEntry saved{};
+};
+
+/// A loop over an extended CQ. The members after `entry` are set only by a pause.
+struct LoopPoll {  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  explicit LoopPoll(const PollState* of) noexcept : state(of) {}
+
+  const PollState* state;
+  ibv_cq_ex* entry = nullptr;  ///< as in PollState
+  LoopPoll* next_paused;
+  SavedEntry saved;
+};
+
+/// The loop for which this thread holds a CQ's lock. There is at most one, so that no two threads can each
+/// hold a lock that the other wants.
+extern constinit thread_local LoopPoll* locking_poll;
+
+/// These need a `locking_poll`.
+void pause_poll() noexcept;
+void pause_poll_for_post() noexcept;
+/// Throws EDEADLK if it is on that CQ.
+void pause_poll_for(const PollState& nested);
+
+/// Comes before any call in which a provider may take a CQ's lock, and before a sleep.
+inline void release_cq_lock() noexcept {
+  if (locking_poll != nullptr) [[unlikely]]
+    pause_poll();
+}
+
+/// The same before a post, for which most providers and some CQs need no pause.
+inline void release_cq_lock_for_post() noexcept {
+  if (locking_poll != nullptr) [[unlikely]]
+    pause_poll_for_post();
+}
+
+/// Moves on a loop that is paused, or that takes one entry for each batch.
+void restart(LoopPoll& poll);
+/// Ends a loop that stands at an entry.
+void abandon(LoopPoll& poll) noexcept;
+
+/// Moves to the next entry of a CQ whose steps pause.
+bool step_and_pause(PollState& state, ibv_poll_cq_attr attributes);
+
+/// Ends this thread's polls of a CQ that is about to be destroyed.
+void end_polls(PollState& state) noexcept;
+
+}  // namespace verbsmith::detail

@@ -1,0 +1,76 @@
+#include "verbs/provider.hpp"
+
+#include <dlfcn.h>
+#include <infiniband/mlx5dv.h>
+
+#include <cerrno>
+#include <string_view>
+
+namespace verbsmith::detail {
+namespace {
+
+struct Known {
+  std::string_view library;
+  Provider provider;
+};
+
+// As of rdma-core 65.
+constexpr Known known_providers[] = {
+    {"libmlx5",
+     {.shares_cq_lock = true, .posts_take_cq_lock = true, .has_lockless_cqs = true, .scatters_to_cq = true}},
+    {"libmlx4",
+     {.shares_cq_lock = true, .posts_take_cq_lock = true, .has_lockless_cqs = true}},
+    {"libhns", {.shares_cq_lock = true, .posts_take_cq_lock = true}},
+    {"libionic", {.shares_cq_lock = true, .posts_take_cq_lock = true}},
+    {"libefa", {.shares_cq_lock = true}},
+    {"libbnxt_re", {.shares_cq_lock = true}},
+    {"librxe", {.shares_cq_lock = true, .needs_one_entry_per_batch = true}},
+};
+
+/// Of irdma, siw, cxgb4, erdma and the rest, whose files are named as in "libsiw-rdmav34.so".
+constexpr Provider other_provider{.shares_cq_lock = true, .has_bare_qps = true};
+
+const void* code_of(const ibv_context* context) {
+  return reinterpret_cast<const void*>(context->ops.post_send);
+}
+
+const char* path_of(const void* code) {
+  Dl_info library{};
+  return dladdr(code, &library) != 0 && library.dli_fname != nullptr ? library.dli_fname : "";
+}
+
+Provider provider_at(std::string_view path) {
+  const std::string_view file = path.substr(path.rfind('/') + 1);
+  for (const Known& known : known_providers) {
+    if (file.starts_with(known.library)) return known.provider;
+  }
+  return file.find("-rdmav") != std::string_view::npos ? other_provider : Provider{};
+}
+
+}  // namespace
+
+Provider provider_of(const ibv_context* context) noexcept {
+  // dladdr searches a symbol table, which takes longer than making a QP. Providers are never unloaded.
+  thread_local const void* latest_code = nullptr;
+  thread_local Provider latest;
+  if (const void* code = code_of(context); code != latest_code) {
+    latest = provider_at(path_of(code));
+    latest_code = code;
+  }
+  return latest;
+}
+
+ibv_qp* create_qp_without_scatter(ibv_context* context, ibv_qp_init_attr_ex& attributes) {
+  void* library = dlopen(path_of(code_of(context)), RTLD_LAZY | RTLD_NOLOAD);
+  void* symbol = library != nullptr ? dlvsym(library, "mlx5dv_create_qp", "MLX5_1.3") : nullptr;
+  if (library != nullptr) dlclose(library);  // libibverbs keeps it loaded
+  if (symbol == nullptr) {
+    errno = EOPNOTSUPP;
+    return nullptr;
+  }
+  mlx5dv_qp_init_attr own{.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS,
+                          .create_flags = MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE};
+  return reinterpret_cast<decltype(&mlx5dv_create_qp)>(symbol)(context, &attributes, &own);
+}
+
+}  // namespace verbsmith::detail

@@ -1,0 +1,29 @@
+// Where rdma-core's providers differ in ways that no query reports.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+namespace verbsmith::detail {
+
+struct Provider {
+  /// The lock that an extended poll holds is also taken by other calls.
+  bool shares_cq_lock = false;
+  /// Posting is among them: to a full queue, or on ionic to any.
+  bool posts_take_cq_lock = false;
+  /// An extended poll holds no lock on a CQ that was created as single-threaded.
+  bool has_lockless_cqs = false;
+  /// Before rdma-core 55, rxe overruns its queue if a batch is ended after ibv_next_poll found nothing.
+  bool needs_one_entry_per_batch = false;
+  /// It has no extended QPs, and ibv_qp_to_qp_ex may read past the end of its plain ones.
+  bool has_bare_qps = false;
+  /// A small message arrives within its CQ entry, and the CPU copies it to the address in the request.
+  bool scatters_to_cq = false;
+};
+
+/// By the file name of the provider's library, which says more than a device's name, since users choose that.
+Provider provider_of(const ibv_context* context) noexcept;
+
+/// ibv_create_qp_ex for a provider that `scatters_to_cq`, with that turned off.
+ibv_qp* create_qp_without_scatter(ibv_context* context, ibv_qp_init_attr_ex& attributes);
+
+}  // namespace verbsmith::detail
