@@ -19,6 +19,7 @@ from pyverbs._qp_attributes import (
 )
 from pyverbs.addr import AH, GID
 from pyverbs.base import PyverbsCM, Resource, Struct
+from pyverbs.comp_cntr import CompCntr
 from pyverbs.cq import BaseCQ
 from pyverbs.device import Context
 from pyverbs.mr import MR, MW, MWBind, MWBindInfo
@@ -114,6 +115,12 @@ class QP(Resource, c_type="ibv_qp"):
     @native(failure="Failed to modify QP rate limit")
     def modify_rate_limit(self, attr: QPRateLimitAttr) -> None:
         """Limit the rate at which a QP in RTS sends."""
+
+    def attach_comp_cntr(self, comp_cntr: CompCntr, attr: QPAttachCompCntrAttr) -> None:
+        """Count the operations that `attr` names for as long as the QP lives. It needs RESET or INIT."""
+        expect(comp_cntr, CompCntr, "QP.attach_comp_cntr(): comp_cntr")
+        expect(attr, QPAttachCompCntrAttr, "QP.attach_comp_cntr(): attr")
+        comp_cntr._attach_(self, attr.op_mask)
 
     def query(self, attr_mask: int) -> tuple[QPAttr, QPInitAttr]:
         """Return at least the attributes that `attr_mask` names, and those that the QP was created with."""

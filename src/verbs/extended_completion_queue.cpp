@@ -105,6 +105,6 @@ Completion CompletionView::copy() const {
   return Completion(entry);
 }
 
-void CompletionView::fail(ibv_sourceex* cq) { throw CompletionError(CompletionView(cq).copy()); }
+void CompletionView::fail(ibv_cq_ex* cq) { throw CompletionError(CompletionView(cq).copy()); }
 
 }  // namespace verbsmith

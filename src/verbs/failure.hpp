@@ -19,6 +19,9 @@ const driver::Driver& chosen_driver();
 
 inline const driver::Verbs& verbs() { return chosen_driver().verbs; }
 
+/// Whether this process has asked the soft device to rehearse failures.
+bool has_fault_rules();
+
 /// The `result` of a call that returned null, or -1, and left its reason in errno.
 constexpr int see_errno = -1;
 

@@ -14,7 +14,7 @@ file(WRITE "${card}/node_guid" "0002:c903:0000:0001\n")
 file(WRITE "${card}/device/modalias" "pci:v000015B3d00001017sv000015B3sd00000007bc02sc07i00\n")
 file(WRITE "${card}/ports/1/gids/0" "fe80:0000:0000:0000:0002:c903:0000:0001\n")
 
-add_executable(scripted_mlx5_tests card_test.cpp)
+add_executable(scripted_mlx5_tests card_test.cpp queue_test.cpp)
 target_link_libraries(scripted_mlx5_tests PRIVATE verbsmith verbsmith_settings GTest::gmock_main)
 target_link_options(scripted_mlx5_tests PRIVATE LINKER:--no-as-needed)
 target_link_libraries(scripted_mlx5_tests PRIVATE scripted_mlx5_kernel)
