@@ -265,7 +265,7 @@ class Batch {
   ibv_qp_ex* qp_;
   detail::EarlierKey* earlier_keys_ = nullptr;
   const char* fault_ = nullptr;
-  bool needs_care_;  ///< as QueuePair's sends do
+  bool needs_care_;  ///< requests may need an address, or a pause of this thread's poll
   bool open_ = true;
   bool adding_ = false;
 };

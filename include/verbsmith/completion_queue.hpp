@@ -10,6 +10,7 @@
 #include "verbsmith/completion.hpp"
 #include "verbsmith/completion_channel.hpp"
 #include "verbsmith/poll_state.hpp"
+#include "verbsmith/shortcut.hpp"
 
 namespace verbsmith {
 
@@ -93,11 +94,13 @@ class CompletionQueue : public Handle<CompletionQueue, ibv_cq> {
 
  private:
   [[nodiscard]] ibv_cq* pollable() const {
-    if (may_be_extended_) detail::release_cq_lock();
+    if (plain_.allows(native_)) [[likely]]
+      return native();
+    detail::release_cq_lock();
     return checked();
   }
 
-  bool may_be_extended_ = false;
+  detail::Shortcut plain_;  ///< no extended poll can hold this CQ's lock
 };
 
 }  // namespace verbsmith

@@ -29,7 +29,8 @@ namespace detail {
 /// These two leave the device's batch open exactly if they return true.
 inline bool first_entry(ibv_cq_ex* cq, ibv_poll_cq_attr attributes = {}) {
   const int result = ibv_start_poll(cq, &attributes);
-  if (result == 0) return true;
+  if (result == 0) [[likely]]
+    return true;
   if (result != ENOENT) throw_poll_failure(ibv_cq_ex_to_cq(cq), result);
   return false;
 }
@@ -38,26 +39,34 @@ inline bool first_entry(ibv_cq_ex* cq, ibv_poll_cq_attr attributes = {}) {
 template <typename Ended>
 bool next_entry(ibv_cq_ex* cq, Ended ended) {
   const int result = ibv_next_poll(cq);
-  if (result == 0) return true;
+  if (result == 0) [[likely]]
+    return true;
   ibv_end_poll(cq);
   ended();
   if (result != ENOENT) throw_poll_failure(ibv_cq_ex_to_cq(cq), result);
   return false;
 }
 
-inline void start(LoopPoll& poll) {
+inline bool open(LoopPoll& poll) {
   ibv_cq_ex* const cq = poll.state->cq;
-  if (locking_poll != nullptr) [[unlikely]]
-    pause_poll_for(*poll.state);
-  if (!first_entry(cq)) return;
+  if (!first_entry(cq)) return false;
   poll.entry = cq;
   locking_poll = &poll;
+  return true;
 }
 
-inline void advance(LoopPoll& poll) {
-  if (poll.entry != poll.state->cq_for_loops) [[unlikely]]
+inline bool start(LoopPoll& poll) {
+  if (poll.entry != nullptr) return true;
+  if (locking_poll != nullptr) [[unlikely]]
     return restart(poll);
-  next_entry(poll.entry, [&] {
+  return open(poll);
+}
+
+/// `cq_for_loops` is that of the poll's state, which a loop keeps at hand.
+inline bool advance(LoopPoll& poll, ibv_cq_ex* cq_for_loops) {
+  if (poll.entry != cq_for_loops) [[unlikely]]
+    return restart(poll);
+  return next_entry(cq_for_loops, [&] {
     locking_poll = nullptr;
     poll.entry = nullptr;
   });
@@ -149,17 +158,20 @@ class CompletionRange {
     using value_type = CompletionView;
     using difference_type = std::ptrdiff_t;
 
-    explicit Iterator(CompletionRange& range) noexcept : range_(&range) {}
+    explicit Iterator(CompletionRange& range)
+        : range_(&range), cq_(range.poll_.state->cq_for_loops), more_(detail::start(range.poll_)) {}
     CompletionView operator*() const noexcept { return CompletionView(range_->poll_); }
     Iterator& operator++() {
-      detail::advance(range_->poll_);
+      more_ = detail::advance(range_->poll_, cq_);
       return *this;
     }
     void operator++(int) { ++*this; }
-    bool operator==(std::default_sentinel_t) const noexcept { return range_->poll_.entry == nullptr; }
+    bool operator==(std::default_sentinel_t) const noexcept { return !more_; }
 
    private:
     CompletionRange* range_;
+    ibv_cq_ex* cq_;
+    bool more_;
   };
 
   CompletionRange(const CompletionRange&) = delete;
@@ -169,10 +181,7 @@ class CompletionRange {
   }
 
   /// Only now is the first entry taken, so a range that is never walked loses nothing.
-  [[nodiscard]] Iterator begin() {
-    if (poll_.entry == nullptr) detail::start(poll_);
-    return Iterator(*this);
-  }
+  [[nodiscard]] Iterator begin() { return Iterator(*this); }
   [[nodiscard]] static std::default_sentinel_t end() noexcept { return {}; }
 
  private:

@@ -60,8 +60,6 @@ extern constinit thread_local LoopPoll* locking_poll;
 /// These need a `locking_poll`.
 void pause_poll() noexcept;
 void pause_poll_for_post() noexcept;
-/// Throws EDEADLK if it is on that CQ.
-void pause_poll_for(const PollState& nested);
 
 /// Comes before any call in which a provider may take a CQ's lock, and before a sleep.
 inline void release_cq_lock() noexcept {
@@ -75,8 +73,8 @@ inline void release_cq_lock_for_post() noexcept {
     pause_poll_for_post();
 }
 
-/// Moves on a loop that is paused, or that takes one entry for each batch.
-void restart(LoopPoll& poll);
+/// Moves a loop to its next entry by a new batch. Throws EDEADLK if another loop of this thread locks the CQ.
+bool restart(LoopPoll& poll);
 /// Ends a loop that stands at an entry.
 void abandon(LoopPoll& poll) noexcept;
 

@@ -7,6 +7,7 @@
 #include "verbsmith/address_handle.hpp"
 #include "verbsmith/batch.hpp"
 #include "verbsmith/qp_options.hpp"
+#include "verbsmith/shortcut.hpp"
 #include "verbsmith/work_request.hpp"
 
 namespace verbsmith {
@@ -137,27 +138,32 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
 
   /// Posts a chain. If one request is refused, those before it stay posted, and the error names it.
   void post(const ibv_send_wr& first) const {
-    const bool is_datagram = type() == QpType::ud;
+    const bool needs_care = !sends_.allows(native_);
+    const bool is_datagram = needs_care && type() == QpType::ud;
     for (const ibv_send_wr* request = &first; request != nullptr; request = request->next) {
       if (is_datagram && request->wr.ud.ah == nullptr) fail_unaddressed();
       detail::check_inline(*request);
     }
-    before_post();
+    if (needs_care) before_post();
     post_unchecked(first);
   }
   void post(const ibv_recv_wr& first) const {
-    before_post();
+    if (!receives_.allows(native_)) [[unlikely]]
+      before_post();
     ibv_recv_wr* refused;
-    const int result = ibv_post_recv(checked(), const_cast<ibv_recv_wr*>(&first), &refused);
+    const int result = ibv_post_recv(native(), const_cast<ibv_recv_wr*>(&first), &refused);
     if (result != 0) fail(result, first, refused);
   }
 
   /// Throws EINVAL unless the QP was created with `operations`.
   [[nodiscard]] Batch batch() const {
+    // An extended QP begins with the plain one.
+    if (batches_.allows(native_)) [[likely]]
+      return {static_cast<ibv_qp_ex*>(native_), false};
     checked();
     ibv_qp_ex* const extended = native_ex();
     if (extended == nullptr) detail::throw_not_extended();
-    return {extended, sends_need_care_};
+    return {extended, true};
   }
 
   /// Groups that are still attached are detached when the QP is destroyed.
@@ -184,18 +190,19 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
   /// Providers follow a datagram's address handle without looking at it.
   void post_connected(const ibv_send_wr& request) const {
     detail::check_inline(request);
-    if (sends_need_care_) {
+    if (!sends_.allows(native_)) [[unlikely]] {
       if (type() == QpType::ud) fail_unaddressed();
       before_post();
     }
     post_unchecked(request);
   }
-  void before_post() const noexcept {
+  void before_post() const {
+    checked();
     if (posts_take_cq_lock_) detail::release_cq_lock_for_post();
   }
   void post_unchecked(const ibv_send_wr& first) const {
     ibv_send_wr* refused;
-    const int result = ibv_post_send(checked(), const_cast<ibv_send_wr*>(&first), &refused);
+    const int result = ibv_post_send(native(), const_cast<ibv_send_wr*>(&first), &refused);
     if (result != 0) fail(result, first, refused);
   }
 
@@ -208,8 +215,8 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
 
   ibv_qp_ex* extended_ = nullptr;
   bool posts_take_cq_lock_ = false;
-  /// That, or its requests name a destination or an SRQ. One test then serves the usual send.
-  bool sends_need_care_ = false;
+  /// Not if posts take that lock, nor for sends that name a destination or an SRQ.
+  detail::Shortcut receives_, sends_, batches_;
 };
 
 }  // namespace verbsmith

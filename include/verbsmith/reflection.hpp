@@ -12,9 +12,9 @@
 namespace verbsmith {
 
 struct EnumMember {
-  std::int64_t value;
-  std::string_view name;    ///< "local_write"
-  std::string_view c_name;  ///< "IBV_ACCESS_LOCAL_WRITE"
+  std::int64_t value = 0;
+  std::string_view name{};    ///< "local_write"
+  std::string_view c_name{};  ///< "IBV_ACCESS_LOCAL_WRITE"
 };
 
 /// An enum for which `members(Enum{})` lists the members.

@@ -103,7 +103,7 @@ CompletionQueue Context::create_cq(const CqOptions& options) const {
 }
 
 CompletionQueue::CompletionQueue(std::shared_ptr<Resource> resource) noexcept : Handle(std::move(resource)) {
-  if (*this) may_be_extended_ = Internals::state<CqState>(*this).may_be_extended();
+  if (*this && !Internals::state<CqState>(*this).may_be_extended()) plain_.allow(native_);
 }
 
 Context CompletionQueue::context() const { return parent_of<Context>(*this, live(*this)->context); }

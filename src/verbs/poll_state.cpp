@@ -26,6 +26,14 @@ constinit thread_local LoopPoll* paused_polls = nullptr;
 /// What a loop is left with when its CQ is destroyed under it.
 constexpr PollState destroyed_cq;
 
+/// Comes before another poll begins.
+void pause_poll_for(const PollState& nested) {
+  if (locking_poll->entry == nested.cq) {
+    throw Error(EDEADLK, "cannot poll a CQ: this thread is polling the CQ already: end that poll first");
+  }
+  pause_poll();
+}
+
 }  // namespace
 
 constinit thread_local LoopPoll* locking_poll = nullptr;
@@ -67,13 +75,6 @@ void pause_poll_for_post() noexcept {
   if (locking_poll->state->posts_take_lock) pause_poll();
 }
 
-void pause_poll_for(const PollState& nested) {
-  if (locking_poll->entry == nested.cq) {
-    throw Error(EDEADLK, "cannot poll a CQ: this thread is polling the CQ already: end that poll first");
-  }
-  pause_poll();
-}
-
 void abandon(LoopPoll& poll) noexcept {
   ibv_cq_ex* const entry = std::exchange(poll.entry, nullptr);
   if (entry != &poll.saved.face) {
@@ -85,9 +86,11 @@ void abandon(LoopPoll& poll) noexcept {
   if (*link != nullptr) *link = poll.next_paused;
 }
 
-void restart(LoopPoll& poll) {
-  abandon(poll);
-  if (poll.state != &destroyed_cq) start(poll);
+bool restart(LoopPoll& poll) {
+  if (poll.entry != nullptr) abandon(poll);
+  if (poll.state == &destroyed_cq) return false;
+  if (locking_poll != nullptr) pause_poll_for(*poll.state);
+  return open(poll);
 }
 
 bool step_and_pause(PollState& state, ibv_poll_cq_attr attributes) {

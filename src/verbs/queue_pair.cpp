@@ -227,7 +227,11 @@ QueuePair::QueuePair(std::shared_ptr<Resource> resource) noexcept : Handle(std::
   const auto& state = Internals::state<QpResource>(*this);
   extended_ = state.extended.value_or(nullptr);
   posts_take_cq_lock_ = state.provider.posts_take_cq_lock;
-  sends_need_care_ = posts_take_cq_lock_ || type() == QpType::ud || type() == QpType::xrc_send;
+  if (posts_take_cq_lock_) return;
+  receives_.allow(native_);
+  if (type() == QpType::ud || type() == QpType::xrc_send) return;
+  sends_.allow(native_);
+  if (extended_ != nullptr) batches_.allow(native_);
 }
 
 ibv_qp_ex* QueuePair::find_extended() const noexcept {
