@@ -40,15 +40,17 @@ constexpr Explanation explanations[] = {
     {Status::bad_response, "bad response",
      "the peer answered with an opcode or a length that does not fit the request"},
     {Status::local_access_error, "local access error",
-     "the peer's write with immediate data broke the protection of memory on this side"},
+     "the peer's write with immediate data broke the protection of memory on this side: its rkey, its range "
+     "or its rights are wrong"},
     {Status::remote_invalid_request, "remote invalid request",
      "the peer's receive is too short, its QP or device does not allow this operation, an atomic is not "
-     "aligned to 8 bytes, more reads and atomics are in flight than its max_dest_rd_atomic, the two QPs "
-     "differ in path MTU, or its XRC domain has no SRQ of that number"},
+     "aligned to 8 bytes, its max_dest_rd_atomic is 0 or less than the reads and atomics in flight, the two "
+     "QPs differ in path MTU, or its XRC domain has no SRQ of that number; for a receive, the path MTUs "
+     "differ, or the key that the peer's send invalidates is no type 2 window bound to this QP"},
     {Status::remote_access_error, "remote access error",
      "the rkey is wrong, withdrawn, of another protection domain or of a window that another QP bound, the "
-     "range lies outside the peer's region or is not mapped, the region or the peer's QP lacks that remote "
-     "access, or the key that a send invalidates is not that of a type 2 window"},
+     "range lies outside the peer's region or is not mapped, or the region or the peer's QP lacks that "
+     "remote access"},
     {Status::remote_operation_error, "remote operation error",
      "the peer could not finish the request, most often because its receive names bad memory (on rxe, also "
      "because it is too short)"},

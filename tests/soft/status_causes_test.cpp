@@ -80,7 +80,23 @@ TEST(Causes, OfASendThatInvalidatesARegionsKey) {
   const Pair pair;
   pair.server.qp.post_recv({});
   pair.client.qp.post_send_with_invalidate({}, pair.server.memory.rkey());
-  EXPECT_ERROR(pair.client.sent(), any_errno, "a send invalidates");
+  EXPECT_CAUSE(pair.server.next_recv(), remote_invalid_request, "send invalidates");
+}
+
+TEST(Causes, OfAWriteWithImmediateDataAndABadKey) {
+  const Pair pair;
+  pair.server.qp.post_recv({});
+  pair.client.qp.post_write(pair.client.memory.slice(0, 8), {.size = 8, .rkey = 1}, {.immediate = 1});
+  EXPECT_CAUSE(pair.server.next_recv(), local_access_error, "rkey");
+}
+
+TEST(Causes, OfAReadFromAQpWithoutResponderResources) {
+  const Side client;
+  const Side server;
+  client.qp.connect(server.qp.address());
+  server.qp.connect(client.qp.address(), {.max_rd_atomic = 0});
+  client.qp.post_read(client.memory.slice(0, 8), server.memory.remote());
+  EXPECT_CAUSE(client.next_send(), remote_invalid_request, "max_dest_rd_atomic is 0");
 }
 
 TEST(Causes, OfPathMtusThatDiffer) {
