@@ -7,6 +7,7 @@
 
 #include "soft/refusal.hpp"
 #include "support/environment.hpp"
+#include "support/printable.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -28,8 +29,8 @@ bool is_logging() noexcept { return logging.load(std::memory_order_relaxed); }
 void write_log(fmt::string_view pattern, fmt::format_args arguments) noexcept {
   const int callers_errno = errno;
   try {
-    const auto line =
-        support::format("verbsmith[{}]: {}\n", ::getpid(), support::format_arguments(pattern, arguments));
+    const auto line = support::format("verbsmith[{}]: {}\n", ::getpid(),
+                                      support::printable(support::format_arguments(pattern, arguments)));
     // One raw write: lines of several processes do not mix, and it is no point of cancellation.
     ::syscall(SYS_write, STDERR_FILENO, line.data(), line.size());
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): with no memory for the line, go without

@@ -13,6 +13,12 @@ void start_log_from_environment();
 bool is_logging() noexcept;
 void write_log(fmt::string_view pattern, fmt::format_args arguments) noexcept;
 
+/// Writes a line whether or not the log is on.
+template <typename... Arguments>
+void warn(fmt::format_string<Arguments...> pattern, Arguments&&... arguments) noexcept {
+  write_log(support::text_of(pattern), fmt::make_format_args(arguments...));
+}
+
 template <typename... Arguments>
 [[gnu::cold]] void log_error(fmt::format_string<Arguments...> pattern, Arguments&&... arguments) noexcept {
   if (is_logging()) write_log(support::text_of(pattern), fmt::make_format_args(arguments...));

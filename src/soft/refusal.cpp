@@ -7,12 +7,14 @@
 
 #include "soft/log.hpp"
 #include "soft/soft.hpp"
+#include "soft/stay_loaded.hpp"
 
 namespace verbsmith::soft {
 namespace {
 
 // Not a thread_local string: glibc aborts if it has no memory to register such a variable's destructor.
 pthread_key_t detail_key() noexcept {
+  stay_loaded();
   static const pthread_key_t key = [] {
     pthread_key_t made{};
     ::pthread_key_create(&made, [](void* detail) { delete static_cast<std::string*>(detail); });
@@ -45,16 +47,19 @@ void refuse_errno(const char* action) {
 }
 
 int record_failure(int code, std::string detail) noexcept {
-  if (!detail.empty()) log_error("a call failed with errno {}: {}", code, detail);
   set_detail(std::move(detail));
   errno = code;
   return code;
 }
 
-int record_current_failure() noexcept {
+int record_current_failure(const char* call) noexcept {
   try {
     throw;
   } catch (Refusal& refusal) {
+    if (!refusal.detail.empty() && !refusal.is_probe) {
+      log_error("{} failed with errno {}: {}", call != nullptr ? call : "the device's own work", refusal.code,
+                refusal.detail);
+    }
     return record_failure(refusal.code, std::move(refusal.detail));
   } catch (const std::system_error& error) {
     return record_failure(error.code().value(), {});

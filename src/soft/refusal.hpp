@@ -13,6 +13,7 @@ namespace verbsmith::soft {
 struct Refusal {
   int code;
   std::string detail;
+  bool is_probe = false;  ///< programs ask this to learn what the device has, so it is not logged
 };
 
 template <typename... Arguments>
@@ -20,6 +21,13 @@ template <typename... Arguments>
                                                    Arguments&&... arguments) {
   throw Refusal{code,
                 support::format_arguments(support::text_of(pattern), fmt::make_format_args(arguments...))};
+}
+
+/// Answers "there is none" to a question that healthy programs ask.
+template <typename... Arguments>
+[[noreturn, gnu::cold]] void refuse_probe(int code, fmt::format_string<Arguments...> pattern,
+                                          Arguments&&... arguments) {
+  throw Refusal{code, support::format(pattern, std::forward<Arguments>(arguments)...), true};
 }
 
 /// Refuses with EINVAL if a rule found a fault.
@@ -31,27 +39,28 @@ void refuse_if(std::optional<std::string> fault);
 /// Sets errno and the failure detail without throwing, and returns `code`.
 int record_failure(int code, std::string detail) noexcept;
 
-/// Call in a catch block: records the exception in flight, and returns its errno.
-int record_current_failure() noexcept;
+/// Call in a catch block: records and logs the exception in flight, and returns its errno. `call` is the
+/// function that the application called, or null for work that the device does by itself.
+int record_current_failure(const char* call = nullptr) noexcept;
 
-/// Runs `body` for a C function that returns 0 or an errno.
+/// Runs `body` for a C function that returns 0 or an errno. The control path has more to do: see Call.
 template <typename Body>
-int errno_result(Body&& body) noexcept {
+int errno_result(const char* call, Body&& body) noexcept {
   try {
     std::forward<Body>(body)();
     return 0;
   } catch (...) {
-    return record_current_failure();
+    return record_current_failure(call);
   }
 }
 
-/// Runs `body` for a C function that returns 0, or -1 with errno set.
+/// The same for work that is no call of the application's.
 template <typename Body>
-int minus_one_result(Body&& body) noexcept {
-  return errno_result(std::forward<Body>(body)) == 0 ? 0 : -1;
+int errno_result(Body&& body) noexcept {
+  return errno_result(nullptr, std::forward<Body>(body));
 }
 
-/// Runs `body` for a C function that returns a pointer, or null with errno set.
+/// The same for work that gives a pointer, or null with errno set.
 template <typename Body>
 auto pointer_result(Body&& body) noexcept -> decltype(body()) {
   try {

@@ -80,8 +80,8 @@ struct Lasting {
   rdma_cm_id* bystander = nullptr;
   std::array<rdma_cm_id*, 2> listeners{listening(channel, RDMA_PS_TCP, victim_port),
                                        listening(channel, RDMA_PS_UDP, victim_port)};
-  std::array<FabricFd, 2> peer_listeners{cm::listen_at({RDMA_PS_TCP, address_at(peer_port)}),
-                                         cm::listen_at({RDMA_PS_UDP, address_at(peer_port)})};
+  std::array<Descriptor, 2> peer_listeners{cm::listen_at({RDMA_PS_TCP, address_at(peer_port)}),
+                                           cm::listen_at({RDMA_PS_UDP, address_at(peer_port)})};
 };
 
 /// One connection between an id and a peer that the input plays.
@@ -186,7 +186,7 @@ class Conversation {
   rdma_event_channel* channel_;
   rdma_cm_id* listener_;
   rdma_cm_id* id_ = nullptr;
-  FabricFd peer_;
+  Descriptor peer_;
   int established_ = 0;
   int disconnected_ = 0;
 };

@@ -109,7 +109,7 @@ void read_from_peer(Input& input, const Victims& victims) {
   require(rings != MAP_FAILED, "there is memory for the rings");
   RingWriter peer(rings[0]);
   const Turn turn;
-  Link link(FabricFd(), Link::Rings(rings), false, 1, peer_slot);
+  Link link(Descriptor(), Link::Rings(rings), false, 1, peer_slot);
   Directory directory;
   while (!input.rest.empty()) {
     auto header = input.take<Header>();

@@ -2,3 +2,20 @@
 add_executable(every_function every_function.cpp)
 target_link_libraries(every_function PRIVATE verbsmith_settings GTest::gtest_main ibverbs rdmacm)
 target_compile_options(every_function PRIVATE -O0)
+
+# What test_guest.py puts the soft device into.
+foreach(program IN ITEMS host host_with_tsan)
+  add_executable(${program} host.cpp)
+  target_link_libraries(${program} PRIVATE verbsmith_settings ibverbs rdmacm Threads::Threads)
+  target_compile_options(${program} PRIVATE -O0)
+endforeach()
+if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  target_compile_options(host_with_tsan PRIVATE -fsanitize=thread)
+  target_link_options(host_with_tsan PRIVATE -fsanitize=thread)
+endif()
+
+add_library(plugin MODULE plugin.cpp)
+target_link_libraries(plugin PRIVATE verbsmith verbsmith_settings)
+target_compile_options(plugin PRIVATE -O0)
+# With C++'s unique symbols exported, the loader would never unload it.
+target_link_options(plugin PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/plugin.map")

@@ -17,7 +17,7 @@ using soft::Answer;
 using soft::Header;
 using soft::Operation;
 
-soft::FabricFd connect_to_node_of(const QueuePair& qp) {
+soft::Descriptor connect_to_node_of(const QueuePair& qp) {
   return soft::connect_name(support::format("node/{}", soft::slot_of(qp.number())));
 }
 

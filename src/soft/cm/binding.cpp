@@ -133,7 +133,7 @@ ibv_qp_type usual_qp_type(int space) {
 
 int create_typed_id(rdma_event_channel* channel, rdma_cm_id** result, void* context, rdma_port_space space,
                     ibv_qp_type type) {
-  return minus_one_result([&] {
+  return minus_one_result(Call("rdma_create_id"), [&] {
     if (result == nullptr) refuse(EINVAL, "the place for the id is null");
     if (space != RDMA_PS_TCP && space != RDMA_PS_UDP && space != RDMA_PS_IPOIB && space != RDMA_PS_IB) {
       refuse(EINVAL, "port space {:#x} is unknown", static_cast<int>(space));
@@ -151,7 +151,7 @@ int create_id(rdma_event_channel* channel, rdma_cm_id** result, void* context, r
 }
 
 int destroy_id(rdma_cm_id* handle) {
-  return minus_one_result([&] {
+  return minus_one_result(Call::teardown("rdma_destroy_id", handle), [&] {
     if (handle == nullptr) refuse(EINVAL, "the id is null");
     const Manager::Lock lock;
     const std::unique_ptr<Id> id(static_cast<Id*>(handle));
@@ -169,20 +169,23 @@ int destroy_id(rdma_cm_id* handle) {
 }
 
 int bind_addr(rdma_cm_id* handle, sockaddr* address) {
-  return with_id(handle, [&](Id& id) {
+  return with_id("rdma_bind_addr", handle, [&](Id& id) {
     id.require({State::idle}, "be bound");
     bind(id, Address::from(address));
   });
 }
 
 int resolve_addr(rdma_cm_id* handle, sockaddr* source, sockaddr* destination, int /*timeout_ms*/) {
-  return start_and_complete(handle, [&](Id& id) { resolve(id, source, Address::from(destination)); });
+  return start_and_complete("rdma_resolve_addr", handle,
+                            [&](Id& id) { resolve(id, source, Address::from(destination)); });
 }
 
-int resolve_route(rdma_cm_id* handle, int /*timeout_ms*/) { return start_and_complete(handle, resolve_path); }
+int resolve_route(rdma_cm_id* handle, int /*timeout_ms*/) {
+  return start_and_complete("rdma_resolve_route", handle, resolve_path);
+}
 
 int listen(rdma_cm_id* handle, int backlog) {
-  return with_id(handle, [&](Id& id) {
+  return with_id("rdma_listen", handle, [&](Id& id) {
     id.require({State::idle, State::bound}, "listen");
     if (id.state == State::idle) {
       const sockaddr_in any{.sin_family = AF_INET};
@@ -203,7 +206,7 @@ int listen(rdma_cm_id* handle, int backlog) {
 }
 
 int set_option(rdma_cm_id* handle, int level, int name, void* value, std::size_t size) {
-  return with_id(handle, [&](Id& id) {
+  return with_id("rdma_set_option", handle, [&](Id& id) {
     if (level == RDMA_OPTION_ID) return set_id_option(id, name, value, size);
     if (level == RDMA_OPTION_IB && name == RDMA_OPTION_IB_PATH) return set_path(id, value, size);
     refuse(ENOSYS, "option {} of level {} is unknown", name, level);
@@ -216,7 +219,7 @@ __be16 get_dst_port(rdma_cm_id* id) { return id == nullptr ? 0 : id->route.addr.
 
 ibv_context** get_devices(int* count) {
   if (count != nullptr) *count = 0;
-  return pointer_result([&] {
+  return pointer_result(Call("rdma_get_devices"), [&] {
     const Manager::Lock lock;
     const Devices& devices = Manager::get().devices;
     auto* list = new ibv_context*[devices.size() + 1]();

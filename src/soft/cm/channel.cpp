@@ -7,16 +7,15 @@
 
 #include <algorithm>
 
-#include "soft/link/fabric_socket.hpp"
 #include "soft/refusal.hpp"
 
 namespace verbsmith::soft::cm {
 namespace {
 
-int open_eventfd(int flags) {
-  const int fd = ::eventfd(0, EFD_CLOEXEC | flags);
-  if (fd < 0) refuse_errno("open an event channel");
-  return fd;
+Descriptor open_eventfd(int flags) {
+  Descriptor counter([flags] { return ::eventfd(0, EFD_CLOEXEC | flags); }, Descriptor::InChild::kept);
+  if (!counter) refuse_errno("open an event channel");
+  return counter;
 }
 
 }  // namespace
@@ -27,15 +26,16 @@ void Event::carry(const PrivateData& data, std::uint8_t room) {
   param.conn.private_data_len = room;
 }
 
-Channel::Channel() : rdma_event_channel{open_eventfd(0)}, epoch_(fork_epoch()) { ::sem_init(&wakeup_, 0, 0); }
-
-Channel::~Channel() {
-  close();
-  ::sem_destroy(&wakeup_);
+Channel::Channel() : rdma_event_channel{}, counter_(open_eventfd(0)), epoch_(fork_epoch()) {
+  fd = counter_.number();
+  ::sem_init(&wakeup_, 0, 0);
 }
 
+Channel::~Channel() { ::sem_destroy(&wakeup_); }
+
 void Channel::close() {
-  if (fd >= 0) ::close(std::exchange(fd, -1));
+  counter_.reset();
+  fd = -1;
 }
 
 bool Channel::blocks() const { return fd < 0 || (::fcntl(fd, F_GETFL) & O_NONBLOCK) == 0; }
@@ -43,11 +43,7 @@ bool Channel::blocks() const { return fd < 0 || (::fcntl(fd, F_GETFL) & O_NONBLO
 // A forked child shares the descriptor's counter with its parent, and the queued events are the parent's.
 void Channel::leave_parent() {
   if (epoch_ == fork_epoch()) return;
-  if (fd >= 0) {
-    const int own = open_eventfd(blocks() ? 0 : EFD_NONBLOCK);
-    ::dup3(own, fd, O_CLOEXEC);
-    ::close(own);
-  }
+  if (counter_) counter_.replace_with(open_eventfd(blocks() ? 0 : EFD_NONBLOCK));
   events_.clear();
   sleepers_ = 0;
   epoch_ = fork_epoch();
@@ -58,15 +54,16 @@ void Channel::push(Events events) {
   if (events.empty()) return;
   events_.splice(events_.end(), events);
   // Written each time, for those who use edge-triggered epoll.
-  ::eventfd_write(fd, 1);
+  ::eventfd_write(counter_.get(), 1);
   for (; sleepers_ > 0; --sleepers_) ::sem_post(&wakeup_);
 }
 
 void Channel::clear_if_empty() {
   // The descriptor may be a blocking one that the application has read itself.
-  pollfd state{.fd = fd, .events = POLLIN};
+  if (!events_.empty()) return;
+  pollfd state{.fd = counter_.get(), .events = POLLIN};
   eventfd_t count = 0;
-  if (events_.empty() && ::poll(&state, 1, 0) == 1) ::eventfd_read(fd, &count);
+  if (::poll(&state, 1, 0) == 1) ::eventfd_read(state.fd, &count);
 }
 
 bool Channel::awaits_other_thread(const Id& owner) const {

@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "soft/cm/message.hpp"
+#include "soft/link/descriptor.hpp"
 
 namespace verbsmith::soft::cm {
 
@@ -59,6 +60,7 @@ class Channel : public rdma_event_channel {
   void leave_parent();
   void clear_if_empty();
 
+  Descriptor counter_;  ///< owns `fd`
   Events events_;
   sem_t wakeup_{};
   unsigned sleepers_ = 0;

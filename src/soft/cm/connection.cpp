@@ -53,7 +53,7 @@ Offer make_offer(const Id& id, const rdma_conn_param& terms) {
 }
 
 int reject_for(Reason reason, rdma_cm_id* handle, const void* data, std::uint8_t size) {
-  return with_id(handle, [&](Id& id) {
+  return with_id("rdma_reject", handle, [&](Id& id) {
     id.require({State::requested, State::replied}, "reject");
     const auto room = id.is_datagram() ? private_room::datagram_reply : private_room::reject;
     send_reject(id, reason, padded(data, size, room, "a rejection"));
@@ -67,7 +67,7 @@ void require_external_qp(const Id& id, const char* call) {
 }  // namespace
 
 int connect(rdma_cm_id* handle, rdma_conn_param* given) {
-  return start_and_complete(handle, [&](Id& id) {
+  return start_and_complete("rdma_connect", handle, [&](Id& id) {
     id.require({State::route_resolved}, "connect");
     const rdma_conn_param& terms = given != nullptr ? *given : default_terms;
     const auto room = id.is_datagram() ? private_room::datagram_request : private_room::request;
@@ -85,7 +85,7 @@ int connect(rdma_cm_id* handle, rdma_conn_param* given) {
 }
 
 int accept(rdma_cm_id* handle, rdma_conn_param* given) {
-  const int result = with_id(handle, [&](Id& id) {
+  const int result = with_id("rdma_accept", handle, [&](Id& id) {
     id.require({State::requested}, "accept");
     const rdma_conn_param& terms = given != nullptr ? *given : default_terms;
     const auto room = id.is_datagram() ? private_room::datagram_reply : private_room::reply;
@@ -100,7 +100,7 @@ int accept(rdma_cm_id* handle, rdma_conn_param* given) {
     id.state = id.is_datagram() ? State::finished : State::accepted;
     if (id.is_datagram()) id.hang_up();
   });
-  return result != 0 || handle->qp_type == IBV_QPT_UD ? result : complete(handle);
+  return result != 0 || handle->qp_type == IBV_QPT_UD ? result : complete("rdma_accept", handle);
 }
 
 int reject(rdma_cm_id* handle, const void* data, std::uint8_t size) {
@@ -112,7 +112,7 @@ int reject_ece(rdma_cm_id* handle, const void* data, std::uint8_t size) {
 }
 
 int establish(rdma_cm_id* handle) {
-  return with_id(handle, [](Id& id) {
+  return with_id("rdma_establish", handle, [](Id& id) {
     require_external_qp(id, "rdma_establish");
     id.require({State::replied}, "be established");
     confirm(id);
@@ -120,7 +120,7 @@ int establish(rdma_cm_id* handle) {
 }
 
 int notify(rdma_cm_id* handle, ibv_event_type event) {
-  return with_id(handle, [&](Id& id) {
+  return with_id("rdma_notify", handle, [&](Id& id) {
     if (event != IBV_EVENT_COMM_EST)
       refuse(EINVAL, "only IBV_EVENT_COMM_EST concerns the connection manager");
     if (id.state == State::established) refuse(EISCONN, "the connection is established already");
@@ -132,7 +132,7 @@ int notify(rdma_cm_id* handle, ibv_event_type event) {
 
 int disconnect(rdma_cm_id* handle) {
   bool has_event = false;
-  const int result = with_id(handle, [&](Id& id) {
+  const int result = with_id("rdma_disconnect", handle, [&](Id& id) {
     if (id.is_datagram()) refuse(EINVAL, "a datagram id has no connection to end");
     id.require({State::connecting, State::replied, State::requested, State::accepted, State::established,
                 State::disconnecting, State::finished},
@@ -141,11 +141,11 @@ int disconnect(rdma_cm_id* handle) {
     send_disconnect(id);
     has_event = !id.queue->empty();
   });
-  return has_event ? complete(handle) : result;
+  return has_event ? complete("rdma_disconnect", handle) : result;
 }
 
 int set_local_ece(rdma_cm_id* handle, ibv_ece* ece) {
-  return with_id(handle, [&](Id& id) {
+  return with_id("rdma_set_local_ece", handle, [&](Id& id) {
     require_external_qp(id, "rdma_set_local_ece");
     if (ece == nullptr || ece->vendor_id == 0 || ece->comp_mask != 0) {
       refuse(EINVAL, "the ECE options need a vendor id, and a comp_mask of 0");
@@ -156,7 +156,7 @@ int set_local_ece(rdma_cm_id* handle, ibv_ece* ece) {
 }
 
 int get_remote_ece(rdma_cm_id* handle, ibv_ece* ece) {
-  return with_id(handle, [&](const Id& id) {
+  return with_id("rdma_get_remote_ece", handle, [&](const Id& id) {
     require_external_qp(id, "rdma_get_remote_ece");
     if (ece == nullptr) refuse(EINVAL, "the place for the ECE options is null");
     *ece = {.vendor_id = id.peer.ece_vendor, .options = id.peer.ece_options};

@@ -80,7 +80,7 @@ int abandon(rdma_cm_id* id) {
 
 int getaddrinfo(const char* node, const char* service, const rdma_addrinfo* hints, rdma_addrinfo** result) {
   int lookup_failure = 0;
-  const int failure = minus_one_result([&] {
+  const int failure = minus_one_result(Call("rdma_getaddrinfo"), [&] {
     if (result == nullptr || (node == nullptr && service == nullptr && hints == nullptr)) {
       refuse(EINVAL, "there is nothing to resolve, or no place for the result");
     }
@@ -112,9 +112,10 @@ void freeaddrinfo(rdma_addrinfo* info) {
 }
 
 int create_ep(rdma_cm_id** result, rdma_addrinfo* info, ibv_pd* pd, ibv_qp_init_attr* attributes) {
-  if (result == nullptr || info == nullptr) {
-    return minus_one_result([] { refuse(EINVAL, "the address or the place for the id is null"); });
-  }
+  const int invalid = minus_one_result(Call("rdma_create_ep"), [&] {
+    if (result == nullptr || info == nullptr) refuse(EINVAL, "the address or the place for the id is null");
+  });
+  if (invalid != 0) return -1;
   const auto space = static_cast<rdma_port_space>(info->ai_port_space);
   const auto type = info->ai_qp_type != 0 ? static_cast<ibv_qp_type>(info->ai_qp_type) : usual_qp_type(space);
   rdma_cm_id* handle = nullptr;
@@ -136,7 +137,7 @@ void destroy_ep(rdma_cm_id* id) {
 }
 
 int get_request(rdma_cm_id* handle, rdma_cm_id** result) {
-  const int invalid = with_id(handle, [&](const Id& id) {
+  const int invalid = with_id("rdma_get_request", handle, [&](const Id& id) {
     if (result == nullptr) refuse(EINVAL, "the place for the id is null");
     if (!id.synchronous) refuse(EINVAL, "an id with an event channel gets its requests as events");
     id.require({State::listening}, "wait for a request");
@@ -145,7 +146,8 @@ int get_request(rdma_cm_id* handle, rdma_cm_id** result) {
   if (invalid != 0 || get_cm_event(handle->channel, &event) != 0) return -1;
   if (abi::type_of(*event) == RDMA_CM_EVENT_DEVICE_REMOVAL) {
     ack_cm_event(event);
-    return minus_one_result([] { refuse(ENODEV, "the listener's device has been removed"); });
+    errno_result("rdma_get_request", [] { refuse(ENODEV, "the listener's device has been removed"); });
+    return -1;
   }
   auto& request = static_cast<Id&>(*event->id);
   // The new id keeps the event, so the listener must be free to go first.

@@ -4,6 +4,7 @@
 #include "soft/cm/handshake.hpp"
 #include "soft/cm/multicast.hpp"
 #include "soft/cm/queue_pairs.hpp"
+#include "soft/log.hpp"
 #include "soft/soft.hpp"
 
 namespace verbsmith::soft::cm {
@@ -66,11 +67,11 @@ void acknowledge(rdma_cm_event* handle) {
 
 /// Takes the next event of the channel that `find` gives under the lock.
 template <typename Find>
-int take_event(Find find, rdma_cm_event** result) {
+int take_event(const char* call, Find find, rdma_cm_event** result) {
   std::shared_ptr<Channel> channel;
   for (;;) {
     std::unique_ptr<Event> event;
-    const int code = errno_result([&] {
+    const int code = errno_result(call, [&] {
       const Manager::Lock lock;
       if (!channel) channel = find();
       event = channel->pop();
@@ -85,6 +86,8 @@ int take_event(Find find, rdma_cm_event** result) {
     });
     if (code != 0) return -1;
     if (event) {
+      if (!event->detail.empty())
+        log_error("{} reports the status {}: {}", call, event->status, event->detail);
       if (event->status != 0) record_failure(errno, std::move(event->detail));
       *result = event.release();
       return 0;
@@ -115,14 +118,14 @@ void release_held_event(Id& id) {
   if (id.event != nullptr) acknowledge(std::exchange(id.event, nullptr));
 }
 
-int complete(rdma_cm_id* handle) {
+int complete(const char* call, rdma_cm_id* handle) {
   auto& id = static_cast<Id&>(*handle);
   if (!id.synchronous) return 0;
   const auto own_channel = [&] {
     release_held_event(id);
     return id.queue;
   };
-  if (take_event(own_channel, &id.event) != 0) return -1;
+  if (take_event(call, own_channel, &id.event) != 0) return -1;
   const int status = abi::type_of(*id.event) == RDMA_CM_EVENT_DEVICE_REMOVAL ? -ENODEV : id.event->status;
   if (status == 0) return 0;
   errno = status < 0 ? -status : ECONNREFUSED;
@@ -130,14 +133,14 @@ int complete(rdma_cm_id* handle) {
 }
 
 rdma_event_channel* create_event_channel() {
-  return pointer_result([]() -> rdma_event_channel* {
+  return pointer_result(Call("rdma_create_event_channel"), []() -> rdma_event_channel* {
     const Manager::Lock lock;
     return channel_or_new(nullptr).get();
   });
 }
 
 void destroy_event_channel(rdma_event_channel* handle) {
-  errno_result([&] {
+  errno_result(Call("rdma_destroy_event_channel", Call::Kind::teardown), [&] {
     const Manager::Lock lock;
     Manager& manager = Manager::get();
     auto entry = manager.channels.extract(handle);
@@ -154,11 +157,12 @@ int get_cm_event(rdma_event_channel* handle, rdma_cm_event** event) {
     const auto& retired = Manager::get().retired_channel;
     return handle == retired.get() ? retired : channel_or_new(handle);
   };
-  return take_event(find, event);
+  constexpr const char* call = "rdma_get_cm_event";
+  return errno_result(Call(call), [] {}) == 0 ? take_event(call, find, event) : -1;
 }
 
 int ack_cm_event(rdma_cm_event* event) {
-  return minus_one_result([&] {
+  return minus_one_result(Call("rdma_ack_cm_event", Call::Kind::teardown), [&] {
     if (event == nullptr) refuse(EINVAL, "the event is null");
     const Manager::Lock lock;
     acknowledge(event);
@@ -166,7 +170,7 @@ int ack_cm_event(rdma_cm_event* event) {
 }
 
 int migrate_id(rdma_cm_id* handle, rdma_event_channel* channel) {
-  return with_id(handle, [&](Id& id) {
+  return with_id("rdma_migrate_id", handle, [&](Id& id) {
     if (id.synchronous && channel == nullptr) refuse(EINVAL, "the id is synchronous already");
     auto target = channel_or_new(channel);
     if (id.synchronous) release_held_event(id);

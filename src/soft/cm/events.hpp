@@ -7,12 +7,12 @@ namespace verbsmith::soft::cm {
 
 /// For a synchronous id, replaces `id->event` with the next event and returns what that means for the call
 /// that caused it: 0, or -1 with errno set. For other ids it returns 0. Call it without the lock.
-int complete(rdma_cm_id* handle);
+int complete(const char* call, rdma_cm_id* handle);
 
 /// `with_id`, for a call that leads to an event.
 template <typename Body>
-int start_and_complete(rdma_cm_id* handle, Body&& body) {
-  return with_id(handle, std::forward<Body>(body)) == 0 ? complete(handle) : -1;
+int start_and_complete(const char* call, rdma_cm_id* handle, Body&& body) {
+  return with_id(call, handle, std::forward<Body>(body)) == 0 ? complete(call, handle) : -1;
 }
 
 /// Acknowledges the event that a synchronous id holds, if any. Needs the lock.

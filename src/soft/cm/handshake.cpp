@@ -175,7 +175,7 @@ bool postpone_disconnect(Id& id) {
 
 void admit_requests(Id& listener) {
   while (listener.requests.size() < listener.backlog) {
-    FabricFd socket = accept_member(listener.socket);
+    Descriptor socket = accept_member(listener.socket);
     if (!socket) return;
     auto owner = std::make_unique<Id>(listener.queue, listener.ps, listener.qp_type);
     Id& id = *owner;

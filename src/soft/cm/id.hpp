@@ -89,7 +89,8 @@ struct Id : rdma_cm_id {
   bool ipv6_only = false;
 
   /// To the peer, or for a listener the one that requests arrive at.
-  FabricFd socket;
+  Descriptor socket;
+  int watched_as = -1;  ///< the number under which the manager watches the socket
   std::optional<std::chrono::steady_clock::time_point> alarm;
 
   bool passive = false;

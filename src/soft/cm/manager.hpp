@@ -10,7 +10,7 @@
 #include <unordered_set>
 
 #include "soft/cm/id.hpp"
-#include "soft/refusal.hpp"
+#include "soft/fault/call.hpp"
 
 namespace verbsmith::soft::cm {
 
@@ -19,17 +19,13 @@ class Manager {
   /// Opens the devices at first use.
   static Manager& get();
 
-  /// Also holds off thread cancellation, which would otherwise strike in the middle of a change, and brings
-  /// `devices` up to date.
-  class Lock {
+  /// Also brings `devices` up to date. Refuses in a signal handler that has interrupted a verb.
+  class Lock : private Uninterrupted {
    public:
     Lock();
     Lock(const Lock&) = delete;
     Lock& operator=(const Lock&) = delete;
     ~Lock();
-
-   private:
-    int cancel_state_ = 0;
   };
 
   /// Lets go of the lock until the application has acknowledged every event that it took for `id`.
@@ -60,19 +56,20 @@ class Manager {
  private:
   using Clock = std::chrono::steady_clock;
 
+  class Reactor;
+
   Manager() { update(devices); }
   void catch_up_with_devices();
   void start_thread();
-  void run();
+  void serve(int descriptor);
   void ring_alarms();
   void arm_timer();
+  void lock_for_fork();
   void reset_in_child();
 
   pthread_mutex_t mutex_ = PTHREAD_MUTEX_INITIALIZER;
   pthread_cond_t acknowledged_ = PTHREAD_COND_INITIALIZER;
-  FabricFd epoll_;
-  FabricFd timer_;
-  FabricFd doorbell_;
+  std::shared_ptr<Reactor> reactor_;
   std::unordered_set<Id*> on_devices_;
   std::unordered_map<int, Id*> watched_;
   std::set<std::pair<Clock::time_point, Id*>> alarms_;
@@ -80,8 +77,8 @@ class Manager {
 
 /// Runs `body(Id&)` under the lock, for a C function that returns 0, or -1 with errno set.
 template <typename Body>
-int with_id(rdma_cm_id* handle, Body&& body) noexcept {
-  return minus_one_result([&] {
+int with_id(const char* call, rdma_cm_id* handle, Body&& body) noexcept {
+  return minus_one_result({call, handle}, [&] {
     const Manager::Lock lock;
     std::forward<Body>(body)(Id::of(handle));
   });

@@ -67,11 +67,12 @@ void detach_from_group(const rdma_cm_id& id, Membership& membership) {
 }
 
 int join_multicast(rdma_cm_id* handle, sockaddr* address, void* context) {
-  return start_and_complete(handle, [&](Id& id) { join(id, address, false, context); });
+  return start_and_complete("rdma_join_multicast", handle,
+                            [&](Id& id) { join(id, address, false, context); });
 }
 
 int join_multicast_ex(rdma_cm_id* handle, rdma_cm_join_mc_attr_ex* attributes, void* context) {
-  return start_and_complete(handle, [&](Id& id) {
+  return start_and_complete("rdma_join_multicast", handle, [&](Id& id) {
     if (attributes == nullptr) refuse(EINVAL, "the attributes are null");
     const std::uint32_t mask = attributes->comp_mask;
     if (mask >= RDMA_CM_JOIN_MC_ATTR_RESERVED) refuse(EOPNOTSUPP, "comp_mask {:#x} has unknown bits", mask);
@@ -85,7 +86,7 @@ int join_multicast_ex(rdma_cm_id* handle, rdma_cm_join_mc_attr_ex* attributes, v
 }
 
 int leave_multicast(rdma_cm_id* handle, sockaddr* address) {
-  return with_id(handle, [&](Id& id) {
+  return with_id("rdma_leave_multicast", handle, [&](Id& id) {
     const auto group = Address::from(address);
     const auto membership = find_membership(id, group);
     if (membership == id.memberships.end())

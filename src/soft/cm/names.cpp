@@ -13,7 +13,7 @@ int resolve_addrinfo(rdma_cm_id* handle, const char* node, const char* service, 
     return -1;
   }
   Id::Addresses addresses(found, freeaddrinfo);
-  return start_and_complete(handle, [&](Id& id) {
+  return start_and_complete("rdma_resolve_addrinfo", handle, [&](Id& id) {
     if (id.resolved) refuse(EBUSY, "the id's last result has yet to be queried");
     id.post(abi::addrinfo_resolved);
     id.resolved = std::move(addresses);
@@ -21,7 +21,7 @@ int resolve_addrinfo(rdma_cm_id* handle, const char* node, const char* service, 
 }
 
 int query_addrinfo(rdma_cm_id* handle, rdma_addrinfo** result) {
-  return with_id(handle, [&](Id& id) {
+  return with_id("rdma_query_addrinfo", handle, [&](Id& id) {
     if (result == nullptr) refuse(EINVAL, "the place for the result is null");
     if (!id.resolved) refuse(ENOENT, "none has been resolved since the last query");
     *result = id.resolved.release();

@@ -40,7 +40,7 @@ std::string numbered(const std::string& name, int number) { return support::form
 
 // A held name listens and never accepts, so that others can see it without binding it themselves.
 bool hold(PortClaim& claim, const std::string& name) {
-  FabricFd socket = bind_name(name);
+  Descriptor socket = bind_name(name);
   if (!socket) return false;
   if (::listen(socket.get(), 0) != 0) refuse_errno("reserve a port");
   claim.push_back(std::move(socket));
@@ -119,19 +119,19 @@ PortClaim claim_port(PortUse& use) {
   refuse(EADDRNOTAVAIL, "all {} ephemeral ports of this fabric are in use", ephemeral_port_count);
 }
 
-FabricFd listen_at(const PortUse& use) {
-  FabricFd socket = bind_name(is_dual_stack(use) ? dual_stack_listener_name(use.space, use.address)
-                                                 : host_name(use.space, use.address) + '!');
+Descriptor listen_at(const PortUse& use) {
+  Descriptor socket = bind_name(is_dual_stack(use) ? dual_stack_listener_name(use.space, use.address)
+                                                   : host_name(use.space, use.address) + '!');
   if (!socket) refuse_taken(use.address);
   if (::listen(socket.get(), SOMAXCONN) != 0) refuse_errno("listen");
   return socket;
 }
 
-FabricFd dial(rdma_port_space space, const Address& address) {
+Descriptor dial(rdma_port_space space, const Address& address) {
   int failure = 0;
   for (const auto& name : {host_name(space, address) + '!', host_name(space, address.as_wildcard()) + '!',
                            dual_stack_listener_name(space, address)}) {
-    FabricFd socket = connect_name(name);
+    Descriptor socket = connect_name(name);
     if (socket) return socket;
     failure = errno;
     if (failure == EAGAIN) break;

@@ -18,15 +18,15 @@ struct PortUse {
 };
 
 /// Holds a port until it is destroyed.
-using PortClaim = std::vector<FabricFd>;
+using PortClaim = std::vector<Descriptor>;
 
 /// Refuses with EADDRINUSE if the port is taken. For port 0 it picks a free one, and writes it to `use`.
 PortClaim claim_port(PortUse& use);
 
 /// The socket at which requests for a claimed port arrive.
-FabricFd listen_at(const PortUse& use);
+Descriptor listen_at(const PortUse& use);
 
 /// A connection to whoever listens at `address`. Empty, with errno set, as for `connect_name`.
-FabricFd dial(rdma_port_space space, const Address& address);
+Descriptor dial(rdma_port_space space, const Address& address);
 
 }  // namespace verbsmith::soft::cm

@@ -174,8 +174,9 @@ void make_srq(Id& id, ibv_srq_init_attr_ex& attributes) {
   id.pd = attributes.pd;
 }
 
-int refuse_null_attributes() {
-  return minus_one_result([] { refuse(EINVAL, "the attributes are null"); });
+int refuse_null_attributes(const char* call) {
+  errno_result(call, [] { refuse(EINVAL, "the attributes are null"); });
+  return -1;
 }
 
 }  // namespace
@@ -200,13 +201,14 @@ bool has_unseen_completions(const Id& id) {
 }
 
 int init_qp_attr(rdma_cm_id* handle, ibv_qp_attr* attributes, int* mask) {
-  if (attributes == nullptr || mask == nullptr) return refuse_null_attributes();
-  return with_id(handle, [&](const Id& id) { *mask = attributes_for(id, id.qp_type, *attributes); });
+  if (attributes == nullptr || mask == nullptr) return refuse_null_attributes("rdma_init_qp_attr");
+  return with_id("rdma_init_qp_attr", handle,
+                 [&](const Id& id) { *mask = attributes_for(id, id.qp_type, *attributes); });
 }
 
 int create_qp_ex(rdma_cm_id* handle, ibv_qp_init_attr_ex* attributes) {
-  if (attributes == nullptr) return refuse_null_attributes();
-  return with_id(handle, [&](Id& id) {
+  if (attributes == nullptr) return refuse_null_attributes("rdma_create_qp");
+  return with_id("rdma_create_qp", handle, [&](Id& id) {
     if (id.qp != nullptr) refuse(EINVAL, "the id has a QP already");
     if (attributes->qp_type == 0) attributes->qp_type = id.qp_type;
     if (id.is_datagram() != (attributes->qp_type == IBV_QPT_UD)) {
@@ -225,7 +227,7 @@ int create_qp_ex(rdma_cm_id* handle, ibv_qp_init_attr_ex* attributes) {
 }
 
 int create_qp(rdma_cm_id* handle, ibv_pd* pd, ibv_qp_init_attr* attributes) {
-  if (attributes == nullptr) return refuse_null_attributes();
+  if (attributes == nullptr) return refuse_null_attributes("rdma_create_qp");
   // The extended attributes begin with the plain ones.
   constexpr std::size_t common_size = offsetof(ibv_qp_init_attr_ex, comp_mask);
   ibv_qp_init_attr_ex extended{.pd = pd};
@@ -238,7 +240,7 @@ int create_qp(rdma_cm_id* handle, ibv_pd* pd, ibv_qp_init_attr* attributes) {
 
 // Destroying a queue waits for its events to be acknowledged, so the lock covers only the hand-over.
 void destroy_qp(rdma_cm_id* handle) {
-  if (handle == nullptr) return;
+  if (handle == nullptr || Node::is_interrupted()) return;
   ibv_qp* qp = nullptr;
   {
     const Manager::Lock lock;
@@ -251,8 +253,8 @@ void destroy_qp(rdma_cm_id* handle) {
 }
 
 int create_srq_ex(rdma_cm_id* handle, ibv_srq_init_attr_ex* attributes) {
-  if (attributes == nullptr) return refuse_null_attributes();
-  return with_id(handle, [&](Id& id) {
+  if (attributes == nullptr) return refuse_null_attributes("rdma_create_srq");
+  return with_id("rdma_create_srq", handle, [&](Id& id) {
     if (id.srq != nullptr) refuse(EINVAL, "the id has an SRQ already");
     try {
       make_srq(id, *attributes);
@@ -264,7 +266,7 @@ int create_srq_ex(rdma_cm_id* handle, ibv_srq_init_attr_ex* attributes) {
 }
 
 int create_srq(rdma_cm_id* handle, ibv_pd* pd, ibv_srq_init_attr* attributes) {
-  if (attributes == nullptr) return refuse_null_attributes();
+  if (attributes == nullptr) return refuse_null_attributes("rdma_create_srq");
   ibv_srq_init_attr_ex extended{attributes->srq_context, attributes->attr, IBV_SRQ_INIT_ATTR_PD};
   extended.pd = pd;
   const int result = create_srq_ex(handle, &extended);

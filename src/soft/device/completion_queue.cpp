@@ -10,7 +10,8 @@ std::uint32_t Cq::granted_size(std::uint32_t wanted, const ibv_device_attr& limi
 }
 
 void Cq::move_to(QueueMemory& memory, std::uint32_t capacity) noexcept {
-  for (std::uint32_t position = popped_; position != pushed_; ++position) {
+  close_holes();
+  for (std::uint64_t position = popped_; position != pushed_; ++position) {
     memory.at<Completion>(position) = memory_.at<Completion>(position);
   }
   std::swap(memory, memory_);
@@ -18,10 +19,33 @@ void Cq::move_to(QueueMemory& memory, std::uint32_t capacity) noexcept {
   cqe = static_cast<int>(capacity);
 }
 
-bool Cq::overrun(const Completion& completion) noexcept {
+void Cq::purge(std::uint32_t qp_number) noexcept {
+  const auto owner_at = [&](std::uint64_t position) { return memory_.at<Completion>(position).plain.qp_num; };
+  index_.take(qp_number, popped_, pushed_, owner_at, [&](std::uint64_t position) {
+    auto& entry = memory_.at<Completion>(position);
+    release_slots(entry);
+    entry.plain.qp_num = hole;
+    ++holes_;
+  });
+  skip_holes();
+}
+
+void Cq::skip_holes() noexcept {
+  for (; holes_ != 0 && memory_.at<Completion>(popped_).plain.qp_num == hole; --holes_) ++popped_;
+}
+
+void Cq::close_holes() noexcept {
+  purge_if([](const Completion&) { return false; });
+}
+
+bool Cq::push_when_full(const Completion& completion, bool solicited) noexcept {
+  if (holes_ != 0) {
+    close_holes();
+    return push(completion, solicited);
+  }
   if (ignores_overrun) {
     pop();
-    return push(completion);
+    return push(completion, solicited);
   }
   release_slots(completion);
   capacity_ = 0;
@@ -35,7 +59,7 @@ bool Cq::overrun(const Completion& completion) noexcept {
 void Cq::notify(bool solicited) noexcept {
   if (armed_ == Armed::solicited && !solicited) return;
   if (++held_back_ >= moderation_count_) return raise_event();
-  if (timer_hook.linked()) return;
+  if (is_running()) return;
   event_deadline_ = read_clock() + moderation_period_;
   Node::get().start_timer(*this);
 }
@@ -43,7 +67,7 @@ void Cq::notify(bool solicited) noexcept {
 void Cq::disarm() noexcept {
   if (std::exchange(armed_, Armed::no) != Armed::no) Node::get().count_armed(-1);
   held_back_ = 0;
-  timer_hook.unlink();
+  Timer::stop();
 }
 
 void Cq::raise_event() noexcept {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "soft/device/domain.hpp"
+#include "soft/device/queue_index.hpp"
 
 namespace verbsmith::soft {
 
@@ -37,12 +38,13 @@ class Cq final : public ibv_cq_ex, public EventSource, private Timer {
   /// Moves the completions to `memory`, and leaves the old memory there. They must fit.
   void move_to(QueueMemory& memory, std::uint32_t capacity) noexcept;
 
-  [[nodiscard]] std::uint32_t size() const noexcept { return pushed_ - popped_; }
+  [[nodiscard]] bool empty() const noexcept { return pushed_ == popped_; }
+  [[nodiscard]] std::uint32_t size() const noexcept { return pushed_ - popped_ - holes_; }
 
   /// False if the queue has overrun, which is fatal to the work queue that completes.
   bool push(const Completion& completion, bool solicited = false) noexcept {
     if (is_full()) [[unlikely]] {
-      return overrun(completion);
+      return push_when_full(completion, solicited);
     }
     next_entry() = completion;
     publish(solicited || completion.plain.status != IBV_WC_SUCCESS);
@@ -50,7 +52,7 @@ class Cq final : public ibv_cq_ex, public EventSource, private Timer {
   }
 
   /// The steps of `push`, for a completion that is built in place.
-  [[nodiscard]] bool is_full() const noexcept { return size() >= capacity_; }
+  [[nodiscard]] bool is_full() const noexcept { return pushed_ - popped_ >= capacity_; }
   [[nodiscard]] Completion& next_entry() const noexcept { return memory_.at<Completion>(pushed_); }
   void publish(bool solicited) noexcept {
     if (wants_timestamps) next_entry().timestamp = read_clock();
@@ -62,15 +64,22 @@ class Cq final : public ibv_cq_ex, public EventSource, private Timer {
   const Completion& pop() noexcept {
     const auto& entry = memory_.at<Completion>(popped_++);
     release_slots(entry);
+    if (holes_ != 0) [[unlikely]] {
+      skip_holes();
+    }
     return entry;
   }
 
-  /// Removes the completions for which `matches` holds, as hardware does for a queue that is reset.
+  /// Removes the completions of a QP or a WQ, as hardware does for a queue that is reset.
+  void purge(std::uint32_t qp_number) noexcept;
+
+  /// The same for all for which `matches` holds. It takes as long as the CQ is.
   template <typename Matches>
-  void purge(Matches matches) noexcept {
-    std::uint32_t kept = popped_;
-    for (std::uint32_t position = popped_; position != pushed_; ++position) {
+  void purge_if(Matches matches) noexcept {
+    std::uint64_t kept = popped_;
+    for (std::uint64_t position = popped_; position != pushed_; ++position) {
       const auto& entry = memory_.at<Completion>(position);
+      if (entry.plain.qp_num == hole) continue;
       if (matches(entry)) {
         release_slots(entry);
       } else {
@@ -78,6 +87,8 @@ class Cq final : public ibv_cq_ex, public EventSource, private Timer {
       }
     }
     pushed_ = kept;
+    holes_ = 0;
+    index_.restart(popped_);
   }
 
   void arm(bool solicited_only) noexcept {
@@ -113,11 +124,16 @@ class Cq final : public ibv_cq_ex, public EventSource, private Timer {
  private:
   enum class Armed : std::uint8_t { no, solicited, any };
 
+  /// In place of the QP number of a purged completion. The oldest entry is never a hole.
+  static constexpr std::uint32_t hole = ~0U;
+
   static void release_slots(const Completion& completion) noexcept {
     if (completion.slots_in_use != nullptr) *completion.slots_in_use -= completion.slots;
   }
 
-  bool overrun(const Completion& completion) noexcept;
+  void skip_holes() noexcept;
+  void close_holes() noexcept;
+  bool push_when_full(const Completion& completion, bool solicited) noexcept;
   void notify(bool solicited) noexcept;
   void disarm() noexcept;
   void raise_event() noexcept;
@@ -125,14 +141,16 @@ class Cq final : public ibv_cq_ex, public EventSource, private Timer {
 
   QueueMemory memory_;
   std::uint32_t capacity_ = 0;  ///< 0 after an overrun, which no later completion may hide
-  std::uint32_t pushed_ = 0;
-  std::uint32_t popped_ = 0;
+  std::uint32_t holes_ = 0;
+  std::uint64_t pushed_ = 0;
+  std::uint64_t popped_ = 0;
   Armed armed_ = Armed::no;
   bool has_overrun_ = false;
   std::uint32_t moderation_count_ = 0;
   std::uint32_t held_back_ = 0;
   Time moderation_period_ = 0;
   Time event_deadline_ = 0;
+  QueueIndex<std::uint32_t> index_;
 };
 
 }  // namespace verbsmith::soft

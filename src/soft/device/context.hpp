@@ -74,9 +74,11 @@ struct Context : verbs_context {
 
   std::shared_ptr<HandleTable> handles;
   Device& device;
+  Descriptor command_file;
   EventQueue events;
   EventSource device_events;  ///< nothing waits for their acknowledgement
   std::shared_ptr<Context> while_open;
+  std::atomic<bool> has_granted_inline_data = false;
 };
 
 }  // namespace verbsmith::soft

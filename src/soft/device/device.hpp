@@ -42,7 +42,7 @@ struct Device : ibv_device {
   const DeviceProfile& profile;
   int index;
   std::vector<Port> ports;
-  Population pds, mrs, mws, cqs, qps, srqs, ahs, wqs, indirection_tables;
+  Population pds, mrs, mws, cqs, qps, srqs, ahs, wqs, indirection_tables, completion_counters;
   std::size_t device_memory_in_use = 0;
   std::vector<Context*> contexts;  ///< the open ones
   unsigned removals = 0;           ///< the fault rules that keep it unplugged

@@ -60,6 +60,8 @@ std::string remote_fault(const Qp& qp, const Header& request, std::uint32_t prot
   const Access access = access_of(request.operation);
   if ((qp.attributes.qp_access_flags & access.right) == 0)
     return format("qp_access_flags lacks {}", access.right_name);
+  if (asks_for_data(request.operation) && qp.attributes.max_dest_rd_atomic == 0)
+    return "its max_dest_rd_atomic is 0, so it serves no read or atomic";
   if (access.right == IBV_ACCESS_REMOTE_ATOMIC && request.address % 8 != 0) {
     return format("an atomic's address must be a multiple of 8, and {:#x} is not", request.address);
   }

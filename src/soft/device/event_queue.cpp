@@ -11,7 +11,9 @@
 namespace verbsmith::soft {
 namespace {
 
-int open_counter() { return ::eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE); }
+Descriptor open_counter() {
+  return Descriptor([] { return ::eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE); }, Descriptor::InChild::kept);
+}
 
 }  // namespace
 
@@ -32,18 +34,22 @@ void EventSource::await_acknowledgements(Node& node) {
 EventQueue::EventQueue() {
   entries_.reserve(8);
   descriptor_ = open_counter();
-  if (descriptor_ < 0) refuse_errno("open an event descriptor");
+  if (!descriptor_) refuse_errno("open an event descriptor");
   Node::get().repair_after_fork(*this);
 }
 
 void EventQueue::close() noexcept {
   fork_hook.unlink();
-  if (descriptor_ >= 0) ::close(std::exchange(descriptor_, -1));
+  descriptor_.reset();
 }
 
 void EventQueue::drop_taken() noexcept {
   entries_.erase(entries_.begin(), entries_.begin() + static_cast<std::ptrdiff_t>(taken_));
-  taken_ = 0;
+  dropped_ += std::exchange(taken_, 0);
+}
+
+void EventQueue::skip_withdrawn() noexcept {
+  while (taken_ != entries_.size() && entries_[taken_].source == nullptr) ++taken_;
 }
 
 void EventQueue::push(EventSource& source, const ibv_async_event& event) noexcept {
@@ -51,42 +57,47 @@ void EventQueue::push(EventSource& source, const ibv_async_event& event) noexcep
   if (errno_result([&] { entries_.push_back({&source, event}); }) != 0) return;
   // The raw system call, because write() is a point of cancellation.
   const std::uint64_t one = 1;
-  ::syscall(SYS_write, descriptor_, &one, sizeof one);
+  ::syscall(SYS_write, descriptor_.get(), &one, sizeof one);
 }
 
 void EventQueue::withdraw(const EventSource& source) noexcept {
-  drop_taken();
-  auto dropped = std::erase_if(entries_, [&](const Entry& entry) { return entry.source == &source; });
+  std::size_t withdrawn = 0;
+  index_.take(
+      &source, dropped_ + taken_, dropped_ + entries_.size(),
+      [&](std::uint64_t position) { return entries_[position - dropped_].source; },
+      [&](std::uint64_t position) {
+        entries_[position - dropped_].source = nullptr;
+        ++withdrawn;
+      });
+  skip_withdrawn();
   std::uint64_t count = 0;
   const iovec buffer{&count, sizeof count};
   // A count that cannot be taken back, because a waiter has it already, only costs that waiter a loop.
-  while (dropped-- > 0 && ::preadv2(descriptor_, &buffer, 1, -1, RWF_NOWAIT) > 0) {
+  while (withdrawn-- > 0 && ::preadv2(descriptor_.get(), &buffer, 1, -1, RWF_NOWAIT) > 0) {
   }
 }
 
 int EventQueue::wait(ibv_async_event& event) {
   for (;;) {
     std::uint64_t count = 0;
-    if (::read(descriptor_, &count, sizeof count) < 0) return -1;
+    if (::read(descriptor_.get(), &count, sizeof count) < 0) return -1;
     const Turn turn;
     if (taken_ == entries_.size()) continue;
     const Entry& entry = entries_[taken_++];
     entry.source->hand_out();
     event = entry.event;
+    skip_withdrawn();
     return 0;
   }
 }
 
 // The counter is shared with the parent, so the child puts one of its own under the same number.
 void EventQueue::after_fork() noexcept {
-  entries_.clear();
-  taken_ = 0;
-  const int flags = ::fcntl(descriptor_, F_GETFL);
-  const int fresh = open_counter();
-  if (fresh < 0) return close();
-  ::fcntl(fresh, F_SETFL, flags);
-  ::dup3(fresh, descriptor_, O_CLOEXEC);
-  ::close(fresh);
+  taken_ = entries_.size();
+  Descriptor fresh;
+  errno_result([&] { fresh = open_counter(); });
+  ::fcntl(fresh.number(), F_SETFL, ::fcntl(descriptor_.number(), F_GETFL));
+  descriptor_.replace_with(std::move(fresh));
 }
 
 }  // namespace verbsmith::soft

@@ -5,6 +5,7 @@
 
 #include <vector>
 
+#include "soft/device/queue_index.hpp"
 #include "soft/link/node.hpp"
 
 namespace verbsmith::soft {
@@ -26,11 +27,10 @@ class EventSource {
 class EventQueue final : private ForkAware {
  public:
   EventQueue();
-  ~EventQueue() override { close(); }
 
   void close() noexcept;
 
-  [[nodiscard]] int descriptor() const noexcept { return descriptor_; }
+  [[nodiscard]] int descriptor() const noexcept { return descriptor_.number(); }
 
   void push(EventSource& source, const ibv_async_event& event) noexcept;
 
@@ -43,16 +43,19 @@ class EventQueue final : private ForkAware {
 
  private:
   struct Entry {
-    EventSource* source;
+    EventSource* source;  ///< null once withdrawn
     ibv_async_event event;
   };
 
   void after_fork() noexcept override;
   void drop_taken() noexcept;
+  void skip_withdrawn() noexcept;
 
-  int descriptor_;
+  Descriptor descriptor_;
   std::vector<Entry> entries_;
   std::size_t taken_ = 0;
+  std::uint64_t dropped_ = 0;  ///< the position of the first of `entries_`
+  QueueIndex<const EventSource*> index_;
 };
 
 }  // namespace verbsmith::soft

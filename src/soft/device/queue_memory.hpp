@@ -34,7 +34,7 @@ class QueueMemory {
 
   /// `position` counts on for ever.
   template <typename Entry>
-  [[nodiscard]] Entry& at(std::uint32_t position) const noexcept {
+  [[nodiscard]] Entry& at(std::uint64_t position) const noexcept {
     return *reinterpret_cast<Entry*>(data_ + (position & mask_) * entry_size_);
   }
 

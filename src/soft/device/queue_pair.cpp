@@ -21,6 +21,14 @@ ibv_wc_opcode completion_opcode(ibv_wr_opcode opcode) noexcept {
   }
 }
 
+void count_send(const AttachedCounters& counters, const SendRequest& request, bool succeeded) noexcept {
+  using Work = AttachedCounters::Work;
+  if (request.is_local() || request.is_atomic()) return;
+  const Operation operation = request.operation();
+  const Work one_sided = operation == Operation::read ? Work::read : Work::write;
+  counters.count(operation == Operation::send ? Work::send : one_sided, succeeded, request.length);
+}
+
 }  // namespace
 
 void Qp::refuse_if_inert() const {
@@ -31,6 +39,9 @@ void Qp::complete_send(ibv_wc_status status) noexcept {
   const SendRequest& request = sends.at(sends.completed++);
   if (request.origin != SendRequest::Origin::application) [[unlikely]] {
     return complete_rendezvous(request, status);
+  }
+  if (counters.any()) [[unlikely]] {
+    count_send(counters, request, status == IBV_WC_SUCCESS);
   }
   ++sends.unreported;
   if (status == IBV_WC_SUCCESS && !request.has(IBV_SEND_SIGNALED)) return;
@@ -74,7 +85,10 @@ void Qp::fail_send(ibv_wc_status status) noexcept {
 
 void Qp::flush() noexcept {
   while (!sends.empty()) complete_send(IBV_WC_WR_FLUSH_ERR);
-  if (state() == IBV_QPS_ERR && receives.size() != 0) receives.flush(*receive_cq, number());
+  if (state() != IBV_QPS_ERR) return;
+  for (Receive receive; receives.take(receive);) {
+    complete_receive(*receive_cq, receive.completion(IBV_WC_WR_FLUSH_ERR, number()));
+  }
 }
 
 void Qp::enter_error() noexcept {
@@ -87,9 +101,8 @@ void Qp::enter_error() noexcept {
 }
 
 void Qp::purge_completions() noexcept {
-  const auto is_ours = [this](const Completion& completion) { return completion.plain.qp_num == number(); };
   for (Cq* cq : {send_cq.get(), receive_cq.get(), srq ? srq->cq.get() : nullptr}) {
-    if (cq != nullptr) cq->purge(is_ours);
+    if (cq != nullptr) cq->purge(number());
   }
 }
 

@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "soft/device/completion_counter.hpp"
 #include "soft/device/path.hpp"
 #include "soft/device/send_queue.hpp"
 #include "soft/device/shared_queues.hpp"
@@ -115,6 +116,12 @@ class Qp final : public QpHandle, public Endpoint {
     }
   }
 
+  void complete_receive(Cq& cq, const Completion& completion, bool solicited = false) noexcept {
+    counters.count(AttachedCounters::Work::receive, completion.plain.status == IBV_WC_SUCCESS,
+                   completion.plain.byte_len);
+    complete(cq, completion, solicited);
+  }
+
   /// Flushes what was posted to a queue that has failed.
   void flush() noexcept;
 
@@ -146,6 +153,8 @@ class Qp final : public QpHandle, public Endpoint {
   bool signals_all = false;
   std::uint32_t create_flags = 0;
   std::uint32_t max_tso_header = 0;
+  std::uint32_t max_burst_size = 0;  ///< under a rate limit
+  AttachedCounters counters;
   DomainUse domain;
   Quota quota;
   std::shared_ptr<const void> xrc_identity;

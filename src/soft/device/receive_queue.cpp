@@ -10,8 +10,8 @@ void ReceiveQueue::move_to(QueueMemory& memory, std::uint32_t new_depth) noexcep
   depth = new_depth;
 }
 
-int ReceiveQueue::explain_refusal(const ibv_recv_wr& request) const noexcept {
-  return errno_result([&] {
+int ReceiveQueue::explain_refusal(const ibv_recv_wr& request, const char* call) const noexcept {
+  return errno_result(call, [&] {
     if (slots_in_use >= depth) {
       refuse(ENOMEM, "the receive queue is full: all {} slots are posted or await a poll", depth);
     }

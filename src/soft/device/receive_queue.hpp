@@ -58,13 +58,13 @@ class ReceiveQueue {
   /// Moves the receives to `memory`, and leaves the old memory there. They must fit.
   void move_to(QueueMemory& memory, std::uint32_t new_depth) noexcept;
 
-  /// Queues a chain, as `ibv_post_recv` does.
-  int post(ibv_recv_wr* request, ibv_recv_wr** bad) noexcept {
+  /// Queues a chain, as `ibv_post_recv` does. `call` is for the log.
+  int post(ibv_recv_wr* request, ibv_recv_wr** bad, const char* call) noexcept {
     for (; request != nullptr; request = request->next) {
       const auto count = static_cast<std::uint32_t>(request->num_sge);
       if (slots_in_use >= depth || count > max_entries) [[unlikely]] {
         *bad = request;
-        return explain_refusal(*request);
+        return explain_refusal(*request, call);
       }
       auto& entry = memory_.at<Request>(posted_++);
       entry.id = request->wr_id;
@@ -109,7 +109,7 @@ class ReceiveQueue {
   List<ReceiveWaiter> waiters;
 
  private:
-  [[gnu::cold]] int explain_refusal(const ibv_recv_wr& request) const noexcept;
+  [[gnu::cold]] int explain_refusal(const ibv_recv_wr& request, const char* call) const noexcept;
 
   QueueMemory memory_;
   std::uint32_t posted_ = 0;

@@ -8,6 +8,7 @@
 
 #include "soft/device/region.hpp"
 #include "soft/device/user_memory.hpp"
+#include "soft/race_detector.hpp"
 
 namespace verbsmith::soft {
 
@@ -31,6 +32,7 @@ inline bool copy_in(const Extent& to, Bytes from, Loan* loan) noexcept {
   if (to.on_demand) [[unlikely]] {
     return copy_without_fault(to.data, from.data(), from.size());
   }
+  const race_detector::Dma dma;
   std::memmove(to.data, from.data(), from.size());
   return true;
 }
@@ -39,6 +41,7 @@ inline bool copy_out(const Extent& from, std::span<std::byte> to) noexcept {
   if (from.on_demand) [[unlikely]] {
     return copy_without_fault(to.data(), from.data, to.size());
   }
+  const race_detector::Dma dma;
   std::memcpy(to.data(), from.data, to.size());
   return true;
 }

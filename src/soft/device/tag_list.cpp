@@ -9,7 +9,7 @@ TagList::TagList(std::uint32_t max_tags, std::uint32_t max_operations)
 
 int TagList::post(ibv_ops_wr* operation, ibv_ops_wr** bad, Cq& cq) noexcept {
   for (; operation != nullptr; operation = operation->next) {
-    if (const int error = errno_result([&] { run(*operation, cq); })) {
+    if (const int error = errno_result("ibv_post_srq_ops", [&] { run(*operation, cq); })) {
       *bad = operation;
       return error;
     }

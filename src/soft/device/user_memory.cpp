@@ -9,8 +9,8 @@
 #include <cstdio>
 #include <memory>
 
-#include "soft/link/fabric_socket.hpp"
-#include "soft/link/locks.hpp"
+#include "soft/link/descriptor.hpp"
+#include "soft/link/interruptions.hpp"
 #include "soft/refusal.hpp"
 
 namespace verbsmith::soft {
@@ -58,7 +58,7 @@ void check_mapped(std::uintptr_t address, std::size_t length, bool writable) {
   const bool whole = length <= largest_to_populate;
   const int error = whole ? populate(address, length, writable) : populate(address + length - 1, 1, writable);
   if (whole && error == 0) return;
-  const Uncancellable uncancellable;
+  const Uninterrupted uninterrupted;
   const bool mapped = check_against_maps(address, address + length, writable);
   if (error == EFAULT || (error == ENOMEM && !mapped)) {
     refuse(EFAULT, "some of the {} bytes at {:#x} are not mapped, or lie past the end of their file", length,
@@ -72,16 +72,14 @@ bool prefetch(std::uintptr_t address, std::size_t length, bool writable) noexcep
 }
 
 bool copy_without_fault(std::byte* to, const std::byte* from, std::size_t length) noexcept {
-  static FabricFd& buffer = *new FabricFd;  // NOLINT(bugprone-unhandled-exception-at-new)
-  if (!buffer) {
-    errno_result([] {
-      buffer = FabricFd::adopt([](int) { return ::memfd_create("verbsmith-copy", MFD_CLOEXEC); }, 0);
-    });
+  static Descriptor& buffer = *new Descriptor;  // NOLINT(bugprone-unhandled-exception-at-new)
+  if (buffer.get() < 0) {
+    errno_result([] { buffer = Descriptor([] { return ::memfd_create("verbsmith-copy", MFD_CLOEXEC); }); });
   }
   // The raw system calls are no points of cancellation, and no sanitizer checks their ranges first.
   const auto size = static_cast<long>(length);
-  return ::syscall(SYS_pwrite64, buffer.get(), from, length, off_t{0}) == size &&
-         ::syscall(SYS_pread64, buffer.get(), to, length, off_t{0}) == size;
+  return ::syscall(SYS_pwrite64, buffer.number(), from, length, off_t{0}) == size &&
+         ::syscall(SYS_pread64, buffer.number(), to, length, off_t{0}) == size;
 }
 
 }  // namespace verbsmith::soft

@@ -51,14 +51,11 @@ class Fault final : private Timer, private ForkAware {
   ~Fault() override { end_outage(); }
 
   void start() noexcept {
-    if (!is_outage() || rule.nth) return;
+    if (!rule.is_outage() || rule.nth) return;
     if (!rule.after_ms) return begin_outage();
     start_timer(*rule.after_ms);
   }
 
-  [[nodiscard]] bool is_outage() const {
-    return rule.kind == Kind::port_down || rule.kind == Kind::remove_device;
-  }
   [[nodiscard]] bool concerns(const Device& device) const {
     return rule.device.empty() || rule.device == device.name;
   }
@@ -143,6 +140,19 @@ class Faults final : public Disturbance {
     return first;
   }
 
+  /// Stands aside once no rule is in force, and no packet that it holds could be overtaken.
+  void step_aside_if_done() noexcept {
+    if (all.empty() && !holds_packets()) Node::get().set_disturbance(nullptr);
+  }
+
+  bool admit(Endpoint& sender, std::uint32_t destination) noexcept override {
+    return delay_line_.admit(sender, destination);
+  }
+  [[nodiscard]] bool awaits_receiver(std::uint32_t destination) const noexcept override {
+    return delay_line_.awaits_receiver(destination);
+  }
+  [[nodiscard]] bool holds_packets() const noexcept override { return delay_line_.holds_packets(); }
+
   void send(const Packet& packet) noexcept override {
     const Qp* qp = find_qp(packet.header.source);
     if (qp == nullptr || qp->port().outages != 0) return;
@@ -171,8 +181,19 @@ class Faults final : public Disturbance {
   std::uint64_t last_group = 0;
 
  private:
-  DelayLine delay_line_;
+  DelayLine delay_line_{[this] { step_aside_if_done(); }};
 };
+
+/// A call that has no device counts only for the rules that name none.
+void strike_verb(const Device* device, std::string_view name) {
+  const auto counts = [&](const Fault& fault) {
+    return fault.rule.verb == name &&
+           (device == nullptr ? fault.rule.device.empty() : fault.concerns(*device));
+  };
+  if (const Fault* fault = Faults::get().striking(Kind::verb, counts)) {
+    refuse(fault->rule.error, "a fault rule made {} fail", name);
+  }
+}
 
 void check_target(const FaultRule& rule) {
   std::string known;
@@ -193,7 +214,8 @@ std::uint64_t put_in_force(std::string_view text, std::uint64_t seed) {
   const auto rules = parse_fault_rules(text);
   for (const auto& rule : rules) check_target(rule);
   const ControlTurn turn;
-  turn.node.join();  // for the timers
+  // The helper runs the timers.
+  if (std::ranges::any_of(rules, &FaultRule::is_outage)) turn.node.join();
   turn.node.catch_up();
   Faults& faults = Faults::get();
   const auto group = ++faults.last_group;
@@ -233,24 +255,28 @@ std::uint64_t count_fault_hits(std::uint64_t id) noexcept {
 }
 
 void remove_faults(std::uint64_t id) noexcept {
-  const ControlTurn turn;
+  const Uninterrupted uninterrupted;
+  const Turn turn;
+  if (turn.is_nested) return;
   turn.node.catch_up();
   Faults::get().all.remove_if([id](const Fault& fault) { return fault.group == id; });
-  if (Faults::get().all.empty()) turn.node.set_disturbance(nullptr);
+  Faults::get().step_aside_if_done();
 }
 
-void detail::check_verb(const Device& device, const HandleTable* handles, std::string_view name) {
+void check_verb(ibv_context* context, std::string_view name, bool needs_device) {
+  refuse_if_interrupted();
   const Turn turn;
-  // What is in the queues can still be had: that is how an application learns of the flush.
-  const bool reaches_kernel =
-      name != "ibv_poll_cq" && name != "ibv_req_notify_cq" && !name.starts_with("ibv_post_");
-  if (handles == nullptr ? device.removals != 0 : handles->is_dead && reaches_kernel) {
-    refuse(handles == nullptr ? ENODEV : EIO, "{} has been removed", device.profile.name);
+  const Context* owner = context == nullptr ? nullptr : &Context::of(context);
+  if (needs_device && owner != nullptr && owner->handles->is_dead) {
+    refuse(EIO, "{} has been removed", owner->device.profile.name);
   }
-  const auto counts = [&](const Fault& fault) { return fault.rule.verb == name && fault.concerns(device); };
-  if (const Fault* fault = Faults::get().striking(Kind::verb, counts)) {
-    refuse(fault->rule.error, "a fault rule made {} fail", name);
-  }
+  strike_verb(owner == nullptr ? nullptr : &owner->device, name);
+}
+
+void check_opening(const Device& device) {
+  const Turn turn;
+  if (device.removals != 0) refuse(ENODEV, "{} has been removed", device.profile.name);
+  strike_verb(&device, "ibv_open_device");
 }
 
 void detail::judge_request(const Qp& qp, SendRequest& request) noexcept {
@@ -260,7 +286,7 @@ void detail::judge_request(const Qp& qp, SendRequest& request) noexcept {
     request.is_rehearsal = true;
   }
   for (Fault& fault : Faults::get().all) {
-    if (fault.is_outage() && fault.rule.nth && counts(fault) && fault.strikes()) fault.begin_outage();
+    if (fault.rule.is_outage() && fault.rule.nth && counts(fault) && fault.strikes()) fault.begin_outage();
   }
 }
 

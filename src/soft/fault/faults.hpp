@@ -18,33 +18,34 @@ void on_device_change(void (*wake)() noexcept);
 namespace detail {
 /// Set by the first rule, and never cleared: contexts of a removed device stay dead.
 inline std::atomic<bool> faults_were_used = false;
-[[gnu::cold]] void check_verb(const Device& device, const HandleTable* handles, std::string_view name);
 [[gnu::cold]] void judge_request(const Qp& qp, SendRequest& request) noexcept;
 }  // namespace detail
 
-/// Refuses if a rule says that this verb fails now, or its device has been removed. Call it without the
-/// node's lock.
-inline void begin_verb(const Context& context, std::string_view name) {
-  if (detail::faults_were_used.load(std::memory_order_relaxed)) [[unlikely]] {
-    detail::check_verb(context.device, context.handles.get(), name);
-  }
-}
+inline bool are_faults_in_use() noexcept { return detail::faults_were_used.load(std::memory_order_relaxed); }
 
-inline void begin_verb(const Device& device, std::string_view name) {
-  if (detail::faults_were_used.load(std::memory_order_relaxed)) detail::check_verb(device, nullptr, name);
-}
+/// Refuses if a rule says that this verb fails now, or if it `needs_device` and that has been removed. The
+/// context may be null.
+[[gnu::cold]] void check_verb(ibv_context* context, std::string_view name, bool needs_device);
+/// The same for opening a device.
+[[gnu::cold]] void check_opening(const Device& device);
 
-/// The same for the data path: returns an errno.
-inline int verb_error(const std::shared_ptr<Context>& context, std::string_view name) noexcept {
-  if (!detail::faults_were_used.load(std::memory_order_relaxed)) [[likely]] {
+/// The same for the data path: returns an errno. What is in the queues of a removed device can still be had,
+/// since that is how an application learns of the flush.
+inline int verb_error(ibv_context* context, const char* name) noexcept {
+  if (!are_faults_in_use()) [[likely]] {
     return 0;
   }
-  return errno_result([&] { begin_verb(*context, name); });
+  return errno_result(name, [&] { check_verb(context, name, false); });
+}
+
+/// The error of a verb of the data path whose Turn is nested.
+[[gnu::cold]] inline int interrupted(const char* name) noexcept {
+  return errno_result(name, refuse_if_interrupted);
 }
 
 /// Lets the rules count a request that has just been queued, and set its status.
 inline void count_request(const Qp& qp, SendRequest& request) noexcept {
-  if (detail::faults_were_used.load(std::memory_order_relaxed)) [[unlikely]] {
+  if (are_faults_in_use()) [[unlikely]] {
     detail::judge_request(qp, request);
   }
 }

@@ -6,6 +6,7 @@
 #include <limits>
 #include <memory>
 
+#include "soft/fault/failable_calls.hpp"
 #include "soft/refusal.hpp"
 
 namespace verbsmith::soft {
@@ -54,19 +55,13 @@ constexpr auto statuses = std::to_array<Named<ibv_wc_status>>(
 
 #define VERBSMITH_ERRNO(name) {#name, name}
 constexpr auto errors = std::to_array<Named<int>>(
-    {VERBSMITH_ERRNO(EACCES), VERBSMITH_ERRNO(EADDRINUSE), VERBSMITH_ERRNO(EAGAIN), VERBSMITH_ERRNO(EBUSY),
-     VERBSMITH_ERRNO(ECONNREFUSED), VERBSMITH_ERRNO(EFAULT), VERBSMITH_ERRNO(EINVAL), VERBSMITH_ERRNO(EIO),
-     VERBSMITH_ERRNO(EMFILE), VERBSMITH_ERRNO(ENETUNREACH), VERBSMITH_ERRNO(ENODEV), VERBSMITH_ERRNO(ENOMEM),
-     VERBSMITH_ERRNO(ENOSPC), VERBSMITH_ERRNO(EOPNOTSUPP), VERBSMITH_ERRNO(EPERM),
-     VERBSMITH_ERRNO(ETIMEDOUT)});
-
-// Each of these calls `begin_verb`. The extended form of a verb goes by the plain one's name.
-constexpr std::string_view verbs =
-    "ibv_open_device ibv_query_device ibv_query_port ibv_alloc_pd ibv_reg_mr ibv_rereg_mr ibv_alloc_mw "
-    "ibv_alloc_dm ibv_open_xrcd ibv_create_comp_channel ibv_create_cq ibv_resize_cq ibv_req_notify_cq "
-    "ibv_poll_cq ibv_create_qp ibv_modify_qp ibv_query_qp ibv_post_send ibv_post_recv ibv_create_srq "
-    "ibv_modify_srq ibv_post_srq_recv ibv_create_wq ibv_create_ah ibv_create_flow ibv_attach_mcast "
-    "ibv_alloc_buf ibv_alloc_dmah ibv_query_port_speed";
+    {VERBSMITH_ERRNO(EACCES),        VERBSMITH_ERRNO(EADDRINUSE),   VERBSMITH_ERRNO(EAGAIN),
+     VERBSMITH_ERRNO(EBUSY),         VERBSMITH_ERRNO(ECONNREFUSED), VERBSMITH_ERRNO(EFAULT),
+     VERBSMITH_ERRNO(EINVAL),        VERBSMITH_ERRNO(EIO),          VERBSMITH_ERRNO(EMFILE),
+     VERBSMITH_ERRNO(ENETUNREACH),   VERBSMITH_ERRNO(ENODEV),       VERBSMITH_ERRNO(ENOMEM),
+     VERBSMITH_ERRNO(ENOSPC),        VERBSMITH_ERRNO(EOPNOTSUPP),   VERBSMITH_ERRNO(EPERM),
+     VERBSMITH_ERRNO(EADDRNOTAVAIL), VERBSMITH_ERRNO(EHOSTUNREACH), VERBSMITH_ERRNO(EINTR),
+     VERBSMITH_ERRNO(ENOENT),        VERBSMITH_ERRNO(ENOSYS),       VERBSMITH_ERRNO(ETIMEDOUT)});
 
 std::vector<std::string_view> split(std::string_view text, std::string_view separators) {
   std::vector<std::string_view> parts;
@@ -134,7 +129,8 @@ void set(FaultRule& rule, std::string_view key, std::string_view value) {
     rule.error = is_numeric(value) ? number<int>(key, value, 1, 4095) : look_up(errors, value, "errno");
   if (key == "device") rule.device = value;
   if (key == "name") {
-    if (!lists(verbs, value)) refuse(EINVAL, "'{}' is no verb that can fail; choose from: {}", value, verbs);
+    if (!lists(failable_calls, value))
+      refuse(EINVAL, "'{}' is no verb that can fail; choose from: {}", value, failable_calls);
     rule.verb = value;
   }
 }

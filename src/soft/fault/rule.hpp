@@ -18,6 +18,8 @@ struct FaultRule {
   /// Bits for what a message or a work request does.
   static constexpr unsigned send = 1, write = 2, read = 4, atomic = 8, local = 16, answer = 32;
 
+  [[nodiscard]] bool is_outage() const { return kind == Kind::port_down || kind == Kind::remove_device; }
+
   Kind kind{};
 
   // Which of the occasions that it counts it strikes on. With none of these: all of them, or at once.

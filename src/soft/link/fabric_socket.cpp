@@ -1,16 +1,14 @@
 #include "soft/link/fabric_socket.hpp"
 
-#include <pthread.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include <cstddef>
-#include <cstdlib>
-#include <mutex>
+#include <optional>
 #include <string>
-#include <unordered_set>
 
+#include "soft/link/node.hpp"
 #include "soft/refusal.hpp"
 #include "support/environment.hpp"
 
@@ -18,26 +16,6 @@ namespace verbsmith::soft {
 namespace {
 
 constexpr std::size_t max_fabric_name = 48;
-
-struct Registry {
-  std::mutex mutex;
-  std::unordered_set<int> descriptors;
-};
-
-unsigned current_epoch = 0;
-
-// Never destroyed: the helper thread may outlive static destructors.
-Registry& registry() {
-  static auto* const instance = new Registry;
-  return *instance;
-}
-
-void close_inherited() {
-  for (const int fd : registry().descriptors) ::close(fd);
-  registry().descriptors.clear();
-  ++current_epoch;
-  registry().mutex.unlock();
-}
 
 struct Address {
   sockaddr_un storage{.sun_family = AF_UNIX};
@@ -58,10 +36,9 @@ const std::string& fabric_name() {
   return *name;
 }
 
-Address address_of(std::string_view name) {
+Address address_of(uid_t user, std::string_view name) {
   // With the length in front, no fabric's name can run into another's.
-  const auto path =
-      support::format("verbsmith/{}/{}:{}/{}", ::geteuid(), fabric_name().size(), fabric_name(), name);
+  const auto path = support::format("verbsmith/{}/{}:{}/{}", user, fabric_name().size(), fabric_name(), name);
   Address address;
   if (path.size() >= sizeof address.storage.sun_path) refuse(ENAMETOOLONG, "'{}' is too long a name", path);
   path.copy(address.storage.sun_path + 1, path.size());
@@ -69,100 +46,93 @@ Address address_of(std::string_view name) {
   return address;
 }
 
-FabricFd new_socket() {
-  auto socket = FabricFd::adopt([](int type) { return ::socket(AF_UNIX, type, 0); },
-                                SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC);
+Descriptor new_socket() {
+  Descriptor socket([] { return ::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
   if (!socket) refuse_errno("open a socket");
   return socket;
 }
 
-bool is_same_user(const FabricFd& socket) {
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  return ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == ::geteuid();
-}
-
-FabricFd failed(FabricFd socket, int code) {
-  socket.reset();
+Descriptor failed(int code) {
   errno = code;
   return {};
 }
 
+Descriptor bind_to(const Address& address) {
+  auto socket = new_socket();
+  if (::bind(socket.number(), address.get(), address.length) == 0) return socket;
+  if (errno != EADDRINUSE) refuse_errno("bind a socket");
+  return failed(EADDRINUSE);
+}
+
+Descriptor connect_to(const Address& address) {
+  auto socket = new_socket();
+  if (::connect(socket.number(), address.get(), address.length) == 0) return socket;
+  if (errno == EAGAIN) return failed(EAGAIN);
+  if (errno != ECONNREFUSED && errno != EPROTOTYPE) refuse_errno("connect a socket");
+  return failed(ECONNREFUSED);
+}
+
+/// Empty, with errno set, on failure.
+Descriptor accept_from(const Descriptor& listener) {
+  return Descriptor(
+      [&] { return ::accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
+}
+
+/// Who the other end was when it connected, or when it began to listen.
+std::optional<ucred> peer_of(const Descriptor& socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  if (::getsockopt(socket.number(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) return std::nullopt;
+  return peer;
+}
+
+/// A process that is root listens at this name. The kernel remembers who began to listen, so the socket
+/// still proves membership once the process has become another user.
+Address proof_address(pid_t process) { return address_of(0, support::format("member/{}", process)); }
+
+/// The user whose fabric this process is on.
+uid_t own_user() {
+  static std::optional<unsigned> epoch;
+  static uid_t user = 0;
+  static Descriptor& proof = *new Descriptor;
+  const Turn turn;
+  const uid_t current = ::geteuid();
+  if (std::exchange(epoch, fork_epoch()) != fork_epoch()) user = current;
+  if (user != 0) return user;
+  if (current != 0) {
+    // Those who looked at the proof would otherwise fill its backlog.
+    while (accept_from(proof)) {
+    }
+  } else if (proof.get() < 0) {
+    proof = bind_to(proof_address(::getpid()));
+    ::listen(proof.number(), SOMAXCONN);
+  }
+  return user;
+}
+
+bool is_member(uid_t user, const Descriptor& socket) {
+  const auto peer = peer_of(socket);
+  if (!peer || peer->uid == user) return peer.has_value();
+  if (user != 0 || peer->pid == 0) return false;
+  const auto prover = peer_of(connect_to(proof_address(peer->pid)));
+  return prover && prover->uid == 0 && prover->pid == peer->pid;
+}
+
 }  // namespace
 
-void watch_forks() {
-  [[maybe_unused]] static const int installed = [] {
-    registry();
-    return ::pthread_atfork([] { registry().mutex.lock(); }, [] { registry().mutex.unlock(); },
-                            close_inherited);
-  }();
+Descriptor bind_name(std::string_view name) { return bind_to(address_of(own_user(), name)); }
+
+Descriptor connect_name(std::string_view name) {
+  const uid_t user = own_user();
+  auto socket = connect_to(address_of(user, name));
+  return !socket || is_member(user, socket) ? std::move(socket) : failed(ECONNREFUSED);
 }
 
-unsigned fork_epoch() noexcept { return current_epoch; }
-
-FabricFd FabricFd::adopt(int (*open)(int), int argument) {
-  watch_forks();
-  const std::lock_guard lock(registry().mutex);
-  FabricFd owner;
-  const int fd = open(argument);
-  if (fd < 0) return owner;
-  try {
-    registry().descriptors.insert(fd);
-  } catch (...) {
-    ::close(fd);
-    throw;
-  }
-  owner.fd_ = fd;
-  owner.epoch_ = current_epoch;
-  return owner;
-}
-
-FabricFd& FabricFd::operator=(FabricFd&& other) noexcept {
-  if (this != &other) {
-    reset();
-    fd_ = std::exchange(other.fd_, -1);
-    epoch_ = other.epoch_;
-  }
-  return *this;
-}
-
-int FabricFd::get() const noexcept { return epoch_ == current_epoch ? fd_ : -1; }
-
-void FabricFd::reset() noexcept {
-  if (get() >= 0) {
-    const std::lock_guard lock(registry().mutex);
-    registry().descriptors.erase(fd_);
-    ::close(fd_);
-  }
-  fd_ = -1;
-}
-
-FabricFd bind_name(std::string_view name) {
-  const auto address = address_of(name);
-  auto socket = new_socket();
-  if (::bind(socket.get(), address.get(), address.length) == 0) return socket;
-  if (errno != EADDRINUSE) refuse_errno("bind a socket");
-  return failed(std::move(socket), EADDRINUSE);
-}
-
-FabricFd connect_name(std::string_view name) {
-  const auto address = address_of(name);
-  auto socket = new_socket();
-  if (::connect(socket.get(), address.get(), address.length) != 0) {
-    if (errno == EAGAIN) return failed(std::move(socket), EAGAIN);
-    if (errno != ECONNREFUSED && errno != EPROTOTYPE) refuse_errno("connect a socket");
-    return failed(std::move(socket), ECONNREFUSED);
-  }
-  if (!is_same_user(socket)) return failed(std::move(socket), ECONNREFUSED);
-  return socket;
-}
-
-FabricFd accept_member(const FabricFd& listener) {
+Descriptor accept_member(const Descriptor& listener) {
+  const uid_t user = own_user();
   for (;;) {
-    auto socket = FabricFd::adopt(
-        [](int fd) { return ::accept4(fd, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); }, listener.get());
-    if (socket) {
-      if (is_same_user(socket)) return socket;
+    if (auto socket = accept_from(listener)) {
+      if (is_member(user, socket)) return socket;
     } else if (errno == EAGAIN) {
       return {};
     } else if (errno != ECONNABORTED && errno != EINTR) {

@@ -1,7 +1,6 @@
 #include "soft/link/helper.hpp"
 
 #include <poll.h>
-#include <sys/epoll.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -9,11 +8,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <csignal>
 
 namespace verbsmith::soft {
 namespace {
 
+constexpr const char* thread_name = "verbsmith-soft";
 constexpr Time tick = millisecond;
 // Each tick interrupts the application, which on a virtual machine costs a steady poller several percent.
 constexpr Time slow_tick = 4 * millisecond;
@@ -45,7 +44,7 @@ void ask_for_prompt_wakeups() {
 }
 
 // By edge: each event wakes one thread, and a listener that cannot accept does not spin.
-void add_to_poller(const FabricFd& poller, int descriptor) {
+void add_to_poller(const Descriptor& poller, int descriptor) {
   epoll_event event{.events = EPOLLIN | EPOLLET, .data = {.fd = descriptor}};
   if (::epoll_ctl(poller.get(), EPOLL_CTL_ADD, descriptor, &event) != 0 && errno != EEXIST) {
     refuse_errno("watch a descriptor");
@@ -54,45 +53,43 @@ void add_to_poller(const FabricFd& poller, int descriptor) {
 
 }  // namespace
 
-Helper::Helper(Node& node, FabricFd listener)
+Helper::Helper(Node& node, Descriptor listener)
     : node_(node),
       listener_(std::move(listener)),
-      poller_(FabricFd::adopt(::epoll_create1, EPOLL_CLOEXEC)),
-      clock_(FabricFd::adopt([](int flags) { return ::timerfd_create(CLOCK_MONOTONIC, flags); },
-                             TFD_CLOEXEC | TFD_NONBLOCK)) {
+      poller_([] { return ::epoll_create1(EPOLL_CLOEXEC); }),
+      clock_([] { return ::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK); }) {
   if (!poller_ || !clock_ || ::listen(listener_.get(), SOMAXCONN) != 0) refuse_errno("join the fabric");
   add_to_poller(poller_, listener_.get());
   add_to_poller(poller_, clock_.get());
 }
 
-std::shared_ptr<Helper> Helper::start(Node& node, FabricFd listener) {
+std::shared_ptr<Helper> Helper::start(Node& node, Descriptor listener) {
   auto helper = std::make_shared<Helper>(node, std::move(listener));
-  if (const int error = helper->start_thread())
+  if (const int error = helper->start_thread(thread_name))
     refuse(error, "the soft device could not start its helper thread");
-  helper->start_thread();  // without it, only the worst latency suffers
+  helper->start_thread(thread_name);  // without it, only the worst latency suffers
   return helper;
 }
 
-int Helper::start_thread() noexcept {
-  // The thread inherits a full mask, so the application's signals go to its own threads.
-  sigset_t all;
-  sigset_t previous;
-  ::sigfillset(&all);
-  ::pthread_sigmask(SIG_SETMASK, &all, &previous);
-  pthread_t thread{};
-  const int error = ::pthread_create(
-      &thread, nullptr, [](void* self) -> void* { static_cast<Helper*>(self)->run(); }, this);
-  ::pthread_sigmask(SIG_SETMASK, &previous, nullptr);
-  if (error == 0) ::pthread_detach(thread);
-  return error;
+bool Helper::has_descriptors() const noexcept {
+  return listener_.get() >= 0 && poller_.get() >= 0 && clock_.get() >= 0;
 }
+
+void Helper::retire() noexcept {
+  retired_ = true;
+  listener_.reset();
+  awaiting_offer_.clear();
+  stop();
+}
+
+bool Helper::wake() noexcept { return set_clock(1, 0); }
 
 void Helper::watch(int descriptor) { add_to_poller(poller_, descriptor); }
 
 // A `first` of 0 stops the clock.
-void Helper::set_clock(Time first, Time period) noexcept {
+bool Helper::set_clock(Time first, Time period) noexcept {
   const itimerspec times{{period / second, period % second}, {first / second, first % second}};
-  ::timerfd_settime(clock_.get(), 0, &times, nullptr);
+  return ::timerfd_settime(clock_.get(), 0, &times, nullptr) == 0;
 }
 
 // Where many processes share a CPU, their ticks together would take all of it, and a poller that is only
@@ -109,28 +106,40 @@ void Helper::start_ticking() noexcept {
 }
 
 void Helper::run() noexcept {
-  ::pthread_setname_np(::pthread_self(), "verbsmith-soft");
   ask_for_prompt_wakeups();
   std::array<epoll_event, 64> events{};
   for (;;) {
-    const auto ready =
-        std::span(events).first(std::max(0, ::epoll_wait(poller_.get(), events.data(), events.size(), -1)));
-    std::uint64_t ticks = 0;
-    const bool ticked =
-        std::ranges::any_of(ready, [&](const auto& event) { return event.data.fd == clock_.get(); }) &&
-        ::read(clock_.get(), &ticks, sizeof ticks) > 0;
-    const bool left_to_poller = ticked && leave_tick_to_poller();
-    if (left_to_poller && ready.size() == 1) continue;
-
-    const Turn turn;
-    // Before the sockets are read, since a peer is waiting. Not for an application that polls: the second
-    // pass would send an acknowledgement that should ride with its reply.
-    const unsigned packets = node_.shown_attended_ ? 0 : take_in();
-    for (const auto& event : ready) errno_result([&] { handle(event.data.fd); });
-    if (ticked && !left_to_poller) tick_unattended();
-    work(packets);
-    if (node_.ticking_ && period_ != tick_for_crowd()) start_ticking();
+    const int count = ::epoll_wait(poller_.get(), events.data(), events.size(), -1);
+    // The application has closed the descriptor. Node::join starts anew.
+    if (count < 0 && errno != EINTR) break;
+    if (!serve(std::span(events).first(std::max(0, count)))) break;
   }
+  wake();  // the other thread
+}
+
+// False if it is time to stop.
+bool Helper::serve(std::span<const epoll_event> ready) noexcept {
+  std::uint64_t ticks = 0;
+  const bool ticked =
+      std::ranges::any_of(ready, [&](const auto& event) { return event.data.fd == clock_.number(); }) &&
+      ::read(clock_.get(), &ticks, sizeof ticks) > 0;
+  const bool left_to_poller = ticked && !is_stopping() && leave_tick_to_poller();
+  if (left_to_poller && ready.size() == 1 && !is_stopping()) return true;
+
+  const Turn turn;
+  if (retired_) return false;
+  // Before the sockets are read, since a peer is waiting. Not for an application that polls: the second
+  // pass would send an acknowledgement that should ride with its reply.
+  const unsigned packets = node_.shown_attended_ ? 0 : take_in();
+  for (const auto& event : ready) errno_result([&] { handle(event.data.fd); });
+  if (ticked && !left_to_poller) tick_unattended();
+  work(packets);
+  if (node_.ticking_ && period_ != tick_for_crowd() && !retired_) start_ticking();
+  if (!is_stopping()) return true;
+  // Packets that a fault rule delays are on the wire already, so they outlast their sender's exit.
+  const bool has_packets = node_.disturbance_ != nullptr && node_.disturbance_->holds_packets();
+  if (has_packets) start_ticking();
+  return has_packets && !retired_;
 }
 
 // Without the lock, so that a tick never stalls a poller. False if the application has not polled.
@@ -158,7 +167,7 @@ void Helper::tick_unattended() noexcept {
 }
 
 void Helper::handle(int descriptor) {
-  if (descriptor == listener_.get()) {
+  if (descriptor == listener_.number()) {
     if (errno_result([&] { accept_links(); }) != 0) node_.keep_ticking();
     return;
   }
@@ -171,10 +180,11 @@ void Helper::handle(int descriptor) {
     return node_.drop_link(**link);
   }
 
-  const auto waiting = std::ranges::find(awaiting_offer_, descriptor, &FabricFd::get);
+  const auto waiting = std::ranges::find(awaiting_offer_, descriptor, &Descriptor::number);
   // The other thread may have dealt with the event, and its descriptor may be a new socket's by now.
-  pollfd offer{descriptor, POLLIN};
-  if (waiting == awaiting_offer_.end() || ::poll(&offer, 1, 0) != 1) return;
+  if (waiting == awaiting_offer_.end()) return;
+  pollfd offer{waiting->get(), POLLIN};
+  if (::poll(&offer, 1, 0) != 1) return;
   ::epoll_ctl(poller_.get(), EPOLL_CTL_DEL, descriptor, nullptr);
   auto socket = std::move(*waiting);
   awaiting_offer_.erase(waiting);

@@ -4,6 +4,8 @@
 // just run; otherwise it waits for a scheduler tick, and then a second ring of the bell wakes the other.
 #pragma once
 
+#include <sys/epoll.h>
+
 #include <memory>
 #include <vector>
 
@@ -11,19 +13,25 @@
 
 namespace verbsmith::soft {
 
-class Helper {
+class Helper final : public Worker {
  public:
-  /// The threads run until the process ends, asleep while there is nothing to do.
-  static std::shared_ptr<Helper> start(Node& node, FabricFd listener);
+  /// The threads sleep while there is nothing to do.
+  static std::shared_ptr<Helper> start(Node& node, Descriptor listener);
 
-  Helper(Node& node, FabricFd listener);
+  Helper(Node& node, Descriptor listener);
 
   void watch(int descriptor);
   void start_ticking() noexcept;
 
+  /// False if the application has closed any.
+  [[nodiscard]] bool has_descriptors() const noexcept;
+  /// Stops listening, and stops the threads.
+  void retire() noexcept;
+
  private:
-  int start_thread() noexcept;
-  [[noreturn]] void run() noexcept;
+  void run() noexcept override;
+  bool wake() noexcept override;
+  bool serve(std::span<const epoll_event> ready) noexcept;
   bool leave_tick_to_poller() noexcept;
   void handle(int descriptor);
   void accept_links();
@@ -33,13 +41,14 @@ class Helper {
   bool expects_another_question() noexcept;
   bool linger() noexcept;
   [[nodiscard]] Time tick_for_crowd() const noexcept;
-  void set_clock(Time first, Time period) noexcept;
+  bool set_clock(Time first, Time period) noexcept;
 
   Node& node_;
-  FabricFd listener_;
-  FabricFd poller_;
-  FabricFd clock_;
-  std::vector<FabricFd> awaiting_offer_;
+  Descriptor listener_;
+  Descriptor poller_;
+  Descriptor clock_;
+  std::vector<Descriptor> awaiting_offer_;
+  bool retired_ = false;
   bool accept_failed_ = false;
   Time last_question_ = 0;  ///< a read or an atomic
   unsigned questions_to_sit_out_ = 0;

@@ -15,7 +15,7 @@ constexpr std::size_t max_backlog = 1 << 16;
 // Only the reliable services can ask for a packet again, and only these operations have bulk data.
 bool Link::is_sound_loan(const Header& header) noexcept {
   return (header.flags & Header::lent) != 0 && header.length >= min_loan && header.length <= max_loan &&
-         (header.service == Service::reliable || header.service == Service::extended_reliable) &&
+         is_reliable(header.service) &&
          (header.operation == Operation::send || header.operation == Operation::write ||
           header.operation == Operation::read_response);
 }
@@ -38,6 +38,8 @@ void Link::withdraw_loans(std::uint32_t qp_number, std::uint32_t key) noexcept {
       loan = {};
     } else if (loan.qp_number == qp_number || loan.key == key) {
       loan.note->withdrawn = 1;
+      // The peer must see this before it can see what the application writes there next.
+      std::atomic_thread_fence(std::memory_order_seq_cst);
     }
   }
 }

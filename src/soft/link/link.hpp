@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "soft/link/endpoint.hpp"
@@ -19,14 +20,18 @@ class Link {
   using Rings = std::unique_ptr<RingMemory, Unmap>;
 
   /// Offers new rings over a connected socket. They can be written at once. Null if the peer has gone.
-  static std::unique_ptr<Link> offer(FabricFd socket, std::uint32_t own_slot, std::uint32_t peer_slot);
+  static std::unique_ptr<Link> offer(Descriptor socket, std::uint32_t own_slot, std::uint32_t peer_slot);
 
   /// Takes up the offer that waits on an accepted socket. Null if it is not a good one.
-  static std::unique_ptr<Link> take_up(FabricFd socket, std::uint32_t own_slot);
+  static std::unique_ptr<Link> take_up(Descriptor socket, std::uint32_t own_slot);
 
-  Link(FabricFd socket, Rings rings, bool offered, std::uint32_t own_slot, std::uint32_t peer_slot);
+  Link(Descriptor socket, Rings rings, bool offered, std::uint32_t own_slot, std::uint32_t peer_slot);
 
-  [[nodiscard]] int descriptor() const noexcept { return socket_.get(); }
+  [[nodiscard]] int descriptor() const noexcept { return socket_.number(); }
+  /// False if the application has closed it.
+  [[nodiscard]] bool has_socket() const noexcept { return socket_.get() >= 0; }
+  /// Replaces the shared rings with private, empty ones. Safe in a signal handler.
+  void cut_off() noexcept;
   [[nodiscard]] std::uint32_t peer_slot() const noexcept { return peer_slot_; }
   [[nodiscard]] pid_t peer_process() const noexcept { return peer_process_; }
 
@@ -94,6 +99,8 @@ class Link {
   /// Sends a packet that cannot wait with its sender; if the ring is full, it waits here.
   void post(Header header, Bytes payload = {}) noexcept;
 
+  [[nodiscard]] bool has_backlog() const noexcept { return !backlog_.empty(); }
+
   /// What a loan counts as in a budget of packets.
   static constexpr unsigned loan_weight = 32;
   /// A budget for all that a ring can hold.
@@ -145,9 +152,13 @@ class Link {
   /// Tells the peer of what was written and read, ringing its bell if it is not looking.
   void flush() noexcept {
     if (read_) reader_.release();
-    std::atomic_signal_fence(std::memory_order_seq_cst);
-    // A fence would wait for the slot's cache line. A peer that stops polling allows for that: see
-    // Node::rest.
+    // On x86 a fence would wait for the slot's cache line, and a peer that stops polling allows for its
+    // absence: see Node::rest. Elsewhere nothing bounds how long a store stays unseen.
+    if constexpr (keeps_stores_in_order) {
+      std::atomic_signal_fence(std::memory_order_seq_cst);
+    } else {
+      std::atomic_thread_fence(std::memory_order_seq_cst);
+    }
     if (!writer_.is_polled()) alert_peer();
     wrote_ = read_ = false;
   }
@@ -206,7 +217,7 @@ class Link {
   void ring_bell() noexcept;
   void hang_up() noexcept;
 
-  FabricFd socket_;
+  Descriptor socket_;
   Rings rings_;
   RingWriter writer_;
   RingReader reader_;

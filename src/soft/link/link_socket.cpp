@@ -37,14 +37,14 @@ struct Offer {
                  .msg_controllen = CMSG_LEN(sizeof(int))};
 };
 
-Link::Rings map_rings(const FabricFd& memory) {
+Link::Rings map_rings(const Descriptor& memory) {
   void* address = ::mmap(nullptr, rings_size, PROT_READ | PROT_WRITE, MAP_SHARED, memory.get(), 0);
   if (address == MAP_FAILED) refuse_errno("map a link's rings");
   return Link::Rings(static_cast<RingMemory*>(address));
 }
 
 // A peer that could shrink the memory could kill this process with SIGBUS.
-bool is_safe_to_map(const FabricFd& memory) {
+bool is_safe_to_map(const Descriptor& memory) {
   struct stat status{};
   const int seals = ::fcntl(memory.get(), F_GET_SEALS);
   return seals >= 0 && (seals & F_SEAL_SHRINK) != 0 && ::fstat(memory.get(), &status) == 0 &&
@@ -55,10 +55,8 @@ bool is_safe_to_map(const FabricFd& memory) {
 
 void Link::Unmap::operator()(RingMemory* rings) const noexcept { ::munmap(rings, rings_size); }
 
-std::unique_ptr<Link> Link::offer(FabricFd socket, std::uint32_t own_slot, std::uint32_t peer_slot) {
-  const auto memory = FabricFd::adopt(
-      [](int flags) { return ::memfd_create("verbsmith-link", static_cast<unsigned>(flags)); },
-      MFD_CLOEXEC | MFD_ALLOW_SEALING);
+std::unique_ptr<Link> Link::offer(Descriptor socket, std::uint32_t own_slot, std::uint32_t peer_slot) {
+  const Descriptor memory([] { return ::memfd_create("verbsmith-link", MFD_CLOEXEC | MFD_ALLOW_SEALING); });
   if (!memory || ::ftruncate(memory.get(), rings_size) != 0 ||
       ::fcntl(memory.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
     refuse_errno("make a link's rings");
@@ -78,7 +76,7 @@ std::unique_ptr<Link> Link::offer(FabricFd socket, std::uint32_t own_slot, std::
   return std::make_unique<Link>(std::move(socket), std::move(rings), true, own_slot, peer_slot);
 }
 
-std::unique_ptr<Link> Link::take_up(FabricFd socket, std::uint32_t own_slot) {
+std::unique_ptr<Link> Link::take_up(Descriptor socket, std::uint32_t own_slot) {
   Offer offer;
   const auto size = ::recvmsg(socket.get(), &offer.message, MSG_CMSG_CLOEXEC);
   const cmsghdr* rights = size < 0 ? nullptr : CMSG_FIRSTHDR(&offer.message);
@@ -87,7 +85,7 @@ std::unique_ptr<Link> Link::take_up(FabricFd socket, std::uint32_t own_slot) {
   }
   int fd = -1;
   std::memcpy(&fd, offer.control.data() + CMSG_LEN(0), sizeof fd);
-  const auto memory = FabricFd::adopt([](int received) { return received; }, fd);
+  const Descriptor memory([fd] { return fd; });
   const auto [version, peer_slot] = offer.greeting;
   if (size != sizeof(Greeting) || version != wire_version || peer_slot >= node_slots ||
       peer_slot == own_slot || !is_safe_to_map(memory)) {
@@ -96,7 +94,7 @@ std::unique_ptr<Link> Link::take_up(FabricFd socket, std::uint32_t own_slot) {
   return std::make_unique<Link>(std::move(socket), map_rings(memory), false, own_slot, peer_slot);
 }
 
-Link::Link(FabricFd socket, Rings rings, bool offered, std::uint32_t own_slot, std::uint32_t peer_slot)
+Link::Link(Descriptor socket, Rings rings, bool offered, std::uint32_t own_slot, std::uint32_t peer_slot)
     : socket_(std::move(socket)),
       rings_(std::move(rings)),
       writer_(rings_.get()[offered ? 0 : 1]),
@@ -110,6 +108,11 @@ Link::Link(FabricFd socket, Rings rings, bool offered, std::uint32_t own_slot, s
   if (peer_process_ == 0) reader_.refuse_loans();
 }
 
+void Link::cut_off() noexcept {
+  static_cast<void>(::mmap(rings_.get(), rings_size, PROT_READ | PROT_WRITE,
+                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0));
+}
+
 // The raw system call, because send() is a point of cancellation. If the socket is full, the bell is
 // ringing already.
 void Link::ring_bell() noexcept {
@@ -118,8 +121,9 @@ void Link::ring_bell() noexcept {
 }
 
 bool Link::hear_bell() noexcept {
+  const int socket = socket_.get();
   for (Greeting greeting;;) {
-    const auto size = ::recv(socket_.get(), &greeting, sizeof greeting, MSG_DONTWAIT);
+    const auto size = ::recv(socket, &greeting, sizeof greeting, MSG_DONTWAIT);
     if (size < 0) return errno == EAGAIN;
     if (size != sizeof greeting || greeting.version != wire_version || greeting.slot != peer_slot_)
       return false;

@@ -15,9 +15,17 @@ bool Loan::is_withdrawn() noexcept {
 }
 
 bool Loan::copy(std::byte* to, Bytes from) noexcept {
-  if (is_withdrawn()) return false;
-  std::uint64_t secret = 0;
   const std::size_t tail = std::min(from.size(), ordered_tail);
+  if constexpr (keeps_stores_in_order) return fetch(to, from, tail);
+  // The kernel puts no fence between the parts of one call.
+  const std::size_t lead = from.size() - tail;
+  return fetch(to, from.first(lead), 0) && fetch(to + lead, from.last(tail), tail);
+}
+
+bool Loan::fetch(std::byte* to, Bytes from, std::size_t tail) noexcept {
+  if (is_withdrawn()) return false;
+  std::atomic_thread_fence(std::memory_order_release);
+  std::uint64_t secret = 0;
   const std::size_t lead = from.size() - tail;
   const std::array<iovec, 3> ours{{{&secret, sizeof secret}, {to, lead}, {to + lead, tail}}};
   const std::array<iovec, 2> theirs{{{reinterpret_cast<void*>(note_.secret_address), sizeof secret},
@@ -26,6 +34,7 @@ bool Loan::copy(std::byte* to, Bytes from) noexcept {
   const long copied =
       ::syscall(SYS_process_vm_readv, lender_, ours.data(), ours.size(), theirs.data(), theirs.size(), 0UL);
   // What was copied after a withdrawal may be anything.
+  std::atomic_thread_fence(std::memory_order_acquire);
   if (is_withdrawn()) return false;
   if (copied == static_cast<long>(sizeof secret + from.size()) && secret == note_.secret) return true;
   state_ = State::unreadable;

@@ -42,6 +42,7 @@ class Loan {
 
  private:
   bool is_withdrawn() noexcept;
+  bool fetch(std::byte* to, Bytes from, std::size_t tail) noexcept;
 
   pid_t lender_;
   const LoanNote& note_;

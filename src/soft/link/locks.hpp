@@ -1,10 +1,11 @@
 // The ways in which the soft device excludes other threads, beside the node's lock.
 #pragma once
 
-#include <pthread.h>
 #include <sched.h>
 
 #include <atomic>
+
+#include "soft/race_detector.hpp"
 
 namespace verbsmith::soft {
 
@@ -14,7 +15,7 @@ inline void spin_pause(unsigned pauses = 1) noexcept {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
-    asm volatile("yield");
+    asm volatile("isb");  // `yield` takes no time on most cores
 #endif
   }
 }
@@ -31,25 +32,17 @@ class BatchLock {
       if (holder == thread) return false;
       ::sched_yield();
     }
+    race_detector::acquired(this);
     return true;
   }
 
-  void unlock() noexcept { holder_.store(nullptr, std::memory_order_release); }
+  void unlock() noexcept {
+    race_detector::releasing(this);
+    holder_.store(nullptr, std::memory_order_release);
+  }
 
  private:
   std::atomic<const void*> holder_ = nullptr;
-};
-
-/// Puts off pthread_cancel, which would otherwise unwind from a system call made under the node's lock.
-class Uncancellable {
- public:
-  Uncancellable() noexcept { ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &previous_); }
-  Uncancellable(const Uncancellable&) = delete;
-  Uncancellable& operator=(const Uncancellable&) = delete;
-  ~Uncancellable() { ::pthread_setcancelstate(previous_, nullptr); }
-
- private:
-  int previous_ = PTHREAD_CANCEL_ENABLE;
 };
 
 }  // namespace verbsmith::soft

@@ -1,10 +1,14 @@
 // A node's place on the fabric. Its making of progress is in node_progress.cpp.
 #include "soft/link/node.hpp"
 
+#include <pthread.h>
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "soft/link/helper.hpp"
 #include "soft/log.hpp"
+#include "soft/stay_loaded.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -15,24 +19,60 @@ constexpr std::uint32_t usable_slots = node_slots - 2;
 
 std::string name_of(std::uint32_t slot) { return support::format("node/{}", slot); }
 
+[[noreturn]] void refuse_full_fabric() {
+  std::uint32_t foreign = 0;
+  for (std::uint32_t slot = 1; slot <= usable_slots; ++slot) {
+    if (!connect_name(name_of(slot)) && errno == ECONNREFUSED) ++foreign;
+  }
+  if (foreign != 0) {
+    refuse(EADDRINUSE,
+           "some other user or program holds {} of the fabric's {} socket names; set VERBSMITH_FABRIC to use "
+           "other names",
+           foreign, usable_slots);
+  }
+  refuse(ENOSPC, "the fabric is full: {} processes use it; VERBSMITH_FABRIC names another", usable_slots);
+}
+
 }  // namespace
+
+void refuse_if_interrupted() {
+  if (Node::is_interrupted()) refuse(EDEADLK, "a signal handler has interrupted this thread in another verb");
+}
 
 Node& Node::create() noexcept {
   // Not on the heap, since `get` has no way to report that memory has run out. Never destroyed, since the
   // helper may outlive static destructors.
   alignas(Node) static std::array<std::byte, sizeof(Node)> storage;
+  stay_loaded();
   static Node* const node = [] {
     watch_forks();
+    Worker::set_up([]() noexcept { return !is_interrupted(); });
     auto* made = new (storage.data()) Node;
     instance_ = made;
-    ::pthread_atfork([] { get().lock_.lock(); }, [] { get().lock_.unlock(); },
-                     [] { get().leave_after_fork(); });
+    ::pthread_atfork([] { get().forks_in_handler_ = !get().lock_.lock(); },
+                     [] {
+                       if (!get().forks_in_handler_) get().lock_.unlock();
+                     },
+                     [] { get().start_child(); });
     return made;
   }();
   return *node;
 }
 
+void Node::start_child() noexcept {
+  lock_.forget_other_threads();
+  if (forks_in_handler_) {
+    // The interrupted verb goes on if the handler returns. It needs its objects, but must not reach a peer.
+    for (const auto& link : links_) link->cut_off();
+    lock_.repair_later([]() noexcept { get().leave_after_fork(); });
+  } else {
+    leave_after_fork();
+    lock_.unlock();
+  }
+}
+
 void Node::leave_after_fork() noexcept {
+  const Uninterrupted uninterrupted;
   slot_ = node_slots;
   endpoints_.clear();
   directory_ = {};
@@ -51,23 +91,43 @@ void Node::leave_after_fork() noexcept {
     repair_after_fork(*object);
     object->after_fork();
   }
-  lock_.unlock_after_fork();
 }
 
 std::uint32_t Node::join() {
-  if (helper_) return slot_;
-  // Starting anywhere keeps a dead process's QP numbers from coming back soon.
-  const auto start = static_cast<std::uint32_t>(read_clock() / microsecond);
+  if (helper_ && helper_->has_descriptors()) return slot_;
+  // If the application has closed the descriptors, its QPs go on in the same slot. Otherwise, starting
+  // anywhere keeps a dead process's QP numbers from coming back soon.
+  const std::uint32_t previous = slot_;
+  const auto start = helper_ ? previous - 1 : static_cast<std::uint32_t>(read_clock() / microsecond);
+  leave();
   for (std::uint32_t tries = 0; tries < usable_slots; ++tries) {
     const std::uint32_t slot = 1 + (start % usable_slots + tries) % usable_slots;
     if (auto listener = bind_name(name_of(slot))) {
       lock_.allow_favours();
       helper_ = Helper::start(*this, std::move(listener));
+      if (slot != previous) endpoints_.clear();
       if (!timers_.empty()) keep_ticking();
       return slot_ = slot;
     }
   }
-  refuse(ENOSPC, "the fabric is full: {} processes use it; VERBSMITH_FABRIC names another", usable_slots);
+  refuse_full_fabric();
+}
+
+std::shared_ptr<Worker> Node::leave_if_idle() noexcept {
+  catch_up();
+  const bool is_idle = timers_.empty() && std::ranges::none_of(links_, &Link::has_backlog);
+  return is_idle ? leave() : nullptr;
+}
+
+std::shared_ptr<Worker> Node::leave() noexcept {
+  const auto helper = std::exchange(helper_, nullptr);
+  if (!helper) return nullptr;
+  helper->retire();
+  while (!links_.empty()) drop_link(*links_.back());
+  slot_ = node_slots;
+  welcome_deadline_.reset();
+  attended_ = shown_attended_ = ticking_ = false;
+  return helper;
 }
 
 void Node::join_directory() {
@@ -100,13 +160,14 @@ void Node::unsubscribe(std::uint32_t id) noexcept {
 
 Link* Node::connect(std::uint32_t number) {
   const auto slot = slot_of(number);
+  while (routes_[slot] != nullptr && !routes_[slot]->has_socket()) drop_link(*routes_[slot]);
   if (routes_[slot] != nullptr || slot == slot_ || !helper_) return routes_[slot];
   auto socket = connect_name(name_of(slot));
   return socket ? add_link(Link::offer(std::move(socket), slot_, slot)) : nullptr;
 }
 
 Link* Node::try_connect(std::uint32_t number) noexcept {
-  const Uncancellable uncancellable;
+  const Uninterrupted uninterrupted;
   return pointer_result([&] { return connect(number); });
 }
 

@@ -9,12 +9,14 @@
 #include <vector>
 
 #include "soft/link/directory.hpp"
+#include "soft/link/interruptions.hpp"
 #include "soft/link/link.hpp"
 #include "soft/link/locks.hpp"
 #include "soft/link/node_lock.hpp"
 #include "soft/link/number_table.hpp"
 #include "soft/link/processors.hpp"
 #include "soft/link/tap.hpp"
+#include "soft/link/worker.hpp"
 
 namespace verbsmith::soft {
 
@@ -27,7 +29,7 @@ class ForkAware {
   ListHook<ForkAware> fork_hook{this};
 };
 
-/// Every member but `get` and `lock` needs the lock: hold a Turn.
+/// Every member but `lock` and the static ones needs the lock: hold a Turn.
 class Node {
  public:
   static Node& get() noexcept {
@@ -37,8 +39,18 @@ class Node {
 
   NodeLock& lock() noexcept { return lock_; }
 
+  /// True in a signal handler that has interrupted this thread's post or poll. The node is then in the middle
+  /// of a change, and nothing may touch it.
+  [[nodiscard]] static bool is_interrupted() noexcept {
+    const Node* node = instance_.load(std::memory_order_acquire);
+    return node != nullptr && node->lock_.is_held_by_caller();
+  }
+
   /// Takes a slot and starts the helper, unless that is done. Returns the slot.
   std::uint32_t join();
+  /// Gives up the slot and the links, unless packets or timers are still waiting. Returns the helper, which
+  /// has been stopped, to be joined without the lock; or null.
+  [[nodiscard]] std::shared_ptr<Worker> leave_if_idle() noexcept;
   [[nodiscard]] bool is_own(std::uint32_t number) const noexcept { return slot_of(number) == slot_; }
 
   /// Learns the fabric's subscriptions, the first time that it is called. Lets go of the lock meanwhile.
@@ -95,7 +107,7 @@ class Node {
   void queue_flush(Link& link) noexcept { to_flush_.push_back(link.flush_hook); }
 
   void start_timer(Timer& timer) noexcept {
-    timers_.push_back(timer.timer_hook);
+    timers_.start(timer);
     keep_ticking();
   }
 
@@ -165,7 +177,9 @@ class Node {
 
   Node() = default;
   [[gnu::cold]] static Node& create() noexcept;
+  void start_child() noexcept;
   void leave_after_fork() noexcept;
+  std::shared_ptr<Worker> leave() noexcept;
 
   [[gnu::cold]] static void log_stray(const Header& header) noexcept;
   Link* try_connect(std::uint32_t number) noexcept;
@@ -191,7 +205,6 @@ class Node {
   List<Endpoint> to_answer_;
   List<Endpoint> to_transmit_;
   List<Link> to_flush_;
-  List<Timer> timers_;
   List<ForkAware> fork_aware_;
 
   bool diverts_ = false;
@@ -217,6 +230,8 @@ class Node {
   std::atomic<bool> timers_due_ = false;
 
   std::shared_ptr<class Helper> helper_;
+  bool forks_in_handler_ = false;
+  TimerWheel timers_;
   Directory directory_;
   std::optional<Time> welcome_deadline_;
   std::array<Link*, node_slots> routes_{};
@@ -226,20 +241,33 @@ class Node {
 /// Holds the node's lock, and does the queued work before it lets go.
 class Turn {
  public:
-  Turn() noexcept : node(Node::get()) { node.lock().lock(); }
+  Turn() noexcept : node(Node::get()), is_nested(!node.lock().lock()) {}
   Turn(const Turn&) = delete;
   Turn& operator=(const Turn&) = delete;
 
   ~Turn() {
+    if (is_nested) [[unlikely]] {
+      return;
+    }
     node.settle();
     node.lock().unlock();
   }
 
   Node& node;
+  /// True if the thread held the lock already. At an entry point, see Node::is_interrupted.
+  const bool is_nested;
 };
 
+/// Refuses with EDEADLK if Node::is_interrupted.
+void refuse_if_interrupted();
+
 /// A Turn for the control path, which makes system calls.
-class ControlTurn : private Uncancellable, public Turn {};
+class ControlTurn : private Uninterrupted, public Turn {
+ public:
+  ControlTurn() {
+    if (is_nested) refuse_if_interrupted();
+  }
+};
 
 /// Waits, without the lock, until `done()` holds under it. Only for waits that are rare and on the
 /// control path.
@@ -248,7 +276,10 @@ void wait_unlocked(Node& node, Done&& done) {
   for (timespec pause{.tv_nsec = 20 * microsecond}; !done();) {
     node.settle();
     node.lock().unlock();
-    ::nanosleep(&pause, nullptr);
+    {
+      const Interruptible interruptible;
+      ::nanosleep(&pause, nullptr);
+    }
     if (pause.tv_nsec < 10 * millisecond) pause.tv_nsec *= 2;
     node.lock().lock();
   }

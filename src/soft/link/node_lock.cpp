@@ -35,38 +35,67 @@ void sleep_while_set(std::atomic<std::uint32_t>& word) noexcept {
 
 }  // namespace
 
-void NodeLock::lock_unfavoured() noexcept {
+bool NodeLock::is_held_by_caller() const noexcept {
+  const void* thread = __builtin_thread_pointer();
+  const Seat* seat = last_favoured_.load(std::memory_order_acquire);
+  return holder_.load(std::memory_order_relaxed) == thread ||
+         (seat != nullptr && seat->thread == thread && seat->taken.load(std::memory_order_relaxed) != 0);
+}
+
+bool NodeLock::try_lock() noexcept {
+  const void* nobody = nullptr;
+  return holder_.compare_exchange_strong(nobody, __builtin_thread_pointer(), std::memory_order_acquire);
+}
+
+bool NodeLock::lock_unfavoured() noexcept {
+  if (is_held_by_caller()) return false;
   if (!try_lock()) wait_for_holder();
   if (Seat* seat = favoured_.load(std::memory_order_relaxed)) end_favour(*seat);
   holders_seat_ = nullptr;
+  if (race_detector::needs_hints()) {
+    race_detector::acquired(this);
+    race_detector::begin_ignoring();
+  }
+  if (repair_ != nullptr) std::exchange(repair_, nullptr)();
+  return true;
+}
+
+void NodeLock::unlock_unfavoured() noexcept {
+  if (race_detector::needs_hints()) {
+    race_detector::end_ignoring();
+    race_detector::releasing(this);
+  }
   const void* thread = __builtin_thread_pointer();
   if (std::exchange(last_holder_, thread) != thread) turns_in_a_row_ = 0;
   if (++turns_in_a_row_ == turns_to_favour_ && turns_to_favour_ != 0) favour(thread);
+  // With no fence here, a thread that is just falling asleep can be missed; so sleeps have a time limit.
+  holder_.store(nullptr, std::memory_order_release);
+  if (has_sleeper_.load(std::memory_order_relaxed) != 0) {
+    has_sleeper_ = 0;
+    wake(has_sleeper_);
+  }
 }
 
 void NodeLock::wait_for_holder() noexcept {
   ++waiters_;
-  for (int spins = 0; held_.load(std::memory_order_relaxed) != 0 || !try_lock(); ++spins) {
+  for (int spins = 0; holder_.load(std::memory_order_relaxed) != nullptr || !try_lock(); ++spins) {
     if (spins < spins_before_sleep) {
       spin_pause();
     } else {
-      has_sleeper_ = true;
-      sleep_while_set(held_);
+      has_sleeper_ = 1;
+      if (holder_ != nullptr) sleep_while_set(has_sleeper_);
       spins = 0;
     }
   }
   --waiters_;
 }
 
-void NodeLock::wake_sleepers() noexcept {
-  has_sleeper_ = false;
-  wake(held_);
-}
-
 void NodeLock::wake(Word& word) noexcept { call_kernel(SYS_futex, &word, FUTEX_WAKE_PRIVATE, INT_MAX); }
 
 void NodeLock::allow_favours() noexcept {
-  const bool allowed = call_kernel(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0);
+  // The favoured path has no room for the hints.
+  const bool allowed = !race_detector::needs_hints() &&
+                       call_kernel(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0);
   turns_to_favour_ = allowed ? fewest_turns_to_favour : 0;
   turns_in_a_row_ = 0;
 }
@@ -77,6 +106,7 @@ void NodeLock::favour(const void* thread) noexcept {
       seats_, [&](const Seat& each) { return each.thread == thread || each.thread == nullptr; });
   if (seat == seats_.end()) return;
   if (seat->thread == nullptr) seat->thread = thread;
+  last_favoured_.store(&*seat, std::memory_order_release);
   favoured_.store(&*seat, std::memory_order_release);
 }
 
@@ -91,12 +121,15 @@ void NodeLock::end_favour(Seat& seat) noexcept {
   turns_in_a_row_ = 0;
 }
 
-void NodeLock::unlock_after_fork() noexcept {
-  favoured_ = holders_seat_ = nullptr;
-  for (Seat& seat : seats_) seat.taken = 0;
+void NodeLock::forget_other_threads() noexcept {
+  const void* thread = __builtin_thread_pointer();
+  favoured_ = nullptr;
+  for (Seat& seat : seats_) {
+    if (seat.thread != thread) seat.taken = 0;
+  }
+  if (holder_ != thread) holder_ = nullptr;
   turns_to_favour_ = 0;
   waiters_ = 0;
-  held_ = 0;
 }
 
 }  // namespace verbsmith::soft

@@ -115,9 +115,9 @@ void Node::rest() noexcept {
   set_attended(false);
   // Pairs with the fence in Link::flush. What comes after the catching up rings the bell.
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  // A peer that saw us polling has used no fence, so its last packet may still be on its way from its core.
-  // Should that take longer still, the ticks that follow any polling find it.
-  if (was_attended) spin_pause(pauses_for_a_store);
+  // A peer that saw us polling may have used no fence, so its last packet may still be on its way from its
+  // core. Should that take longer still, the ticks that follow any polling find it.
+  if (was_attended && keeps_stores_in_order) spin_pause(pauses_for_a_store);
   catch_up();
 }
 
@@ -136,13 +136,7 @@ std::optional<Time> Node::run_timers(Time now) noexcept {
   // An answer that has arrived must stop its timer first.
   catch_up();
 
-  List<Timer> due;
-  timers_.move_to(due);
-  while (Timer* timer = due.pop_front()) {
-    const auto deadline = timer->on_tick(now);
-    if (deadline) timers_.push_back(timer->timer_hook);
-    note(deadline);
-  }
+  note(timers_.run(now));
   settle();
   return next;
 }

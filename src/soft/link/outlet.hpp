@@ -11,13 +11,18 @@ namespace verbsmith::soft {
 class Outlet {
  public:
   Outlet(Node& node, std::uint32_t destination) noexcept
-      : node_(node), local_(node.is_own(destination)), link_(local_ ? nullptr : node.route(destination)) {}
+      : node_(node),
+        destination_(destination),
+        local_(node.is_own(destination)),
+        link_(local_ ? nullptr : node.route(destination)) {}
 
   /// True if a payload need not be in `buffer`, so that it can be handed over in place.
   [[nodiscard]] bool takes_any_memory() const noexcept { return !writes_to_ring(); }
 
   /// False if `sender` must wait; its `transmit` is called when it can go on.
   [[nodiscard]] bool admit(Endpoint& sender, std::uint32_t length) noexcept {
+    if (Disturbance* faults = node_.disturbance(); faults != nullptr && !faults->admit(sender, destination_))
+      return false;
     if (link_ == nullptr) return true;
     if (length == max_fragment && link_->has_had_enough() && node_.will_return()) {
       link_->put_off(sender);
@@ -79,6 +84,7 @@ class Outlet {
   [[nodiscard]] bool writes_to_ring() const noexcept { return link_ != nullptr && !node_.diverts(); }
 
   Node& node_;
+  std::uint32_t destination_;
   bool local_;
   Link* link_;
 };

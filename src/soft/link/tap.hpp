@@ -2,7 +2,7 @@
 // is seen whole: nothing is lent, and no acknowledgement is held back.
 #pragma once
 
-#include "soft/link/loan.hpp"
+#include "soft/link/endpoint.hpp"
 
 namespace verbsmith::soft {
 
@@ -17,6 +17,13 @@ class Tap {
 class Disturbance {
  public:
   virtual ~Disturbance() = default;
+
+  /// False if `sender` must wait, because too much is held back; its `transmit` is called when it can go on.
+  virtual bool admit(Endpoint& sender, std::uint32_t destination) noexcept = 0;
+
+  /// True if packets for that QP have had their delay, and wait only for their receiver to read.
+  [[nodiscard]] virtual bool awaits_receiver(std::uint32_t destination) const noexcept = 0;
+  [[nodiscard]] virtual bool holds_packets() const noexcept = 0;
 
   /// Passes the packet to `Node::emit`: now, later, twice or never.
   virtual void send(const Packet& packet) noexcept = 0;

@@ -19,6 +19,13 @@ inline constexpr std::uint32_t max_loan = 32 * max_fragment;
 /// Programs wait for a write by watching its last bytes, so this many land after the others.
 inline constexpr std::size_t ordered_tail = 8;
 
+/// True where the processor shows its stores to others in the order in which they were made.
+#if defined(__x86_64__)
+inline constexpr bool keeps_stores_in_order = true;
+#else
+inline constexpr bool keeps_stores_in_order = false;
+#endif
+
 // A QP or SRQ number has 24 bits: its node's slot, then an index. Slot 0 would hold the management QPs
 // and the last slot the multicast QP, so neither is used.
 inline constexpr unsigned index_bits = 14;
@@ -70,6 +77,10 @@ constexpr bool is_for_directory(Operation operation) noexcept { return operation
 
 /// A QP ignores packets of another service than its own.
 enum class Service : std::uint8_t { reliable, extended_reliable, unreliable, datagram, ethernet };
+
+constexpr bool is_reliable(Service service) noexcept {
+  return service == Service::reliable || service == Service::extended_reliable;
+}
 
 enum class Answer : std::uint32_t {
   acknowledged,

@@ -1,14 +1,14 @@
 #include "soft/mlx5/mlx5.hpp"
 
 #include "soft/device/device.hpp"
+#include "soft/fault/call.hpp"
 #include "soft/profile/profile.hpp"
-#include "soft/refusal.hpp"
 
 namespace verbsmith::soft::mlx5 {
 namespace {
 
 const mlx5dv_context& capabilities_of(ibv_device* device) {
-  if (!is_supported(device)) refuse(EOPNOTSUPP, "{} is not an mlx5 device", device->name);
+  if (!is_supported(device)) refuse_probe(EOPNOTSUPP, "{} is not an mlx5 device", device->name);
   return *profile_of(device)->mlx5;
 }
 
@@ -16,7 +16,7 @@ void check_attributes(const mlx5dv_context_attr& attributes) {
   if (attributes.comp_mask != 0) refuse(EINVAL, "comp_mask must be 0, not {:#x}", attributes.comp_mask);
   if ((attributes.flags & ~MLX5DV_CONTEXT_FLAGS_DEVX) != 0)
     refuse(EINVAL, "the flags {:#x} hold unknown bits", attributes.flags);
-  if (attributes.flags != 0) refuse(EOPNOTSUPP, "the soft device has no DEVX");
+  if (attributes.flags != 0) refuse_probe(EOPNOTSUPP, "the soft device has no DEVX");
 }
 
 }  // namespace
@@ -27,7 +27,7 @@ bool is_supported(ibv_device* device) {
 }
 
 ibv_context* open_device(ibv_device* device, mlx5dv_context_attr* attributes) {
-  return pointer_result([&] {
+  return pointer_result(Call("mlx5dv_open_device"), [&] {
     capabilities_of(device);
     if (attributes != nullptr) check_attributes(*attributes);
     return verbs::open_device(device);
@@ -35,7 +35,7 @@ ibv_context* open_device(ibv_device* device, mlx5dv_context_attr* attributes) {
 }
 
 int query_device(ibv_context* context, mlx5dv_context* result) {
-  return errno_result([&] {
+  return errno_result({"mlx5dv_query_device", context}, [&] {
     const mlx5dv_context& own = capabilities_of(context->device);
     result->version = own.version;
     result->flags = own.flags;

@@ -66,6 +66,8 @@ ibv_device_attr_ex extended_attributes() {
   device.completion_timestamp_mask = std::numeric_limits<std::int64_t>::max();
   device.hca_core_clock = 1'000'000;  // kHz: a tick is a nanosecond
   device.tso_caps = {.max_tso = 1 << 20, .supported_qpts = bit(IBV_QPT_RAW_PACKET)};
+  device.packet_pacing_caps = {
+      .qp_rate_limit_min = 1, .qp_rate_limit_max = 100'000'000, .supported_qpts = bit(IBV_QPT_RAW_PACKET)};
   device.rss_caps = {.supported_qpts = bit(IBV_QPT_RAW_PACKET),
                      .max_rwq_indirection_tables = 1 << 10,
                      .max_rwq_indirection_table_size = 1 << 11,

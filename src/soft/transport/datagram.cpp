@@ -62,7 +62,7 @@ class Datagram final : public Connectionless {
       plain.wc_flags |= IBV_WC_WITH_IMM;
       plain.imm_data = header.immediate;
     }
-    qp_.complete(*qp_.receive_cq, completion, (header.flags & Header::solicited) != 0);
+    qp_.complete_receive(*qp_.receive_cq, completion, (header.flags & Header::solicited) != 0);
     if (plain.status == IBV_WC_SUCCESS) return;
     log_failed_receive(qp_, receive, header.length);
     qp_.enter_error();

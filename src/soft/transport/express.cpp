@@ -53,7 +53,7 @@ inline bool Requester::send_express(Link& link) noexcept {
   if (header.operation != Operation::send || service_ != Service::reliable || header.psn != expected_psn_ ||
       header.mtu != qp_.attributes.path_mtu || header.total != length || (header.offset | received_) != 0 ||
       (header.flags & (Header::with_invalidate | Header::lent)) != 0 || !established_ || refused_ ||
-      inbound_.is_claimed() || Node::get().disturbance() != nullptr) [[unlikely]] {
+      inbound_.is_claimed() || qp_.counters.any() || Node::get().disturbance() != nullptr) [[unlikely]] {
     return false;
   }
   Srq* srq = qp_.srq.get();

@@ -81,7 +81,7 @@ class Inbound {
     Cq* cq = std::exchange(cq_, nullptr);
     // Nothing ties an XRC SRQ to the QP, so it and its CQ may have gone in the middle of the message.
     if (qp.type() == IBV_QPT_XRC_RECV && Srq::numbers().find(xrc_srq_) == nullptr) return;
-    qp.complete(*cq, completion, solicited);
+    qp.complete_receive(*cq, completion, solicited);
   }
 
   Cq* cq_ = nullptr;

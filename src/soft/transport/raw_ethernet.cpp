@@ -2,6 +2,7 @@
 #include "soft/ethernet/checksum.hpp"
 #include "soft/ethernet/tso.hpp"
 #include "soft/transport/connectionless.hpp"
+#include "soft/transport/pacer.hpp"
 #include "soft/transport/transports.hpp"
 
 namespace verbsmith::soft {
@@ -48,7 +49,7 @@ class RawEthernet final : public Connectionless {
     if (!qp_.take_receive(receive)) return;
     const bool strips_vlan = (qp_.create_flags & IBV_QP_CREATE_CVLAN_STRIPPING) != 0;
     const Completion completion = place(receive, packet, qp_.number(), strips_vlan);
-    qp_.complete(*qp_.receive_cq, completion);
+    qp_.complete_receive(*qp_.receive_cq, completion);
     if (completion.plain.status != IBV_WC_SUCCESS) qp_.enter_error();
   }
 
@@ -126,9 +127,17 @@ class RawEthernet final : public Connectionless {
             .source = qp_.number()};
   }
 
+  template <typename Write>
+  std::optional<ibv_wc_status> send_frame(std::size_t length, Write&& write) noexcept {
+    if (!pacer_.admit()) return std::nullopt;
+    const auto status = send_copies(header_for(length), std::forward<Write>(write));
+    if (status) pacer_.note_sent(length);
+    return status;
+  }
+
   std::optional<ibv_wc_status> send(SendRequest& request) noexcept override {
     if (request.opcode == IBV_WR_TSO) return send_segments(request);
-    return send_copies(header_for(request.length), [&](std::span<std::byte> frame) {
+    return send_frame(request.length, [&](std::span<std::byte> frame) {
       std::memcpy(frame.data(), frame_.data(), frame.size());
       return true;
     });
@@ -139,8 +148,8 @@ class RawEthernet final : public Connectionless {
     std::optional<ibv_wc_status> status;
     do {
       const std::uint32_t length = std::min<std::uint32_t>(request.mss, request.length - sent_);
-      status = send_copies(header_for(header_size + length),
-                           [&](std::span<std::byte> frame) { return write_segment(request, frame, length); });
+      status = send_frame(header_size + length,
+                          [&](std::span<std::byte> frame) { return write_segment(request, frame, length); });
       if (status) sent_ += length;
     } while (status == IBV_WC_SUCCESS && sent_ < request.length && is_sending());
     return status;
@@ -159,6 +168,7 @@ class RawEthernet final : public Connectionless {
     return true;
   }
 
+  Pacer pacer_{qp_};
   std::optional<TsoSegmenter> segmenter_;
   std::uint32_t sent_ = 0;  ///< of a TSO request's payload
   bool checksums_good_ = false;

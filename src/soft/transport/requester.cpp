@@ -17,7 +17,7 @@ void Requester::begin() noexcept {
 }
 
 void Requester::halt() noexcept {
-  timer_hook.unlink();
+  Timer::stop();
   sending_ = begun_ = sends_.posted;
   send_offset_ = response_offset_ = responses_awaited_ = long_reads_ = 0;
   awaiting_receive_ = false;

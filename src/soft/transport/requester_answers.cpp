@@ -10,6 +10,17 @@ constexpr std::uint8_t rnr_retry_for_ever = 7;
 constexpr Time rnr_backstop = 100 * millisecond;
 constexpr Time pause_between_looks = 100 * millisecond;
 
+// A NIC's endless RNR retries cost the host nothing. Ours cost CPU time, so those of all QPs together keep
+// this far apart.
+Time paced(Time deadline, Time now) noexcept {
+  constexpr Time spacing = 200 * microsecond;
+  static Time queue_end = 0;
+  // A retry that a posted receive made needless has kept its place, so the queue needs a bound.
+  const Time longest = spacing * Node::get().endpoints().count();
+  queue_end = std::clamp(queue_end + spacing, now, now + longest);
+  return std::max(deadline, queue_end);
+}
+
 }  // namespace
 
 void Requester::receive(const Packet& packet) noexcept {
@@ -50,7 +61,7 @@ void Requester::pass_unreported(std::uint32_t psn) noexcept {
 bool Requester::acknowledge(std::uint32_t psn) noexcept {
   const std::uint32_t oldest = sends_.front().first_psn;
   if (psn_distance(oldest, psn) > psn_distance(oldest, next_psn_)) return false;
-  pass_unreported(psn);
+  if (!qp_.counters.any()) pass_unreported(psn);
   while (has_outstanding()) {
     const SendRequest& request = sends_.front();
     if (request.status != IBV_WC_SUCCESS) {
@@ -110,13 +121,16 @@ void Requester::on_not_ready(const Header& header) noexcept {
   retries_left_ = qp_.attributes.retry_cnt;
   // An early attempt, made because the responder said it was ready, costs no retry.
   if (!rnr_deadline_) {
-    Time delay = rules::rnr_delay_ns(header.immediate & 31);
+    const Time now = read_clock();
+    const Time delay = rules::rnr_delay_ns(header.immediate & 31);
     if (qp_.attributes.rnr_retry == rnr_retry_for_ever) {
-      if ((header.flags & Header::will_tell) != 0) delay = std::max(delay, rnr_backstop);
+      const bool will_tell = (header.flags & Header::will_tell) != 0;
+      rnr_deadline_ = paced(now + std::max(delay, will_tell ? rnr_backstop : 0), now);
     } else if (rnr_retries_left_-- == 0) {
       return fail_front(IBV_WC_RNR_RETRY_EXC_ERR);
+    } else {
+      rnr_deadline_ = now + delay;
     }
-    rnr_deadline_ = read_clock() + delay;
   }
   rewind(header.psn);
   awaiting_receive_ = true;
@@ -141,6 +155,8 @@ void Requester::retry(std::uint32_t psn) noexcept {
 
 // A peer that lives but has not read our packets, at a breakpoint say, has lost none of them.
 bool Requester::peer_is_behind() const noexcept {
+  const Disturbance* faults = Node::get().disturbance();
+  if (faults != nullptr && faults->awaits_receiver(qp_.attributes.dest_qp_num)) return true;
   const Link* link = Node::get().existing_link(qp_.attributes.dest_qp_num);
   return link != nullptr && (link->has_unread(link_position_) || qp_.transmit_hook.linked() ||
                              (responses_awaited_ != 0 && link->peer_is_congested()));

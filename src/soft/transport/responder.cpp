@@ -36,7 +36,10 @@ void Responder::receive_any(const Packet& packet) noexcept {
   const Answer outcome = is_well_formed(header) ? execute(packet) : Answer::invalid_request;
   if (outcome != Answer::acknowledged) [[unlikely]] {
     log_refusal(header, outcome);
-    return refuse_request(outcome);
+    if (outcome < Answer::invalid_request) return refuse_request(outcome);
+    count_remote(header, false);
+    fail_consumed_receive(header, outcome);
+    return refuse_request(outcome, is_access_violation(header));
   }
 
   const bool has_response = asks_for_data(header.operation);
@@ -46,6 +49,7 @@ void Responder::receive_any(const Packet& packet) noexcept {
   operation_ = header.operation;
   total_ = header.total;
   received_ = header.offset + covered == header.total ? 0 : header.offset + covered;
+  if (received_ == 0) count_remote(header, true);
   // A refusal that has not gone out yet is out of date now.
   if (answer_) answer_ = Answer::acknowledged;
   if (has_response) {
@@ -139,7 +143,43 @@ void Responder::repeat(const Header& header) noexcept {
   send_responses();
 }
 
-void Responder::refuse_request(Answer answer) noexcept {
+void Responder::count_remote(const Header& header, bool succeeded) const noexcept {
+  using Work = AttachedCounters::Work;
+  if (header.operation == Operation::read) qp_.counters.count(Work::remote_read, succeeded, header.total);
+  if (header.operation == Operation::write || header.operation == Operation::atomic_write) {
+    qp_.counters.count(Work::remote_write, succeeded, header.total);
+  }
+}
+
+// The specification counts a misaligned atomic, one read or atomic too many, and a write of a wrong length as
+// access violations at the responder, though the requester is told of an invalid request.
+bool Responder::is_access_violation(const Header& header) const noexcept {
+  switch (header.operation) {
+    case Operation::send: return false;
+    case Operation::write:
+    case Operation::atomic_write: return allows(IBV_ACCESS_REMOTE_WRITE);
+    case Operation::read: return allows(IBV_ACCESS_REMOTE_READ);
+    default:
+      return allows(IBV_ACCESS_REMOTE_ATOMIC) && qp_.owner->device.limits().atomic_cap != IBV_ATOMIC_NONE;
+  }
+}
+
+// A request that consumes a receive reports its failure there. On a wire, a write says that it has immediate
+// data only in its last packet, so a longer one with a bad key fails before it has consumed any.
+void Responder::fail_consumed_receive(const Header& header, Answer answer) noexcept {
+  const auto target = target_of(header);
+  if (service_ == Service::unreliable || qp_.state() == IBV_QPS_ERR || !target) return;
+  const bool is_short_write = answer == Answer::access_error &&
+                              (header.flags & Header::with_immediate) != 0 &&
+                              psn_count(header.total, header.mtu) == 1;
+  const bool consumes = header.operation == Operation::send || is_short_write;
+  if (!inbound_.is_claimed() && !(consumes && inbound_.claim(qp_, target->srq))) return;
+  inbound_.fail(qp_, answer == Answer::access_error ? IBV_WC_LOC_ACCESS_ERR : IBV_WC_REM_INV_REQ_ERR);
+  set_answer(answer);
+  qp_.enter_error();
+}
+
+void Responder::refuse_request(Answer answer, bool is_access_violation) noexcept {
   if (service_ == Service::unreliable) {
     received_ = 0;
     return;
@@ -147,7 +187,8 @@ void Responder::refuse_request(Answer answer) noexcept {
   refused_ = true;
   set_answer(answer);
   if (answer < Answer::invalid_request || qp_.state() == IBV_QPS_ERR) return;
-  qp_.raise(answer == Answer::access_error ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
+  qp_.raise(answer == Answer::access_error || is_access_violation ? IBV_EVENT_QP_ACCESS_ERR
+                                                                  : IBV_EVENT_QP_REQ_ERR);
   qp_.enter_error();
 }
 

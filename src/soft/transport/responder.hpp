@@ -69,7 +69,10 @@ class Responder final : private ReceiveWaiter {
   Answer fail_receive(const Header& header, ibv_wc_status status, Answer answer) noexcept;
   [[nodiscard]] bool is_forced_not_ready(const Header& header) const noexcept;
   [[gnu::cold]] void log_refusal(const Header& header, Answer answer) const noexcept;
-  void refuse_request(Answer answer) noexcept;
+  void count_remote(const Header& header, bool succeeded) const noexcept;
+  [[nodiscard]] bool is_access_violation(const Header& header) const noexcept;
+  void fail_consumed_receive(const Header& header, Answer answer) noexcept;
+  void refuse_request(Answer answer, bool is_access_violation = false) noexcept;
   void send_responses() noexcept;
   void receive_posted() noexcept override;
 

@@ -1,6 +1,7 @@
 // Carrying out the requests that reach a responder in sequence.
 #include <atomic>
 
+#include "soft/device/diagnosis.hpp"
 #include "soft/transport/responder.hpp"
 #include "soft/transport/tag_matching.hpp"
 
@@ -11,6 +12,8 @@ bool is_last(const Header& header) noexcept { return header.offset + header.leng
 
 bool write_in_order(const Extent& to, const Packet& packet) noexcept {
   const Bytes from = packet.payload;
+  // A program that sees this write may count on all earlier messages.
+  std::atomic_thread_fence(std::memory_order_release);
   if (from.size() <= ordered_tail || packet.loan != nullptr) return copy_in(to, from, packet.loan);
   std::array<std::byte, ordered_tail> last{};
   const std::size_t lead = from.size() - last.size();
@@ -71,7 +74,11 @@ Answer Responder::execute_send(const Packet& packet, const Target& target) noexc
   if ((header.flags & Header::with_invalidate) != 0 &&
       (KeyTable::get().remote(header.immediate, qp_.number()) == nullptr ||
        !invalidate_window(header.immediate, target.protection))) {
-    return Answer::access_error;
+    // The message has arrived, so this is the receiver's failure alone: class J of the specification.
+    log_remote_access(qp_, header, target.protection);
+    inbound_.fail(qp_, IBV_WC_REM_INV_REQ_ERR);
+    qp_.enter_error();
+    return Answer::acknowledged;
   }
   inbound_.complete(qp_, header);
   return Answer::acknowledged;

@@ -11,9 +11,8 @@ class Responses {
 
   [[nodiscard]] bool empty() const noexcept { return sent_ == added_; }
 
-  /// A limit of 0 serves as 1, as on NICs that keep its logarithm.
   [[nodiscard]] bool has_room() const noexcept {
-    return added_ - sent_ < std::clamp<std::uint32_t>(qp_.attributes.max_dest_rd_atomic, 1, capacity);
+    return added_ - sent_ < std::min<std::uint32_t>(qp_.attributes.max_dest_rd_atomic, capacity);
   }
 
   void add_read(const Header& request, std::uint32_t protection) noexcept;

@@ -1,14 +1,13 @@
 // Address handles.
 #include "soft/device/gid.hpp"
 #include "soft/device/queue_pair.hpp"
-#include "soft/fault/faults.hpp"
+#include "soft/fault/call.hpp"
 #include "soft/soft.hpp"
 
 namespace verbsmith::soft {
 
 ibv_ah* verbs::create_ah(ibv_pd* pd, ibv_ah_attr* address) {
-  return pointer_result([&]() -> ibv_ah* {
-    begin_verb(*Pd::of(pd).owner, "ibv_create_ah");
+  return pointer_result({"ibv_create_ah", pd}, [&]() -> ibv_ah* {
     Device& device = Pd::of(pd).owner->device;
     const ControlTurn turn;
     const Path path = resolve_path(device, *address);
@@ -23,15 +22,17 @@ ibv_ah* verbs::create_ah(ibv_pd* pd, ibv_ah_attr* address) {
 }
 
 int verbs::destroy_ah(ibv_ah* ah) {
-  const ControlTurn turn;
-  delete static_cast<Ah*>(ah);
-  return 0;
+  return errno_result(Call::teardown("ibv_destroy_ah", ah), [&] {
+    const ControlTurn turn;
+    delete static_cast<Ah*>(ah);
+  });
 }
 
 int verbs::init_ah_from_wc(ibv_context* context, std::uint8_t port, ibv_wc* completion, ibv_grh* header,
                            ibv_ah_attr* address) {
-  return minus_one_result(
-      [&] { *address = reply_address(Context::of(context).device, port, *completion, header); });
+  return minus_one_result({"ibv_init_ah_from_wc", context}, [&] {
+    *address = reply_address(Context::of(context).device, port, *completion, header);
+  });
 }
 
 ibv_ah* verbs::create_ah_from_wc(ibv_pd* pd, ibv_wc* completion, ibv_grh* header, std::uint8_t port) {
@@ -44,7 +45,7 @@ ibv_ah* verbs::create_ah_from_wc(ibv_pd* pd, ibv_wc* completion, ibv_grh* header
 // one that its link-local GID stands for.
 int verbs::resolve_eth_l2_from_gid(ibv_context* context, ibv_ah_attr* address, std::uint8_t* mac,
                                    std::uint16_t* vlan) {
-  return -errno_result([&] {
+  return -errno_result({"ibv_resolve_eth_l2_from_gid", context}, [&] {
     Device& device = Context::of(context).device;
     const ControlTurn turn;
     device.require(resolve_path(device, *address).ethernet, "MAC addresses on an InfiniBand port");

@@ -1,7 +1,7 @@
 // Making, changing and destroying CQs and their channels.
 #include "rules/rules.hpp"
 #include "soft/device/completion_queue.hpp"
-#include "soft/fault/faults.hpp"
+#include "soft/fault/call.hpp"
 #include "soft/soft.hpp"
 #include "soft/verbs/operations.hpp"
 
@@ -31,9 +31,8 @@ void check_attributes(const Context& context, const ibv_cq_init_attr_ex& wanted)
 }
 
 ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* wanted) {
-  return pointer_result([&]() -> ibv_cq_ex* {
+  return pointer_result({"ibv_create_cq", context}, [&]() -> ibv_cq_ex* {
     Context& owner = Context::of(context);
-    begin_verb(owner, "ibv_create_cq");
     check_attributes(owner, *wanted);
     const std::uint32_t flags = (wanted->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0 ? wanted->flags : 0;
     refuse_unknown(flags, IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN, "flags");
@@ -67,7 +66,7 @@ ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* wanted) {
 }
 
 int modify_cq(ibv_cq* cq, ibv_modify_cq_attr* wanted) {
-  return errno_result([&] {
+  return errno_result({"ibv_modify_cq", cq}, [&] {
     const Device& device = Cq::of(cq).owner->device;
     const auto [max_count, max_period] = device.profile.attributes.cq_mod_caps;
     device.require(max_count != 0, "CQ moderation");
@@ -100,9 +99,8 @@ ibv_cq* verbs::create_cq(ibv_context* context, int size, void* cq_context, ibv_c
 }
 
 int verbs::resize_cq(ibv_cq* handle, int wanted) {
-  return errno_result([&] {
+  return errno_result({"ibv_resize_cq", handle}, [&] {
     Cq& cq = Cq::of(handle);
-    begin_verb(*cq.owner, "ibv_resize_cq");
     const auto& limits = cq.owner->device.limits();
     refuse_if(rules::cq_size_fault(wanted, limits));
     const auto size = Cq::granted_size(wanted, limits);
@@ -116,7 +114,7 @@ int verbs::resize_cq(ibv_cq* handle, int wanted) {
 }
 
 int verbs::destroy_cq(ibv_cq* handle) {
-  return errno_result([&] {
+  return errno_result(Call::teardown("ibv_destroy_cq", handle), [&] {
     QueueMemory memory;
     const ControlTurn turn;
     Cq& cq = Cq::of(handle);
@@ -129,8 +127,7 @@ int verbs::destroy_cq(ibv_cq* handle) {
 }
 
 ibv_comp_channel* verbs::create_comp_channel(ibv_context* context) {
-  return pointer_result([&]() -> ibv_comp_channel* {
-    begin_verb(Context::of(context), "ibv_create_comp_channel");
+  return pointer_result({"ibv_create_comp_channel", context}, [&]() -> ibv_comp_channel* {
     const ControlTurn turn;
     auto* channel = new Channel(Context::of(context).share());
     channel->context = context;
@@ -140,7 +137,7 @@ ibv_comp_channel* verbs::create_comp_channel(ibv_context* context) {
 }
 
 int verbs::destroy_comp_channel(ibv_comp_channel* handle) {
-  return errno_result([&] {
+  return errno_result(Call::teardown("ibv_destroy_comp_channel", handle), [&] {
     const ControlTurn turn;
     auto* channel = static_cast<Channel*>(handle);
     refuse_if_used(channel->users, "completion channel");
@@ -149,11 +146,12 @@ int verbs::destroy_comp_channel(ibv_comp_channel* handle) {
 }
 
 int verbs::get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) {
-  {
+  const int error = errno_result(Call::local("ibv_get_cq_event", channel), [] {
     // The application may have polled for long since it armed the CQ.
     const Turn turn;
     turn.node.rest();
-  }
+  });
+  if (error != 0) return -1;
   ibv_async_event event{};
   if (static_cast<Channel*>(channel)->events.wait(event) != 0) return -1;
   *cq = event.element.cq;

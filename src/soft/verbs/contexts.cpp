@@ -5,7 +5,7 @@
 
 #include "soft/capture/capture.hpp"
 #include "soft/device/queue_pair.hpp"
-#include "soft/fault/faults.hpp"
+#include "soft/fault/call.hpp"
 #include "soft/log.hpp"
 #include "soft/soft.hpp"
 #include "soft/verbs/operations.hpp"
@@ -42,21 +42,29 @@ std::pair<dev_t, ino_t> file_of(int descriptor) {
   return {status.st_dev, status.st_ino};
 }
 
-ibv_context* open_context(const std::shared_ptr<HandleTable>& handles, int command_descriptor) {
+/// `open_command_file` is called last, since the context then owns what it returns.
+template <typename Open>
+ibv_context* open_context(const std::shared_ptr<HandleTable>& handles, Open open_command_file) {
   auto opened = std::make_shared<Context>(handles);
   opened->sz = sizeof(verbs_context);
   opened->context.device = handles->device;
-  opened->context.cmd_fd = command_descriptor;
   opened->context.async_fd = opened->events.descriptor();
   opened->context.num_comp_vectors = completion_vectors;
   opened->context.abi_compat = __VERBS_ABI_IS_EXTENDED;
   for (const auto offer : {offer_queries, offer_domains, offer_regions, offer_device_memory,
-                           offer_completion_queues, offer_polling, offer_queue_pairs, offer_posting,
-                           offer_shared_receive_queues, offer_work_queues, offer_flows}) {
+                           offer_completion_queues, offer_polling, offer_queue_pairs, offer_rate_limits,
+                           offer_posting, offer_shared_receive_queues, offer_work_queues, offer_flows}) {
     offer(*opened);
   }
   handles->device->contexts.reserve(handles->device->contexts.size() + 1);
-  if (handles->open_contexts == 0) open_tables().push_back(handles);
+  open_tables().reserve(open_tables().size() + 1);
+  opened->command_file = Descriptor(open_command_file, Descriptor::InChild::kept);
+  if (!opened->command_file) refuse_errno("open a command descriptor");
+  opened->context.cmd_fd = opened->command_file.number();
+  if (handles->open_contexts == 0) {
+    handles->command_file = file_of(opened->context.cmd_fd);
+    open_tables().push_back(handles);
+  }
   handles->device->contexts.push_back(opened.get());
   ++handles->open_contexts;
   opened->while_open = opened;
@@ -94,9 +102,15 @@ EventSource* source_of(const ibv_async_event& event) {
 
 ibv_device** verbs::get_device_list(int* count) {
   if (count != nullptr) *count = 0;
-  return pointer_result([&] {
-    auto& all = devices();
+  // The rules in the environment must be in force before the call is counted.
+  const int error = errno_result("ibv_get_device_list", [] {
+    const race_detector::Hidden hidden;
+    devices();
     read_settings();
+  });
+  if (error != 0) return nullptr;
+  return pointer_result(Call("ibv_get_device_list"), [&] {
+    auto& all = devices();
     auto* list = new ibv_device* [all.size() + 1] {};
     const Turn turn;
     int present = 0;
@@ -121,26 +135,22 @@ __be64 verbs::get_device_guid(ibv_device* device) {
 int verbs::get_device_index(ibv_device* /*device*/) { return -1; }
 
 ibv_context* verbs::open_device(ibv_device* device) {
-  return pointer_result([&] {
-    begin_verb(device_of(device), "ibv_open_device");
+  // Not a Call, whose rules go by a context.
+  ibv_context* context = nullptr;
+  errno_result("ibv_open_device", [&] {
+    refuse_if_interrupted();
+    if (are_faults_in_use()) check_opening(device_of(device));
     auto handles = std::make_shared<HandleTable>();
     handles->device = &device_of(device);
     const ControlTurn turn;
     // A file of its own, so that an import can tell which context a duplicate belongs to.
-    const int descriptor = ::memfd_create("verbsmith-context", MFD_CLOEXEC);
-    if (descriptor < 0) refuse_errno("open a command descriptor");
-    try {
-      handles->command_file = file_of(descriptor);
-      return open_context(handles, descriptor);
-    } catch (...) {
-      ::close(descriptor);
-      throw;
-    }
+    context = open_context(handles, [] { return ::memfd_create("verbsmith-context", MFD_CLOEXEC); });
   });
+  return context;
 }
 
 ibv_context* verbs::import_device(int descriptor) {
-  return pointer_result([&] {
+  return pointer_result(Call("ibv_import_device"), [&] {
     const ControlTurn turn;
     const auto found = std::ranges::find(open_tables(), file_of(descriptor), &HandleTable::command_file);
     if (found == open_tables().end()) {
@@ -148,23 +158,28 @@ ibv_context* verbs::import_device(int descriptor) {
              "descriptor {} is not of a context of this process, and the soft device imports no other",
              descriptor);
     }
-    return open_context(std::shared_ptr(*found), descriptor);
+    return open_context(std::shared_ptr(*found), [descriptor] { return descriptor; });
   });
 }
 
 int verbs::close_device(ibv_context* context) {
-  return minus_one_result([&] {
+  std::shared_ptr<Worker> helper;
+  const int result = minus_one_result(Call::teardown("ibv_close_device", context), [&] {
     const ControlTurn turn;
     const auto closing = Context::of(context).share();
     if (--closing->handles->open_contexts == 0) release_leftovers(turn.node, closing->handles);
     std::erase(closing->device.contexts, closing.get());
-    ::close(context->cmd_fd);
+    closing->command_file.reset();
     closing->events.close();
     closing->while_open.reset();
+    if (open_tables().empty()) helper = turn.node.leave_if_idle();
   });
+  if (helper) helper->join();
+  return result;
 }
 
 int verbs::get_async_event(ibv_context* context, ibv_async_event* event) {
+  if (errno_result(Call::local("ibv_get_async_event", context), [] {}) != 0) return -1;
   return Context::of(context).events.wait(*event);
 }
 
@@ -174,7 +189,9 @@ void verbs::ack_async_event(ibv_async_event* event) {
 }
 
 // The device reaches memory by its virtual address, which fork leaves as it is.
-int verbs::fork_init() { return 0; }
+int verbs::fork_init() {
+  return errno_result(Call("ibv_fork_init"), [] {});
+}
 ibv_fork_status verbs::is_fork_initialized() { return IBV_FORK_UNNEEDED; }
 
 }  // namespace verbsmith::soft

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "soft/fault/faults.hpp"
+#include "soft/fault/call.hpp"
 #include "soft/soft.hpp"
 #include "soft/verbs/operations.hpp"
 #include "soft/verbs/regions.hpp"
@@ -38,13 +38,15 @@ struct Dm : ibv_dm {
 };
 
 int copy_to(ibv_dm* dm, std::uint64_t offset, const void* from, std::size_t length) {
-  return errno_result(
-      [&] { std::copy_n(static_cast<const std::byte*>(from), length, Dm::of(dm).words(offset, length)); });
+  return errno_result(Call::local("ibv_memcpy_to_dm", dm), [&] {
+    std::copy_n(static_cast<const std::byte*>(from), length, Dm::of(dm).words(offset, length));
+  });
 }
 
 int copy_from(void* to, ibv_dm* dm, std::uint64_t offset, std::size_t length) {
-  return errno_result(
-      [&] { std::copy_n(Dm::of(dm).words(offset, length), length, static_cast<std::byte*>(to)); });
+  return errno_result(Call::local("ibv_memcpy_from_dm", dm), [&] {
+    std::copy_n(Dm::of(dm).words(offset, length), length, static_cast<std::byte*>(to));
+  });
 }
 
 ibv_dm* name_memory(ibv_context* context, const std::shared_ptr<DeviceMemory>& memory) {
@@ -54,8 +56,7 @@ ibv_dm* name_memory(ibv_context* context, const std::shared_ptr<DeviceMemory>& m
 }
 
 ibv_dm* alloc_dm(ibv_context* context, ibv_alloc_dm_attr* attributes) {
-  return pointer_result([&] {
-    begin_verb(Context::of(context), "ibv_alloc_dm");
+  return pointer_result({"ibv_alloc_dm", context}, [&] {
     Device& device = Context::of(context).device;
     const std::uint64_t capacity = device.profile.attributes.max_dm_size;
     device.require(capacity != 0, "device memory");
@@ -84,7 +85,7 @@ ibv_dm* alloc_dm(ibv_context* context, ibv_alloc_dm_attr* attributes) {
 }
 
 int free_dm(ibv_dm* dm) {
-  return errno_result([&] {
+  return errno_result(Call::teardown("ibv_free_dm", dm), [&] {
     const ControlTurn turn;
     Dm::of(dm).owner->handles->destroy(*Dm::of(dm).memory, "device memory");
     delete &Dm::of(dm);
@@ -92,9 +93,8 @@ int free_dm(ibv_dm* dm) {
 }
 
 ibv_mr* reg_dm_mr(ibv_pd* pd, ibv_dm* dm, std::uint64_t offset, std::size_t length, unsigned access) {
-  return pointer_result([&] {
+  return pointer_result({"ibv_reg_mr", pd}, [&] {
     const Context& context = *Pd::of(pd).owner;
-    begin_verb(context, "ibv_reg_mr");
     check_region_access(context.device, access);
     if ((access & (IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND)) != IBV_ACCESS_ZERO_BASED) {
       refuse(EINVAL, "a region of device memory needs IBV_ACCESS_ZERO_BASED, and cannot be on demand");
@@ -119,21 +119,23 @@ void offer_device_memory(verbs_context& table) {
 }
 
 ibv_dm* verbs::import_dm(ibv_context* context, std::uint32_t handle) {
-  return pointer_result([&] {
+  return pointer_result({"ibv_import_dm", context}, [&] {
     const ControlTurn turn;
     return name_memory(context, Context::of(context).handles->find<DeviceMemory>(handle, "device memory"));
   });
 }
 
 // Only a driver in the kernel can make a dma-buf.
-int verbs::dm_export_dmabuf_fd(ibv_dm* /*dm*/) {
-  return minus_one_result(
-      [] { refuse(EOPNOTSUPP, "the soft device cannot export its memory as a dma-buf"); });
+int verbs::dm_export_dmabuf_fd(ibv_dm* dm) {
+  return minus_one_result({"ibv_dm_export_dmabuf_fd", dm},
+                          [] { refuse(EOPNOTSUPP, "the soft device cannot export its memory as a dma-buf"); });
 }
 
 void verbs::unimport_dm(ibv_dm* dm) {
-  const ControlTurn turn;
-  delete &Dm::of(dm);
+  errno_result(Call::teardown("ibv_unimport_dm", dm), [&] {
+    const ControlTurn turn;
+    delete &Dm::of(dm);
+  });
 }
 
 }  // namespace verbsmith::soft

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "soft/device/domain.hpp"
-#include "soft/fault/faults.hpp"
+#include "soft/fault/call.hpp"
 #include "soft/soft.hpp"
 #include "soft/verbs/operations.hpp"
 
@@ -26,7 +26,7 @@ std::unique_ptr<Pd> make_domain(ibv_context* context, Quota quota) {
 }
 
 ibv_pd* alloc_parent_domain(ibv_context* context, ibv_parent_domain_init_attr* attributes) {
-  return pointer_result([&]() -> ibv_pd* {
+  return pointer_result({"ibv_alloc_parent_domain", context}, [&]() -> ibv_pd* {
     // The last only permits unprotected memory, of which this device needs none.
     constexpr std::uint32_t known = IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS |
                                     IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT |
@@ -57,7 +57,7 @@ ibv_pd* alloc_parent_domain(ibv_context* context, ibv_parent_domain_init_attr* a
 
 // A thread domain is a promise that lets a device drop locks. This one keeps its lock.
 ibv_td* alloc_td(ibv_context* context, ibv_td_init_attr* attributes) {
-  return pointer_result([&]() -> ibv_td* {
+  return pointer_result({"ibv_alloc_td", context}, [&]() -> ibv_td* {
     refuse_unknown(attributes->comp_mask, 0, "comp_mask");
     const ControlTurn turn;
     return new ThreadDomain{{context}, Context::of(context).share()};
@@ -65,7 +65,7 @@ ibv_td* alloc_td(ibv_context* context, ibv_td_init_attr* attributes) {
 }
 
 int dealloc_td(ibv_td* td) {
-  return errno_result([&] {
+  return errno_result(Call::teardown("ibv_dealloc_td", td), [&] {
     const ControlTurn turn;
     auto* domain = static_cast<ThreadDomain*>(td);
     refuse_if_used(domain->users, "thread domain");
@@ -94,8 +94,7 @@ std::shared_ptr<const void> identity_of_file(const Device& device, int descripto
 }
 
 ibv_xrcd* open_xrcd(ibv_context* context, ibv_xrcd_init_attr* attributes) {
-  return pointer_result([&]() -> ibv_xrcd* {
-    begin_verb(Context::of(context), "ibv_open_xrcd");
+  return pointer_result({"ibv_open_xrcd", context}, [&]() -> ibv_xrcd* {
     const Device& device = Context::of(context).device;
     device.require(device.has(IBV_DEVICE_XRC), "XRC");
     constexpr std::uint32_t fields = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS;
@@ -109,7 +108,7 @@ ibv_xrcd* open_xrcd(ibv_context* context, ibv_xrcd_init_attr* attributes) {
 }
 
 int close_xrcd(ibv_xrcd* xrcd) {
-  return errno_result([&] {
+  return errno_result(Call::teardown("ibv_close_xrcd", xrcd), [&] {
     const ControlTurn turn;
     refuse_if_used(Xrcd::of(xrcd).users, "XRC domain");
     delete &Xrcd::of(xrcd);
@@ -127,8 +126,7 @@ void offer_domains(verbs_context& table) {
 }
 
 ibv_pd* verbs::alloc_pd(ibv_context* context) {
-  return pointer_result([&]() -> ibv_pd* {
-    begin_verb(Context::of(context), "ibv_alloc_pd");
+  return pointer_result({"ibv_alloc_pd", context}, [&]() -> ibv_pd* {
     const ControlTurn turn;
     Device& device = Context::of(context).device;
     return make_domain(context, claim(device.pds, device.limits().max_pd, "max_pd")).release();
@@ -136,7 +134,7 @@ ibv_pd* verbs::alloc_pd(ibv_context* context) {
 }
 
 int verbs::dealloc_pd(ibv_pd* pd) {
-  return errno_result([&] {
+  return errno_result(Call::teardown("ibv_dealloc_pd", pd), [&] {
     const ControlTurn turn;
     Pd& named = Pd::of(pd);
     named.owner->handles->destroy(*named.domain, "protection domain");
@@ -145,7 +143,7 @@ int verbs::dealloc_pd(ibv_pd* pd) {
 }
 
 ibv_pd* verbs::import_pd(ibv_context* context, std::uint32_t handle) {
-  return pointer_result([&]() -> ibv_pd* {
+  return pointer_result({"ibv_import_pd", context}, [&]() -> ibv_pd* {
     const ControlTurn turn;
     return name_domain(context, Context::of(context).handles->find<Domain>(handle, "protection domain"))
         .release();
@@ -153,8 +151,10 @@ ibv_pd* verbs::import_pd(ibv_context* context, std::uint32_t handle) {
 }
 
 void verbs::unimport_pd(ibv_pd* pd) {
-  const ControlTurn turn;
-  delete static_cast<Pd*>(pd);
+  errno_result(Call::teardown("ibv_unimport_pd", pd), [&] {
+    const ControlTurn turn;
+    delete static_cast<Pd*>(pd);
+  });
 }
 
 }  // namespace verbsmith::soft

@@ -2,7 +2,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "soft/fault/faults.hpp"
+#include "soft/fault/call.hpp"
 #include "soft/soft.hpp"
 #include "soft/verbs/operations.hpp"
 #include "soft/verbs/regions.hpp"
@@ -93,8 +93,7 @@ ibv_mr* register_extended(const Pd& pd, const newer::MrInitAttr& wanted) {
 }  // namespace
 
 ibv_mr* verbs::reg_mr_ex(ibv_pd* pd, ibv_mr_init_attr* attributes) {
-  return pointer_result([&] {
-    begin_verb(*Pd::of(pd).owner, "ibv_reg_mr");
+  return pointer_result({"ibv_reg_mr", pd}, [&] {
     return register_extended(Pd::of(pd), newer::layout_of<newer::MrInitAttr>(attributes));
   });
 }
@@ -109,8 +108,7 @@ ibv_mr* verbs::reg_buf_mr(ibv_pd* pd, ibv_buf* buffer, void* address, std::size_
 }
 
 void* verbs::alloc_buf(ibv_pd* pd, std::size_t size, ibv_buf** handle) {
-  return pointer_result([&] {
-    begin_verb(*Pd::of(pd).owner, "ibv_alloc_buf");
+  return pointer_result({"ibv_alloc_buf", pd}, [&] {
     if (size == 0) refuse(EINVAL, "a buffer's size must not be 0");
     auto buffer = std::make_unique<Buffer>(Buffer{pd, nullptr, size});
     buffer->address = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -126,13 +124,13 @@ void verbs::free_buf(ibv_buf* handle) {
 }
 
 int verbs::export_buf_dmabuf_fd(ibv_buf* /*buffer*/) {
-  return minus_one_result([] { refuse(ENODATA, "the soft device's buffers are ordinary memory"); });
+  return minus_one_result(Call("ibv_export_buf_dmabuf_fd"),
+                          [] { refuse(ENODATA, "the soft device's buffers are ordinary memory"); });
 }
 
 // The hints are checked and then have no effect, as on a host whose PCIe root ignores them.
 ibv_dmah* verbs::alloc_dmah(ibv_context* context, ibv_dmah_init_attr* attributes) {
-  return pointer_result([&] {
-    begin_verb(Context::of(context), "ibv_alloc_dmah");
+  return pointer_result({"ibv_alloc_dmah", context}, [&] {
     check_hints(newer::layout_of<newer::DmahInitAttr>(attributes));
     const ControlTurn turn;
     auto* handle = new Dmah{{context}, Context::of(context).share(), std::make_shared<DmaHints>()};
@@ -141,7 +139,7 @@ ibv_dmah* verbs::alloc_dmah(ibv_context* context, ibv_dmah_init_attr* attributes
 }
 
 int verbs::dealloc_dmah(ibv_dmah* handle) {
-  return errno_result([&] {
+  return errno_result(Call::teardown("ibv_dealloc_dmah", reinterpret_cast<newer::Dmah*>(handle)), [&] {
     const ControlTurn turn;
     refuse_if_used(Dmah::of(handle).hints->users, "DMA handle");
     delete &Dmah::of(handle);

@@ -16,6 +16,7 @@ void offer_device_memory(verbs_context& table);
 void offer_completion_queues(verbs_context& table);
 void offer_polling(verbs_context& table);
 void offer_queue_pairs(verbs_context& table);
+void offer_rate_limits(verbs_context& table);
 void offer_posting(verbs_context& table);
 void offer_shared_receive_queues(verbs_context& table);
 void offer_work_queues(verbs_context& table);

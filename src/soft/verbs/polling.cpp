@@ -11,18 +11,26 @@ class PollingTurn {
  public:
   explicit PollingTurn(Cq& cq) noexcept : node_(Node::get()) {
     node_.lock().give_way();
-    node_.lock().lock();
-    node_.poll(cq.size() != 0);
-    cq.was_found_empty = cq.size() == 0;
+    is_nested = !node_.lock().lock();
+    if (is_nested) [[unlikely]] {
+      return;
+    }
+    node_.poll(!cq.empty());
+    cq.was_found_empty = cq.empty();
   }
   PollingTurn(const PollingTurn&) = delete;
   PollingTurn& operator=(const PollingTurn&) = delete;
 
   ~PollingTurn() {
+    if (is_nested) [[unlikely]] {
+      return;
+    }
     const bool yields = node_.should_yield();
     node_.lock().unlock();
     if (yields) ::sched_yield();
   }
+
+  bool is_nested;  ///< see Turn
 
  private:
   Node& node_;
@@ -30,16 +38,18 @@ class PollingTurn {
 
 int poll_cq(ibv_cq* handle, int wanted, ibv_wc* completions) {
   Cq& cq = Cq::of(handle);
-  if (const int error = verb_error(cq.owner, "ibv_poll_cq")) return -error;
+  if (const int error = verb_error(cq.context, "ibv_poll_cq")) return -error;
   const PollingTurn turn(cq);
+  if (turn.is_nested) return -interrupted("ibv_poll_cq");
   int count = 0;
-  for (; count < wanted && cq.size() != 0; ++count) completions[count] = cq.pop().plain;
+  for (; count < wanted && !cq.empty(); ++count) completions[count] = cq.pop().plain;
   return count;
 }
 
 int req_notify_cq(ibv_cq* cq, int solicited_only) {
-  if (const int error = verb_error(Cq::of(cq).owner, "ibv_req_notify_cq")) return error;
+  if (const int error = verb_error(cq->context, "ibv_req_notify_cq")) return error;
   const Turn turn;
+  if (turn.is_nested) return interrupted("ibv_req_notify_cq");
   Cq::of(cq).arm(solicited_only != 0);
   turn.node.rest_and_wait();
   return 0;
@@ -47,9 +57,10 @@ int req_notify_cq(ibv_cq* cq, int solicited_only) {
 
 int next_poll(ibv_cq_ex* handle) {
   Cq& cq = Cq::of(handle);
-  if (const int error = verb_error(cq.owner, "ibv_poll_cq")) return error;
+  if (const int error = verb_error(cq.context, "ibv_poll_cq")) return error;
   const PollingTurn turn(cq);
-  if (cq.size() == 0) return ENOENT;
+  if (turn.is_nested) return interrupted("ibv_poll_cq");
+  if (cq.empty()) return ENOENT;
   cq.current = cq.pop();
   cq.wr_id = cq.current.plain.wr_id;
   cq.status = cq.current.plain.status;
@@ -57,7 +68,8 @@ int next_poll(ibv_cq_ex* handle) {
 }
 
 [[gnu::cold]] int refuse_nested_poll() noexcept {
-  return errno_result([] { refuse(EDEADLK, "this thread is polling the CQ already: end that poll first"); });
+  return errno_result("ibv_start_poll",
+                      [] { refuse(EDEADLK, "this thread is polling the CQ already: end that poll first"); });
 }
 
 // Programs post inside a batch, so a batch holds a lock of its CQ's and never the node's.

@@ -146,13 +146,16 @@ void start_sending(Node& node, Qp& qp) noexcept {
   node.transmit_now(qp);
 }
 
-int post_chain(Qp& qp, ibv_send_wr* request, ibv_send_wr** bad, ibv_mw_type window_type) noexcept {
-  if (const int error = verb_error(qp.owner, "ibv_post_send")) {
-    *bad = request;
-    return error;
-  }
+int post_chain(const char* call, Qp& qp, ibv_send_wr* request, ibv_send_wr** bad,
+               ibv_mw_type window_type) noexcept {
+  int error = verb_error(qp.qp_base.context, "ibv_post_send");
+  if (error == 0 && window_type == IBV_MW_TYPE_1) error = verb_error(qp.qp_base.context, call);
   const Turn turn;
-  const int error = errno_result([&] {
+  if (error != 0 || turn.is_nested) [[unlikely]] {
+    *bad = request;
+    return error != 0 ? error : interrupted(call);
+  }
+  error = errno_result(call, [&] {
     check_usable(qp, IBV_QPS_RTS);
     for (; request != nullptr; request = request->next) {
       check_request(qp, *request, 0, window_type);
@@ -165,20 +168,20 @@ int post_chain(Qp& qp, ibv_send_wr* request, ibv_send_wr** bad, ibv_mw_type wind
 }
 
 [[gnu::flatten]] int post_send(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** bad) {
-  return post_chain(Qp::of(qp), request, bad, IBV_MW_TYPE_2);
+  return post_chain("ibv_post_send", Qp::of(qp), request, bad, IBV_MW_TYPE_2);
 }
 
 int bind_mw(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind) {
   ibv_send_wr request{.wr_id = bind->wr_id, .opcode = IBV_WR_BIND_MW, .send_flags = bind->send_flags};
   request.bind_mw = {window, ibv_inc_rkey(window->rkey), bind->bind_info};
   ibv_send_wr* bad = nullptr;
-  const int error = post_chain(Qp::of(qp), &request, &bad, IBV_MW_TYPE_1);
+  const int error = post_chain("ibv_bind_mw", Qp::of(qp), &request, &bad, IBV_MW_TYPE_1);
   if (error == 0) window->rkey = request.bind_mw.rkey;
   return error;
 }
 
 int refusal_of_receives(const Qp& qp) noexcept {
-  return errno_result([&] {
+  return errno_result("ibv_post_recv", [&] {
     check_usable(qp, IBV_QPS_INIT);
     if (!qp.has_receive_queue)
       refuse(EINVAL, "this QP has no receive queue of its own: post to its SRQ or WQ");
@@ -187,14 +190,15 @@ int refusal_of_receives(const Qp& qp) noexcept {
 
 [[gnu::flatten]] int post_recv(ibv_qp* handle, ibv_recv_wr* request, ibv_recv_wr** bad) {
   Qp& qp = Qp::of(handle);
-  int error = verb_error(qp.owner, "ibv_post_recv");
+  int error = verb_error(handle->context, "ibv_post_recv");
   const Turn turn;
+  if (turn.is_nested) error = interrupted("ibv_post_recv");
   if (error == 0) error = refusal_of_receives(qp);
   if (error != 0) {
     *bad = request;
     return error;
   }
-  error = qp.receives.post(request, bad);
+  error = qp.receives.post(request, bad, "ibv_post_recv");
   if (qp.state() == IBV_QPS_ERR) qp.flush();
   return error;
 }
@@ -202,9 +206,10 @@ int refusal_of_receives(const Qp& qp) noexcept {
 }  // namespace
 
 [[gnu::flatten]] int post_all_or_none(Qp& qp, const ibv_send_wr* chain) noexcept {
-  if (const int error = verb_error(qp.owner, "ibv_post_send")) return error;
+  if (const int error = verb_error(qp.qp_base.context, "ibv_post_send")) return error;
   const Turn turn;
-  return errno_result([&] {
+  if (turn.is_nested) return interrupted("ibv_wr_complete");
+  return errno_result("ibv_wr_complete", [&] {
     check_usable(qp, IBV_QPS_RTS);
     std::uint32_t count = 0;
     for (const auto* request = chain; request != nullptr; request = request->next) {

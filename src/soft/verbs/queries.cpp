@@ -6,7 +6,7 @@
 
 #include "schema/schema.hpp"
 #include "soft/device/context.hpp"
-#include "soft/fault/faults.hpp"
+#include "soft/fault/call.hpp"
 #include "soft/soft.hpp"
 #include "soft/verbs/operations.hpp"
 
@@ -25,8 +25,7 @@ void copy_sized(void* to, std::size_t size, const Struct& from) {
 }
 
 int query_port_sized(ibv_context* context, std::uint8_t number, ibv_port_attr* attributes, std::size_t size) {
-  return errno_result([&] {
-    begin_verb(Context::of(context), "ibv_query_port");
+  return errno_result({"ibv_query_port", context}, [&] {
     const Turn turn;
     copy_sized(attributes, size, device_of(context).port(number).attributes);
   });
@@ -34,15 +33,14 @@ int query_port_sized(ibv_context* context, std::uint8_t number, ibv_port_attr* a
 
 int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* input,
                     ibv_device_attr_ex* attributes, std::size_t size) {
-  return errno_result([&] {
-    begin_verb(Context::of(context), "ibv_query_device");
+  return errno_result({"ibv_query_device", context}, [&] {
     if (input != nullptr) refuse_unknown(input->comp_mask, 0, "comp_mask", EINVAL);
     copy_sized(attributes, size, device_of(context).profile.attributes);
   });
 }
 
 int query_rt_values(ibv_context* context, ibv_values_ex* values) {
-  return errno_result([&] {
+  return errno_result({"ibv_query_rt_values_ex", context}, [&] {
     const Device& device = device_of(context);
     refuse_unknown(values->comp_mask, IBV_VALUES_MASK_RAW_CLOCK, "comp_mask");
     device.require(device.profile.attributes.completion_timestamp_mask != 0, "a clock");
@@ -76,10 +74,7 @@ void offer_queries(verbs_context& table) {
 }
 
 int verbs::query_device(ibv_context* context, ibv_device_attr* attributes) {
-  return errno_result([&] {
-    begin_verb(Context::of(context), "ibv_query_device");
-    *attributes = device_of(context).limits();
-  });
+  return errno_result({"ibv_query_device", context}, [&] { *attributes = device_of(context).limits(); });
 }
 
 int verbs::query_port(ibv_context* context, std::uint8_t number, _compat_ibv_port_attr* attributes) {
@@ -88,8 +83,7 @@ int verbs::query_port(ibv_context* context, std::uint8_t number, _compat_ibv_por
 }
 
 int verbs::query_port_speed(ibv_context* context, std::uint32_t port, std::uint64_t* speed) {
-  return errno_result([&] {
-    begin_verb(Context::of(context), "ibv_query_port_speed");
+  return errno_result({"ibv_query_port_speed", context}, [&] {
     const Turn turn;
     const ibv_port_attr& attributes = device_of(context).port(port).attributes;
     *speed = attributes.state == IBV_PORT_ACTIVE ? schema::port_speed(attributes) : 0;
@@ -97,7 +91,7 @@ int verbs::query_port_speed(ibv_context* context, std::uint32_t port, std::uint6
 }
 
 int verbs::query_gid(ibv_context* context, std::uint8_t port, int index, ibv_gid* gid) {
-  return minus_one_result([&] {
+  return minus_one_result({"ibv_query_gid", context}, [&] {
     const auto* entry = gid_slot(context, port, index);
     *gid = entry == nullptr ? ibv_gid{} : entry->gid;
   });
@@ -105,10 +99,10 @@ int verbs::query_gid(ibv_context* context, std::uint8_t port, int index, ibv_gid
 
 int verbs::query_gid_ex(ibv_context* context, std::uint32_t port, std::uint32_t index, ibv_gid_entry* entry,
                         std::uint32_t flags, std::size_t entry_size) {
-  return errno_result([&] {
+  return errno_result({"ibv_query_gid", context}, [&] {
     check_gid_query(flags, entry_size);
     const auto* found = gid_slot(context, port, index);
-    if (found == nullptr) refuse(ENODATA, "GID slot {} is empty", index);
+    if (found == nullptr) refuse_probe(ENODATA, "GID slot {} is empty", index);
     copy_sized(entry, entry_size, *found);
   });
 }
@@ -116,7 +110,7 @@ int verbs::query_gid_ex(ibv_context* context, std::uint32_t port, std::uint32_t 
 ssize_t verbs::query_gid_table(ibv_context* context, ibv_gid_entry* entries, std::size_t capacity,
                                std::uint32_t flags, std::size_t entry_size) {
   std::size_t count = 0;
-  const int error = errno_result([&] {
+  const int error = errno_result({"ibv_query_gid_table", context}, [&] {
     check_gid_query(flags, entry_size);
     for (const auto& port : device_of(context).ports) {
       for (const auto& entry : port.gids) {
@@ -129,7 +123,7 @@ ssize_t verbs::query_gid_table(ibv_context* context, ibv_gid_entry* entries, std
 }
 
 int verbs::query_pkey(ibv_context* context, std::uint8_t port, int index, __be16* key) {
-  return minus_one_result([&] {
+  return minus_one_result({"ibv_query_pkey", context}, [&] {
     const int slots = device_of(context).port(port).attributes.pkey_tbl_len;
     if (index < 0 || index >= slots)
       refuse(EINVAL, "P_Key index {} is past the table's {} slots", index, slots);
@@ -138,9 +132,9 @@ int verbs::query_pkey(ibv_context* context, std::uint8_t port, int index, __be16
 }
 
 int verbs::get_pkey_index(ibv_context* context, std::uint8_t port, __be16 key) {
-  return minus_one_result([&] {
+  return minus_one_result({"ibv_get_pkey_index", context}, [&] {
     device_of(context).port(port);
-    if (key != default_partition) refuse(ENOENT, "the port is not in partition {:#x}", be16toh(key));
+    if (key != default_partition) refuse_probe(ENOENT, "the port is not in partition {:#x}", be16toh(key));
   });
 }
 

@@ -1,11 +1,23 @@
 // Modifying and querying QPs.
 #include "rules/rules.hpp"
 #include "soft/device/queue_pair.hpp"
-#include "soft/fault/faults.hpp"
+#include "soft/fault/call.hpp"
 #include "soft/soft.hpp"
+#include "soft/verbs/operations.hpp"
 
 namespace verbsmith::soft {
 namespace {
+
+void check_rate_limit(const Qp& qp, std::uint32_t rate) {
+  const Device& device = qp.owner->device;
+  const ibv_packet_pacing_caps& pacing = device.profile.attributes.packet_pacing_caps;
+  device.require(ibv_is_qpt_supported(pacing.supported_qpts, qp.type()) != 0,
+                 "rate limits on this type of QP");
+  if (rate != 0 && (rate < pacing.qp_rate_limit_min || rate > pacing.qp_rate_limit_max)) {
+    refuse(EINVAL, "rate_limit is {}, but must be 0, or {} to {} kbit/s", rate, pacing.qp_rate_limit_min,
+           pacing.qp_rate_limit_max);
+  }
+}
 
 void check_modification(Qp& qp, const ibv_qp_attr& wanted, int mask, ibv_qp_state to) {
   Device& device = qp.owner->device;
@@ -31,7 +43,7 @@ void check_modification(Qp& qp, const ibv_qp_attr& wanted, int mask, ibv_qp_stat
   device.require((mask & IBV_QP_ALT_PATH) == 0 &&
                      ((mask & IBV_QP_PATH_MIG_STATE) == 0 || wanted.path_mig_state == IBV_MIG_MIGRATED),
                  "alternate paths");
-  device.require((mask & IBV_QP_RATE_LIMIT) == 0, "rate limits");
+  if ((mask & IBV_QP_RATE_LIMIT) != 0) check_rate_limit(qp, wanted.rate_limit);
   if ((mask & IBV_QP_AV) != 0) resolve_path(device, wanted.ah_attr);
 }
 
@@ -54,6 +66,7 @@ void copy_attributes(ibv_qp_attr& to, const ibv_qp_attr& from, int mask) {
   copy(IBV_QP_MAX_DEST_RD_ATOMIC, &ibv_qp_attr::max_dest_rd_atomic);
   copy(IBV_QP_MIN_RNR_TIMER, &ibv_qp_attr::min_rnr_timer, 31);
   copy(IBV_QP_DEST_QPN, &ibv_qp_attr::dest_qp_num, multicast_qp);
+  copy(IBV_QP_RATE_LIMIT, &ibv_qp_attr::rate_limit);
   if ((mask & IBV_QP_AV) != 0) to.ah_attr = from.ah_attr;
 }
 
@@ -74,15 +87,37 @@ void enter(Node& node, Qp& qp, ibv_qp_state to, bool tell_when_drained) {
   }
 }
 
-int refuse_enhanced_establishment(ibv_qp* qp) {
-  return errno_result([&] { Qp::of(qp).owner->device.require(false, "enhanced connection establishment"); });
+// Programs ask every QP, and go on without.
+int refuse_enhanced_establishment(const char* call, ibv_qp* qp) {
+  return errno_result({call, qp}, [&] {
+    refuse_probe(EOPNOTSUPP, "{} does not support enhanced connection establishment",
+                 Qp::of(qp).owner->device.profile.name);
+  });
+}
+
+// The size of a typical packet is a hint for a NIC's scheduler. Here each frame is paced by its own.
+int modify_rate_limit(ibv_qp* handle, ibv_qp_rate_limit_attr* wanted) {
+  return errno_result({"ibv_modify_qp_rate_limit", handle}, [&] {
+    refuse_unknown(wanted->comp_mask, 0, "comp_mask", EINVAL);
+    const ControlTurn turn;
+    Qp& qp = Qp::of(handle);
+    check_rate_limit(qp, wanted->rate_limit);
+    if (wanted->rate_limit == 0 && (wanted->max_burst_sz != 0 || wanted->typical_pkt_sz != 0)) {
+      refuse(EINVAL, "max_burst_sz and typical_pkt_sz need a rate_limit");
+    }
+    check_modification(qp, {.rate_limit = wanted->rate_limit}, IBV_QP_RATE_LIMIT, qp.state());
+    qp.attributes.rate_limit = wanted->rate_limit;
+    qp.max_burst_size = wanted->max_burst_sz;
+    turn.node.queue_transmit(qp);
+  });
 }
 
 }  // namespace
 
+void offer_rate_limits(verbs_context& table) { table.modify_qp_rate_limit = modify_rate_limit; }
+
 int verbs::modify_qp(ibv_qp* handle, ibv_qp_attr* wanted, int mask) {
-  return errno_result([&] {
-    begin_verb(*QpHandle::of(handle).owner, "ibv_modify_qp");
+  return errno_result({"ibv_modify_qp", handle}, [&] {
     const ControlTurn turn;
     Qp& qp = Qp::of(handle);
     // What has arrived came before this call, so it meets the old state.
@@ -98,25 +133,25 @@ int verbs::modify_qp(ibv_qp* handle, ibv_qp_attr* wanted, int mask) {
 }
 
 int verbs::query_qp(ibv_qp* handle, ibv_qp_attr* attributes, int mask, ibv_qp_init_attr* initial) {
-  if (const int error = verb_error(QpHandle::of(handle).owner, "ibv_query_qp")) return error;
-  const Turn turn;
-  turn.node.catch_up();
-  const Qp& qp = Qp::of(handle);
-  *attributes = qp.attributes;
-  attributes->cur_qp_state = qp.state();
-  qp.transport->report(*attributes);
-  if ((mask & IBV_QP_STATE) != 0) handle->state = qp.state();
-  if (initial != nullptr) {
-    *initial = {handle->qp_context, handle->send_cq, handle->recv_cq, handle->srq,
-                qp.attributes.cap,  qp.type(),       qp.signals_all};
-  }
-  return 0;
+  return errno_result({"ibv_query_qp", handle}, [&] {
+    const Turn turn;
+    turn.node.catch_up();
+    const Qp& qp = Qp::of(handle);
+    *attributes = qp.attributes;
+    attributes->cur_qp_state = qp.state();
+    qp.transport->report(*attributes);
+    if ((mask & IBV_QP_STATE) != 0) handle->state = qp.state();
+    if (initial != nullptr) {
+      *initial = {handle->qp_context, handle->send_cq, handle->recv_cq, handle->srq,
+                  qp.attributes.cap,  qp.type(),       qp.signals_all};
+    }
+  });
 }
 
 // Only a write's last bytes are sure to land last, and the question is about all of them.
 int verbs::query_qp_data_in_order(ibv_qp*, ibv_wr_opcode, std::uint32_t) { return 0; }
 
-int verbs::query_ece(ibv_qp* qp, ibv_ece*) { return refuse_enhanced_establishment(qp); }
-int verbs::set_ece(ibv_qp* qp, ibv_ece*) { return refuse_enhanced_establishment(qp); }
+int verbs::query_ece(ibv_qp* qp, ibv_ece*) { return refuse_enhanced_establishment("ibv_query_ece", qp); }
+int verbs::set_ece(ibv_qp* qp, ibv_ece*) { return refuse_enhanced_establishment("ibv_set_ece", qp); }
 
 }  // namespace verbsmith::soft

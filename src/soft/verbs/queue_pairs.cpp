@@ -1,7 +1,7 @@
 // Making, opening and destroying QPs.
 #include "rules/rules.hpp"
 #include "soft/ethernet/tso.hpp"
-#include "soft/fault/faults.hpp"
+#include "soft/fault/call.hpp"
 #include "soft/soft.hpp"
 #include "soft/transport/tag_matching.hpp"
 #include "soft/transport/transports.hpp"
@@ -29,6 +29,11 @@ ibv_qp_init_attr_ex normalised(const ibv_qp_init_attr_ex& given) {
   if (has(IBV_QP_INIT_ATTR_RX_HASH)) wanted.rx_hash_conf = given.rx_hash_conf;
   if (has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)) wanted.send_ops_flags = given.send_ops_flags;
 
+  if (has(IBV_QP_INIT_ATTR_IND_TABLE) &&
+      (given.recv_cq != nullptr || given.srq != nullptr || given.cap.max_recv_wr != 0 ||
+       given.cap.max_recv_sge != 0 || has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS))) {
+    refuse(EINVAL, "an RSS QP has no queues, so it takes no recv_cq, srq, receive capacity or send_ops_flags");
+  }
   const bool only_receives = wanted.qp_type == IBV_QPT_XRC_RECV || wanted.rwq_ind_tbl != nullptr;
   if (only_receives) {
     wanted.send_cq = nullptr;
@@ -71,11 +76,11 @@ void check_features(const Device& device, const ibv_qp_init_attr_ex& wanted) {
       refuse(EOPNOTSUPP, "{} has no QPs of type {}", device.profile.name, static_cast<int>(wanted.qp_type));
   }
   refuse_unknown(wanted.create_flags, known_flags, "on this type of QP the create_flags");
-  if (wanted.max_tso_header != 0 || (wanted.send_ops_flags & IBV_QP_EX_WITH_TSO) != 0) {
+  if ((wanted.comp_mask & IBV_QP_INIT_ATTR_MAX_TSO_HEADER) != 0 || (wanted.send_ops_flags & IBV_QP_EX_WITH_TSO) != 0) {
     device.require(ibv_is_qpt_supported(features.tso_caps.supported_qpts, wanted.qp_type) != 0,
                    "TSO on this type of QP");
   }
-  if (wanted.rwq_ind_tbl != nullptr || (wanted.comp_mask & IBV_QP_INIT_ATTR_RX_HASH) != 0) {
+  if ((wanted.comp_mask & (IBV_QP_INIT_ATTR_IND_TABLE | IBV_QP_INIT_ATTR_RX_HASH)) != 0) {
     const auto& hash = wanted.rx_hash_conf;
     device.require(ibv_is_qpt_supported(features.rss_caps.supported_qpts, wanted.qp_type) != 0,
                    "RSS on this type of QP");
@@ -107,12 +112,16 @@ void check_parents(const Context& context, const ibv_qp_init_attr_ex& wanted) {
   if (matches_tags(wanted) && wanted.qp_type != IBV_QPT_RC) refuse(EINVAL, "tag matching needs an RC QP");
 }
 
-ibv_qp_cap granted_capacity(const Device& device, const ibv_qp_init_attr_ex& wanted) {
+ibv_qp_cap granted_capacity(const Context& context, const ibv_qp_init_attr_ex& wanted) {
+  const Device& device = context.device;
   ibv_qp_cap capacity = wanted.cap;
   refuse_if(rules::qp_capacity_fault(capacity, has_receive_queue(wanted), device.limits()));
   if (capacity.max_inline_data > max_inline_data) {
-    refuse(EINVAL, "max_inline_data is {}, and the device's limit is {}", capacity.max_inline_data,
-           max_inline_data);
+    // No query reports this limit, so programs find it by asking for more after each success.
+    throw Refusal{EINVAL,
+                  support::format("max_inline_data is {}, and the device's limit is {}", capacity.max_inline_data,
+                                  max_inline_data),
+                  context.has_granted_inline_data};
   }
   if (wanted.max_tso_header > TsoSegmenter::max_header_size) {
     refuse(EINVAL, "max_tso_header is {}, and the device's limit is {}", wanted.max_tso_header,
@@ -168,10 +177,10 @@ void attach_parents(Qp& qp, const ibv_qp_init_attr_ex& wanted) {
 
 ibv_qp* create(ibv_context* context, ibv_qp_init_attr_ex wanted, ibv_qp_cap& granted) {
   Context& owner = Context::of(context);
-  begin_verb(owner, "ibv_create_qp");
   check_features(owner.device, wanted);
   check_parents(owner, wanted);
-  wanted.cap = granted_capacity(owner.device, wanted);
+  const bool wants_inline_data = wanted.cap.max_inline_data != 0;
+  wanted.cap = granted_capacity(owner, wanted);
 
   const Allocator allocator = wanted.pd != nullptr ? Pd::of(wanted.pd).allocator : Allocator{};
   SendQueue sends = make_send_queue(allocator, wanted);
@@ -202,6 +211,7 @@ ibv_qp* create(ibv_context* context, ibv_qp_init_attr_ex wanted, ibv_qp_cap& gra
 
   // Nothing below can fail, so no allocator's memory is freed under the lock.
   qp->attributes.cap = granted = wanted.cap;
+  if (wants_inline_data) owner.has_granted_inline_data = true;
   qp->signals_all = wanted.sq_sig_all != 0;
   qp->create_flags = wanted.create_flags;
   qp->max_tso_header = wanted.max_tso_header;
@@ -216,11 +226,12 @@ ibv_qp* create(ibv_context* context, ibv_qp_init_attr_ex wanted, ibv_qp_cap& gra
 }
 
 ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* given) {
-  return pointer_result([&] { return create(context, normalised(*given), given->cap); });
+  return pointer_result({"ibv_create_qp", context},
+                        [&] { return create(context, normalised(*given), given->cap); });
 }
 
 ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* wanted) {
-  return pointer_result([&] {
+  return pointer_result({"ibv_open_qp", context}, [&] {
     constexpr std::uint32_t needed = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
     refuse_unknown(wanted->comp_mask, needed | IBV_QP_OPEN_ATTR_CONTEXT, "comp_mask");
     if ((wanted->comp_mask & needed) != needed || wanted->qp_type != IBV_QPT_XRC_RECV) {
@@ -264,7 +275,7 @@ void offer_queue_pairs(verbs_context& table) {
 }
 
 ibv_qp* verbs::create_qp(ibv_pd* pd, ibv_qp_init_attr* given) {
-  return pointer_result([&] {
+  return pointer_result({"ibv_create_qp", pd}, [&] {
     return create(Pd::of(pd).context,
                   normalised({given->qp_context, given->send_cq, given->recv_cq, given->srq, given->cap,
                               given->qp_type, given->sq_sig_all, IBV_QP_INIT_ATTR_PD, pd}),
@@ -275,7 +286,7 @@ ibv_qp* verbs::create_qp(ibv_pd* pd, ibv_qp_init_attr* given) {
 ibv_qp_ex* verbs::qp_to_qp_ex(ibv_qp* qp) { return Qp::of(qp).batch ? &QpHandle::of(qp) : nullptr; }
 
 int verbs::destroy_qp(ibv_qp* plain) {
-  return errno_result([&] {
+  return errno_result(Call::teardown("ibv_destroy_qp", plain), [&] {
     std::array<QueueMemory, 2> memory;
     std::unique_ptr<SendBatch> batch;
     const ControlTurn turn;

@@ -5,7 +5,7 @@
 
 #include "rules/rules.hpp"
 #include "soft/device/user_memory.hpp"
-#include "soft/fault/faults.hpp"
+#include "soft/fault/call.hpp"
 #include "soft/soft.hpp"
 #include "soft/verbs/operations.hpp"
 
@@ -75,7 +75,6 @@ void check_reregistration(const Mr& mr, unsigned flags, const void* address, std
 }
 
 void reregister(Mr& mr, unsigned flags, ibv_pd* pd, void* address, std::size_t length, unsigned access) {
-  begin_verb(*mr.owner, "ibv_rereg_mr");
   if (flags == 0) refuse(EINVAL, "the flags ask for no change");
   Region& region = *mr.region;
   if (region.device_memory) refuse(EOPNOTSUPP, "a region of device memory cannot be registered again");
@@ -119,7 +118,7 @@ std::uintptr_t address_to_prefetch(const Pd& pd, const ibv_sge& entry, bool writ
 
 int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, std::uint32_t flags, ibv_sge* entries,
               std::uint32_t count) {
-  return errno_result([&] {
+  return errno_result({"ibv_advise_mr", pd}, [&] {
     const Device& device = Pd::of(pd).owner->device;
     device.require(device.profile.attributes.odp_caps.general_caps != 0, "on-demand paging");
     device.require(static_cast<unsigned>(advice) <= IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT, "that advice");
@@ -139,8 +138,7 @@ int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, std::uint32_t flags, ibv_
 }
 
 ibv_mw* alloc_mw(ibv_pd* pd, ibv_mw_type type) {
-  return pointer_result([&]() -> ibv_mw* {
-    begin_verb(*Pd::of(pd).owner, "ibv_alloc_mw");
+  return pointer_result({"ibv_alloc_mw", pd}, [&]() -> ibv_mw* {
     const ControlTurn turn;
     Device& device = Pd::of(pd).owner->device;
     device.require(device.has(IBV_DEVICE_MEM_WINDOW), "memory windows");
@@ -158,7 +156,7 @@ ibv_mw* alloc_mw(ibv_pd* pd, ibv_mw_type type) {
 }
 
 int dealloc_mw(ibv_mw* mw) {
-  return errno_result([&] {
+  return errno_result(Call::teardown("ibv_dealloc_mw", mw), [&] {
     const ControlTurn turn;
     auto* window = static_cast<Mw*>(mw);
     window->owner->handles->destroy(*window->region, "memory window");
@@ -200,10 +198,8 @@ void offer_regions(verbs_context& table) {
 
 ibv_mr* verbs::reg_mr_iova2(ibv_pd* pd, void* address, std::size_t length, std::uint64_t iova,
                             unsigned access) {
-  return pointer_result([&] {
-    begin_verb(*Pd::of(pd).owner, "ibv_reg_mr");
-    return register_range(Pd::of(pd), address, length, iova, access);
-  });
+  return pointer_result({"ibv_reg_mr", pd},
+                        [&] { return register_range(Pd::of(pd), address, length, iova, access); });
 }
 
 ibv_mr* verbs::reg_mr_iova(ibv_pd* pd, void* address, std::size_t length, std::uint64_t iova, int access) {
@@ -215,20 +211,21 @@ ibv_mr* verbs::reg_mr(ibv_pd* pd, void* address, std::size_t length, int access)
 }
 
 ibv_mr* verbs::reg_dmabuf_mr(ibv_pd* pd, std::uint64_t, std::size_t, std::uint64_t, int, int) {
-  errno_result([&] { Pd::of(pd).owner->device.require(false, "dma-buf registration"); });
+  errno_result({"ibv_reg_mr", pd}, [&] { Pd::of(pd).owner->device.require(false, "dma-buf registration"); });
   return nullptr;
 }
 
 int verbs::rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* address, std::size_t length, int access) {
   Mr& named = *static_cast<Mr*>(mr);
-  if (errno_result([&] { check_reregistration(named, flags, address, length, access); }) != 0)
+  if (errno_result("ibv_rereg_mr", [&] { check_reregistration(named, flags, address, length, access); }) != 0)
     return IBV_REREG_MR_ERR_INPUT;
-  const int error = errno_result([&] { reregister(named, flags, pd, address, length, access); });
+  const int error =
+      errno_result({"ibv_rereg_mr", mr}, [&] { reregister(named, flags, pd, address, length, access); });
   return error == 0 ? 0 : IBV_REREG_MR_ERR_CMD;
 }
 
 int verbs::dereg_mr(ibv_mr* mr) {
-  return errno_result([&] {
+  return errno_result(Call::teardown("ibv_dereg_mr", mr), [&] {
     const ControlTurn turn;
     auto* named = static_cast<Mr*>(mr);
     named->owner->handles->destroy(*named->region, "memory region");
@@ -237,7 +234,7 @@ int verbs::dereg_mr(ibv_mr* mr) {
 }
 
 ibv_mr* verbs::import_mr(ibv_pd* pd, std::uint32_t handle) {
-  return pointer_result([&]() -> ibv_mr* {
+  return pointer_result({"ibv_import_mr", pd}, [&]() -> ibv_mr* {
     const ControlTurn turn;
     const auto region = Pd::of(pd).owner->handles->find<Region>(handle, "memory region");
     if (region->kind != Region::Kind::memory) refuse(EINVAL, "the handle {} is of a memory window", handle);
@@ -248,8 +245,10 @@ ibv_mr* verbs::import_mr(ibv_pd* pd, std::uint32_t handle) {
 }
 
 void verbs::unimport_mr(ibv_mr* mr) {
-  const ControlTurn turn;
-  delete static_cast<Mr*>(mr);
+  errno_result(Call::teardown("ibv_unimport_mr", mr), [&] {
+    const ControlTurn turn;
+    delete static_cast<Mr*>(mr);
+  });
 }
 
 }  // namespace verbsmith::soft

@@ -105,7 +105,8 @@ class Staged {
   static void fail(SendBatch& batch, int code, fmt::format_string<Arguments...> why,
                    Arguments&&... arguments) noexcept {
     if (batch.error == 0)
-      batch.error = errno_result([&] { refuse(code, why, std::forward<Arguments>(arguments)...); });
+      batch.error =
+          errno_result("ibv_wr_complete", [&] { refuse(code, why, std::forward<Arguments>(arguments)...); });
   }
 
   template <typename... Arguments>
@@ -133,7 +134,8 @@ void start_batch(ibv_qp_ex* qp) {
   SendBatch& batch = batch_of(qp);
   if (batch.lock.lock()) return;
   ++batch.nested;
-  batch.error = errno_result([] { refuse(EDEADLK, "this thread began a batch on the QP within another"); });
+  batch.error = errno_result("ibv_wr_start",
+                             [] { refuse(EDEADLK, "this thread began a batch on the QP within another"); });
 }
 
 void end_batch(ibv_qp_ex* qp) {

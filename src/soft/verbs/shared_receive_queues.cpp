@@ -1,7 +1,7 @@
 // SRQs: basic, XRC and tag-matching.
 #include "rules/rules.hpp"
 #include "soft/device/shared_queues.hpp"
-#include "soft/fault/faults.hpp"
+#include "soft/fault/call.hpp"
 #include "soft/soft.hpp"
 #include "soft/verbs/operations.hpp"
 
@@ -44,10 +44,9 @@ void check_attributes(const Context& context, const ibv_srq_init_attr_ex& wanted
 }
 
 ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* wanted) {
-  return pointer_result([&]() -> ibv_srq* {
+  return pointer_result({"ibv_create_srq", context}, [&]() -> ibv_srq* {
     Context& owner = Context::of(context);
     const auto type = (wanted->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) != 0 ? wanted->srq_type : IBV_SRQT_BASIC;
-    begin_verb(owner, "ibv_create_srq");
     check_attributes(owner, *wanted, type);
     const Pd& pd = Pd::of(wanted->pd);
     const std::uint32_t max_entries = std::max(wanted->attr.max_sge, 1U);
@@ -77,26 +76,30 @@ ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* wanted) {
 }
 
 int get_srq_num(ibv_srq* srq, std::uint32_t* number) {
-  return errno_result([&] {
+  return errno_result(Call::local("ibv_get_srq_num", srq), [&] {
     if (!Srq::of(srq).xrcd) refuse(EOPNOTSUPP, "only an XRC SRQ has a number");
     *number = Srq::of(srq).number;
   });
 }
 
 int post_srq_recv(ibv_srq* srq, ibv_recv_wr* request, ibv_recv_wr** bad) {
-  if (const int error = verb_error(Srq::of(srq).owner, "ibv_post_srq_recv")) {
-    *bad = request;
-    return error;
-  }
+  constexpr const char* call = "ibv_post_srq_recv";
+  int error = verb_error(srq->context, call);
   const Turn turn;
-  return Srq::of(srq).queue.post(request, bad);
+  if (turn.is_nested) error = interrupted(call);
+  if (error == 0) return Srq::of(srq).queue.post(request, bad, call);
+  *bad = request;
+  return error;
 }
 
 int post_srq_ops(ibv_srq* handle, ibv_ops_wr* operation, ibv_ops_wr** bad) {
   Srq& srq = Srq::of(handle);
-  if (!srq.tags) {
+  const int error = errno_result(Call::local("ibv_post_srq_ops", handle), [&] {
+    if (!srq.tags) refuse(EINVAL, "the SRQ is not of the tag-matching type");
+  });
+  if (error != 0) {
     *bad = operation;
-    return errno_result([] { refuse(EINVAL, "the SRQ is not of the tag-matching type"); });
+    return error;
   }
   const Turn turn;
   return srq.tags->post(operation, bad, *srq.cq);
@@ -120,10 +123,9 @@ ibv_srq* verbs::create_srq(ibv_pd* pd, ibv_srq_init_attr* given) {
 }
 
 int verbs::modify_srq(ibv_srq* handle, ibv_srq_attr* wanted, int mask) {
-  return errno_result([&] {
+  return errno_result({"ibv_modify_srq", handle}, [&] {
     Srq& srq = Srq::of(handle);
     const Device& device = srq.owner->device;
-    begin_verb(*srq.owner, "ibv_modify_srq");
     refuse_unknown(mask, IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT, "srq_attr_mask", EINVAL);
     const bool resizes = (mask & IBV_SRQ_MAX_WR) != 0;
     QueueMemory memory;
@@ -145,14 +147,15 @@ int verbs::modify_srq(ibv_srq* handle, ibv_srq_attr* wanted, int mask) {
 }
 
 int verbs::query_srq(ibv_srq* handle, ibv_srq_attr* attributes) {
-  const Turn turn;
-  const Srq& srq = Srq::of(handle);
-  *attributes = {srq.queue.depth, srq.queue.max_entries, srq.limit};
-  return 0;
+  return errno_result({"ibv_query_srq", handle}, [&] {
+    const Turn turn;
+    const Srq& srq = Srq::of(handle);
+    *attributes = {srq.queue.depth, srq.queue.max_entries, srq.limit};
+  });
 }
 
 int verbs::destroy_srq(ibv_srq* handle) {
-  return errno_result([&] {
+  return errno_result(Call::teardown("ibv_destroy_srq", handle), [&] {
     QueueMemory memory;
     const ControlTurn turn;
     Srq& srq = Srq::of(handle);
@@ -161,7 +164,7 @@ int verbs::destroy_srq(ibv_srq* handle) {
     srq.owner->events.withdraw(srq);
     srq.await_acknowledgements(turn.node);
     if (srq.cq) {
-      srq.cq->purge([&](const Completion& completion) {
+      srq.cq->purge_if([&](const Completion& completion) {
         return completion.slots_in_use == &srq.queue.slots_in_use ||
                (srq.tags && completion.slots_in_use == &srq.tags->operations_unpolled);
       });

@@ -1,7 +1,7 @@
 // Multicast joins and flow rules: the ways in which a QP asks for traffic that does not name it.
 #include "soft/device/gid.hpp"
 #include "soft/device/queue_pair.hpp"
-#include "soft/fault/faults.hpp"
+#include "soft/fault/call.hpp"
 #include "soft/soft.hpp"
 #include "soft/verbs/operations.hpp"
 
@@ -68,10 +68,9 @@ void check_group_limits(const Node& node, const ibv_device_attr& limits, const i
 }
 
 ibv_flow* create_flow(ibv_qp* handle, ibv_flow_attr* attributes) {
-  return pointer_result([&]() -> ibv_flow* {
+  return pointer_result({"ibv_create_flow", handle}, [&]() -> ibv_flow* {
     Qp& qp = Qp::of(handle);
     Device& device = qp.owner->device;
-    begin_verb(*qp.owner, "ibv_create_flow");
     device.require(device.has(IBV_DEVICE_MANAGED_FLOW_STEERING), "flow steering");
     device.require(qp.type() == IBV_QPT_RAW_PACKET, "flow rules on any QP but a raw packet QP");
     device.port(attributes->port);
@@ -85,11 +84,12 @@ ibv_flow* create_flow(ibv_qp* handle, ibv_flow_attr* attributes) {
 }
 
 int destroy_flow(ibv_flow* handle) {
-  const ControlTurn turn;
-  const std::unique_ptr<Flow> flow(static_cast<Flow*>(handle));
-  auto* qp = static_cast<Qp*>(turn.node.endpoints().find(flow->qp_number));
-  if (qp != nullptr && flow->epoch == fork_epoch()) unsubscribe(turn.node, *qp, flow->handle);
-  return 0;
+  return errno_result(Call::teardown("ibv_destroy_flow", handle), [&] {
+    const ControlTurn turn;
+    const std::unique_ptr<Flow> flow(static_cast<Flow*>(handle));
+    auto* qp = static_cast<Qp*>(turn.node.endpoints().find(flow->qp_number));
+    if (qp != nullptr && flow->epoch == fork_epoch()) unsubscribe(turn.node, *qp, flow->handle);
+  });
 }
 
 }  // namespace
@@ -100,10 +100,9 @@ void offer_flows(verbs_context& table) {
 }
 
 int verbs::attach_mcast(ibv_qp* handle, const ibv_gid* group, std::uint16_t /*lid*/) {
-  return errno_result([&] {
+  return errno_result({"ibv_attach_mcast", handle}, [&] {
     Qp& qp = Qp::of(handle);
     const Device& device = qp.owner->device;
-    begin_verb(*qp.owner, "ibv_attach_mcast");
     device.require(device.limits().max_mcast_grp != 0, "multicast");
     if (qp.type() != IBV_QPT_UD) refuse(EINVAL, "only a UD QP can join a multicast group");
     if (!is_multicast(*group)) refuse(EINVAL, "{} is not a multicast GID", gid_text(*group));
@@ -116,7 +115,7 @@ int verbs::attach_mcast(ibv_qp* handle, const ibv_gid* group, std::uint16_t /*li
 }
 
 int verbs::detach_mcast(ibv_qp* handle, const ibv_gid* group, std::uint16_t /*lid*/) {
-  return errno_result([&] {
+  return errno_result(Call::teardown("ibv_detach_mcast", handle), [&] {
     const ControlTurn turn;
     Qp& qp = Qp::of(handle);
     if (qp.is_inert()) return;

@@ -1,6 +1,6 @@
 // The work queues and indirection tables of receive-side scaling.
 #include "soft/device/shared_queues.hpp"
-#include "soft/fault/faults.hpp"
+#include "soft/fault/call.hpp"
 #include "soft/verbs/operations.hpp"
 
 namespace verbsmith::soft {
@@ -19,27 +19,30 @@ void check_flags(const Device& device, std::uint32_t flags) {
 }
 
 void empty_out(Wq& wq) {
-  wq.completions->purge(
-      [&](const Completion& completion) { return completion.slots_in_use == &wq.queue.slots_in_use; });
+  wq.completions->purge(wq.wq_num);
   wq.queue.clear();
 }
 
 int post_recv(ibv_wq* handle, ibv_recv_wr* request, ibv_recv_wr** bad) {
+  constexpr const char* call = "ibv_post_wq_recv";
+  int error = verb_error(handle->context, call);
   const Turn turn;
+  if (turn.is_nested) error = interrupted(call);
   Wq& wq = Wq::of(handle);
-  if (wq.current_state == IBV_WQS_RESET) {
+  if (error == 0 && wq.current_state == IBV_WQS_RESET)
+    error = errno_result(call, [] { refuse(EINVAL, "the work queue is in RESET, and this needs RDY"); });
+  if (error != 0) {
     *bad = request;
-    return errno_result([] { refuse(EINVAL, "the work queue is in RESET, and this needs RDY"); });
+    return error;
   }
-  const int error = wq.queue.post(request, bad);
+  error = wq.queue.post(request, bad, call);
   if (wq.current_state == IBV_WQS_ERR) wq.queue.flush(*wq.completions, wq.wq_num);
   return error;
 }
 
 ibv_wq* create_wq(ibv_context* context, ibv_wq_init_attr* wanted) {
-  return pointer_result([&]() -> ibv_wq* {
+  return pointer_result({"ibv_create_wq", context}, [&]() -> ibv_wq* {
     Context& owner = Context::of(context);
-    begin_verb(owner, "ibv_create_wq");
     Device& device = owner.device;
     const auto& limits = device.limits();
     device.require(device.profile.attributes.max_wq_type_rq != 0, "work queues");
@@ -81,7 +84,7 @@ ibv_wq* create_wq(ibv_context* context, ibv_wq_init_attr* wanted) {
 }
 
 int modify_wq(ibv_wq* handle, ibv_wq_attr* wanted) {
-  return errno_result([&] {
+  return errno_result({"ibv_modify_wq", handle}, [&] {
     const ControlTurn turn;
     Wq& wq = Wq::of(handle);
     const auto has = [&](unsigned field) { return (wanted->attr_mask & field) != 0; };
@@ -106,7 +109,7 @@ int modify_wq(ibv_wq* handle, ibv_wq_attr* wanted) {
 }
 
 int destroy_wq(ibv_wq* handle) {
-  return errno_result([&] {
+  return errno_result(Call::teardown("ibv_destroy_wq", handle), [&] {
     QueueMemory memory;
     const ControlTurn turn;
     Wq& wq = Wq::of(handle);
@@ -121,7 +124,7 @@ int destroy_wq(ibv_wq* handle) {
 }
 
 ibv_rwq_ind_table* create_table(ibv_context* context, ibv_rwq_ind_table_init_attr* wanted) {
-  return pointer_result([&]() -> ibv_rwq_ind_table* {
+  return pointer_result({"ibv_create_rwq_ind_table", context}, [&]() -> ibv_rwq_ind_table* {
     Context& owner = Context::of(context);
     const auto& limits = owner.device.profile.attributes.rss_caps;
     owner.device.require(limits.max_rwq_indirection_tables != 0, "RSS");
@@ -148,7 +151,7 @@ ibv_rwq_ind_table* create_table(ibv_context* context, ibv_rwq_ind_table_init_att
 }
 
 int destroy_table(ibv_rwq_ind_table* handle) {
-  return errno_result([&] {
+  return errno_result(Call::teardown("ibv_destroy_rwq_ind_table", handle), [&] {
     const ControlTurn turn;
     auto* table = static_cast<IndirectionTable*>(handle);
     refuse_if_used(table->users, "indirection table");
