@@ -14,6 +14,7 @@
 #include <deque>
 #include <fstream>
 #include <functional>
+#include <thread>
 #include <unordered_map>
 #include <vector>
 
@@ -281,6 +282,48 @@ Figures connections(int count) {
   });
 }
 
+/// Microseconds for each QP. All share a CQ that holds a completion of each, and each has an event waiting.
+Figures destroyed_qps(int count) {
+  const Child child([&](const Line& result) {
+    const End end;
+    const auto cq = end.context.create_cq(count);
+    const auto srq = end.pd.create_srq({});
+    std::vector<vs::QueuePair> qps;
+    for (int index = 0; index < count; ++index) {
+      const auto& qp = qps.emplace_back(end.pd.create_qp({.send_cq = cq, .recv_cq = cq, .srq = srq}));
+      qp.connect(qp.address());
+      qp.post_send({});
+      qp.modify({.state = vs::QpState::error});
+    }
+    const auto start = Clock::now();
+    while (!qps.empty()) qps.pop_back();
+    result.put(Figures{seconds_since(start) / count * 1e6});
+  });
+  return child.take<Figures>();
+}
+
+/// Percent of a core, for the two processes together.
+Figures waiting_for_receives(int count) {
+  return in_two_processes([&](const Line& line, bool leads) {
+    const End end;
+    std::vector<vs::QueuePair> qps;
+    for (int index = 0; index < count; ++index) {
+      const auto& qp = qps.emplace_back(end.pd.create_qp({.send_cq = end.sends, .recv_cq = end.receives}));
+      qp.connect(line.exchange(qp.address()));
+    }
+    line.meet();
+    for (const vs::QueuePair& qp : qps) {
+      if (leads) qp.post_send({});
+    }
+    line.meet();
+    constexpr auto interval = 2s;
+    const std::clock_t before = std::clock();
+    std::this_thread::sleep_for(interval);
+    const double own = 100.0 * static_cast<double>(std::clock() - before) / CLOCKS_PER_SEC / interval.count();
+    return Figures{own + line.exchange(own)};
+  });
+}
+
 struct Row {
   const char* label;
   int decimals;
@@ -319,6 +362,9 @@ int main() try {
   report("Connected QPs", idle_qps, 10'000,
          {{"bytes each, at depth 16", 0, "target: at most 8192"},
           {"slowing of a busy QP", 2, "target: at most 1.2"}});
+  report("Destroyed QPs", destroyed_qps, 16'000, {{"microseconds each", 2, "target: no growth"}});
+  report("QPs that wait on RNR", waiting_for_receives, 16'000, {{"percent of a core", 1, "target: under 10"}},
+         3);
   report("Memory regions", regions, 100'000, {{"bytes each", 0, ""}, {"slowing of a busy QP", 2, ""}});
   report("Processes, all to all", all_to_all, 64,
          {{"thousand messages a second", 0, "target: no collapse"}, {"context switches a message", 2, ""}},

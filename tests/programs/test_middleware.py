@@ -44,12 +44,13 @@ def test_perftest_variants(launcher, variant):
 def run_ucx_perftest(launcher, *options, transports):
     port = free_tcp_port()
     environment = {"UCX_TLS": transports, "UCX_NET_DEVICES": "soft0:1", "UCX_IB_GID_INDEX": "1"}
+    environment["VERBSMITH_LOG"] = "errors"
     server = launcher.start("ucx_perftest", "-p", port, env=environment).listening_on_tcp(port)
     outputs = launcher.converse(
         server, "ucx_perftest", LOOPBACK, "-p", port, "-n", 200, "-w", 10, *options, env=environment
     )
     assert re.search(r"Final:\s+200\s", outputs[1])
-    assert not re.search("ERROR|WARN", "".join(outputs))
+    assert not re.search(r"ERROR|WARN|verbsmith\[", "".join(outputs))
 
 
 @pytest.mark.parametrize(
@@ -63,6 +64,12 @@ def test_ucx_protocols(launcher, transports, test):
 @pytest.mark.parametrize("transport", ["rc_verbs", "ud_verbs"])
 def test_ucx_transports(launcher, transport):
     run_ucx_perftest(launcher, "-t", "am_lat", "-x", transport, "-d", "soft0:1", transports=transport)
+
+
+@pytest.mark.parametrize("program", ["ucx_info -d", "fi_info -p verbs", "ibv_devinfo -v"])
+def test_probing_leaves_the_error_log_empty(launcher, namespace, program):
+    output = launcher.run(*program.split(), env={"VERBSMITH_LOG": "errors"}, within=namespace)
+    assert "soft0" in output and "verbsmith[" not in output
 
 
 @pytest.mark.parametrize("endpoint", ["msg", "rdm", "dgram"])

@@ -66,7 +66,8 @@ std::string plain_name(std::string name) {
       {"rdma_reject_ece", "rdma_reject"}};
   if (others.contains(name)) return others.at(name);
   if (name.starts_with("ibv_reg_")) return "ibv_reg_mr";
-  const bool is_extended = name.ends_with("_ex") && name != "ibv_query_rt_values_ex" && name != "ibv_qp_to_qp_ex";
+  const bool is_extended =
+      name.ends_with("_ex") && name != "ibv_query_rt_values_ex" && name != "ibv_qp_to_qp_ex";
   return is_extended ? name.substr(0, name.size() - 3) : name;
 }
 

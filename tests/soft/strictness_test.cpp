@@ -46,6 +46,26 @@ TEST(Nesting, OfBatchesOrOfPollsIsRefusedAndLeavesTheQueueGood) {
   EXPECT_EQ(word_at(side.memory, 0), 1U);
 }
 
+TEST(QpCreation, RefusesAnAttributeOfAnotherType) {
+  const Side side;
+  const auto error_with = [&](ibv_qp_type type, std::uint32_t field) {
+    ibv_cq* cq = side.qp.send_cq().native();
+    ibv_qp_init_attr_ex wanted{.send_cq = cq,
+                               .recv_cq = cq,
+                               .cap = {1, 1, 1, 1},
+                               .qp_type = type,
+                               .comp_mask = IBV_QP_INIT_ATTR_PD | field,
+                               .pd = side.pd.native()};
+    ibv_context* context = side.context.native();
+    return verbs_get_ctx(context)->create_qp_ex(context, &wanted) == nullptr ? errno : 0;
+  };
+  for (const ibv_qp_type type : {IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD}) {
+    EXPECT_EQ(error_with(type, IBV_QP_INIT_ATTR_MAX_TSO_HEADER), EOPNOTSUPP);
+    EXPECT_EQ(error_with(type, IBV_QP_INIT_ATTR_RX_HASH), EOPNOTSUPP);
+    EXPECT_EQ(error_with(type, IBV_QP_INIT_ATTR_IND_TABLE), EINVAL);
+  }
+}
+
 TEST(Mtu, ThatDiffersFailsTheFirstMessageOfSeveralPackets) {
   const Side client;
   const Side server;

@@ -127,8 +127,9 @@ ibv_dm* verbs::import_dm(ibv_context* context, std::uint32_t handle) {
 
 // Only a driver in the kernel can make a dma-buf.
 int verbs::dm_export_dmabuf_fd(ibv_dm* dm) {
-  return minus_one_result({"ibv_dm_export_dmabuf_fd", dm},
-                          [] { refuse(EOPNOTSUPP, "the soft device cannot export its memory as a dma-buf"); });
+  return minus_one_result({"ibv_dm_export_dmabuf_fd", dm}, [] {
+    refuse(EOPNOTSUPP, "the soft device cannot export its memory as a dma-buf");
+  });
 }
 
 void verbs::unimport_dm(ibv_dm* dm) {

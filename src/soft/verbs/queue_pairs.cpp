@@ -32,7 +32,8 @@ ibv_qp_init_attr_ex normalised(const ibv_qp_init_attr_ex& given) {
   if (has(IBV_QP_INIT_ATTR_IND_TABLE) &&
       (given.recv_cq != nullptr || given.srq != nullptr || given.cap.max_recv_wr != 0 ||
        given.cap.max_recv_sge != 0 || has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS))) {
-    refuse(EINVAL, "an RSS QP has no queues, so it takes no recv_cq, srq, receive capacity or send_ops_flags");
+    refuse(EINVAL,
+           "an RSS QP has no queues, so it takes no recv_cq, srq, receive capacity or send_ops_flags");
   }
   const bool only_receives = wanted.qp_type == IBV_QPT_XRC_RECV || wanted.rwq_ind_tbl != nullptr;
   if (only_receives) {
@@ -76,7 +77,8 @@ void check_features(const Device& device, const ibv_qp_init_attr_ex& wanted) {
       refuse(EOPNOTSUPP, "{} has no QPs of type {}", device.profile.name, static_cast<int>(wanted.qp_type));
   }
   refuse_unknown(wanted.create_flags, known_flags, "on this type of QP the create_flags");
-  if ((wanted.comp_mask & IBV_QP_INIT_ATTR_MAX_TSO_HEADER) != 0 || (wanted.send_ops_flags & IBV_QP_EX_WITH_TSO) != 0) {
+  if ((wanted.comp_mask & IBV_QP_INIT_ATTR_MAX_TSO_HEADER) != 0 ||
+      (wanted.send_ops_flags & IBV_QP_EX_WITH_TSO) != 0) {
     device.require(ibv_is_qpt_supported(features.tso_caps.supported_qpts, wanted.qp_type) != 0,
                    "TSO on this type of QP");
   }
@@ -119,8 +121,8 @@ ibv_qp_cap granted_capacity(const Context& context, const ibv_qp_init_attr_ex& w
   if (capacity.max_inline_data > max_inline_data) {
     // No query reports this limit, so programs find it by asking for more after each success.
     throw Refusal{EINVAL,
-                  support::format("max_inline_data is {}, and the device's limit is {}", capacity.max_inline_data,
-                                  max_inline_data),
+                  support::format("max_inline_data is {}, and the device's limit is {}",
+                                  capacity.max_inline_data, max_inline_data),
                   context.has_granted_inline_data};
   }
   if (wanted.max_tso_header > TsoSegmenter::max_header_size) {
