@@ -40,7 +40,7 @@ class Caller {
     } else if constexpr (std::is_same_v<Parameter, ibv_mr*>) {
       return side.memory.native();
     } else if constexpr (std::is_same_v<Parameter, const char*>) {
-      return "127.0.0.1";
+      return "7";  // a host and a port that need no look-up
     } else if constexpr (std::is_same_v<Parameter, const rdma_addrinfo*>) {
       return nullptr;
     } else if constexpr (std::is_pointer_v<Parameter>) {
