@@ -214,8 +214,7 @@ std::uint64_t put_in_force(std::string_view text, std::uint64_t seed) {
   const auto rules = parse_fault_rules(text);
   for (const auto& rule : rules) check_target(rule);
   const ControlTurn turn;
-  // The helper runs the timers.
-  if (std::ranges::any_of(rules, &FaultRule::is_outage)) turn.node.join();
+  turn.node.join();  // for the timers
   turn.node.catch_up();
   Faults& faults = Faults::get();
   const auto group = ++faults.last_group;
