@@ -174,13 +174,28 @@ void closefrom_with_everything_open() {
   files.check();
 }
 
+void closefrom_in_a_conversation() {
+  const Child child;
+  const Connection connection = child.connect();
+  if (child.is_me()) pause();
+  connection.write();
+  const OwnFiles files;
+  connection.write();
+  files.check();
+}
+
 void daemonise() {
   looped_back().write();
   use_connection_manager();
   const Child daemon;
   if (!daemon.is_me()) return REQUIRE(daemon.status() == 0);
   REQUIRE(chdir("/") == 0);
-  talk_to_a_child(OwnFiles());
+  const OwnFiles files;
+  // It has no output, and still prints.
+  close(STDOUT_FILENO);
+  looped_back().write();
+  REQUIRE(write(STDOUT_FILENO, "text", 4) < 0);
+  talk_to_a_child(files);
 }
 
 void drop_root() {
@@ -241,6 +256,7 @@ int main(int count, char** arguments) {
       {"fork_in_a_handler", fork_in_a_handler},
       {"own_fault_handler", own_fault_handler},
       {"closefrom_with_everything_open", closefrom_with_everything_open},
+      {"closefrom_in_a_conversation", closefrom_in_a_conversation},
       {"daemonise", daemonise},
       {"drop_root", drop_root},
       {"read_what_a_peer_wrote", read_what_a_peer_wrote},

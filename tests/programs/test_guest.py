@@ -34,6 +34,7 @@ def packet_count(capture):
         ("fork_in_a_handler", ""),
         ("own_fault_handler", ""),
         ("closefrom_with_everything_open", ""),
+        ("closefrom_in_a_conversation", ""),
         ("daemonise", ""),
         pytest.param("drop_root", "", marks=as_root),
     ],
@@ -44,8 +45,8 @@ def test_the_host_is_not_disturbed(launcher, scene, output):
 
 def test_a_daemons_traffic_lands_in_the_capture(launcher, tmp_path):
     launcher.run(HOST, "daemonise", env={"VERBSMITH_CAPTURE": "relative.pcapng"}, cwd=tmp_path)
-    # Three writes of four packets, and their acknowledgements.
-    assert packet_count(tmp_path / "relative.pcapng") == 15
+    # Four writes of four packets, and their acknowledgements.
+    assert packet_count(tmp_path / "relative.pcapng") == 20
 
 
 def test_a_plugin_can_be_unloaded():

@@ -28,6 +28,17 @@ TEST_P(Delay, LosesNothingOfMoreThanItCanHold) {
       });
 }
 
+TEST_P(Delay, ThatOutlastsTheTimeoutStillLetsALongMessageThrough) {
+  const Faults faults("delay:ms=100");
+  run(
+      {.size = 200 << 20},
+      [](LinkedSide& client) {
+        client.qp.post_write(client.memory.slice(), client.remote);
+        client.sent();
+      },
+      [](LinkedSide&) {});
+}
+
 TEST(DelayRule, MakesTheSenderWaitInsteadOfHoldingEverything) {
   constexpr std::size_t size = 1 << 20;
   constexpr std::uint32_t writes = 300;

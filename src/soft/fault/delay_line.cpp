@@ -26,7 +26,8 @@ bool DelayLine::awaits_receiver(std::uint32_t destination) const noexcept {
   const auto found = lanes_.find(destination);
   if (found == lanes_.end()) return false;
   const Lane& lane = found->second;
-  return lane.is_unread() || (!lane.packets.empty() && lane.packets.front().due <= read_clock());
+  return lane.is_unread() || !lane.waiting_senders.empty() ||
+         (!lane.packets.empty() && lane.packets.front().due <= read_clock());
 }
 
 void DelayLine::send(const Packet& packet, Time delay) noexcept {

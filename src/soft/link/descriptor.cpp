@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <mutex>
 #include <unordered_map>
+#include <utility>
 
 #include "soft/link/interruptions.hpp"
 
@@ -85,7 +86,11 @@ Descriptor::Descriptor(const std::function<int()>& open, InChild in_child)
   const Uninterrupted uninterrupted;
   DescriptorTable& table = DescriptorTable::get();
   const std::lock_guard lock(table.mutex);
-  const int number = open();
+  int number = open();
+  // A daemon that has closed its standard streams may still print to them, or put /dev/null there.
+  if (number >= 0 && number <= STDERR_FILENO) {
+    ::close(std::exchange(number, ::fcntl(number, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)));
+  }
   if (number < 0) return;
   try {
     table.add(number, *state_);

@@ -47,13 +47,15 @@ Uninterrupted::~Uninterrupted() {
 
 void Uninterrupted::stay_so() noexcept { suspended.depth = 1; }
 
-Interruptible::Interruptible() noexcept : depth_(std::exchange(suspended.depth, 0)) {
+Interruptible::Interruptible() noexcept
+    : depth_(std::exchange(suspended.depth, 0)), cancel_state_(suspended.cancel_state) {
   if (depth_ != 0) resume();
 }
 
 Interruptible::~Interruptible() {
   if (depth_ != 0) suspend();
   suspended.depth = depth_;
+  suspended.cancel_state = cancel_state_;
 }
 
 }  // namespace verbsmith::soft

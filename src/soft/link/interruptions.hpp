@@ -29,6 +29,7 @@ class Interruptible {
 
  private:
   unsigned depth_;
+  int cancel_state_;
 };
 
 }  // namespace verbsmith::soft

@@ -192,6 +192,7 @@ class Node {
   void poll_links(bool has_completions) noexcept;
   unsigned progress(unsigned budget) noexcept;
   void run_queued() noexcept;
+  [[gnu::cold]] void rejoin_if_cut_off() noexcept;
   void set_attended(bool attended) noexcept;
   std::optional<Time> run_timers(Time now) noexcept;
   void start_ticking() noexcept;

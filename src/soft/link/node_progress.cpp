@@ -1,4 +1,6 @@
 // How a node takes packets in, runs its timers, and decides whether peers must ring.
+#include <bit>
+
 #include "soft/link/helper.hpp"
 #include "soft/link/node.hpp"
 
@@ -11,6 +13,7 @@ constexpr unsigned polls_to_attend = 16;
 // tick.
 constexpr unsigned polls_to_attend_while_armed = 1 << 15;
 constexpr unsigned polls_between_nudges = 128;
+constexpr unsigned idle_polls_to_check = 1024;
 constexpr unsigned packets_of_a_stream = 16;
 constexpr unsigned pauses_behind_a_stream = 96;
 constexpr unsigned pauses_for_a_store = 48;
@@ -101,7 +104,16 @@ void Node::poll_links(bool has_completions) noexcept {
   } else if (++idle_polls_ % polls_between_nudges == 0 || should_yield()) {
     take_held_back();
     for (const auto& link : links_) link->nudge();
+    if (idle_polls_ >= idle_polls_to_check && std::has_single_bit(idle_polls_)) rejoin_if_cut_off();
   }
+}
+
+// On a NIC, connections outlive `closefrom`, since the queues stay mapped.
+void Node::rejoin_if_cut_off() noexcept {
+  if (!helper_ || helper_->has_descriptors()) return;
+  const Uninterrupted uninterrupted;
+  errno_result([&] { join(); });
+  settle();
 }
 
 void Node::set_attended(bool attended) noexcept {

@@ -21,7 +21,7 @@ class Disturbance {
   /// False if `sender` must wait, because too much is held back; its `transmit` is called when it can go on.
   virtual bool admit(Endpoint& sender, std::uint32_t destination) noexcept = 0;
 
-  /// True if packets for that QP have had their delay, and wait only for their receiver to read.
+  /// True if traffic for that QP waits for more than its delay: for room, or for its receiver to read.
   [[nodiscard]] virtual bool awaits_receiver(std::uint32_t destination) const noexcept = 0;
   [[nodiscard]] virtual bool holds_packets() const noexcept = 0;
 
