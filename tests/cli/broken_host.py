@@ -118,11 +118,6 @@ def test_a_low_memlock_is_a_warning_unless_the_process_is_exempt():
     assert (exempt.status, exempt["memlock"]["result"]) == (0, "passed"), exempt
 
 
-def test_port_down(change):
-    change("ip link set rdma0 down", undo="ip link set rdma0 up")
-    checked().blames("port", "down", "ip link set rdma0 up")
-
-
 def test_a_second_device_that_is_down(change):
     change(
         "ip link add spare type veth; rdma link add rxe1 type rxe netdev spare",
@@ -130,6 +125,11 @@ def test_a_second_device_that_is_down(change):
     )
     report = checked()
     assert (report.status, report.named("warning")) == (0, ["port"]), report
+
+
+def test_port_down(change):
+    change("ip link set rdma0 down", undo="ip link set rdma0 up")
+    checked().blames("port", "down", "ip link set rdma0 up")
 
 
 def test_no_usable_gid(change):
