@@ -2,6 +2,9 @@
 
 broken_host.py breaks a real kernel's setup."""
 
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -189,6 +192,27 @@ def test_settings_that_leave_no_device_are_not_blamed_on_the_host(tmp_path, driv
     empty = str(saved(tmp_path, {"devices": []}))
     for name, value in ("VERBSMITH_FAULTS", "remove-device"), ("VERBSMITH_PROFILE", empty):
         checked(VERBSMITH_DRIVER=driver, **{name: value}).blames("settings", "no device", name)
+
+
+HOLD_NAMES = """
+import os, resource, socket, sys
+resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+fabric, held = sys.argv[1], [socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) for _ in range(1024)]
+for slot, holder in enumerate(held):
+    holder.bind(f"\\0verbsmith/{os.geteuid()}/{len(fabric)}:{fabric}/node/{slot}")
+print(flush=True)
+sys.stdin.read()
+"""
+
+
+def test_a_fabric_whose_names_are_held_by_a_stranger():
+    fabric = f"held-{os.getpid()}"
+    command = [sys.executable, "-c", HOLD_NAMES, fabric]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        holder.stdout.readline()
+        settings = {"VERBSMITH_DRIVER": "soft", "VERBSMITH_FABRIC": fabric}
+        checked(**settings).blames("settings", "other user or program", "VERBSMITH_FABRIC to another name")
+        assert "other user or program" in run("perf", **settings).stderr
 
 
 def test_fault_rules_in_force_are_pointed_out():

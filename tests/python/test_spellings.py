@@ -38,7 +38,7 @@ def test_send_request_with_and_without_imm_data(arguments, keywords, expected):
         ("enums", "ibv_qp_type", "IBV_QPT_RC", 2, 7),
         ("libibverbs_enums", "ibv_qp_state", "IBV_QPS_RESET", 0, 8),
         ("libibverbs_enums", "ibv_send_flags", "IBV_SEND_IP_CSUM", 16, 5),
-        ("cm_enums", "rdma_cm_event_type", "RDMA_CM_EVENT_ESTABLISHED", 9, 18),
+        ("cm_enums", "rdma_cm_event_type", "RDMA_CM_EVENT_ESTABLISHED", 9, 20),
         ("librdmacm_enums", "rdma_port_space", "RDMA_PS_TCP", 0x106, 4),
     ],
 )
