@@ -47,7 +47,9 @@ def use(resource, name):
     member = getattr(resource, name)
     if inspect.isroutine(member):
         parameters = inspect.signature(member).parameters.values()
-        member(*[1 for parameter in parameters if parameter.default is parameter.empty])
+        result = member(*[1 for parameter in parameters if parameter.default is parameter.empty])
+        if name == "batch":  # it begins with its `with` block
+            result.__enter__()
 
 
 def unrefused_uses(resource):

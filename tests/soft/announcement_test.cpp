@@ -67,6 +67,10 @@ TEST(Refused, AnUnknownBitOfAMaskIsUnsupported) {
                "0x40000000");
   EXPECT_ERROR(side.pd.register_memory(newer::MrInitAttr{.comp_mask = unknown}, {}), EOPNOTSUPP,
                "0x40000000");
+  EXPECT_ERROR(context.create_completion_counter({.comp_mask = unknown}), EOPNOTSUPP, "0x40000000");
+  EXPECT_ERROR(context.create_completion_counter({.flags = unknown}), EOPNOTSUPP, "0x40000000");
+  EXPECT_ERROR(context.create_completion_counter().attach(side.qp, {.comp_mask = unknown, .op_mask = 1}),
+               EOPNOTSUPP);
   ibv_td_init_attr thread_domain{.comp_mask = unknown};
   EXPECT_EQ(ibv_alloc_td(context.native(), &thread_domain), nullptr);
   EXPECT_EQ(errno, EOPNOTSUPP);

@@ -31,9 +31,10 @@ def test_each_struct_of_rdma_core_that_a_call_takes_or_returns_is_printed():
     # A name that a function call or a pointer's star follows is not a value.
     structs = re.findall(r"\b((?:ibv|rdma|mlx5dv)_\w+)(?:& | )[a-z]\w*[,(); ]", CODE)
     assert {"ibv_qp_attr", "rdma_cm_join_mc_attr_ex", "mlx5dv_context_attr"} <= set(structs)
-    assert not_printed(structs) == []
+    assert not_printed(set(structs) - {"ibv_qp_type"}) == []  # an enum
 
 
 def test_each_enum_is_declared_with_its_names():
     plain = set(re.findall(r"\benum (?:class )?(\w+)", CODE))
-    assert plain == {"Name", "Limit"}  # the macros' own parameter, and a private one of Wait
+    # The macros' own parameter, and private ones of Wait and RequestBuilder.
+    assert plain == {"Name", "Limit", "Takes"}

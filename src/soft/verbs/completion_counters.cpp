@@ -38,8 +38,8 @@ int verbs::query_comp_cntr_caps(ibv_context* context, ibv_comp_cntr_caps* capabi
 ibv_comp_cntr* verbs::create_comp_cntr(ibv_context* context, ibv_comp_cntr_init_attr* attributes) {
   return pointer_result({"ibv_create_comp_cntr", context}, [&] {
     const auto& wanted = newer::layout_of<newer::CompCntrInitAttr>(attributes);
-    refuse_unknown(wanted.comp_mask, 0, "comp_mask", EINVAL);
-    refuse_unknown(wanted.flags, 0, "flags", EINVAL);
+    refuse_unknown(wanted.comp_mask, 0, "comp_mask");
+    refuse_unknown(wanted.flags, 0, "flags");
     if (wanted.type > newer::IBV_COMP_CNTR_TYPE_BYTES) {
       refuse(EINVAL, "type is {}, which is neither IBV_COMP_CNTR_TYPE_WRS nor _BYTES", wanted.type);
     }
@@ -92,7 +92,7 @@ int verbs::qp_attach_comp_cntr(ibv_qp* handle, ibv_comp_cntr* counter,
                                ibv_qp_attach_comp_cntr_attr* attributes) {
   return errno_result({"ibv_qp_attach_comp_cntr", handle}, [&] {
     const auto& wanted = newer::layout_of<newer::QpAttachCompCntrAttr>(attributes);
-    refuse_unknown(wanted.comp_mask, 0, "comp_mask", EINVAL);
+    refuse_unknown(wanted.comp_mask, 0, "comp_mask");
     refuse_unknown(wanted.op_mask, AttachedCounters::all_work, "op_mask");
     if (wanted.op_mask == 0) refuse(EINVAL, "op_mask names no operation");
     const ControlTurn turn;
