@@ -46,7 +46,11 @@ def test_a_fault_that_is_survived_shows_in_the_traffic(launcher, tmp_path, rule)
         ("drop", "retry counter exceeded (12)", "did not answer"),
         ("port-down:nth=5", "retry counter exceeded (12)", "port 1 of soft0 has been taken down"),
         ("fail:nth=5,status=REM_ACCESS_ERR", "remote access error (10)", "a fault rule asked for it"),
-        ("verb:name=ibv_reg_mr,errno=ENOMEM", "Couldn't register MR", "ibv_reg_mr failed with errno 12: a fault"),
+        (
+            "verb:name=ibv_reg_mr,errno=ENOMEM",
+            "Couldn't register MR",
+            "ibv_reg_mr failed with errno 12: a fault",
+        ),
         ("remove-device:nth=5", "Flushed Error (5)", "soft0 has been removed"),
     ],
 )
