@@ -283,13 +283,17 @@ class CQEX(BaseCQ, c_type="ibv_cq_ex", quick=("req_notify", "ack_events")):
         self._channel_, self.cq_context = init_attr.comp_channel, init_attr.cq_context
         self._depend_on_(context, init_attr.comp_channel, init_attr.parent_domain)
 
-    @contextlib.contextmanager
-    def batch(self, attr: PollCqAttr | None = None) -> Iterator[Iterator[CQEX]]:
+    def batch(self, attr: PollCqAttr | None = None) -> contextlib.AbstractContextManager[Iterator[CQEX]]:
         """Give a `with` block the entries that are there, and end the batch however the block is left.
 
         Each step of the iterator yields this CQ, standing at the next entry.
         """
         self._check_open_()
+        expect(attr, PollCqAttr, "CQEX.batch(): attr", or_none=True)
+        return self._scope_(attr)
+
+    @contextlib.contextmanager
+    def _scope_(self, attr: PollCqAttr | None) -> Iterator[Iterator[CQEX]]:
         try:
             with contextlib.closing(self._entries_(attr)) as entries:
                 yield entries

@@ -12,10 +12,15 @@
 
 #include "verbs/failure.hpp"
 #include "verbsmith/cm/channel.hpp"
+#include "verbsmith/poll_state.hpp"
 
 namespace verbsmith::detail {
 
-inline const driver::Cm& cm() { return chosen_driver().cm; }
+/// librdmacm moves QPs through their states, for which some providers take the lock of a CQ.
+inline const driver::Cm& cm() {
+  release_cq_lock();
+  return chosen_driver().cm;
+}
 
 /// Throws for a call of librdmacm that has just failed. `hint` serves if the driver has no explanation.
 [[noreturn]] void throw_cm_failure(int code, std::string_view action, std::string_view hint = {});

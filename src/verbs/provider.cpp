@@ -17,9 +17,12 @@ struct Known {
 // As of rdma-core 65.
 constexpr Known known_providers[] = {
     {"libmlx5",
-     {.shares_cq_lock = true, .posts_take_cq_lock = true, .has_lockless_cqs = true, .scatters_to_cq = true}},
-    {"libmlx4",
-     {.shares_cq_lock = true, .posts_take_cq_lock = true, .has_lockless_cqs = true}},
+     {.shares_cq_lock = true,
+      .posts_take_cq_lock = true,
+      .has_lockless_cqs = true,
+      .counts_setters = true,
+      .scatters_to_cq = true}},
+    {"libmlx4", {.shares_cq_lock = true, .posts_take_cq_lock = true, .has_lockless_cqs = true}},
     {"libhns", {.shares_cq_lock = true, .posts_take_cq_lock = true}},
     {"libionic", {.shares_cq_lock = true, .posts_take_cq_lock = true}},
     {"libefa", {.shares_cq_lock = true}},

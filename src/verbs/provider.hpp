@@ -16,6 +16,8 @@ struct Provider {
   bool needs_one_entry_per_batch = false;
   /// It has no extended QPs, and ibv_qp_to_qp_ex may read past the end of its plain ones.
   bool has_bare_qps = false;
+  /// It finishes a batched request by counting its setters, so one too many garbles the send queue.
+  bool counts_setters = false;
   /// A small message arrives within its CQ entry, and the CPU copies it to the address in the request.
   bool scatters_to_cq = false;
 };

@@ -19,6 +19,12 @@ auto flush_builder([[maybe_unused]] const ExtendedQp* qp)
   }
 }
 
+/// Other providers let a later setter replace an earlier one, so only mlx5's users are refused.
+void settle(bool& needed, const QueuePair& qp, const char* what) {
+  if (std::exchange(needed, false) || !Internals::state<QpResource>(qp).provider.counts_setters) return;
+  throw_batch_misuse(format("the request has its {} already, or takes none", what).c_str());
+}
+
 }  // namespace
 
 RequestBuilder::RequestBuilder(QueuePair qp)
@@ -140,14 +146,14 @@ void RequestBuilder::invalidate(std::uint32_t rkey) {
 
 void RequestBuilder::set_slices(std::span<const ibv_sge> slices) {
   check_request();
-  needs_data_ = false;
+  settle(needs_data_, qp_, "data");
   if (slices.size() == 1) return attach(ex_, Slice(slices.front()));
   ibv_wr_set_sge_list(ex_, slices.size(), slices.data());
 }
 
 void RequestBuilder::set_inline_data(std::span<const ibv_data_buf> buffers) {
   check_request();
-  needs_data_ = false;
+  settle(needs_data_, qp_, "data");
   if (buffers.size() == 1) return ibv_wr_set_inline_data(ex_, buffers.front().addr, buffers.front().length);
   ibv_wr_set_inline_data_list(ex_, buffers.size(), buffers.data());
 }
@@ -156,15 +162,15 @@ void RequestBuilder::set_destination(const Destination& destination) {
   check_request();
   if (qp_.type() != QpType::ud) throw_batch_misuse("only a request on a UD QP has a destination");
   if (destination.route == nullptr) throw_empty(Kind<ibv_ah>::name);
+  settle(needs_address_, qp_, "destination");
   ibv_wr_set_ud_addr(ex_, destination.route, destination.qp_num, destination.qkey);
-  needs_address_ = false;
 }
 
 void RequestBuilder::set_remote_srq(std::uint32_t number) {
   check_request();
   if (qp_.type() != QpType::xrc_send) throw_batch_misuse("only a request on an XRC QP names a remote SRQ");
+  settle(needs_address_, qp_, "SRQ");
   ibv_wr_set_xrc_srqn(ex_, number);
-  needs_address_ = false;
 }
 
 }  // namespace verbsmith

@@ -301,6 +301,16 @@ TEST_F(OnMlx5, RequestsWithoutDataReachTheCard) {
   EXPECT_EQ(scripted_blocks_sent(qp.number()), 3U);
 }
 
+TEST_F(OnMlx5, ASetterTooManyIsRefused) {
+  RequestBuilder builder(qp);
+  builder.start();
+  builder.send();
+  builder.set_slices({});
+  EXPECT_ERROR(builder.set_slices({}), EINVAL, "its data already");
+  builder.complete();
+  EXPECT_EQ(scripted_blocks_sent(qp.number()), 1U);
+}
+
 TEST_F(OnMlx5, AnXrcRequestReachesTheCardOrIsRefused) {
   const QueuePair sender = pd.create_qp({.type = QpType::xrc_send, .operations = Operations::send});
   make_ready(sender);
