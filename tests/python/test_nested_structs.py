@@ -55,7 +55,7 @@ def test_an_error_says_which_route_is_wrong(make_side):
     with pytest.raises(PyverbsRDMAError, match="in ah_attr, there is no port 0"):
         side.qp.to_rtr(QPAttr())
     attr = connection_attr(side.ctx, side.qp.qp_num)
-    attr.ah_attr.sgid_index = side.ctx.query_port(1).gid_tbl_len - 1
+    attr.ah_attr.sgid_index = min(side.ctx.query_port(1).gid_tbl_len - 1, 255)
     with pytest.raises(PyverbsRDMAError, match=r"in ah_attr, GID slot .* is empty.*RoCE v2"):
         side.qp.to_rtr(attr)
     assert side.qp.qp_state == e.IBV_QPS_INIT
