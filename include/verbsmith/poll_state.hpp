@@ -44,7 +44,7 @@ struct PollState {
 };
 
 /// A loop over an extended CQ. The members after `entry` are set only by a pause.
-struct LoopPoll {  // NOLINT(cppcoreguidelines-pro-type-member-init)
+struct LoopPoll {
   explicit LoopPoll(const PollState* of) noexcept : state(of) {}
 
   const PollState* state;
