@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 
-#include "soft/mlx5/mlx5.hpp"
+#include "soft/frontend/mlx5/mlx5.hpp"
 
 namespace verbsmith::driver {
 namespace {

@@ -4,7 +4,7 @@
 #include "abi/mlx5.hpp"
 #include "abi/verbs.hpp"
 #include "preload/export.hpp"
-#include "soft/mlx5/mlx5.hpp"
+#include "soft/frontend/mlx5/mlx5.hpp"
 #include "soft/soft.hpp"
 
 #define VERBS(name, symbol, version) VERBSMITH_FORWARD(symbol, version, verbsmith::soft::verbs::name)

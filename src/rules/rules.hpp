@@ -8,6 +8,8 @@
 #include <optional>
 #include <string>
 
+#include "rules/opcodes.hpp"
+
 namespace verbsmith::rules {
 
 /// Empty if the request is allowed. Otherwise the field, its value, and what would be right.
@@ -43,26 +45,6 @@ Fault qp_attribute_fault(const ibv_qp_attr& attributes, int mask, const ibv_devi
 
 /// The port number, RoCE's need of a global route, and the range of the GID index.
 Fault address_fault(const ibv_ah_attr& address, const ibv_device_attr& device, const ibv_port_attr& port);
-
-constexpr bool supports_opcode(ibv_qp_type type, ibv_wr_opcode opcode) noexcept {
-  const bool reliable = type == IBV_QPT_RC || type == IBV_QPT_XRC_SEND;
-  const bool connected = reliable || type == IBV_QPT_UC;
-  switch (opcode) {
-    case IBV_WR_SEND: return connected || type == IBV_QPT_UD || type == IBV_QPT_RAW_PACKET;
-    case IBV_WR_SEND_WITH_IMM: return connected || type == IBV_QPT_UD;
-    case IBV_WR_TSO: return type == IBV_QPT_UD || type == IBV_QPT_RAW_PACKET;
-    case IBV_WR_RDMA_WRITE:
-    case IBV_WR_RDMA_WRITE_WITH_IMM:
-    case IBV_WR_LOCAL_INV:
-    case IBV_WR_BIND_MW:
-    case IBV_WR_SEND_WITH_INV: return connected;
-    case IBV_WR_RDMA_READ:
-    case IBV_WR_ATOMIC_CMP_AND_SWP:
-    case IBV_WR_ATOMIC_FETCH_AND_ADD:
-    case IBV_WR_ATOMIC_WRITE: return reliable;
-    default: return false;
-  }
-}
 
 /// The wait that the 5-bit `min_rnr_timer` code stands for.
 std::int64_t rnr_delay_ns(std::uint8_t code) noexcept;

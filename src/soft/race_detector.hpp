@@ -57,7 +57,7 @@ class Hidden {
   bool hides_;
 };
 
-/// Hides a copy that a NIC would make by DMA. Without instrumentation, the node's lock hides it already.
+/// Hides a copy that a NIC would make by DMA. Without instrumentation, the engine's lock hides it already.
 struct Dma : Hidden {
   Dma() noexcept : Hidden(sees_the_device) {}
 };

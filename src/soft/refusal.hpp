@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cerrno>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <utility>
@@ -32,6 +33,12 @@ template <typename... Arguments>
 
 /// Refuses with EINVAL if a rule found a fault.
 void refuse_if(std::optional<std::string> fault);
+
+/// The ABI grows by flags, and a flag that is ignored would be a promise not kept.
+inline void refuse_unknown(std::uint64_t flags, std::uint64_t known, const char* field,
+                           int code = EOPNOTSUPP) {
+  if ((flags & ~known) != 0) refuse(code, "the soft device does not support {} {:#x}", field, flags & ~known);
+}
 
 /// Refuses with the current errno, saying that `action` failed.
 [[noreturn]] void refuse_errno(const char* action);

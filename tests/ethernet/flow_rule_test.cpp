@@ -1,4 +1,4 @@
-#include "soft/ethernet/flow_rule.hpp"
+#include "soft/wire/ethernet/flow_rule.hpp"
 
 #include <endian.h>
 #include <gtest/gtest.h>

@@ -3,8 +3,8 @@
 #include <infiniband/verbs.h>
 
 #include "ethernet/frames.hpp"
-#include "soft/ethernet/checksum.hpp"
-#include "soft/ethernet/tso.hpp"
+#include "soft/wire/ethernet/checksum.hpp"
+#include "soft/wire/ethernet/tso.hpp"
 
 namespace verbsmith::soft {
 namespace {

@@ -7,8 +7,8 @@
 #include <array>
 
 #include "fuzz/fuzz.hpp"
-#include "soft/cm/handshake.hpp"
-#include "soft/cm/manager.hpp"
+#include "soft/frontend/rdmacm/sockets.hpp"
+#include "soft/frontend/rdmacm/manager.hpp"
 #include "soft/soft.hpp"
 
 namespace {
@@ -164,7 +164,7 @@ class Conversation {
     cm::on_readable(listener);
     if (listener.requests.empty()) return;
     Id& request = *listener.requests.begin()->first;
-    if (request.state == State::incoming) cm::on_readable(request);
+    if (request.state() == State::incoming) cm::on_readable(request);
   }
 
   void take_events() {
@@ -201,5 +201,5 @@ VERBSMITH_FUZZ {
   conversation.end();
 
   const cm::Manager::Lock lock;
-  require(Id::of(lasting.bystander).state == State::established, "other connections stay up");
+  require(Id::of(lasting.bystander).state() == State::established, "other connections stay up");
 }

@@ -1,6 +1,6 @@
 // The text of fault rules.
 #include "fuzz/fuzz.hpp"
-#include "soft/fault/rule.hpp"
+#include "soft/fabric/faults/rule.hpp"
 #include "soft/refusal.hpp"
 
 using namespace verbsmith::soft;

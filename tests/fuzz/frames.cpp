@@ -3,9 +3,9 @@
 #include <vector>
 
 #include "fuzz/fuzz.hpp"
-#include "soft/ethernet/checksum.hpp"
-#include "soft/ethernet/flow_rule.hpp"
-#include "soft/ethernet/tso.hpp"
+#include "soft/wire/ethernet/checksum.hpp"
+#include "soft/wire/ethernet/flow_rule.hpp"
+#include "soft/wire/ethernet/tso.hpp"
 #include "soft/refusal.hpp"
 
 namespace {

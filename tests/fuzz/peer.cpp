@@ -4,7 +4,8 @@
 #include <vector>
 
 #include "fuzz/fuzz.hpp"
-#include "soft/link/node.hpp"
+#include "soft/fabric/shm/directory.hpp"
+#include "soft/runtime/guards.hpp"
 #include "verbsmith/verbsmith.hpp"
 
 namespace {
@@ -15,7 +16,7 @@ using verbsmith::fuzz::Input;
 using verbsmith::fuzz::require;
 
 constexpr std::size_t region_size = 2 * max_fragment + 100;
-constexpr std::uint32_t peer_slot = 0;  // No node has it, so nothing is ever sent to a real one.
+constexpr std::uint32_t peer_slot = 0;  // No process has it, so nothing is ever sent to a real one.
 constexpr vs::Access all_rights =
     vs::Access::local_write | vs::Access::remote_write | vs::Access::remote_read | vs::Access::remote_atomic;
 
@@ -73,9 +74,9 @@ class Victims {
   void aim(Header& header) const {
     const std::size_t index = header.destination % qps_.size();
     header.destination = qps_[index].number();
-    if (!is_request(header.operation)) header.psn += first_psns_[index];
+    if (!is_request(header.type)) header.psn += first_psns_[index];
     if (header.srq == 0) header.srq = xrc_srq_.number();
-    if (is_request(header.operation) && header.key < 2 && header.service != Service::datagram) {
+    if (is_request(header.type) && header.key < 2 && header.service != Service::datagram) {
       const vs::MemoryRegion& region = header.key == 0 ? lasting_.open.region : lasting_.read_only.region;
       header.key = region.rkey();
       header.address += region.iova();
@@ -108,22 +109,23 @@ void read_from_peer(Input& input, const Victims& victims) {
       mmap(nullptr, 2 * sizeof(RingMemory), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   require(rings != MAP_FAILED, "there is memory for the rings");
   RingWriter peer(rings[0]);
-  const Turn turn;
-  Link link(Descriptor(), Link::Rings(rings), false, 1, peer_slot);
-  Directory directory;
+  const LockGuard guard;
+  Link link({Descriptor(), Link::Rings(rings), false, 1, peer_slot});
+  Subscriptions subscriptions;
+  Directory directory(subscriptions);
   while (!input.rest.empty()) {
     auto header = input.take<Header>();
     victims.aim(header);
-    const std::uint32_t room = std::min(header.room(), max_fragment);
+    const std::uint32_t room = std::min(ring_room(header), max_fragment);
     if (!peer.has_room(room)) break;
-    const auto acknowledged = input.take<std::uint32_t>();
+    const auto piggybacked_ack = input.take<std::uint32_t>();
     std::ranges::copy(input.take_bytes(std::min<std::size_t>(room, input.take<std::uint8_t>())),
                       peer.payload(room));
-    peer.commit(header, acknowledged);
+    peer.commit(header, piggybacked_ack);
     link.read(1, [&](const Packet& packet) {
-      is_for_directory(packet.header.operation) ? directory.receive(link, packet) : turn.node.deliver(packet);
+      Directory::handles(packet.header.type) ? directory.receive(link, packet) : guard.engine().receive(packet);
     });
-    turn.node.settle();
+    guard.engine().scheduler().settle();
   }
 }
 

@@ -1,5 +1,5 @@
 // Every function of the soft device either can be failed by a rule, or cannot fail on hardware.
-#include "soft/fault/failable_calls.hpp"
+#include "soft/fabric/faults/failable_calls.hpp"
 
 #include <deque>
 #include <functional>
@@ -8,7 +8,7 @@
 #include <set>
 #include <sstream>
 
-#include "soft/mlx5/mlx5.hpp"
+#include "soft/frontend/mlx5/mlx5.hpp"
 #include "soft/soft.hpp"
 #include "support/fixture.hpp"
 

@@ -1,7 +1,7 @@
 #include <numeric>
 #include <vector>
 
-#include "soft/fault/rule.hpp"
+#include "soft/fabric/faults/rule.hpp"
 #include "soft/log.hpp"
 #include "support/peers.hpp"
 

@@ -1,7 +1,7 @@
 // Sides that spin on their CQs take other paths than those that sleep, and may stop spinning at any moment.
 #include <random>
 
-#include "soft/link/node.hpp"
+#include "soft/runtime/guards.hpp"
 #include "support/peers.hpp"
 
 namespace verbsmith::test {
@@ -100,7 +100,7 @@ TEST(ArmedCq, KeepsPeersRingingThoughAnotherIsPolledForAWhile) {
     side.sent();
     side.meet();
   });
-  const auto is_attended = [] { return soft::Turn().node.is_attended(); };
+  const auto is_polling = [] { return soft::LockGuard().runtime().policy().is_polling(); };
   const LinkedSide side(peer.line());
   side.qp.post_recv(side.memory.slice());
   side.meet();
@@ -109,10 +109,10 @@ TEST(ArmedCq, KeepsPeersRingingThoughAnotherIsPolledForAWhile) {
   CompletionQueue armed = side.context.create_cq();
   armed.arm();
   poll_in_vain(side, 1000);
-  EXPECT_FALSE(is_attended());
+  EXPECT_FALSE(is_polling());
   armed.close();
   const Wait limit = Wait(patience).started();
-  while (!is_attended() && !limit.expired()) poll_in_vain(side);
+  while (!is_polling() && !limit.expired()) poll_in_vain(side);
   EXPECT_FALSE(limit.expired());
   side.meet();
 }

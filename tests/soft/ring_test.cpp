@@ -1,4 +1,4 @@
-#include "soft/link/ring.hpp"
+#include "soft/fabric/shm/ring.hpp"
 
 #include <gtest/gtest.h>
 
@@ -55,10 +55,10 @@ TEST_F(Ring, CarriesPacketsOfAnySizeWholeAcrossItsEnd) {
 }
 
 TEST_F(Ring, TheBellIsRungOnceUntilTheReaderRests) {
-  EXPECT_TRUE(writer.claim_bell());
-  EXPECT_FALSE(writer.claim_bell());
-  reader.set_attended(false);
-  EXPECT_TRUE(writer.claim_bell());
+  EXPECT_TRUE(writer.claim_doorbell());
+  EXPECT_FALSE(writer.claim_doorbell());
+  reader.set_polling(false);
+  EXPECT_TRUE(writer.claim_doorbell());
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 #include <list>
 #include <random>
 
-#include "soft/device/queue_index.hpp"
+#include "soft/engine/queue_index.hpp"
 #include "support/fixture.hpp"
 
 namespace verbsmith::test {

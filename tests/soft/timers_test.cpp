@@ -1,4 +1,4 @@
-#include "soft/link/timers.hpp"
+#include "soft/engine/timers.hpp"
 
 #include <gtest/gtest.h>
 

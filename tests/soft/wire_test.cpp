@@ -1,4 +1,4 @@
-// A scripted peer on the other end of a link, for what two healthy nodes never do to each other: losing,
+// A scripted peer on the other end of a link, for what two healthy processes never do to each other: losing,
 // repeating and garbling packets.
 #include <poll.h>
 #include <sys/socket.h>
@@ -6,18 +6,18 @@
 #include <random>
 #include <thread>
 
-#include "soft/link/link.hpp"
+#include "soft/fabric/shm/directory.hpp"
 #include "soft/refusal.hpp"
 #include "support/fixture.hpp"
 
 namespace verbsmith::test {
 namespace {
 
-using soft::Answer;
+using soft::Syndrome;
 using soft::Header;
-using soft::Operation;
+using soft::PacketType;
 
-soft::Descriptor connect_to_node_of(const QueuePair& qp) {
+soft::Descriptor connect_to_process_of(const QueuePair& qp) {
   return soft::connect_name(support::format("node/{}", soft::slot_of(qp.number())));
 }
 
@@ -29,10 +29,10 @@ bool is_hung_up(int socket) {
 class Wire : public testing::Test {
  protected:
   Wire() {
-    // The node's answer shows that it has taken the link up, and will use it for this slot.
-    link->post({.operation = Operation::hello});
+    // The process's reply shows that it has taken the link up, and will use it for this slot.
+    link->post({.type = soft::Directory::hello});
     link->flush();
-    EXPECT_EQ(next().operation, Operation::welcome);
+    EXPECT_EQ(next().type, soft::Directory::welcome);
     connect_side();
   }
 
@@ -49,14 +49,14 @@ class Wire : public testing::Test {
     header.destination = side.qp.number();
     header.psn = (first_psn + header.psn) & soft::psn_mask;
     header.mtu = IBV_MTU_4096;
-    header.flags = (header.flags | Header::wants_answer) & ~Header::lent;
+    header.flags = (header.flags | Header::ack_request) & ~Header::single_copy;
     link->post(header, payload);
     link->relieve();
     link->flush();
   }
 
-  void answer(Answer answer, std::uint32_t psn) {
-    send({.operation = Operation::answer, .psn = psn - first_psn, .key = static_cast<std::uint32_t>(answer)});
+  void reply(Syndrome syndrome, std::uint32_t psn) {
+    send({.type = PacketType::acknowledge, .psn = psn - first_psn, .key = static_cast<std::uint32_t>(syndrome)});
   }
 
   Header next() {
@@ -64,8 +64,8 @@ class Wire : public testing::Test {
     const auto deadline = std::chrono::steady_clock::now() + patience;
     const auto note = [&](const soft::Packet& packet) {
       header = packet.header;
-      if (packet.loan != nullptr)
-        loan_was_readable = packet.loan->copy(word.data(), packet.payload.first(word.size()));
+      if (packet.remote != nullptr)
+        payload_was_readable = packet.remote->copy(word.data(), packet.payload.first(word.size()));
     };
     while (link->read(1, note) == 0) {
       if (std::chrono::steady_clock::now() > deadline) throw std::runtime_error("no packet came");
@@ -82,10 +82,10 @@ class Wire : public testing::Test {
     }
   }
 
-  void expect_answer(Answer answer, std::uint32_t psn) {
+  void expect_reply(Syndrome syndrome, std::uint32_t psn) {
     const Header header = next();
-    EXPECT_EQ(header.operation, Operation::answer);
-    EXPECT_EQ(static_cast<Answer>(header.key), answer);
+    EXPECT_EQ(header.type, PacketType::acknowledge);
+    EXPECT_EQ(static_cast<Syndrome>(header.key), syndrome);
     EXPECT_EQ(soft::psn_distance(first_psn, header.psn), psn);
   }
 
@@ -93,11 +93,10 @@ class Wire : public testing::Test {
   static inline std::uint32_t tests_so_far = 0;
 
   Side side{{.size = 1 << 17}};
-  std::uint32_t slot = 1 + (soft::slot_of(side.qp.number()) + tests_so_far++) % (soft::node_slots - 2);
-  std::unique_ptr<soft::Link> link =
-      soft::Link::offer(connect_to_node_of(side.qp), slot, soft::slot_of(side.qp.number()));
+  std::uint32_t slot = 1 + (soft::slot_of(side.qp.number()) + tests_so_far++) % (soft::slot_count - 2);
+  std::optional<soft::Link> link{soft::Link::offer(connect_to_process_of(side.qp), slot, soft::slot_of(side.qp.number())).value()};
   std::uint32_t first_psn = 0;
-  std::optional<bool> loan_was_readable;
+  std::optional<bool> payload_was_readable;
   std::array<std::byte, 8> word{std::byte{7}};
 };
 
@@ -105,8 +104,8 @@ TEST_F(Wire, ARepeatedSendIsAcknowledgedAgainButDeliveredOnce) {
   side.qp.post_recv(side.memory.slice(0, 8), 1);
   side.qp.post_recv(side.memory.slice(8, 8), 2);
   for (int copy = 0; copy < 2; ++copy) {
-    send({.operation = Operation::send, .total = 8}, word);
-    expect_answer(Answer::acknowledged, 1);
+    send({.type = PacketType::send, .total = 8}, word);
+    expect_reply(Syndrome::ack, 1);
   }
   EXPECT_EQ(side.received().id(), 1U);
   EXPECT_FALSE(side.qp.recv_cq().poll_one());
@@ -115,14 +114,14 @@ TEST_F(Wire, ARepeatedSendIsAcknowledgedAgainButDeliveredOnce) {
 TEST_F(Wire, ARepeatedAtomicGetsItsFirstResultAndIsAppliedOnce) {
   const std::array<std::uint64_t, 2> operands{5, 0};
   for (const auto& [psn, found] : {std::pair{0U, 0U}, {1U, 5U}, {0U, 0U}, {1U, 5U}}) {
-    send({.operation = Operation::fetch_add,
+    send({.type = PacketType::fetch_add,
           .psn = psn,
           .total = 8,
           .key = side.memory.rkey(),
           .address = side.memory.iova()},
          std::as_bytes(std::span(operands)));
     const Header response = next();
-    EXPECT_EQ(response.operation, Operation::atomic_response);
+    EXPECT_EQ(response.operation, PacketType::atomic_response);
     EXPECT_EQ(response.address, found);
   }
   EXPECT_EQ(word_at(side.memory, 0), 10U);
@@ -130,15 +129,15 @@ TEST_F(Wire, ARepeatedAtomicGetsItsFirstResultAndIsAppliedOnce) {
 
 TEST_F(Wire, AGapIsReportedOnceAndClosedByTheMissingPacket) {
   const Header write{
-      .operation = Operation::write, .total = 8, .key = side.memory.rkey(), .address = side.memory.iova()};
+      .type = PacketType::write, .total = 8, .key = side.memory.rkey(), .address = side.memory.iova()};
   for (const std::uint32_t psn : {1, 2, 0}) {
     Header header = write;
     header.psn = psn;
     header.address += 8 * psn;
     send(header, word);
-    if (psn == 1) expect_answer(Answer::out_of_sequence, 0);
+    if (psn == 1) expect_reply(Syndrome::sequence_error, 0);
   }
-  expect_answer(Answer::acknowledged, 1);
+  expect_reply(Syndrome::ack, 1);
   EXPECT_EQ(word_at(side.memory, 0), 7U);
   EXPECT_TRUE(untouched(side.bytes(8, 16)));
 }
@@ -147,7 +146,7 @@ TEST_F(Wire, ASendThatGetsNoAnswerIsSentAgain) {
   side.qp.post_send(side.memory.slice(0, 8), {.id = 4});
   const Header first = next();
   EXPECT_EQ(next().psn, first.psn);
-  answer(Answer::acknowledged, first.psn + 1);
+  reply(Syndrome::ack, first.psn + 1);
   EXPECT_EQ(side.sent().id(), 4U);
 }
 
@@ -159,47 +158,47 @@ TEST_F(Wire, ARefusalResumesALongMessageWhereItNames) {
   constexpr std::uint32_t psns_a_fragment = soft::max_fragment / 4096;
   const std::uint32_t start = next().psn;
   next_at(start + 2 * psns_a_fragment);
-  answer(Answer::out_of_sequence, start + psns_a_fragment);
+  reply(Syndrome::sequence_error, start + psns_a_fragment);
   EXPECT_EQ(next_at(start + psns_a_fragment).offset, soft::max_fragment);
-  answer(Answer::acknowledged, start + 3 * psns_a_fragment);
+  reply(Syndrome::ack, start + 3 * psns_a_fragment);
   EXPECT_EQ(side.sent().byte_len(), 3 * soft::max_fragment);
 }
 
 TEST_F(Wire, ALoanIsWithdrawnWhenItsQpOrItsRegionGoes) {
   const auto lend = [&](const MemoryRegion& region) {
-    side.qp.post_write(region.slice(0, soft::min_loan), {.size = soft::min_loan});
+    side.qp.post_write(region.slice(0, soft::min_single_copy), {.size = soft::min_single_copy});
   };
-  lend(side.memory);
+  commit_single_copy(side.memory);
   side.qp.modify({.state = QpState::error});
   next();
-  EXPECT_EQ(std::exchange(loan_was_readable, std::nullopt), false);
+  EXPECT_EQ(std::exchange(payload_was_readable, std::nullopt), false);
 
   connect_side();
-  lend(side.pd.allocate(soft::min_loan));
+  commit_single_copy(side.pd.allocate(soft::min_single_copy));
   next();
-  EXPECT_EQ(loan_was_readable, false);
+  EXPECT_EQ(payload_was_readable, false);
 }
 
 TEST_F(Wire, ALoanThatCannotBeReadIsAskedForAgainAndEndsTheLending) {
-  Header header{.operation = Operation::write,
-                .flags = Header::lent,
+  Header header{.type = PacketType::write,
+                .flags = Header::single_copy,
                 .mtu = IBV_MTU_4096,
                 .destination = side.qp.number(),
                 .psn = first_psn,
-                .length = soft::min_loan,
-                .total = soft::min_loan,
+                .length = soft::min_single_copy,
+                .total = soft::min_single_copy,
                 .key = side.memory.rkey(),
                 .address = side.memory.iova()};
-  ASSERT_TRUE(link->may_lend());
-  link->lend(header, nullptr, 0);
-  expect_answer(Answer::send_again, 0);
-  EXPECT_FALSE(link->may_lend());
+  ASSERT_TRUE(link->allows_single_copy());
+  link->commit_single_copy(header, nullptr, 0);
+  expect_reply(Syndrome::resend, 0);
+  EXPECT_FALSE(link->allows_single_copy());
   EXPECT_EQ(side.qp.state(), QpState::rts);
 }
 
 TEST_F(Wire, AResponseLongerThanItsReadFailsAndWritesNothing) {
   side.qp.post_read(side.memory.slice(0, 4), {.size = 4});
-  send({.operation = Operation::read_response, .psn = next().psn - first_psn, .total = 8}, word);
+  send({.type = PacketType::read_response, .psn = next().psn - first_psn, .total = 8}, word);
   EXPECT_EQ(side.next_send().native().status, IBV_WC_BAD_RESP_ERR);
   EXPECT_TRUE(untouched(side.bytes(0, 8)));
 }
@@ -219,7 +218,7 @@ TEST_F(Wire, GarbageTouchesNothingOutsideTheRegionOrTheConnection) {
     for (std::uint32_t psn = 0; psn < 4; ++psn) {
       const std::uint32_t length =
           any_of({0, 8, 16, 4096, 4097, soft::max_fragment}) % (soft::max_fragment + 1);
-      send({.operation = static_cast<Operation>(random() % 9),
+      send({.type = static_cast<Operation>(random() % 9),
             .flags = static_cast<std::uint8_t>(random()),
             .psn = any_of({0, psn}),
             .total = any_of({length, 8, ~0U}),
@@ -241,7 +240,7 @@ TEST_F(Wire, GarbageTouchesNothingOutsideTheRegionOrTheConnection) {
 }
 
 TEST_F(Wire, AnImpossibleLengthEndsTheLink) {
-  link->commit({.length = soft::max_loan + 1});
+  link->commit({.length = soft::max_single_copy + 1});
   link->flush();
   EXPECT_TRUE(is_hung_up(link->descriptor()));
 }
@@ -253,7 +252,7 @@ TEST_F(Wire, AnotherVersionEndsTheLink) {
 }
 
 TEST_F(Wire, AnOfferWithoutRingsIsTurnedAway) {
-  const auto socket = connect_to_node_of(side.qp);
+  const auto socket = connect_to_process_of(side.qp);
   const std::array<std::uint32_t, 2> greeting{soft::wire_version, slot};
   ASSERT_EQ(::send(socket.get(), greeting.data(), sizeof greeting, 0), ssize_t{sizeof greeting});
   EXPECT_TRUE(is_hung_up(socket.get()));

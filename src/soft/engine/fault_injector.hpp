@@ -1,0 +1,21 @@
+// The places inside the engine where a fault rule can act. Faults of the wire wrap a Path instead.
+#pragma once
+
+namespace verbsmith::soft {
+
+class Qp;
+struct SendRequest;
+
+class FaultInjector {
+ public:
+  /// Sees each request as it is queued, and may set its status.
+  virtual void on_post(const Qp& qp, SendRequest& request) noexcept = 0;
+
+  /// Asked once for each arriving message that needs a receive: whether to act as if there were none.
+  virtual bool forces_rnr_nak(const Qp& qp) noexcept = 0;
+
+ protected:
+  ~FaultInjector() = default;
+};
+
+}  // namespace verbsmith::soft

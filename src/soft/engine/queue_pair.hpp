@@ -1,0 +1,199 @@
+// A queue pair: its queues, its attributes and its state. Its Transport moves the data.
+//
+// The members are in queue_pair.cpp (completions and failure), qp_states.cpp (modifying), qp_posting.hpp (the send
+// queue) and qp_subscriptions.cpp (multicast and flow rules).
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "rules/rules.hpp"
+#include "soft/engine/completion_counter.hpp"
+#include "soft/engine/qp_plan.hpp"
+#include "soft/engine/transport.hpp"
+#include "soft/engine/work_request.hpp"
+
+namespace verbsmith::soft {
+
+class Qp final : public Sender, public std::enable_shared_from_this<Qp> {
+ public:
+  struct ReceiveScaling {
+    Use<IndirectionTable*> table;
+    std::uint64_t fields = 0;
+    std::array<std::uint8_t, QpPlan::hash_key_size> key{};
+  };
+
+  /// Takes the memory out of `plan`, unless it refuses. The engine must have its slot.
+  Qp(std::shared_ptr<Context> context, QpPlan& plan, EventListener& listener);
+  Qp(const Qp&) = delete;
+  Qp& operator=(const Qp&) = delete;
+  ~Qp() { retire(); }
+
+  // For front ends. Calls that throw a Refusal have changed nothing.
+
+  /// An XRC receive QP has a listener for each time that it was opened.
+  void add_listener(EventListener& listener) { listeners_.push_back(&listener); }
+  void remove_listener(EventListener& listener) noexcept { std::erase(listeners_, &listener); }
+
+  /// `mask` has ibv_qp_attr_mask bits.
+  void modify(const ibv_qp_attr& wanted, int mask);
+  [[nodiscard]] ibv_qp_attr query() const noexcept;
+  void set_rate_limit(const ibv_qp_rate_limit_attr& wanted);
+  /// `work` has a bit for each AttachedCounters::Work.
+  void attach_counter(CompletionCounter& counter, std::uint32_t work);
+
+  /// To post: `check_can_send`, then `check_send` and `enqueue_send` for each request, then `start_sending`.
+  /// `checked_before` counts the requests that have been checked, but not yet enqueued.
+  inline void check_can_send() const;
+  inline void check_send(const WorkRequest& request, std::uint32_t checked_before = 0) const;
+  inline void enqueue_send(const WorkRequest& request) noexcept;
+  inline void start_sending() noexcept;
+
+  /// As `ibv_post_recv`.
+  inline int post_receives(ibv_recv_wr* request, ibv_recv_wr** bad) noexcept;
+
+  void join_group(const ibv_gid& group);
+  void leave_group(const ibv_gid& group);
+  /// Returns an id for `remove_flow`.
+  std::uint32_t add_flow(const ibv_flow_attr& attributes);
+  void remove_flow(std::uint32_t id) noexcept;
+  /// Refuses while the QP has groups or flow rules.
+  void check_can_be_destroyed() const;
+
+  /// Takes the QP off the fabric for good.
+  void retire() noexcept;
+  /// Retires it, and returns its memory so that it can be freed without the lock.
+  [[nodiscard]] std::array<QueueMemory, 2> release_memory() noexcept;
+
+  // What it is.
+
+  [[nodiscard]] std::uint32_t number() const noexcept { return number_; }
+  [[nodiscard]] ibv_qp_type type() const noexcept { return type_; }
+  [[nodiscard]] ibv_qp_state state() const noexcept { return attributes_.qp_state; }
+  [[nodiscard]] const ibv_qp_attr& attributes() const noexcept { return attributes_; }
+  [[nodiscard]] bool is_reliable() const noexcept {
+    return type_ == IBV_QPT_RC || type_ == IBV_QPT_XRC_SEND || type_ == IBV_QPT_XRC_RECV;
+  }
+  [[nodiscard]] bool is_receiving() const noexcept { return state() >= IBV_QPS_RTR && state() < IBV_QPS_ERR; }
+  [[nodiscard]] bool is_in_rts_or_sqd() const noexcept { return state() == IBV_QPS_RTS || state() == IBV_QPS_SQD; }
+  /// True for a QP that was inherited over fork, or whose context was closed. It can only be destroyed.
+  [[nodiscard]] bool is_orphaned() const noexcept { return generation_ != engine_.generation(); }
+  [[nodiscard]] bool signals_all() const noexcept { return signals_all_; }
+  [[nodiscard]] bool has_create_flag(ibv_qp_create_flags flag) const noexcept { return (create_flags_ & flag) != 0; }
+  [[nodiscard]] std::uint32_t max_tso_header() const noexcept { return max_tso_header_; }
+  [[nodiscard]] std::uint32_t max_burst_size() const noexcept { return max_burst_size_; }
+
+  [[nodiscard]] Engine& engine() const noexcept { return engine_; }
+  [[nodiscard]] const Context& context() const noexcept { return *context_; }
+  [[nodiscard]] Device& device() const noexcept { return context_->device(); }
+  /// The first port until the QP is given one.
+  [[nodiscard]] Port& port() const noexcept { return *port_; }
+  [[nodiscard]] Cq* send_cq() const noexcept { return send_cq_.get(); }
+  [[nodiscard]] Cq* receive_cq() const noexcept { return receive_cq_.get(); }
+  [[nodiscard]] Srq* srq() const noexcept { return srq_.get(); }
+  [[nodiscard]] const XrcDomain* xrc_domain() const noexcept { return xrc_domain_.get(); }
+  [[nodiscard]] const ReceiveScaling& scaling() const noexcept { return scaling_; }
+  [[nodiscard]] const AttachedCounters& counters() const noexcept { return counters_; }
+
+  // For its transport.
+
+  [[nodiscard]] Transport& transport() const noexcept { return *transport_; }
+  [[nodiscard]] SendQueue& sends() noexcept { return sends_; }
+  [[nodiscard]] ReceiveQueue& receives() noexcept { return receives_; }
+  [[nodiscard]] const MemoryAccess& memory_access() const noexcept { return receives_.memory_access(); }
+  [[nodiscard]] Scheduler& scheduler() const noexcept { return *scheduler_; }
+
+  /// The path to the peer of a connected QP.
+  [[nodiscard]] Path& path() const noexcept { return engine_.router().path_to(attributes_.dest_qp_num); }
+  [[nodiscard]] Path& existing_path() const noexcept {
+    return engine_.router().existing_path_to(attributes_.dest_qp_num);
+  }
+
+  void transmit() noexcept override {
+    if (has_overrun_) [[unlikely]] {
+      fail_for_overrun();
+    }
+    transport_->transmit();
+  }
+  void queue_transmit() noexcept { scheduler_->queue_transmit(*this); }
+  void queue_ack() noexcept { scheduler_->queue_ack(ack_hook_); }
+
+  /// From its SRQ, or from its own queue.
+  bool take_receive(Receive& receive) noexcept { return srq_ ? srq_->take(receive) : receives_.take(receive); }
+
+  /// Completes and removes the oldest send.
+  void complete_send(ibv_wc_status status) noexcept;
+  /// Fails the oldest send, and with it the send queue or, if it is reliable, the whole QP.
+  void fail_send(ibv_wc_status status) noexcept;
+
+  void complete(Cq& cq, const Completion& completion, bool solicited = false) noexcept {
+    if (!cq.push(completion, solicited)) [[unlikely]] {
+      note_overrun();
+    }
+  }
+
+  void complete_receive(Cq& cq, const Completion& completion, bool solicited = false) noexcept {
+    counters_.count(AttachedCounters::Work::receive, completion.plain.status == IBV_WC_SUCCESS,
+                    completion.plain.byte_len);
+    complete(cq, completion, solicited);
+  }
+
+  /// Ends the draining of the send queue, if the last request that had begun is complete.
+  void check_drained() noexcept {
+    if (attributes_.sq_draining != 0 && !transport_->is_sending()) [[unlikely]] {
+      end_draining();
+    }
+  }
+
+  void enter_error() noexcept;
+  void raise(ibv_event_type event) noexcept;
+
+ private:
+  void refuse_if_orphaned() const;
+  [[noreturn, gnu::cold]] void refuse_use(ibv_qp_state lowest_state) const;
+  [[gnu::cold]] int refusal_of_receives() const noexcept;
+  void check_modification(const ibv_qp_attr& wanted, int mask, ibv_qp_state to) const;
+  void enter(ibv_qp_state to, bool tell_when_drained) noexcept;
+  void reset() noexcept;
+  void end_draining() noexcept;
+  /// Completes what was posted to a queue that has failed.
+  void flush() noexcept;
+  void note_overrun() noexcept;
+  void fail_for_overrun() noexcept;
+  void complete_rendezvous(const SendRequest& request, ibv_wc_status status) noexcept;
+  void check_extra(WorkRequest request) const;
+  inline void copy_extra(const WorkRequest& from, SendRequest& to) noexcept;
+  std::uint32_t subscribe(const Subscription& subscription);
+
+  Engine& engine_;
+  Scheduler* scheduler_;
+  std::unique_ptr<Transport> transport_;
+  Port* port_;
+  std::uint32_t number_ = 0;
+  std::uint32_t generation_ = 0;  ///< see Engine::generation
+  ibv_qp_type type_;
+  bool signals_all_;
+  bool has_receive_queue_;
+  bool has_overrun_ = false;
+  ibv_qp_attr attributes_{};
+  SendQueue sends_;
+  ReceiveQueue receives_;
+  Use<Cq*> send_cq_;
+  Use<Cq*> receive_cq_;
+  Use<Srq*> srq_;
+  ListHook<Qp> ack_hook_{this};
+  AttachedCounters counters_;
+
+  std::uint32_t create_flags_;
+  std::uint32_t max_tso_header_;
+  std::uint32_t max_burst_size_ = 0;  ///< under a rate limit
+  std::shared_ptr<Context> context_;
+  Quota quota_;
+  DomainUse domain_;
+  std::shared_ptr<const XrcDomain> xrc_domain_;
+  ReceiveScaling scaling_;
+  std::vector<EventListener*> listeners_;
+  std::vector<std::uint32_t> subscriptions_;  ///< their ids
+};
+
+}  // namespace verbsmith::soft

@@ -1,0 +1,64 @@
+// The fast path for the commonest packet: a whole send, in sequence, into a receive of one SGE. It changes nothing
+// until it is sure to succeed, and leaves every other case, and every error, to the general path.
+#include "soft/engine/rc/responder.hpp"
+
+namespace verbsmith::soft {
+
+[[gnu::flatten]] bool Responder::receive_fast(const Packet& packet) noexcept {
+  const Header& header = packet.header;
+  const std::uint32_t length = header.length;
+  if (!has_fast_path_ || header.type != PacketType::send || header.psn != expected_psn_ ||
+      header.mtu != qp_.attributes().path_mtu || header.total != length || (header.offset | received_) != 0 ||
+      header.has(Header::with_invalidate | Header::single_copy) || has_sent_nak_ || inbound_.is_claimed())
+      [[unlikely]] {
+    return false;
+  }
+  Srq* srq = qp_.srq();
+  if (srq != nullptr && !srq->is_plain_queue()) [[unlikely]] {
+    return false;
+  }
+  ReceiveQueue& queue = srq != nullptr ? srq->queue() : qp_.receives();
+  Cq& cq = *qp_.receive_cq();
+  if (queue.size() == 0 || cq.is_full()) [[unlikely]] {
+    return false;
+  }
+  ReceiveQueue::Request& receive = queue.front();
+  const ibv_sge& entry = *receive.entries();
+  if (receive.count == 0 || entry.length < length) [[unlikely]] {
+    return false;
+  }
+  const Extent to =
+      queue.memory_access().local({entry.addr, length, entry.lkey}, IBV_ACCESS_LOCAL_WRITE);
+  if (!to || to.on_demand) [[unlikely]] {
+    return false;
+  }
+  if (FaultInjector* faults = qp_.engine().faults(); faults != nullptr && faults->forces_rnr_nak(qp_)) [[unlikely]] {
+    refuse_request(Syndrome::rnr_nak);
+    return true;
+  }
+
+  copy_bytes(to.data, packet.payload.data(), length);
+  const bool has_immediate = header.has(Header::with_immediate);
+  // Cleared by parts, since the compiler clears the whole with a slow string instruction.
+  Completion& completion = cq.next_entry();
+  completion.plain = {.wr_id = receive.id,
+                      .opcode = IBV_WC_RECV,
+                      .byte_len = length,
+                      .imm_data = has_immediate ? header.immediate : 0,
+                      .qp_num = qp_.number(),
+                      .src_qp = header.source,
+                      .wc_flags = has_immediate ? unsigned{IBV_WC_WITH_IMM} : 0};
+  completion.slots_in_use = queue.slots_in_use();
+  completion.slots = 1;
+  completion.vlan = 0;
+  completion.tag = {};
+  completion.timestamp = 0;
+  cq.publish(header.has(Header::solicited));
+  queue.drop_front();
+  expected_psn_ = (expected_psn_ + psn_count(length, header.mtu)) & psn_mask;
+  has_receive_to_announce_ = false;
+  acknowledge_message(header);
+  return true;
+}
+
+}  // namespace verbsmith::soft

@@ -1,0 +1,78 @@
+#include "soft/engine/rc/responses.hpp"
+
+namespace verbsmith::soft {
+
+void Responses::add_read(const Header& request, std::uint32_t protection) noexcept {
+  queue_[added_++ % capacity] = {.is_read = true,
+                                 .psn = request.psn,
+                                 .address = request.address,
+                                 .key = request.key,
+                                 .protection = protection,
+                                 .offset = request.offset,
+                                 .total = request.total};
+}
+
+void Responses::add_atomic(std::uint32_t psn, std::uint64_t original) noexcept {
+  atomics_[atomics_done_++ % capacity] = {psn, original};
+  queue_[added_++ % capacity] = {.psn = psn, .address = original};
+}
+
+void Responses::repeat_atomic(std::uint32_t psn) noexcept {
+  const auto known = std::span(atomics_).first(std::min<std::uint64_t>(atomics_done_, capacity));
+  const auto atomic = std::ranges::find(known, psn, &Atomic::psn);
+  if (atomic != known.end() && has_room())
+    queue_[added_++ % capacity] = {.psn = psn, .address = atomic->original};
+}
+
+void Responses::drop_from(std::uint32_t psn) noexcept {
+  while (!empty() && psn_distance(psn, queue_[(added_ - 1) % capacity].psn) < psn_window) --added_;
+}
+
+// Null if the memory has gone. May make the packet a single-copy transfer.
+const std::byte* Responses::payload_of(const Response& response, Path& path, Header& header) const noexcept {
+  const std::uint32_t rest = response.total - response.offset;
+  const Extent extent = MemoryAccess(qp_.engine().keys(), response.protection)
+                            .remote(response.key, qp_.number(), IBV_ACCESS_REMOTE_READ,
+                                    response.address + response.offset, rest);
+  if (!extent) return nullptr;
+  if (const std::uint32_t size = extent.on_demand ? 0 : path.single_copy_size(header, rest, rest)) {
+    header.flags = Header::single_copy;
+    header.length = size;
+    return extent.data;
+  }
+  std::byte* buffer = path.reserve(header);
+  if (buffer == nullptr && !extent.on_demand) return extent.data;
+  if (buffer == nullptr) buffer = qp_.scheduler().scratch();
+  return copy_out(extent, {buffer, header.length}) ? buffer : nullptr;
+}
+
+std::optional<std::uint32_t> Responses::transmit() noexcept {
+  while (!empty()) {
+    Response& response = queue_[sent_ % capacity];
+    Header header{.type = response.is_read ? PacketType::read_response : PacketType::atomic_response,
+                  .service = service_,
+                  .destination = qp_.attributes().dest_qp_num,
+                  .psn = response.psn,
+                  .length = std::min(response.total - response.offset, max_fragment),
+                  .total = response.total,
+                  .offset = response.offset,
+                  .address = response.is_read ? 0 : response.address,
+                  .source = qp_.number()};
+    Path* path = qp_.path().admit(qp_, header);
+    if (path == nullptr) break;
+
+    const std::byte* payload = header.length == 0 ? nullptr : payload_of(response, *path, header);
+    if (payload == nullptr && header.length != 0) {
+      clear();
+      return header.psn;
+    }
+    response.offset += header.length;
+    response.psn = (response.psn + psn_count(header.length, qp_.attributes().path_mtu)) & psn_mask;
+    if (response.offset == response.total) ++sent_;
+    header.has(Header::single_copy) ? path->commit_single_copy(header, payload, response.key)
+                                    : path->commit(header, payload);
+  }
+  return std::nullopt;
+}
+
+}  // namespace verbsmith::soft

@@ -1,0 +1,61 @@
+// The responses that a responder owes to reads and atomics, in the order of their requests.
+#pragma once
+
+#include "soft/engine/queue_pair.hpp"
+
+namespace verbsmith::soft {
+
+class Responses {
+ public:
+  Responses(Qp& qp, Service service) noexcept : qp_(qp), service_(service) {}
+
+  [[nodiscard]] bool empty() const noexcept { return sent_ == added_; }
+
+  [[nodiscard]] bool has_room() const noexcept {
+    return added_ - sent_ < std::min<std::uint32_t>(qp_.attributes().max_dest_rd_atomic, capacity);
+  }
+
+  void add_read(const Header& request, std::uint32_t protection) noexcept;
+  void add_atomic(std::uint32_t psn, std::uint64_t original) noexcept;
+
+  /// Answers a repeated atomic from memory, since it must not be applied twice.
+  void repeat_atomic(std::uint32_t psn) noexcept;
+  void forget_atomics() noexcept { atomics_done_ = 0; }
+
+  /// Drops the responses from `psn` on: the requester is asking for them again.
+  void drop_from(std::uint32_t psn) noexcept;
+  void clear() noexcept { sent_ = added_; }
+
+  /// Sends until the path is full. If a read's memory has gone, drops the rest and returns its PSN.
+  std::optional<std::uint32_t> transmit() noexcept;
+
+ private:
+  static constexpr std::uint32_t capacity = 16;
+
+  struct Response {
+    bool is_read;
+    std::uint32_t psn;      ///< of the next packet
+    std::uint64_t address;  ///< or the atomic's result
+    std::uint32_t key;
+    std::uint32_t protection;
+    std::uint32_t offset;
+    std::uint32_t total;
+  };
+
+  struct Atomic {
+    std::uint32_t psn;
+    std::uint64_t original;
+  };
+
+  const std::byte* payload_of(const Response& response, Path& path, Header& header) const noexcept;
+
+  Qp& qp_;
+  Service service_;
+  std::uint32_t added_ = first_position;
+  std::uint32_t sent_ = first_position;
+  std::uint64_t atomics_done_ = 0;
+  std::array<Response, capacity> queue_{};
+  std::array<Atomic, capacity> atomics_{};
+};
+
+}  // namespace verbsmith::soft

@@ -1,0 +1,147 @@
+#include "soft/engine/region.hpp"
+
+#include <unistd.h>
+
+#include "rules/rules.hpp"
+#include "soft/engine/engine.hpp"
+#include "soft/os/user_memory.hpp"
+
+namespace verbsmith::soft {
+namespace {
+
+void check_access(const Device& device, unsigned access) {
+  refuse_if(rules::mr_access_fault(access));
+  device.require((access & IBV_ACCESS_ON_DEMAND) == 0 || device.features().odp_caps.general_caps != 0,
+                 "on-demand paging");
+}
+
+}  // namespace
+
+Region::Range::Range(const Device& device, std::uintptr_t address, std::size_t length, std::uint64_t iova,
+                     unsigned access)
+    : address_(address), length_(length), iova_(iova), access_(access) {
+  check_access(device, access);
+  const bool on_demand = (access & IBV_ACCESS_ON_DEMAND) != 0;
+  if (on_demand && address == 0 && length == SIZE_MAX) {
+    device.require((device.features().odp_caps.general_caps & IBV_ODP_SUPPORT_IMPLICIT) != 0,
+                   "implicit on-demand paging");
+  } else if (length == 0 || length > device.limits().max_mr_size) {
+    refuse(EINVAL, "a region's length must be 1 to max_mr_size, {}, not {}", device.limits().max_mr_size,
+           length);
+  }
+  if (length > SIZE_MAX - address || length - 1 > SIZE_MAX - iova) {
+    refuse(EINVAL, "{} bytes at {:#x} reach past the end of the address space", length, address);
+  }
+  if ((address - iova) % static_cast<unsigned>(::getpagesize()) != 0) {
+    refuse(EINVAL, "the iova {:#x} and the address {:#x} lie at different offsets of their pages", iova,
+           address);
+  }
+  if (!on_demand) check_mapped(address, length, (access & IBV_ACCESS_LOCAL_WRITE) != 0);
+}
+
+std::shared_ptr<Region> Region::register_memory(Context& context, const Domain& domain, const Range& range,
+                                                std::shared_ptr<DmaHints> hints) {
+  auto region = std::make_shared<Region>(context.engine(), Kind::memory);
+  region->set_range(range);
+  region->dma_hints_ = Use(std::move(hints));
+  region->take_key(context, domain);
+  return region;
+}
+
+std::shared_ptr<Region> Region::register_device_memory(Context& context, const Domain& domain,
+                                                       const DeviceMemory& memory, std::uint64_t offset,
+                                                       std::size_t length, unsigned access) {
+  check_access(context.device(), access);
+  if ((access & (IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND)) != IBV_ACCESS_ZERO_BASED) {
+    refuse(EINVAL, "a region of device memory needs IBV_ACCESS_ZERO_BASED, and cannot be on demand");
+  }
+  auto region = std::make_shared<Region>(context.engine(), Kind::memory);
+  region->device_memory_ = Use(context.find<DeviceMemory>(memory.handle(), DeviceMemory::kind));
+  region->memory_ = reinterpret_cast<std::uintptr_t>(region->device_memory_->range(offset, length, EINVAL).data());
+  region->length_ = length;
+  region->access_ = access;
+  region->take_key(context, domain);
+  return region;
+}
+
+std::shared_ptr<Region> Region::allocate_window(Context& context, const Domain& domain, ibv_mw_type type) {
+  const Device& device = context.device();
+  device.require(device.has(IBV_DEVICE_MEM_WINDOW), "memory windows");
+  if (type != IBV_MW_TYPE_1 && type != IBV_MW_TYPE_2) {
+    refuse(EINVAL, "a memory window's type must be 1 or 2, not {}", static_cast<int>(type));
+  }
+  device.require(type == IBV_MW_TYPE_1 || device.has(IBV_DEVICE_MEM_WINDOW_TYPE_2B), "memory windows of type 2");
+  auto window =
+      std::make_shared<Region>(context.engine(), type == IBV_MW_TYPE_1 ? Kind::window_type_1 : Kind::window_type_2);
+  window->take_key(context, domain);
+  return window;
+}
+
+void Region::set_range(const Range& range) noexcept {
+  memory_ = range.address_;
+  length_ = range.length_;
+  start_ = (range.access_ & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : range.iova_;
+  access_ = range.access_;
+}
+
+void Region::take_key(Context& context, const Domain& domain) {
+  quota_ = context.device().claim(kind_ == Kind::memory ? Device::Resource::mr : Device::Resource::mw);
+  domain_ = domain.use(context);
+  protection_ = domain.protection();
+  key_ = engine_.keys().add(*this);
+  context.add(shared_from_this());
+}
+
+void Region::reregister(const Range& range, DomainUse domain) {
+  refuse_if_used("memory region");
+  engine_.fabric().revoke_single_copies(key_);
+  if (domain) {
+    protection_ = domain->protection();
+    domain_ = std::move(domain);
+  }
+  set_range(range);
+}
+
+bool Region::may_carry(const WindowBind& bind, std::uint32_t protection) const noexcept {
+  const bool writes = (bind.access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) != 0;
+  const unsigned needed = IBV_ACCESS_MW_BIND | (writes ? unsigned{IBV_ACCESS_LOCAL_WRITE} : 0);
+  return kind_ == Kind::memory && !allows(IBV_ACCESS_ZERO_BASED) &&
+         extent(protection, needed, bind.address, bind.length);
+}
+
+bool Region::bind(const WindowBind& bind, Region* region, std::uint32_t qp_number) noexcept {
+  constexpr unsigned remote_rights = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+  const bool zero_based = (bind.access & IBV_ACCESS_ZERO_BASED) != 0;
+  if (kind_ == Kind::memory) return false;
+  if (kind_ == Kind::window_type_1 ? zero_based : is_bound() || bind.length == 0) return false;
+  if (bind.length != 0 && (region == nullptr || !region->may_carry(bind, protection_))) return false;
+
+  unbind();
+  key_ = (key_ & ~KeyTable::tag_mask) | (bind.new_key & KeyTable::tag_mask);
+  if (bind.length == 0) return true;
+  access_ = (bind.access & remote_rights) | (region->access_ & IBV_ACCESS_ON_DEMAND);
+  start_ = zero_based ? 0 : bind.address;
+  length_ = bind.length;
+  memory_ = region->memory_at(bind.address);
+  bound_by_ = qp_number;
+  target_ = Use(region->shared_from_this());
+  return true;
+}
+
+void Region::unbind() noexcept {
+  engine_.fabric().revoke_single_copies(key_);
+  access_ = 0;
+  length_ = 0;
+  target_ = {};
+}
+
+void Region::revoke() noexcept {
+  engine_.keys().remove(*this);
+  unbind();
+  quota_ = {};
+  domain_ = {};
+  device_memory_ = {};
+  dma_hints_ = {};
+}
+
+}  // namespace verbsmith::soft

@@ -1,0 +1,118 @@
+// What a memory key stands for: a registered region, or a window onto one.
+#pragma once
+
+#include "soft/engine/device_memory.hpp"
+#include "soft/engine/domain.hpp"
+
+namespace verbsmith::soft {
+
+/// What a DMA handle stands for. No region depends on its hints, but each that names it keeps it in use.
+class DmaHints : public Usable {};
+
+/// Memory that a key allowed. If it is on demand, it may be unmapped at any moment.
+struct Extent {
+  std::byte* data = nullptr;
+  bool on_demand = false;
+
+  explicit operator bool() const noexcept { return data != nullptr; }
+};
+
+/// A bind as it waits in a send queue. It names both regions by key, since either may go meanwhile.
+struct WindowBind {
+  std::uint32_t window_key;
+  std::uint32_t new_key;
+  std::uint32_t region_key;
+  unsigned access;
+  std::uint64_t address;
+  std::uint64_t length;
+};
+
+class Region final : public Shareable, public std::enable_shared_from_this<Region> {
+ public:
+  enum class Kind : std::uint8_t { memory, window_type_1, window_type_2 };
+
+  /// A range of this process's memory that may be registered.
+  class Range {
+   public:
+    /// Refuses one that may not. It faults the pages in, which takes long, so it needs no lock.
+    Range(const Device& device, std::uintptr_t address, std::size_t length, std::uint64_t iova, unsigned access);
+
+   private:
+    friend class Region;
+
+    std::uintptr_t address_;
+    std::size_t length_;
+    std::uint64_t iova_;
+    unsigned access_;
+  };
+
+  static std::shared_ptr<Region> register_memory(Context& context, const Domain& domain, const Range& range,
+                                                 std::shared_ptr<DmaHints> hints = {});
+  static std::shared_ptr<Region> register_device_memory(Context& context, const Domain& domain,
+                                                        const DeviceMemory& memory, std::uint64_t offset,
+                                                        std::size_t length, unsigned access);
+  static std::shared_ptr<Region> allocate_window(Context& context, const Domain& domain, ibv_mw_type type);
+
+  Region(Engine& engine, Kind kind) noexcept : kind_(kind), engine_(engine) {}
+  ~Region() override { revoke(); }
+
+  /// Gives it a new range, and a new domain unless that is empty. The key stays.
+  void reregister(const Range& range, DomainUse domain);
+
+  /// For a window. `region` may be null. False if the specification forbids the bind.
+  bool bind(const WindowBind& bind, Region* region, std::uint32_t qp_number) noexcept;
+  void unbind() noexcept;
+
+  [[nodiscard]] Kind kind() const noexcept { return kind_; }
+  [[nodiscard]] std::uint32_t key() const noexcept { return key_; }
+  [[nodiscard]] std::uint32_t protection() const noexcept { return protection_; }
+  [[nodiscard]] unsigned access() const noexcept { return access_; }
+  [[nodiscard]] bool allows(unsigned rights) const noexcept { return (access_ & rights) == rights; }
+  /// The address that work requests give for the first byte.
+  [[nodiscard]] std::uint64_t start() const noexcept { return start_; }
+  [[nodiscard]] std::uint64_t length() const noexcept { return length_; }
+  /// Where the byte at an address that it covers lies.
+  [[nodiscard]] std::uintptr_t memory_at(std::uint64_t address) const noexcept { return memory_ + (address - start_); }
+  [[nodiscard]] bool is_bound() const noexcept { return static_cast<bool>(target_); }
+  [[nodiscard]] bool is_on_device() const noexcept { return static_cast<bool>(device_memory_); }
+
+  /// A window of type 2 serves only the QP that bound it.
+  [[nodiscard]] bool serves(std::uint32_t qp_number) const noexcept {
+    return kind_ != Kind::window_type_2 || bound_by_ == qp_number;
+  }
+
+  [[nodiscard]] bool covers(std::uint64_t address, std::uint64_t size) const noexcept {
+    return address >= start_ && address - start_ <= length_ && size <= length_ - (address - start_);
+  }
+
+  /// Empty unless it has this protection, has all the rights, and covers the range.
+  [[nodiscard]] Extent extent(std::uint32_t protection, unsigned rights, std::uint64_t address,
+                              std::uint64_t size) const noexcept {
+    if (protection_ != protection || !allows(rights) || !covers(address, size)) return {};
+    return {reinterpret_cast<std::byte*>(memory_at(address)), allows(IBV_ACCESS_ON_DEMAND)};
+  }
+
+ private:
+  void set_range(const Range& range) noexcept;
+  void take_key(Context& context, const Domain& domain);
+  [[nodiscard]] bool may_carry(const WindowBind& bind, std::uint32_t protection) const noexcept;
+  void revoke() noexcept override;
+
+  std::uint32_t key_ = 0;
+  std::uint32_t protection_ = 0;
+  unsigned access_ = 0;
+  Kind kind_;
+  std::uint64_t start_ = 0;
+  std::uint64_t length_ = 0;
+  std::uintptr_t memory_ = 0;
+  std::uint32_t bound_by_ = 0;
+
+  Engine& engine_;
+  Quota quota_;
+  DomainUse domain_;
+  Use<std::shared_ptr<Region>> target_;
+  Use<std::shared_ptr<DeviceMemory>> device_memory_;
+  Use<std::shared_ptr<DmaHints>> dma_hints_;
+};
+
+}  // namespace verbsmith::soft

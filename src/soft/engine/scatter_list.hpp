@@ -1,0 +1,118 @@
+// Copying to and from the registered memory that a list of SGEs names.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+#include <span>
+
+#include "soft/engine/memory_access.hpp"
+#include "soft/engine/path.hpp"
+#include "soft/os/user_memory.hpp"
+#include "soft/race_detector.hpp"
+
+namespace verbsmith::soft {
+
+/// As memmove, but with no call for one or two words.
+inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t length) noexcept {
+  constexpr std::size_t word = sizeof(std::uint64_t);
+  if (length < word || length > 2 * word) return static_cast<void>(std::memmove(to, from, length));
+  std::uint64_t first = 0;
+  std::uint64_t last = 0;
+  std::memcpy(&first, from, word);
+  std::memcpy(&last, from + length - word, word);
+  std::memcpy(to, &first, word);
+  std::memcpy(to + length - word, &last, word);
+}
+
+/// `remote` is that of the packet that `from` is part of. Within an engine the two sides may overlap.
+inline bool copy_in(const Extent& to, Bytes from, RemotePayload* remote) noexcept {
+  if (remote != nullptr) [[unlikely]] {
+    return remote->copy(to.data, from);
+  }
+  if (to.on_demand) [[unlikely]] {
+    return copy_without_fault(to.data, from.data(), from.size());
+  }
+  const race_detector::Dma dma;
+  std::memmove(to.data, from.data(), from.size());
+  return true;
+}
+
+inline bool copy_out(const Extent& from, std::span<std::byte> to) noexcept {
+  if (from.on_demand) [[unlikely]] {
+    return copy_without_fault(to.data(), from.data, to.size());
+  }
+  const race_detector::Dma dma;
+  std::memcpy(to.data(), from.data, to.size());
+  return true;
+}
+
+inline std::uint64_t total_length(std::span<const ibv_sge> entries) noexcept {
+  if (entries.size() == 1) return entries[0].length;
+  std::uint64_t length = 0;
+  for (const auto& entry : entries) length += entry.length;
+  return length;
+}
+
+/// By member: the application has just written them so, and a wider read would wait for those stores.
+inline void copy_entries(std::span<const ibv_sge> from, ibv_sge* to) noexcept {
+  for (const volatile ibv_sge& entry : from) *to++ = {entry.addr, entry.length, entry.lkey};
+}
+
+/// The caller sees to it that each range lies within the list.
+class ScatterList {
+ public:
+  ScatterList(std::span<const ibv_sge> entries, const MemoryAccess& memory) noexcept
+      : entries_(entries), memory_(memory) {}
+
+  /// False on a protection error.
+  [[nodiscard]] bool gather(std::uint32_t offset, std::span<std::byte> to) const noexcept {
+    return each_piece(offset, to, 0, copy_out);
+  }
+
+  [[nodiscard]] bool scatter(std::uint32_t offset, Bytes from, RemotePayload* remote = nullptr) const noexcept {
+    return each_piece(offset, from, IBV_ACCESS_LOCAL_WRITE,
+                      [remote](const Extent& to, Bytes piece) { return copy_in(to, piece, remote); });
+  }
+
+  /// What is left, from `offset` on, of the entry in which that lies.
+  [[nodiscard]] ibv_sge piece_at(std::uint32_t offset) const noexcept {
+    for (const auto& entry : entries_) {
+      if (offset < entry.length) return {entry.addr + offset, entry.length - offset, entry.lkey};
+      offset -= entry.length;
+    }
+    return {};
+  }
+
+  /// The range itself if it is one piece that cannot fault, or else null.
+  [[nodiscard]] const std::byte* in_place(std::uint32_t offset, std::uint32_t length) const noexcept {
+    const ibv_sge piece = piece_at(offset);
+    if (length > piece.length) return nullptr;
+    const auto extent = memory_.local({piece.addr, length, piece.lkey}, 0);
+    return extent.on_demand ? nullptr : extent.data;
+  }
+
+ private:
+  template <typename Span, typename Copy>
+  bool each_piece(std::uint32_t offset, Span rest, unsigned needed, Copy copy) const noexcept {
+    for (const auto& entry : entries_) {
+      if (rest.empty()) break;
+      if (offset >= entry.length) {
+        offset -= entry.length;
+        continue;
+      }
+      const auto length =
+          static_cast<std::uint32_t>(std::min<std::size_t>(entry.length - offset, rest.size()));
+      const auto extent =
+          memory_.local({entry.addr + offset, length, entry.lkey}, needed);
+      if (!extent || !copy(extent, rest.first(length))) return false;
+      rest = rest.subspan(length);
+      offset = 0;
+    }
+    return true;
+  }
+
+  std::span<const ibv_sge> entries_;
+  const MemoryAccess& memory_;
+};
+
+}  // namespace verbsmith::soft

@@ -1,0 +1,24 @@
+// The verbs that rdma-core's inline functions reach through a context's tables. Each file fills in its own.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+namespace verbsmith::soft {
+
+void offer_queries(verbs_context& table);
+void offer_domains(verbs_context& table);
+void offer_regions(verbs_context& table);
+void offer_device_memory(verbs_context& table);
+void offer_completion_queues(verbs_context& table);
+void offer_polling(verbs_context& table);
+void offer_queue_pairs(verbs_context& table);
+void offer_rate_limits(verbs_context& table);
+void offer_posting(verbs_context& table);
+void offer_shared_receive_queues(verbs_context& table);
+void offer_work_queues(verbs_context& table);
+void offer_flows(verbs_context& table);
+
+/// Fills in the polling functions of an extended CQ.
+void offer_extended_polling(ibv_cq_ex& cq);
+
+}  // namespace verbsmith::soft

@@ -1,0 +1,98 @@
+// `ibv_post_send` and `ibv_post_recv`.
+#include "soft/engine/qp_posting.hpp"
+#include "soft/frontend/ibverbs/call.hpp"
+#include "soft/frontend/ibverbs/operations.hpp"
+
+namespace verbsmith::soft {
+namespace {
+
+using Extra = WorkRequest::Extra;
+
+/// The opcode and the type of QP say which member of each union counts. `bind` is room for a bind.
+WorkRequest translate(const ibv_send_wr& from, ibv_qp_type type, ibv_mw_type window_type, WindowBind& bind) {
+  const rules::Opcode& info = rules::opcode_info(from.opcode);
+  WorkRequest to{
+      .id = from.wr_id,
+      .opcode = from.opcode,
+      .flags = from.send_flags,
+      .entries = {from.sg_list, info.list == rules::Opcode::List::none ? 0 : static_cast<std::uint32_t>(from.num_sge)},
+      .immediate = from.imm_data,
+      .remote_address = from.wr.rdma.remote_addr,
+      .remote_key = from.wr.rdma.rkey,
+      .remote_number = type == IBV_QPT_XRC_SEND ? from.qp_type.xrc.remote_srqn : 0};
+  if (type == IBV_QPT_UD) {
+    if (from.wr.ud.ah != nullptr) to.address = &static_cast<const AhHandle*>(from.wr.ud.ah)->address;
+    to.remote_number = from.wr.ud.remote_qpn;
+    to.remote_key = from.wr.ud.remote_qkey;
+  }
+  if (info.extra < Extra::operands || !info.is_for(type)) [[likely]] {
+    return to;
+  }
+  if (info.kind == rules::Opcode::Kind::atomic) {
+    to.remote_key = from.wr.atomic.rkey;
+    to.operands = {from.wr.atomic.compare_add, from.wr.atomic.swap};
+  } else if (info.extra == Extra::window) {
+    bind = window_bind_of(from.bind_mw.mw, window_type, from.bind_mw.rkey, from.bind_mw.bind_info);
+    to.bind = &bind;
+  } else if (info.extra == Extra::tso_header) {
+    to.tso = {from.tso.hdr, from.tso.hdr_sz, from.tso.mss};
+  } else {
+    refuse(EINVAL, "ibv_send_wr has no members for {}: post it with its ibv_wr_* call", info.name);
+  }
+  return to;
+}
+
+int post_chain(const char* call, ibv_qp* handle, ibv_send_wr* request, ibv_send_wr** bad, ibv_mw_type window_type) noexcept {
+  int error = injected_error(handle->context, "ibv_post_send");
+  if (error == 0 && window_type == IBV_MW_TYPE_1) error = injected_error(handle->context, call);
+  Qp& qp = QpHandle::target_of(handle);
+  const LockGuard guard;
+  if (error != 0 || guard.is_nested()) [[unlikely]] {
+    *bad = request;
+    return error != 0 ? error : interrupted(call);
+  }
+  error = errno_result(call, [&] {
+    qp.check_can_send();
+    for (WindowBind bind; request != nullptr; request = request->next) {
+      const WorkRequest translated = translate(*request, qp.type(), window_type, bind);
+      qp.check_send(translated);
+      qp.enqueue_send(translated);
+    }
+  });
+  if (error != 0) *bad = request;
+  if (!qp.sends().empty() && (error == 0 || !qp.is_orphaned())) qp.start_sending();
+  return error;
+}
+
+[[gnu::flatten]] int post_send(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** bad) {
+  return post_chain("ibv_post_send", qp, request, bad, IBV_MW_TYPE_2);
+}
+
+int bind_mw(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind) {
+  ibv_send_wr request{.wr_id = bind->wr_id, .opcode = IBV_WR_BIND_MW, .send_flags = bind->send_flags};
+  request.bind_mw = {window, ibv_inc_rkey(window->rkey), bind->bind_info};
+  ibv_send_wr* bad = nullptr;
+  const int error = post_chain("ibv_bind_mw", qp, &request, &bad, IBV_MW_TYPE_1);
+  if (error == 0) window->rkey = request.bind_mw.rkey;
+  return error;
+}
+
+[[gnu::flatten]] int post_recv(ibv_qp* handle, ibv_recv_wr* request, ibv_recv_wr** bad) {
+  int error = injected_error(handle->context, "ibv_post_recv");
+  Qp& qp = QpHandle::target_of(handle);
+  const LockGuard guard;
+  if (guard.is_nested()) error = interrupted("ibv_post_recv");
+  if (error == 0) return qp.post_receives(request, bad);
+  *bad = request;
+  return error;
+}
+
+}  // namespace
+
+void offer_posting(verbs_context& table) {
+  table.context.ops.post_send = post_send;
+  table.context.ops.post_recv = post_recv;
+  table.context.ops.bind_mw = bind_mw;
+}
+
+}  // namespace verbsmith::soft

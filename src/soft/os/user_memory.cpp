@@ -1,0 +1,85 @@
+#include "soft/os/user_memory.hpp"
+
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <array>
+#include <cinttypes>
+#include <cstdio>
+#include <memory>
+
+#include "soft/os/descriptor.hpp"
+#include "soft/os/interruptions.hpp"
+#include "soft/refusal.hpp"
+
+namespace verbsmith::soft {
+namespace {
+
+// MADV_POPULATE_READ and MADV_POPULATE_WRITE of Linux 5.14, which older headers lack.
+constexpr int populate_read = 22;
+constexpr int populate_write = 23;
+// Faulting in a larger range could exhaust the memory that a sparse mapping never meant to use.
+constexpr std::size_t largest_to_populate = std::size_t{64} << 20;
+
+/// Returns an errno. EINVAL may mean missing rights, or a kernel without the call.
+int populate(std::uintptr_t address, std::size_t length, bool writable) noexcept {
+  const std::uintptr_t lead = address % static_cast<std::uintptr_t>(::getpagesize());
+  const int advice = writable ? populate_write : populate_read;
+  return ::madvise(reinterpret_cast<void*>(address - lead), length + lead, advice) == 0 ? 0 : errno;
+}
+
+/// False if /proc cannot tell.
+bool check_against_maps(std::uintptr_t address, std::uintptr_t end, bool writable) {
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> maps(std::fopen("/proc/self/maps", "re"),
+                                                             std::fclose);
+  if (!maps) return false;
+  std::uintptr_t from = 0;
+  std::uintptr_t to = 0;
+  std::array<char, 5> rights{};
+  while (address < end &&
+         std::fscanf(maps.get(), "%" SCNxPTR "-%" SCNxPTR " %4s%*[^\n]", &from, &to, rights.data()) == 3) {
+    if (to <= address) continue;
+    if (from > address) break;
+    if (rights[0] != 'r') refuse(EFAULT, "the memory at {:#x} is not readable", address);
+    if (writable && rights[1] != 'w') {
+      refuse(EFAULT, "the memory at {:#x} is read-only, and write access was asked for", address);
+    }
+    address = to;
+  }
+  if (address < end) refuse(EFAULT, "the memory at {:#x} is not mapped", address);
+  return true;
+}
+
+}  // namespace
+
+void check_mapped(std::uintptr_t address, std::size_t length, bool writable) {
+  // The last page alone still shows a mapping that reaches past the end of its file.
+  const bool whole = length <= largest_to_populate;
+  const int error = whole ? populate(address, length, writable) : populate(address + length - 1, 1, writable);
+  if (whole && error == 0) return;
+  const Uninterrupted uninterrupted;
+  const bool mapped = check_against_maps(address, address + length, writable);
+  if (error == EFAULT || (error == ENOMEM && !mapped)) {
+    refuse(EFAULT, "some of the {} bytes at {:#x} are not mapped, or lie past the end of their file", length,
+           address);
+  }
+  if (error == ENOMEM) refuse(ENOMEM, "there is no memory to back the {} bytes at {:#x}", length, address);
+}
+
+bool prefetch(std::uintptr_t address, std::size_t length, bool writable) noexcept {
+  return errno_result([&] { check_mapped(address, length, writable); }) == 0;
+}
+
+bool copy_without_fault(std::byte* to, const std::byte* from, std::size_t length) noexcept {
+  static Descriptor& buffer = *new Descriptor;  // NOLINT(bugprone-unhandled-exception-at-new)
+  if (buffer.get() < 0) {
+    errno_result([] { buffer = Descriptor([] { return ::memfd_create("verbsmith-copy", MFD_CLOEXEC); }); });
+  }
+  // The raw system calls are no points of cancellation, and no sanitizer checks their ranges first.
+  const auto size = static_cast<long>(length);
+  return ::syscall(SYS_pwrite64, buffer.number(), from, length, off_t{0}) == size &&
+         ::syscall(SYS_pread64, buffer.number(), to, length, off_t{0}) == size;
+}
+
+}  // namespace verbsmith::soft

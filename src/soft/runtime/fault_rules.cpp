@@ -1,0 +1,63 @@
+#include "soft/runtime/fault_rules.hpp"
+
+#include <charconv>
+
+#include "soft/fabric/faults/fault_layer.hpp"
+#include "soft/runtime/guards.hpp"
+#include "soft/soft.hpp"
+#include "support/environment.hpp"
+
+namespace verbsmith::soft {
+namespace {
+
+std::uint64_t put_in_force(std::string_view text, std::uint64_t seed) {
+  const auto rules = parse_fault_rules(text);
+  Runtime::get().devices();
+  const ControlGuard guard;
+  guard.runtime().join();  // for the timers
+  const std::uint64_t id = guard.runtime().faults().add(rules, seed);
+  if (!rules.empty()) detail::faults_were_used = true;
+  return id;
+}
+
+}  // namespace
+
+void start_faults_from_environment() {
+  const std::string_view rules = support::setting("VERBSMITH_FAULTS");
+  if (rules.empty()) return;
+  const std::string_view text = support::setting("VERBSMITH_FAULT_SEED", "0");
+  std::uint64_t seed = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seed);
+  if (error != std::errc{} || end != text.data() + text.size()) {
+    refuse(EINVAL, "the fault seed must be a whole number of up to 64 bits, not '{}'", text);
+  }
+  put_in_force(rules, seed);
+}
+
+int add_faults(std::string_view rules, std::uint64_t seed, std::uint64_t& id) noexcept {
+  return errno_result([&] { id = put_in_force(rules, seed); });
+}
+
+std::uint64_t count_fault_hits(std::uint64_t id) noexcept {
+  const LockGuard guard;
+  std::uint64_t hits = 0;
+  errno_result([&] { hits = guard.runtime().faults().hits(id); });
+  return hits;
+}
+
+void remove_faults(std::uint64_t id) noexcept {
+  const Uninterrupted uninterrupted;
+  const LockGuard guard;
+  if (!guard.is_nested()) errno_result([&] { guard.runtime().faults().remove(id); });
+}
+
+void check_call(const Context* context, std::string_view name, bool needs_device) {
+  refuse_if_interrupted();
+  const LockGuard guard;
+  if (needs_device && context != nullptr && context->is_dead()) {
+    refuse(EIO, "{} has been removed", context->device().name());
+  }
+  guard.runtime().faults().check_call(context == nullptr ? nullptr : &context->device(), name);
+}
+
+}  // namespace verbsmith::soft

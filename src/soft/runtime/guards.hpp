@@ -1,0 +1,75 @@
+// How a front end holds the engine's lock for a call.
+#pragma once
+
+#include "soft/engine/completion_queue.hpp"
+#include "soft/runtime/runtime.hpp"
+
+namespace verbsmith::soft {
+
+/// Holds the lock, and does the queued work before it lets go.
+class LockGuard {
+ public:
+  LockGuard() noexcept : runtime_(Runtime::get()), is_nested_(!runtime_.lock().lock()) {}
+  LockGuard(const LockGuard&) = delete;
+  LockGuard& operator=(const LockGuard&) = delete;
+
+  ~LockGuard() {
+    if (is_nested_) [[unlikely]] {
+      return;
+    }
+    runtime_.engine().scheduler().settle();
+    runtime_.lock().unlock();
+  }
+
+  [[nodiscard]] Runtime& runtime() const noexcept { return runtime_; }
+  [[nodiscard]] Engine& engine() const noexcept { return runtime_.engine(); }
+  /// True if it did not get the lock: see Runtime::is_interrupted.
+  [[nodiscard]] bool is_nested() const noexcept { return is_nested_; }
+
+ private:
+  Runtime& runtime_;
+  bool is_nested_;
+};
+
+/// Refuses with EDEADLK if Runtime::is_interrupted.
+void refuse_if_interrupted();
+
+/// For the control path, which makes system calls, and so puts off signals and cancellation.
+class ControlGuard : private Uninterrupted, public LockGuard {
+ public:
+  ControlGuard() {
+    if (is_nested()) refuse_if_interrupted();
+  }
+};
+
+/// For a poll of a CQ, which is also when the process takes in what its peers have sent.
+class PollGuard {
+ public:
+  explicit PollGuard(Cq& cq) noexcept : runtime_(Runtime::get()), cq_(cq) {
+    runtime_.lock().give_way();
+    is_nested_ = !runtime_.lock().lock();
+    if (is_nested_) [[unlikely]] {
+      return;
+    }
+    runtime_.poll(!cq.empty());
+    cq.note_poll();
+  }
+  PollGuard(const PollGuard&) = delete;
+  PollGuard& operator=(const PollGuard&) = delete;
+
+  ~PollGuard() {
+    if (is_nested_) [[unlikely]] {
+      return;
+    }
+    runtime_.policy().should_pause() ? runtime_.unlock_and_pause(cq_) : runtime_.lock().unlock();
+  }
+
+  [[nodiscard]] bool is_nested() const noexcept { return is_nested_; }
+
+ private:
+  Runtime& runtime_;
+  const Cq& cq_;
+  bool is_nested_;
+};
+
+}  // namespace verbsmith::soft

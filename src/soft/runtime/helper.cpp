@@ -1,0 +1,135 @@
+#include "soft/runtime/helper.hpp"
+
+#include <algorithm>
+
+#include "soft/os/clock.hpp"
+#include "soft/runtime/guards.hpp"
+
+namespace verbsmith::soft {
+namespace {
+
+// Each tick interrupts the application, which on a virtual machine costs a steady poller several percent.
+constexpr Time slow_tick = 4 * millisecond;
+constexpr unsigned ticks_before_slowing = 16;
+// In a stream, the next packet comes sooner than a sleep and a wake-up would take.
+constexpr unsigned packets_of_a_burst = 4;
+constexpr Time linger_time = 50 * microsecond;
+// If the helper has spun and no request came, the peer may share its CPU, and be unable to send while it spins. It
+// then does not spin after this many requests.
+constexpr unsigned requests_after_a_miss = 64;
+
+}  // namespace
+
+void Helper::start_ticking() noexcept {
+  period_ = policy_.tick_period();
+  set_timer(period_, period_);
+}
+
+void Helper::retire() noexcept {
+  retired_ = true;
+  stop();
+}
+
+bool Helper::serve(std::span<const int> readable, bool timer_expired) noexcept {
+  const bool left_to_poller = timer_expired && !is_stopping() && leave_tick_to_poller();
+  if (left_to_poller && readable.empty() && !is_stopping()) return true;
+
+  std::shared_ptr<ControlPlane> control;
+  {
+    const LockGuard guard;
+    if (guard.is_nested() || retired_ || !serve_engine(readable, timer_expired && !left_to_poller)) return false;
+    control = runtime_.control_plane();
+  }
+  // Its lock comes before the engine's.
+  if (control && std::ranges::count(readable, control->descriptor().number()) != 0) {
+    control->serve();
+    errno_result([&] { watch_once(control->descriptor().get()); });
+  }
+  return true;
+}
+
+// False if it is time to stop.
+bool Helper::serve_engine(std::span<const int> readable, bool runs_tick) noexcept {
+  // Before the sockets are read, since a peer is waiting. Not for an application that polls: the second
+  // pass would send an ACK that its reply should piggyback.
+  const unsigned packets = fabric_.is_marked_polling() ? 0 : take_in();
+  for (const int descriptor : readable) errno_result([&] { fabric_.on_readable(descriptor); });
+  if (runs_tick) tick();
+  work(packets);
+  if (retired_) return false;
+  if (runtime_.engine().scheduler().is_ticking() && period_ != policy_.tick_period()) start_ticking();
+  if (!is_stopping()) return true;
+  // Packets that a fault rule delays are on the wire already, so they outlast their sender's exit.
+  if (runtime_.delays_packets()) start_ticking();
+  return runtime_.delays_packets();
+}
+
+bool Helper::leave_tick_to_poller() noexcept {
+  if (!policy_.leave_tick_to_poller()) return false;
+  if (++polled_ticks_ == ticks_before_slowing && period_ < slow_tick) set_timer(slow_tick, slow_tick);
+  return true;
+}
+
+void Helper::tick() noexcept {
+  Scheduler& scheduler = runtime_.engine().scheduler();
+  const bool was_slow = polled_ticks_.exchange(0) >= ticks_before_slowing;
+  policy_.note_silent_tick();
+  scheduler.end_tick();
+  const auto deadline = runtime_.run_timers();
+  if (!scheduler.is_ticking()) {
+    set_timer(deadline ? std::max(*deadline - read_clock(), millisecond) : 0, 0);
+  } else if (was_slow) {
+    start_ticking();
+  }
+}
+
+unsigned Helper::take_in() noexcept {
+  const bool other_at_work = policy_.set_helper_at_work(true);
+  const unsigned packets = fabric_.progress(Link::whole_ring);
+  policy_.set_helper_at_work(other_at_work);
+  return packets;
+}
+
+void Helper::work(unsigned packets) noexcept {
+  // The other thread is at it, and takes in everything before it sleeps.
+  if (policy_.set_helper_at_work(true)) return;
+  packets += fabric_.progress(Link::whole_ring);
+  if (runtime_.has_napping_pollers()) {
+    // They would be kept from the CPU while the helper lingers.
+  } else if (packets >= packets_of_a_burst) {
+    linger();
+  } else if (expects_another_request() && !linger()) {
+    requests_to_sleep_through_ = requests_after_a_miss;
+  }
+  if (fabric_.take_request_for_data()) last_request_for_data_ = read_clock();
+  if (!policy_.is_polling()) runtime_.prepare_to_sleep();
+  policy_.set_helper_at_work(false);
+  runtime_.wake_napping_pollers();
+}
+
+// A peer that follows pointers or spins on a remote lock sends its next read or atomic as soon as it has the response.
+bool Helper::expects_another_request() noexcept {
+  if (!fabric_.has_request_for_data() || read_clock() - last_request_for_data_ > linger_time) return false;
+  if (requests_to_sleep_through_ == 0) return true;
+  --requests_to_sleep_through_;
+  return false;
+}
+
+// Spins while packets keep coming, but goes back to the sockets and timers once a tick. False if nothing came.
+bool Helper::linger() noexcept {
+  const Time start = read_clock();
+  Time last_work = start;
+  while (!policy_.is_polling()) {
+    runtime_.unlocked([&] {
+      runtime_.lock().give_way();
+      spin_pause();
+    });
+    const unsigned more = fabric_.progress(Link::whole_ring);
+    const Time now = read_clock();
+    if (more != 0) last_work = now;
+    if (now - last_work > linger_time || now - start > millisecond) break;
+  }
+  return last_work != start;
+}
+
+}  // namespace verbsmith::soft
