@@ -47,6 +47,11 @@ bool next_entry(ibv_cq_ex* cq, Ended ended) {
   return false;
 }
 
+#pragma GCC diagnostic push
+#if !defined(__clang__) && __GNUC__ >= 12
+// ~CompletionRange clears the pointer, in a function that GCC cannot see into.
+#pragma GCC diagnostic ignored "-Wdangling-pointer"
+#endif
 inline bool open(LoopPoll& poll) {
   ibv_cq_ex* const cq = poll.state->cq;
   if (!first_entry(cq)) return false;
@@ -54,6 +59,7 @@ inline bool open(LoopPoll& poll) {
   locking_poll = &poll;
   return true;
 }
+#pragma GCC diagnostic pop
 
 inline bool start(LoopPoll& poll) {
   if (poll.entry != nullptr) return true;
