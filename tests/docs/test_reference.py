@@ -34,7 +34,7 @@ def found(pattern, *paths):
 def test_reference_is_up_to_date(name):
     written = subprocess.check_output([sys.executable, ROOT / "scripts" / name], text=True)
     is_current = written == page(f"{name}.md")
-    assert is_current, f"run: scripts/{name} > docs/{name}.md"
+    assert is_current, f"run: .venv/bin/python scripts/{name} > docs/{name}.md"
 
 
 def test_cpp_reference_has_every_class():
