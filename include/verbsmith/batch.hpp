@@ -61,6 +61,10 @@ concept Payload =
 ///     batch.write(source.slice(0, 512), remote);
 ///     batch.send(source.slice(512, 8)).signaled(id);
 ///     batch.submit();
+///
+/// Throws: EINVAL after `submit`, or while an earlier request is still being added.
+/// Threads: one at a time.
+/// Man: ibv_wr_post(3).
 class Batch {
  public:
   /// The request being added, which joins the batch at the end of its statement: devices need its id and
@@ -82,24 +86,27 @@ class Batch {
       detail::attach(qp, data_);
     }
 
+    /// Sets the `wr_id` that comes back in the completion.
     Request&& id(std::uint64_t id) && noexcept {
       id_ = id;
       return std::move(*this);
     }
+    /// Adds to the request's send flags.
     Request&& flags(SendFlags flags) && noexcept {
       flags_ |= flags;
       return std::move(*this);
     }
+    /// Asks for a completion. An `id` of 0 leaves the id as it is.
     Request&& signaled(std::uint64_t id = 0) && noexcept {
       if (id != 0) id_ = id;
       return std::move(*this).flags(SendFlags::signaled);
     }
-    /// Required on a UD QP.
+    /// Sets the datagram's destination. Required on a UD QP.
     Request&& to(const Destination& destination) && noexcept {
       destination_ = destination;
       return std::move(*this);
     }
-    /// Required on an XRC QP, except to bind or invalidate.
+    /// Names the receiver's SRQ by its `number()`. Required on an XRC QP, except to bind or invalidate.
     Request&& to_srq(std::uint32_t number) && noexcept {
       remote_srq_ = number;
       has_remote_srq_ = true;
@@ -170,60 +177,86 @@ class Batch {
     if (earlier_keys_ != nullptr) detail::release_keys(earlier_keys_, true);
   }
 
+  /// Adds a send.
+  /// Throws: EOPNOTSUPP if the QP lacks `Operations::send`.
   template <Payload Data = Slices>
   auto send(const Data& data) {
     return add(data, qp_->wr_send, "send");
   }
-  /// Immediate data is in host byte order.
+  /// Adds a send with immediate data, given in host byte order.
+  /// Throws: EOPNOTSUPP if the QP lacks `Operations::send_with_immediate`.
   template <Payload Data = Slices>
   auto send(const Data& data, std::uint32_t immediate) {
     return add(data, qp_->wr_send_imm, "send_with_immediate", htobe32(immediate));
   }
+  /// Adds a send that also invalidates the peer's key `rkey`.
+  /// Throws: EOPNOTSUPP if the QP lacks `Operations::send_with_invalidate`.
   template <Payload Data = Slices>
   auto send_with_invalidate(const Data& data, std::uint32_t rkey) {
     return add(data, qp_->wr_send_inv, "send_with_invalidate", rkey);
   }
+  /// Adds an RDMA write to the start of `remote`.
+  /// Throws: ERANGE if `remote` is too short. EOPNOTSUPP if the QP lacks `Operations::write`.
   template <Payload Data = Slices>
   auto write(const Data& data, const RemoteSlice& remote) {
     detail::check_fits(detail::length_of(data), remote);
     return add(data, qp_->wr_rdma_write, "write", remote.rkey, remote.address);
   }
+  /// Adds an RDMA write with immediate data, given in host byte order. It consumes one of the peer's
+  /// receives.
+  /// Throws: ERANGE if `remote` is too short. EOPNOTSUPP if the QP lacks `Operations::write_with_immediate`.
   template <Payload Data = Slices>
   auto write(const Data& data, const RemoteSlice& remote, std::uint32_t immediate) {
     detail::check_fits(detail::length_of(data), remote);
     return add(data, qp_->wr_rdma_write_imm, "write_with_immediate", remote.rkey, remote.address,
                htobe32(immediate));
   }
+  /// Adds an RDMA read that fills `local` from the start of `remote`.
+  /// Throws: ERANGE if `remote` is too short. EOPNOTSUPP if the QP lacks `Operations::read`.
   template <std::convertible_to<Slices> Data = Slices>
   auto read(const Data& local, const RemoteSlice& remote) {
     detail::check_fits(detail::length_of(local), remote);
     return add(local, qp_->wr_rdma_read, "read", remote.rkey, remote.address);
   }
+  /// Adds an atomic addition to 8 aligned bytes at `remote`. The 8 bytes of `previous` get the old value.
+  /// Throws: ERANGE if `remote` is too short. EOPNOTSUPP if the QP lacks `Operations::fetch_add`.
   auto fetch_add(const Slice& previous, const RemoteSlice& remote, std::uint64_t addend) {
     detail::check_fits(sizeof(std::uint64_t), remote);
     return add(previous, qp_->wr_atomic_fetch_add, "fetch_add", remote.rkey, remote.address, addend);
   }
+  /// Adds an atomic compare-and-swap of 8 aligned bytes at `remote`. The 8 bytes of `previous` get the old
+  /// value.
+  /// Throws: ERANGE if `remote` is too short. EOPNOTSUPP if the QP lacks `Operations::compare_swap`.
   auto compare_swap(const Slice& previous, const RemoteSlice& remote, std::uint64_t expected,
                     std::uint64_t desired) {
     detail::check_fits(sizeof(std::uint64_t), remote);
     return add(previous, qp_->wr_atomic_cmp_swp, "compare_swap", remote.rkey, remote.address, expected,
                desired);
   }
-  /// Writes 8 bytes that the peer sees all at once.
+  /// Adds a write of 8 aligned bytes that the peer sees all at once.
+  /// Throws: ERANGE if `remote` is too short. EOPNOTSUPP if the QP lacks `Operations::atomic_write`.
   auto atomic_write(const std::uint64_t& value, const RemoteSlice& remote) {
     detail::check_fits(sizeof(std::uint64_t), remote);
     return add(nullptr, qp_->wr_atomic_write, "atomic_write", remote.rkey, remote.address, &value);
   }
+  /// Adds a TCP payload that the device cuts into frames.
+  /// Throws: EINVAL for an MSS of 0 or a header over 65535 bytes. EOPNOTSUPP if the QP lacks
+  /// `Operations::tso`.
   template <std::convertible_to<Slices> Data = Slices>
   auto send_tso(const Data& payload, const Segmentation& segmentation) {
     detail::check(segmentation);
     return add(payload, qp_->wr_send_tso, "tso", const_cast<std::byte*>(segmentation.header.data()),
                static_cast<std::uint16_t>(segmentation.header.size()), segmentation.mss);
   }
+  /// Adds a local invalidation of `rkey`.
+  /// Throws: EOPNOTSUPP if the QP lacks `Operations::local_invalidate`.
   auto invalidate(std::uint32_t rkey) {
     return add(detail::Local{}, qp_->wr_local_inv, "local_invalidate", rkey);
   }
-  /// Binds a type 2 window under a new key, which `window.rkey()` then gives. Only this call allocates.
+  /// Binds a type 2 window under a new key, which `window.rkey()` then gives. Only this call allocates. If
+  /// the batch is dropped, the window gets its old key back. No other thread may be using the window.
+  /// Throws: ERANGE if the binding exceeds its region. EBADF if the window or the region is empty. EOPNOTSUPP
+  /// if the QP lacks `Operations::bind_window`.
   auto bind(const MemoryWindow& window, const WindowBinding& binding) {
     check_idle();
     detail::require(qp_->wr_bind_mw, "bind_window");
@@ -234,6 +267,8 @@ class Batch {
   }
 
   /// Posts all of the requests, or throws and posts none.
+  /// Throws: the driver's errno if it refuses the batch, such as ENOMEM for a full send queue. EINVAL if a
+  /// request lacks the destination or the SRQ that its QP needs.
   [[gnu::always_inline]] void submit() {
     check_idle();
     if (fault_ != nullptr) detail::throw_batch_misuse(fault_);

@@ -10,20 +10,24 @@
 
 namespace verbsmith {
 
-/// mlx5 needs `processing_hint`, and takes the other two only together.
+/// For `Context::create_dma_handle`. mlx5 needs `processing_hint`, and takes the other two only together.
+/// Man: ibv_alloc_dmah(3).
 struct DmaHandleOptions {
   /// The CPU whose cache the data is steered to.
   std::optional<std::uint32_t> cpu{};
   /// PCIe's PH field, 0 to 3.
   std::optional<std::uint8_t> processing_hint{};
+  /// The kind of memory that the steering tag is chosen for.
   std::optional<MemoryType> memory_type{};
 };
 
-/// `RegisterOptions::dma_handle` applies it to a region.
+/// A set of PCIe hints, which `RegisterOptions::dma_handle` applies to a region.
+/// Man: ibv_alloc_dmah(3).
 class DmaHandle : public Handle<DmaHandle, ibv_dmah> {
  public:
   using Handle::Handle;
 
+  /// The context that created it.
   [[nodiscard]] Context context() const;
 };
 

@@ -17,6 +17,8 @@ namespace verbsmith {
   X(usnic, IBV_NODE_USNIC)             \
   X(usnic_udp, IBV_NODE_USNIC_UDP)     \
   X(unspecified, IBV_NODE_UNSPECIFIED)
+/// The kind of node that a device is.
+/// Man: ibv_get_device_list(3).
 VERBSMITH_ENUM(NodeType, VERBSMITH_NODE_TYPE_MEMBERS)
 
 #define VERBSMITH_TRANSPORT_MEMBERS(X)  \
@@ -26,6 +28,8 @@ VERBSMITH_ENUM(NodeType, VERBSMITH_NODE_TYPE_MEMBERS)
   X(usnic, IBV_TRANSPORT_USNIC)         \
   X(usnic_udp, IBV_TRANSPORT_USNIC_UDP) \
   X(unspecified, IBV_TRANSPORT_UNSPECIFIED)
+/// The transport that a device speaks. RoCE counts as `infiniband`.
+/// Man: ibv_get_device_list(3).
 VERBSMITH_ENUM(Transport, VERBSMITH_TRANSPORT_MEMBERS)
 
 #define VERBSMITH_PORT_STATE_MEMBERS(X) \
@@ -35,12 +39,16 @@ VERBSMITH_ENUM(Transport, VERBSMITH_TRANSPORT_MEMBERS)
   X(armed, IBV_PORT_ARMED)              \
   X(active, IBV_PORT_ACTIVE)            \
   X(active_defer, IBV_PORT_ACTIVE_DEFER)
+/// A port's logical state. Data flows only once it is active.
+/// Man: ibv_query_port(3).
 VERBSMITH_ENUM(PortState, VERBSMITH_PORT_STATE_MEMBERS)
 
 #define VERBSMITH_LINK_LAYER_MEMBERS(X)      \
   X(unspecified, IBV_LINK_LAYER_UNSPECIFIED) \
   X(infiniband, IBV_LINK_LAYER_INFINIBAND)   \
   X(ethernet, IBV_LINK_LAYER_ETHERNET)
+/// What a port is cabled to.
+/// Man: ibv_query_port(3).
 VERBSMITH_ENUM(LinkLayer, VERBSMITH_LINK_LAYER_MEMBERS)
 
 #define VERBSMITH_MTU_MEMBERS(X) \
@@ -49,18 +57,24 @@ VERBSMITH_ENUM(LinkLayer, VERBSMITH_LINK_LAYER_MEMBERS)
   X(bytes_1024, IBV_MTU_1024)    \
   X(bytes_2048, IBV_MTU_2048)    \
   X(bytes_4096, IBV_MTU_4096)
+/// The most payload bytes in one packet. `to_bytes` gives the number.
+/// Man: ibv_query_port(3).
 VERBSMITH_ENUM(Mtu, VERBSMITH_MTU_MEMBERS)
 
 #define VERBSMITH_GID_TYPE_MEMBERS(X) \
   X(infiniband, IBV_GID_TYPE_IB)      \
   X(roce_v1, IBV_GID_TYPE_ROCE_V1)    \
   X(roce_v2, IBV_GID_TYPE_ROCE_V2)
+/// The protocol of a slot in the GID table.
+/// Man: ibv_query_gid_ex(3).
 VERBSMITH_ENUM(GidType, VERBSMITH_GID_TYPE_MEMBERS)
 
 #define VERBSMITH_ATOMIC_SUPPORT_MEMBERS(X) \
   X(none, IBV_ATOMIC_NONE)                  \
   X(device, IBV_ATOMIC_HCA)                 \
   X(global, IBV_ATOMIC_GLOB)
+/// Whether atomics are atomic among this device's QPs only, or towards the CPUs too.
+/// Man: ibv_query_device(3).
 VERBSMITH_ENUM(AtomicSupport, VERBSMITH_ATOMIC_SUPPORT_MEMBERS)
 
 #define VERBSMITH_QP_TYPE_MEMBERS(X) \
@@ -71,6 +85,8 @@ VERBSMITH_ENUM(AtomicSupport, VERBSMITH_ATOMIC_SUPPORT_MEMBERS)
   X(xrc_send, IBV_QPT_XRC_SEND)      \
   X(xrc_recv, IBV_QPT_XRC_RECV)      \
   X(driver, IBV_QPT_DRIVER)
+/// A QP's transport service.
+/// Man: ibv_create_qp_ex(3).
 VERBSMITH_ENUM(QpType, VERBSMITH_QP_TYPE_MEMBERS)
 
 #define VERBSMITH_QP_STATE_MEMBERS(X) \
@@ -82,12 +98,16 @@ VERBSMITH_ENUM(QpType, VERBSMITH_QP_TYPE_MEMBERS)
   X(sqe, IBV_QPS_SQE)                 \
   X(error, IBV_QPS_ERR)               \
   X(unknown, IBV_QPS_UNKNOWN)
+/// The states of a QP. It receives from `rtr` on, and sends in `rts`.
+/// Man: ibv_modify_qp(3).
 VERBSMITH_ENUM(QpState, VERBSMITH_QP_STATE_MEMBERS)
 
 #define VERBSMITH_MIGRATION_STATE_MEMBERS(X) \
   X(migrated, IBV_MIG_MIGRATED)              \
   X(rearm, IBV_MIG_REARM)                    \
   X(armed, IBV_MIG_ARMED)
+/// The states of automatic path migration.
+/// Man: ibv_modify_qp(3).
 VERBSMITH_ENUM(MigrationState, VERBSMITH_MIGRATION_STATE_MEMBERS)
 
 #define VERBSMITH_OPCODE_MEMBERS(X)                   \
@@ -103,6 +123,8 @@ VERBSMITH_ENUM(MigrationState, VERBSMITH_MIGRATION_STATE_MEMBERS)
   X(send_with_invalidate, IBV_WR_SEND_WITH_INV)       \
   X(tso, IBV_WR_TSO)                                  \
   X(atomic_write, IBV_WR_ATOMIC_WRITE)
+/// What a request on a send queue does.
+/// Man: ibv_post_send(3).
 VERBSMITH_ENUM(Opcode, VERBSMITH_OPCODE_MEMBERS)
 
 #define VERBSMITH_COMPLETION_OPCODE_MEMBERS(X)            \
@@ -122,6 +144,8 @@ VERBSMITH_ENUM(Opcode, VERBSMITH_OPCODE_MEMBERS)
   X(tag_sync, IBV_WC_TM_SYNC)                             \
   X(tag_recv, IBV_WC_TM_RECV)                             \
   X(no_tag, IBV_WC_TM_NO_TAG)
+/// The kind of request that a completion is for.
+/// Man: ibv_poll_cq(3).
 VERBSMITH_ENUM(CompletionOpcode, VERBSMITH_COMPLETION_OPCODE_MEMBERS)
 
 #define VERBSMITH_STATUS_MEMBERS(X)                       \
@@ -149,7 +173,8 @@ VERBSMITH_ENUM(CompletionOpcode, VERBSMITH_COMPLETION_OPCODE_MEMBERS)
   X(general_error, IBV_WC_GENERAL_ERR)                    \
   X(tag_matching_error, IBV_WC_TM_ERR)                    \
   X(rendezvous_incomplete, IBV_WC_TM_RNDV_INCOMPLETE)
-/// How a work request ended. It is not an errno.
+/// How a work request ended. It is not an errno. `meaning` and `likely_causes` explain each.
+/// Man: ibv_poll_cq(3).
 VERBSMITH_ENUM(Status, VERBSMITH_STATUS_MEMBERS)
 
 #define VERBSMITH_EVENT_TYPE_MEMBERS(X)                     \
@@ -174,17 +199,24 @@ VERBSMITH_ENUM(Status, VERBSMITH_STATUS_MEMBERS)
   X(gid_change, IBV_EVENT_GID_CHANGE)                       \
   X(wq_fatal, IBV_EVENT_WQ_FATAL)                           \
   X(device_speed_change, newer::IBV_EVENT_DEVICE_SPEED_CHANGE)
+/// The kinds of asynchronous event.
+/// Man: ibv_get_async_event(3).
 VERBSMITH_ENUM(EventType, VERBSMITH_EVENT_TYPE_MEMBERS)
 
 #define VERBSMITH_SRQ_TYPE_MEMBERS(X) \
   X(basic, IBV_SRQT_BASIC)            \
   X(xrc, IBV_SRQT_XRC)                \
   X(tag_matching, IBV_SRQT_TM)
+/// The kinds of shared receive queue.
+/// Man: ibv_create_srq_ex(3).
 VERBSMITH_ENUM(SrqType, VERBSMITH_SRQ_TYPE_MEMBERS)
 
 #define VERBSMITH_WINDOW_TYPE_MEMBERS(X) \
   X(type_1, IBV_MW_TYPE_1)               \
   X(type_2, IBV_MW_TYPE_2)
+/// A type 1 window belongs to its PD. A type 2 window is tied to the QP that binds it, and can be
+/// invalidated.
+/// Man: ibv_alloc_mw(3).
 VERBSMITH_ENUM(WindowType, VERBSMITH_WINDOW_TYPE_MEMBERS)
 
 #define VERBSMITH_WORK_QUEUE_STATE_MEMBERS(X) \
@@ -192,6 +224,8 @@ VERBSMITH_ENUM(WindowType, VERBSMITH_WINDOW_TYPE_MEMBERS)
   X(ready, IBV_WQS_RDY)                       \
   X(error, IBV_WQS_ERR)                       \
   X(unknown, IBV_WQS_UNKNOWN)
+/// The states of a work queue. It receives in `ready`.
+/// Man: ibv_modify_wq(3).
 VERBSMITH_ENUM(WorkQueueState, VERBSMITH_WORK_QUEUE_STATE_MEMBERS)
 
 #define VERBSMITH_FLOW_TYPE_MEMBERS(X)           \
@@ -199,34 +233,45 @@ VERBSMITH_ENUM(WorkQueueState, VERBSMITH_WORK_QUEUE_STATE_MEMBERS)
   X(all_default, IBV_FLOW_ATTR_ALL_DEFAULT)      \
   X(multicast_default, IBV_FLOW_ATTR_MC_DEFAULT) \
   X(sniffer, IBV_FLOW_ATTR_SNIFFER)
+/// Which frames a flow rule takes: those that match, those that no rule takes, or a copy of all.
+/// Man: ibv_create_flow(3).
 VERBSMITH_ENUM(FlowType, VERBSMITH_FLOW_TYPE_MEMBERS)
 
 #define VERBSMITH_ADVICE_MEMBERS(X)                      \
   X(prefetch, IBV_ADVISE_MR_ADVICE_PREFETCH)             \
   X(prefetch_write, IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE) \
   X(prefetch_no_fault, IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT)
+/// How on-demand pages are to be prefetched.
+/// Man: ibv_advise_mr(3).
 VERBSMITH_ENUM(Advice, VERBSMITH_ADVICE_MEMBERS)
 
 #define VERBSMITH_COUNTER_KIND_MEMBERS(X) \
   X(packets, IBV_COUNTER_PACKETS)         \
   X(bytes, IBV_COUNTER_BYTES)
+/// What a flow counter adds up.
+/// Man: ibv_attach_counters_point_flow(3).
 VERBSMITH_ENUM(CounterKind, VERBSMITH_COUNTER_KIND_MEMBERS)
 
 #define VERBSMITH_COUNTED_UNIT_MEMBERS(X)    \
   X(requests, newer::IBV_COMP_CNTR_TYPE_WRS) \
   X(bytes, newer::IBV_COMP_CNTR_TYPE_BYTES)
 /// What a completion counter adds up.
+/// Man: ibv_create_comp_cntr(3).
 VERBSMITH_ENUM(CountedUnit, VERBSMITH_COUNTED_UNIT_MEMBERS)
 
 #define VERBSMITH_MEMORY_TYPE_MEMBERS(X)         \
   X(volatile_memory, newer::IBV_TPH_MEM_TYPE_VM) \
   X(persistent_memory, newer::IBV_TPH_MEM_TYPE_PM)
+/// The kind of memory that a DMA handle steers data to.
+/// Man: ibv_alloc_dmah(3).
 VERBSMITH_ENUM(MemoryType, VERBSMITH_MEMORY_TYPE_MEMBERS)
 
 #define VERBSMITH_FORK_STATUS_MEMBERS(X) \
   X(disabled, IBV_FORK_DISABLED)         \
   X(enabled, IBV_FORK_ENABLED)           \
   X(unneeded, IBV_FORK_UNNEEDED)
+/// Whether registered memory is protected across fork(). It is `unneeded` where the kernel sees to that.
+/// Man: ibv_is_fork_initialized(3).
 VERBSMITH_ENUM(ForkStatus, VERBSMITH_FORK_STATUS_MEMBERS)
 
 }  // namespace verbsmith

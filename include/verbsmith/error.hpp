@@ -1,4 +1,6 @@
 // The exception that every call of the library throws.
+// Threads: any.
+// Man: none.
 #pragma once
 
 #include <cstddef>
@@ -12,10 +14,13 @@ namespace verbsmith {
 class Error : public std::system_error {
  public:
   /// `what()` is `message`, then the errno's own text in brackets.
+  /// Throws: nothing.
   Error(int errno_value, const std::string& message);
   /// `what()` is exactly `message`.
+  /// Throws: nothing.
   Error(std::error_code code, const std::string& message);
 
+  /// What failed, on which device, and the cause if one was found.
   [[nodiscard]] const char* what() const noexcept override { return message_.what(); }
 
  private:
@@ -25,9 +30,10 @@ class Error : public std::system_error {
 /// The device refused a work request. Those before it in its chain were posted, those after it were not.
 class PostError : public Error {
  public:
+  /// Adds to `error` the position of the refused request.
   PostError(const Error& error, std::size_t position) noexcept : Error(error), position_(position) {}
 
-  /// Of the refused request in its chain, from 0.
+  /// The position of the refused request in its chain, from 0.
   [[nodiscard]] std::size_t position() const noexcept { return position_; }
 
  private:

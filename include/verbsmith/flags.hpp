@@ -18,6 +18,9 @@ namespace verbsmith {
   X(on_demand, IBV_ACCESS_ON_DEMAND)         \
   X(huge_pages, IBV_ACCESS_HUGETLB)          \
   X(relaxed_ordering, IBV_ACCESS_RELAXED_ORDERING)
+/// What the device and its peers may do with memory, and how it is registered. `remote_write` and
+/// `remote_atomic` need `local_write` too.
+/// Man: ibv_reg_mr(3).
 VERBSMITH_FLAGS(Access, std::uint32_t, VERBSMITH_ACCESS_MEMBERS)
 
 #define VERBSMITH_SEND_FLAGS_MEMBERS(X) \
@@ -26,6 +29,8 @@ VERBSMITH_FLAGS(Access, std::uint32_t, VERBSMITH_ACCESS_MEMBERS)
   X(solicited, IBV_SEND_SOLICITED)      \
   X(inline_data, IBV_SEND_INLINE)       \
   X(ip_checksum, IBV_SEND_IP_CSUM)
+/// The options of one request on a send queue.
+/// Man: ibv_post_send(3).
 VERBSMITH_FLAGS(SendFlags, std::uint32_t, VERBSMITH_SEND_FLAGS_MEMBERS)
 
 #define VERBSMITH_COMPLETION_FLAGS_MEMBERS(X) \
@@ -36,6 +41,8 @@ VERBSMITH_FLAGS(SendFlags, std::uint32_t, VERBSMITH_SEND_FLAGS_MEMBERS)
   X(tag_sync_required, IBV_WC_TM_SYNC_REQ)    \
   X(tag_match, IBV_WC_TM_MATCH)               \
   X(tag_data_valid, IBV_WC_TM_DATA_VALID)
+/// What came with a received message.
+/// Man: ibv_poll_cq(3).
 VERBSMITH_FLAGS(CompletionFlags, std::uint32_t, VERBSMITH_COMPLETION_FLAGS_MEMBERS)
 
 #define VERBSMITH_COMPLETION_FIELDS_MEMBERS(X)                \
@@ -53,11 +60,14 @@ VERBSMITH_FLAGS(CompletionFlags, std::uint32_t, VERBSMITH_COMPLETION_FLAGS_MEMBE
   X(wallclock, IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK) \
   X(standard, IBV_WC_STANDARD_FLAGS)
 /// What the entries of an extended CQ carry besides id, status, opcode, flags and vendor error.
+/// Man: ibv_create_cq_ex(3).
 VERBSMITH_FLAGS(CompletionFields, std::uint64_t, VERBSMITH_COMPLETION_FIELDS_MEMBERS)
 
 #define VERBSMITH_CQ_FLAGS_MEMBERS(X)                    \
   X(single_threaded, IBV_CREATE_CQ_ATTR_SINGLE_THREADED) \
   X(ignore_overrun, IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN)
+/// The options of an extended CQ.
+/// Man: ibv_create_cq_ex(3).
 VERBSMITH_FLAGS(CqFlags, std::uint32_t, VERBSMITH_CQ_FLAGS_MEMBERS)
 
 #define VERBSMITH_OPERATIONS_MEMBERS(X)                       \
@@ -74,6 +84,7 @@ VERBSMITH_FLAGS(CqFlags, std::uint32_t, VERBSMITH_CQ_FLAGS_MEMBERS)
   X(tso, IBV_QP_EX_WITH_TSO)                                  \
   X(atomic_write, IBV_QP_EX_WITH_ATOMIC_WRITE)
 /// What the batches of an extended QP may hold.
+/// Man: ibv_wr_post(3).
 VERBSMITH_FLAGS(Operations, std::uint64_t, VERBSMITH_OPERATIONS_MEMBERS)
 
 #define VERBSMITH_COUNTED_OPERATIONS_MEMBERS(X)                      \
@@ -84,6 +95,7 @@ VERBSMITH_FLAGS(Operations, std::uint64_t, VERBSMITH_OPERATIONS_MEMBERS)
   X(write, newer::IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_WRITE)             \
   X(remote_write, newer::IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_WRITE)
 /// What a completion counter counts of a QP. The remote operations are those that its peer starts.
+/// Man: ibv_qp_attach_comp_cntr(3).
 VERBSMITH_FLAGS(CountedOperations, std::uint32_t, VERBSMITH_COUNTED_OPERATIONS_MEMBERS)
 
 #define VERBSMITH_QP_FLAGS_MEMBERS(X)                            \
@@ -92,6 +104,8 @@ VERBSMITH_FLAGS(CountedOperations, std::uint32_t, VERBSMITH_COUNTED_OPERATIONS_M
   X(cvlan_stripping, IBV_QP_CREATE_CVLAN_STRIPPING)              \
   X(source_qp_num, IBV_QP_CREATE_SOURCE_QPN)                     \
   X(pci_write_end_padding, IBV_QP_CREATE_PCI_WRITE_END_PADDING)
+/// The options that a QP is created with.
+/// Man: ibv_create_qp_ex(3).
 VERBSMITH_FLAGS(QpFlags, std::uint32_t, VERBSMITH_QP_FLAGS_MEMBERS)
 
 #define VERBSMITH_WORK_QUEUE_FLAGS_MEMBERS(X)      \
@@ -99,6 +113,8 @@ VERBSMITH_FLAGS(QpFlags, std::uint32_t, VERBSMITH_QP_FLAGS_MEMBERS)
   X(scatter_fcs, IBV_WQ_FLAGS_SCATTER_FCS)         \
   X(delay_drop, IBV_WQ_FLAGS_DELAY_DROP)           \
   X(pci_write_end_padding, IBV_WQ_FLAGS_PCI_WRITE_END_PADDING)
+/// The options that a work queue is created with.
+/// Man: ibv_create_wq(3).
 VERBSMITH_FLAGS(WorkQueueFlags, std::uint32_t, VERBSMITH_WORK_QUEUE_FLAGS_MEMBERS)
 
 #define VERBSMITH_HASH_FIELDS_MEMBERS(X)    \
@@ -112,11 +128,15 @@ VERBSMITH_FLAGS(WorkQueueFlags, std::uint32_t, VERBSMITH_WORK_QUEUE_FLAGS_MEMBER
   X(dst_port_udp, IBV_RX_HASH_DST_PORT_UDP) \
   X(ipsec_spi, IBV_RX_HASH_IPSEC_SPI)       \
   X(inner, IBV_RX_HASH_INNER)
+/// The header fields that RSS hashes. With `inner` they are those of the packet inside a tunnel.
+/// Man: ibv_create_qp_ex(3).
 VERBSMITH_FLAGS(HashFields, std::uint64_t, VERBSMITH_HASH_FIELDS_MEMBERS)
 
 #define VERBSMITH_FLOW_FLAGS_MEMBERS(X)       \
   X(dont_trap, IBV_FLOW_ATTR_FLAGS_DONT_TRAP) \
   X(egress, IBV_FLOW_ATTR_FLAGS_EGRESS)
+/// The options of a flow rule.
+/// Man: ibv_create_flow(3).
 VERBSMITH_FLAGS(FlowFlags, std::uint32_t, VERBSMITH_FLOW_FLAGS_MEMBERS)
 
 #define VERBSMITH_DEVICE_FEATURES_MEMBERS(X)                    \
@@ -150,6 +170,8 @@ VERBSMITH_FLAGS(FlowFlags, std::uint32_t, VERBSMITH_FLOW_FLAGS_MEMBERS)
   X(flush_persistent, newer::IB_UVERBS_DEVICE_FLUSH_PERSISTENT) \
   X(atomic_write, newer::IB_UVERBS_DEVICE_ATOMIC_WRITE)         \
   X(dma_bounce, IBV_DEVICE_CC_DMA_BOUNCE)
+/// What `Context::features` reports.
+/// Man: ibv_query_device_ex(3).
 VERBSMITH_FLAGS(DeviceFeatures, std::uint64_t, VERBSMITH_DEVICE_FEATURES_MEMBERS)
 
 }  // namespace verbsmith

@@ -1,4 +1,6 @@
 // Rules that steer frames to a queue pair.
+// Threads: any.
+// Man: ibv_create_flow(3).
 #pragma once
 
 #include <array>
@@ -12,7 +14,9 @@
 
 namespace verbsmith {
 
+/// In the order of the wire.
 using MacAddress = std::array<std::uint8_t, 6>;
+/// In network byte order.
 using Ipv6Address = std::array<std::uint8_t, 16>;
 
 /// Matches a field whose bits under `mask` are those of `value`. Numbers are in host byte order.
@@ -28,81 +32,95 @@ struct Match {
       mask.fill(0xff);
     }
   }
+  /// The bits of `masked` that are set in `bits`.
   constexpr Match(Value masked, Value bits) noexcept : value(masked), mask(bits) {}
 
-  Value value{};
-  Value mask{};
+  Value value{};  ///< bits outside the mask are ignored
+  Value mask{};   ///< 0 matches anything
 };
 
+/// Matches the Ethernet header.
 struct EthernetSpec {
-  Match<MacAddress> dst{};
-  Match<MacAddress> src{};
-  Match<std::uint16_t> ether_type{};
-  Match<std::uint16_t> vlan_tag{};
+  Match<MacAddress> dst{};            ///< the destination MAC address
+  Match<MacAddress> src{};            ///< the source MAC address
+  Match<std::uint16_t> ether_type{};  ///< such as 0x0800 for IPv4
+  Match<std::uint16_t> vlan_tag{};    ///< the 802.1Q priority, DEI and VLAN id
 };
 
+/// Matches the IPv4 header. Older devices match only the two addresses.
 struct Ipv4Spec {
-  Match<std::uint32_t> src{};
-  Match<std::uint32_t> dst{};
-  Match<std::uint8_t> protocol{};
-  Match<std::uint8_t> tos{};
-  Match<std::uint8_t> ttl{};
-  Match<std::uint8_t> flags{};
+  Match<std::uint32_t> src{};      ///< the source address
+  Match<std::uint32_t> dst{};      ///< the destination address
+  Match<std::uint8_t> protocol{};  ///< such as 17 for UDP
+  Match<std::uint8_t> tos{};       ///< DSCP and ECN
+  Match<std::uint8_t> ttl{};       ///< the time to live
+  Match<std::uint8_t> flags{};     ///< the fragmentation flags
 };
 
+/// Matches the IPv6 header.
 struct Ipv6Spec {
-  Match<Ipv6Address> src{};
-  Match<Ipv6Address> dst{};
-  Match<std::uint32_t> flow_label{};
-  Match<std::uint8_t> next_header{};
-  Match<std::uint8_t> traffic_class{};
-  Match<std::uint8_t> hop_limit{};
+  Match<Ipv6Address> src{};             ///< the source address
+  Match<Ipv6Address> dst{};             ///< the destination address
+  Match<std::uint32_t> flow_label{};    ///< 20 bits
+  Match<std::uint8_t> next_header{};    ///< such as 17 for UDP
+  Match<std::uint8_t> traffic_class{};  ///< DSCP and ECN
+  Match<std::uint8_t> hop_limit{};      ///< the hops that remain
 };
 
+/// Matches the TCP header.
 struct TcpSpec {
-  Match<std::uint16_t> src_port{};
-  Match<std::uint16_t> dst_port{};
+  Match<std::uint16_t> src_port{};  ///< the sender's port
+  Match<std::uint16_t> dst_port{};  ///< the receiver's port
 };
 
+/// Matches the UDP header.
 struct UdpSpec {
-  Match<std::uint16_t> src_port{};
-  Match<std::uint16_t> dst_port{};
+  Match<std::uint16_t> src_port{};  ///< the sender's port
+  Match<std::uint16_t> dst_port{};  ///< the receiver's port
 };
 
+/// Matches IPsec's ESP header.
 struct EspSpec {
-  Match<std::uint32_t> spi{};
-  Match<std::uint32_t> sequence{};
+  Match<std::uint32_t> spi{};       ///< the security parameter index
+  Match<std::uint32_t> sequence{};  ///< the sequence number
 };
 
+/// Matches the GRE header.
 struct GreSpec {
-  Match<std::uint16_t> flags_and_version{};
-  Match<std::uint16_t> protocol{};
-  Match<std::uint32_t> key{};
+  Match<std::uint16_t> flags_and_version{};  ///< the header's first 16 bits
+  Match<std::uint16_t> protocol{};           ///< the EtherType of the payload
+  Match<std::uint32_t> key{};                ///< the optional key field
 };
 
+/// Matches an MPLS label.
 struct MplsSpec {
   Match<std::uint32_t> label{};  ///< the whole entry of the label stack
 };
 
+/// Matches the VXLAN header.
 struct VxlanSpec {
-  Match<std::uint32_t> tunnel_id{};
+  Match<std::uint32_t> tunnel_id{};  ///< the VNI, 24 bits
 };
 
 /// Puts `tag` in the `flow_tag` of each matching frame's completion.
 struct TagAction {
-  std::uint32_t tag = 0;
+  std::uint32_t tag = 0;  ///< `CompletionView::flow_tag` reads it
 };
 
+/// Discards each matching frame.
 struct DropAction {};
 
+/// Counts the matching frames.
 struct CountAction {
-  Counters counters{};
+  Counters counters{};  ///< must not be empty; the flow keeps them alive
 };
 
-/// Any of the above, or rdma-core's own form of one.
+/// One match or action of a flow rule.
 class FlowSpec {
  public:
+  /// Takes rdma-core's form as it is, in network byte order.
   FlowSpec(const ibv_flow_spec& native) noexcept : spec_(native) {}
+  /// Converts a match or an action to rdma-core's form.
   FlowSpec(const EthernetSpec& spec) noexcept;
   FlowSpec(const Ipv4Spec& spec) noexcept;
   FlowSpec(const Ipv6Spec& spec) noexcept;
@@ -118,6 +136,7 @@ class FlowSpec {
 
   /// The same, for the packet inside a tunnel.
   [[nodiscard]] FlowSpec inner() const noexcept;
+  /// In rdma-core's form.
   [[nodiscard]] const ibv_flow_spec& native() const noexcept { return spec_; }
 
  private:
@@ -127,14 +146,17 @@ class FlowSpec {
   Counters counters_;
 };
 
+/// For `QueuePair::create_flow`.
 struct FlowOptions {
-  FlowType type = FlowType::normal;
-  std::uint16_t priority = 0;  ///< the lowest number wins
-  std::uint8_t port = 1;
+  FlowType type = FlowType::normal;  ///< which frames the rule takes
+  std::uint16_t priority = 0;        ///< the lowest number wins
+  std::uint8_t port = 1;             ///< counted from 1
+  /// Such as `dont_trap`, which leaves the frame to later rules too.
   FlowFlags flags = FlowFlags::none;
   std::vector<FlowSpec> specs{};  ///< a frame must match them all
 };
 
+/// A steering rule, in force until its last handle goes. `QueuePair::create_flow` makes it.
 class Flow : public Handle<Flow, ibv_flow> {
  public:
   using Handle::Handle;

@@ -43,6 +43,8 @@ struct Internals;
 /// destroyed with the last of them and of its children, so no order of destruction is wrong.
 ///
 /// A default-constructed, moved-from or closed handle is empty. Calls on it throw EBADF.
+/// Threads: any.
+/// Man: none.
 class AnyHandle {
  public:
   AnyHandle() noexcept = default;
@@ -57,13 +59,18 @@ class AnyHandle {
   }
   ~AnyHandle() = default;
 
+  /// Whether it refers to a resource.
   explicit operator bool() const noexcept { return native_ != nullptr; }
+  /// Whether both refer to the same object of the driver's, or both are empty.
   friend bool operator==(const AnyHandle& left, const AnyHandle& right) noexcept {
     return left.native_ == right.native_;
   }
 
   /// Empties this handle, as a destructor would. But if that destroys the resource and the device
   /// refuses, it throws and the handle stays as it was. Harmless on an empty handle.
+  /// Throws: the driver's errno, such as EBUSY while an object that was made from a raw pointer to the
+  /// resource still exists.
+  /// Threads: one, while no other uses this handle. Its copies are not affected.
   void close();
 
  protected:
@@ -79,9 +86,13 @@ class AnyHandle {
 };
 
 /// Something that a resource keeps alive until after its own destruction: a handle, or any shared_ptr.
+/// Threads: any.
+/// Man: none.
 class Parent {
  public:
+  /// Holds the handle's resource, if it has one.
   Parent(const AnyHandle& handle) noexcept : resource_(handle.resource_) {}
+  /// Holds any object, such as the owner of registered memory.
   template <typename Object>
   Parent(std::shared_ptr<Object> object) noexcept : object_(std::move(object)) {}
 
@@ -102,6 +113,8 @@ template <typename Native>
 std::shared_ptr<Resource> wrap(Native* native, Ownership ownership, Parents parents);
 }  // namespace detail
 
+/// The base of each resource's class, where `Native` is rdma-core's struct for it.
+/// Throws: EBADF if the handle is empty, or the driver's errno if it refuses.
 template <typename Derived, typename Native>
 class Handle : public AnyHandle {
  public:
@@ -115,11 +128,13 @@ class Handle : public AnyHandle {
   [[nodiscard]] Native* native() const noexcept { return static_cast<Native*>(native_); }
 
   /// Uses an object that someone else destroys: perhaps the deleter of a shared_ptr among `parents`.
+  /// Throws: EINVAL if `native` is null.
   [[nodiscard]] static Derived borrow(Native* native, Parents parents = {}) {
     return Derived(detail::wrap(native, detail::Ownership::borrowed, std::move(parents)));
   }
 
   /// Takes over an object made by the process's driver, and destroys it before letting `parents` go.
+  /// Throws: EINVAL if `native` is null.
   [[nodiscard]] static Derived adopt(Native* native, Parents parents = {}) {
     return Derived(detail::wrap(native, detail::Ownership::owned, std::move(parents)));
   }

@@ -21,23 +21,33 @@ struct RegionView {
 };
 }  // namespace detail
 
+/// Registered memory, which a ProtectionDomain makes. It must outlive the requests that use it.
+/// Man: ibv_reg_mr(3).
 class MemoryRegion : public Handle<MemoryRegion, ibv_mr> {
  public:
   MemoryRegion() noexcept = default;
   explicit MemoryRegion(std::shared_ptr<detail::Resource> resource) noexcept;
 
-  /// Empty where the CPU cannot reach the memory: device memory, a dma-buf, a null, implicit or imported
-  /// region.
+  /// The memory itself. Empty where the CPU cannot reach it: device memory, a dma-buf, a null, implicit or
+  /// imported region.
   [[nodiscard]] std::span<std::byte> bytes() const { return view().bytes; }
+  /// In bytes. It is SIZE_MAX for a null or an implicit region.
   [[nodiscard]] std::size_t size() const { return view().size; }
   /// The address by which work requests name the first byte.
   [[nodiscard]] std::uint64_t iova() const { return view().iova; }
+  /// The key by which local requests name the region.
   [[nodiscard]] std::uint32_t lkey() const { return checked()->lkey; }
+  /// The key by which a peer's requests name the region.
   [[nodiscard]] std::uint32_t rkey() const { return checked()->rkey; }
+  /// What `ProtectionDomain::import_region` takes.
+  /// Man: ibv_import_mr(3).
   [[nodiscard]] std::uint32_t handle() const { return checked()->handle; }
+  /// The PD that it is registered in.
   [[nodiscard]] ProtectionDomain pd() const;
 
-  /// Throws ERANGE unless it lies within the region and is shorter than 4 GiB.
+  /// Part of the region, for a work request; without a length, all from `offset` on. It does not keep the
+  /// region alive.
+  /// Throws: ERANGE unless it lies within the region and is shorter than 4 GiB.
   [[nodiscard]] Slice slice(std::size_t offset, std::size_t length) const& {
     detail::check_range(offset, length, size());
     if (length > std::numeric_limits<std::uint32_t>::max()) detail::throw_bad_slice(offset, length, size());
@@ -50,12 +60,24 @@ class MemoryRegion : public Handle<MemoryRegion, ibv_mr> {
   /// What a peer needs to reach the region.
   [[nodiscard]] RemoteSlice remote() const { return {iova(), size(), rkey()}; }
 
-  /// Each changes one thing in place, and may change the keys. No other thread may be using the region.
+  /// Replaces the access flags. The keys may change.
+  /// Threads: one, while no other uses the region.
+  /// Man: ibv_rereg_mr(3).
   void reregister(Access access) const;
+  /// Moves the region to `pd`. The keys may change.
+  /// Throws: EINVAL if `pd` is of another context.
+  /// Threads: one, while no other uses the region.
+  /// Man: ibv_rereg_mr(3).
   void reregister(const ProtectionDomain& pd) const;
-  /// The region holds on to the owner of its old memory, unless `keep_alive` names a new one.
+  /// Moves the region to `memory`, whose address becomes its iova. The keys may change. The region holds on
+  /// to the owner of its old memory, unless `keep_alive` names a new one.
+  /// Threads: one, while no other uses the region.
+  /// Man: ibv_rereg_mr(3).
   void reregister(std::span<std::byte> memory, Parents keep_alive = {}) const;
-  /// ibv_rereg_mr: `changes` holds ibv_rereg_mr_flags, which say which arguments count.
+  /// Several changes at once: `changes` holds ibv_rereg_mr_flags, which say which arguments count.
+  /// Throws: EINVAL if the new PD is of another context.
+  /// Threads: one, while no other uses the region.
+  /// Man: ibv_rereg_mr(3).
   void reregister(int changes, const ProtectionDomain& pd, void* address, std::size_t length, Access access,
                   Parents keep_alive = {}) const;
 

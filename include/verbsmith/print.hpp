@@ -1,4 +1,7 @@
 // Attributes and results as text, for logs and for bindings.
+// Throws: nothing.
+// Threads: any.
+// Man: none.
 #pragma once
 
 #include <iosfwd>
@@ -27,16 +30,20 @@ struct Match;
 struct PeerOptions;
 struct WorkQueueOptions;
 
+/// One member of a struct, as text.
 struct Field {
-  std::string name{};  ///< as in the struct; a dot leads into a nested one
-  std::string value{};
+  std::string name{};   ///< as in the struct; a dot leads into a nested one
+  std::string value{};  ///< enums and flags by name
 
+  /// Compares the name and the value.
   friend bool operator==(const Field&, const Field&) = default;
 };
 
+/// A struct's members, as text.
 using Fields = std::vector<Field>;
 
-/// Each lists the members that mean something, with enums and flags by name.
+/// Lists the members of one of rdma-core's structs that mean something, with enums and flags by name. A list
+/// that the struct points to must be valid.
 [[nodiscard]] Fields fields(const ibv_device_attr& record);
 [[nodiscard]] Fields fields(const ibv_device_attr_ex& record);
 [[nodiscard]] Fields fields(const ibv_port_attr& record);
@@ -88,6 +95,8 @@ using Fields = std::vector<Field>;
 [[nodiscard]] Fields fields(const newer::MrInitAttr& record);
 [[nodiscard]] Fields fields(const newer::QpAttachCompCntrAttr& record);
 
+/// Lists the members of one of the library's types that mean something, with enums and flags by name.
+/// Throws: what the accessors of `record` throw.
 [[nodiscard]] Fields fields(const Device& record);
 [[nodiscard]] Fields fields(const CqOptions& record);
 [[nodiscard]] Fields fields(const ExtendedCqOptions& record);
@@ -133,18 +142,24 @@ using Fields = std::vector<Field>;
 template <typename Value>
 [[nodiscard]] Fields fields(const Match<Value>& record);
 
+/// A type that `fields` takes.
 template <typename Record>
 concept HasFields = requires(const Record& record) { verbsmith::fields(record); };
 
-/// "{name: value, name: value}"
+/// Joins them as "{name: value, name: value}".
 [[nodiscard]] std::string to_string(const Fields& fields);
 
+/// The `fields` of `record`, joined.
+/// Throws: what `fields` throws.
 template <HasFields Record>
 [[nodiscard]] std::string to_string(const Record& record) {
   return to_string(fields(record));
 }
 
-/// C++ does not look here for rdma-core's own structs: call `verbsmith::to_string` on those.
+/// Prints `to_string(value)`. C++ does not look here for rdma-core's own structs: call `verbsmith::to_string`
+/// on those.
+/// Throws: what `fields` or the stream throws.
+/// Threads: as the stream allows.
 template <typename Traits, typename Value>
   requires HasFields<Value> || std::same_as<Value, Gid> || std::same_as<Value, SocketAddress>
 std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& stream, const Value& value) {

@@ -10,55 +10,62 @@
 
 namespace verbsmith {
 
+/// The sizes of a QP's queues.
+/// Threads: any.
+/// Man: ibv_create_qp(3).
 struct QpCapacity {
-  std::uint32_t max_send_wr = 64;
-  std::uint32_t max_recv_wr = 64;
-  std::uint32_t max_send_sge = 1;
-  std::uint32_t max_recv_sge = 1;
-  std::uint32_t max_inline_data = 0;
+  std::uint32_t max_send_wr = 64;     ///< requests that the send queue holds
+  std::uint32_t max_recv_wr = 64;     ///< requests that the receive queue holds
+  std::uint32_t max_send_sge = 1;     ///< slices in one request on the send queue
+  std::uint32_t max_recv_sge = 1;     ///< slices in one receive
+  std::uint32_t max_inline_data = 0;  ///< bytes in one inline request
 
+  /// In rdma-core's form.
   [[nodiscard]] constexpr ibv_qp_cap native() const noexcept {
     return {max_send_wr, max_recv_wr, max_send_sge, max_recv_sge, max_inline_data};
   }
 };
 
+/// For `ProtectionDomain::create_qp` and `CmId::create_qp`.
+/// Man: ibv_create_qp_ex(3).
 struct QpOptions {
-  QpType type = QpType::rc;
-  /// Each CQ that is left empty is made for this QP, large enough for its queue.
+  QpType type = QpType::rc;  ///< any but `xrc_recv`, which an XrcDomain makes
+  /// Gets the send queue's completions. If it is left empty, one is made that is large enough.
   CompletionQueue send_cq{};
+  /// Gets the receives' completions. If it is left empty, one is made that is large enough.
   CompletionQueue recv_cq{};
-  SharedReceiveQueue srq{};
-  QpCapacity capacity{};
+  SharedReceiveQueue srq{};  ///< if set, takes the place of the receive queue
+  QpCapacity capacity{};     ///< the least that the device must grant
   /// Every send has a completion, whatever its flags.
   bool signal_all = false;
   /// Any makes it an extended QP, which has `batch()`.
   Operations operations = Operations::none;
-  QpFlags flags = QpFlags::none;
-  std::uint16_t max_tso_header = 0;
-  std::uint32_t source_qp_num = 0;  ///< with `QpFlags::source_qp_num`
-  void* user_context = nullptr;
+  QpFlags flags = QpFlags::none;     ///< mostly the offloads of a raw packet QP
+  std::uint16_t max_tso_header = 0;  ///< the longest TSO header in bytes; 0 for no TSO
+  std::uint32_t source_qp_num = 0;   ///< with `QpFlags::source_qp_num`
+  void* user_context = nullptr;      ///< stored in `qp_context`, which the library never reads
 };
 
 /// For `QueuePair::connect`. Timers are in the codes of ibv_modify_qp(3).
 struct ConnectOptions {
-  Source source{};
+  Source source{};  ///< the same as was given to `QueuePair::address`
   /// What the peer may do, where a region allows it too. Atomics are left out on a device without them.
   Access access = Access::remote_write | Access::remote_read | Access::remote_atomic;
-  std::optional<Mtu> mtu{};   ///< by default the smaller of the two ports'
-  std::uint8_t timeout = 14;  ///< 67 ms for each attempt
-  std::uint8_t retry_count = 7;
-  std::uint8_t rnr_retry = 7;       ///< 7 means for ever
-  std::uint8_t min_rnr_timer = 12;  ///< 0.64 ms
+  std::optional<Mtu> mtu{};         ///< by default the smaller of the two ports'
+  std::uint8_t timeout = 14;        ///< 67 ms for each attempt
+  std::uint8_t retry_count = 7;     ///< retransmissions after a timeout, 0 to 7
+  std::uint8_t rnr_retry = 7;       ///< retransmissions after an RNR NAK; 7 means for ever
+  std::uint8_t min_rnr_timer = 12;  ///< the delay that this side's RNR NAKs ask for: 0.64 ms
   /// Reads and atomics in flight each way; by default 16, or the device's limit if that is less.
   std::optional<std::uint8_t> max_rd_atomic{};
-  std::uint16_t pkey_index = 0;
+  std::uint16_t pkey_index = 0;  ///< the slot of the port's P_Key table
 };
 
 /// For `QueuePair::activate`.
 struct ActivateOptions {
-  std::uint8_t port = 1;
-  std::uint32_t qkey = default_qkey;
-  std::uint16_t pkey_index = 0;
+  std::uint8_t port = 1;              ///< counted from 1
+  std::uint32_t qkey = default_qkey;  ///< a UD QP takes only datagrams with this Q_Key
+  std::uint16_t pkey_index = 0;       ///< the slot of the port's P_Key table
 };
 
 /// X(type, name, field of ibv_qp_attr, bit of the mask)
@@ -85,6 +92,7 @@ struct ActivateOptions {
   X(std::uint32_t, rate_limit, rate_limit, IBV_QP_RATE_LIMIT)
 
 /// For `QueuePair::modify`: the attributes that are given make the mask.
+/// Man: ibv_modify_qp(3).
 struct QpAttributes {
 #define VERBSMITH_OPTIONAL_FIELD(Type, name, field, bit) std::optional<Type> name{};
   VERBSMITH_QP_ATTRIBUTES(VERBSMITH_OPTIONAL_FIELD)
@@ -92,6 +100,8 @@ struct QpAttributes {
 };
 
 /// The ibv_qp_attr_mask that a change of state needs, IBV_QP_STATE included; 0 if there is no such change.
+/// Threads: any.
+/// Man: ibv_modify_qp(3).
 [[nodiscard]] int required_attributes(QpType type, QpState from, QpState to) noexcept;
 
 }  // namespace verbsmith

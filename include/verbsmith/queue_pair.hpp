@@ -14,56 +14,93 @@ namespace verbsmith {
 
 struct FlowOptions;
 
+/// What `QueuePair::query` returns.
+/// Man: ibv_query_qp(3).
 struct QpQuery {
-  ibv_qp_attr attributes{};
-  ibv_qp_init_attr creation{};
+  ibv_qp_attr attributes{};     ///< the state, and what `modify` sets
+  ibv_qp_init_attr creation{};  ///< what the QP was created with
 };
 
-/// Posting is inline and allocates nothing. The memory of a request belongs to the device until its
-/// completion, or a later one of the same queue, has been polled.
+/// A QP, which `ProtectionDomain::create_qp` makes. Posting is inline and allocates nothing. The memory of a
+/// request belongs to the device until its completion, or a later one of the same queue, has been polled.
+/// Requests on the send queue need `rts`. One with `SendFlags::inline_data` throws EFAULT if its memory went
+/// with its region, and one without a destination throws EINVAL on a UD QP.
+/// Threads: any, but one at a time in a thread domain.
+/// Man: ibv_create_qp(3).
 class QueuePair : public Handle<QueuePair, ibv_qp> {
  public:
   QueuePair() noexcept = default;
   explicit QueuePair(std::shared_ptr<detail::Resource> resource) noexcept;
 
+  /// The QP number, by which peers and completions name it.
   [[nodiscard]] std::uint32_t number() const { return checked()->qp_num; }
+  /// Its transport service.
   [[nodiscard]] QpType type() const { return static_cast<QpType>(checked()->qp_type); }
   /// Asks the device, which moves a QP to `error` on its own.
+  /// Man: ibv_query_qp(3).
   [[nodiscard]] QpState state() const;
   /// What the device granted, which may be more than was asked for.
+  /// Man: ibv_query_qp(3).
   [[nodiscard]] QpCapacity capacity() const;
+  /// The context that created it.
   [[nodiscard]] Context context() const;
-  /// Each is empty if the QP has none.
+  /// Its PD. Empty if it has none, as an XRC receive QP.
   [[nodiscard]] ProtectionDomain pd() const;
+  /// The CQ of its send queue. Empty if it has none.
   [[nodiscard]] CompletionQueue send_cq() const;
+  /// The CQ of its receives. Empty if it has none.
   [[nodiscard]] CompletionQueue recv_cq() const;
+  /// The SRQ that it takes its receives from. Empty if it has none.
   [[nodiscard]] SharedReceiveQueue srq() const;
-  /// Null unless it is an extended QP.
+  /// For the ibv_wr_* calls. Null unless it is an extended QP.
+  /// Man: ibv_wr_post(3).
   [[nodiscard]] ibv_qp_ex* native_ex() const noexcept {
     if (native_ == nullptr) return nullptr;
     return extended_ != nullptr ? extended_ : find_extended();
   }
 
   /// What the peer passes to `connect`, or to `create_address_handle`.
+  /// Throws: ENODATA if the port has no GID, or the slot that `source` names is empty.
+  /// Man: ibv_query_port(3), ibv_query_gid_ex(3).
   [[nodiscard]] QpAddress address(const Source& source = {}) const;
-  /// Takes an RC, UC or XRC QP from `reset` or `init` until it is ready to talk to `peer`.
+  /// Takes an RC, UC or XRC QP from `reset` or `init` until it is ready to talk to `peer`. If a step fails,
+  /// the QP stays in the state that it had reached.
+  /// Throws: EINVAL for a UD or raw packet QP, or one in another state.
+  /// Threads: one at a time.
+  /// Man: ibv_modify_qp(3).
   void connect(const QpAddress& peer, const ConnectOptions& options = {}) const;
-  /// Takes a UD or raw packet QP from `reset` to `rts`.
+  /// Takes a UD or raw packet QP from `reset` or `init` to `rts`.
+  /// Throws: EINVAL for a QP of another type, or in another state.
+  /// Threads: one at a time.
+  /// Man: ibv_modify_qp(3).
   void activate(const ActivateOptions& options = {}) const;
+  /// Makes one change of state or of attributes. `required_attributes` says what a transition needs, and an
+  /// error names what is missing or not allowed.
+  /// Man: ibv_modify_qp(3).
   void modify(const QpAttributes& attributes) const;
   void modify(const ibv_qp_attr& attributes, int mask) const;
-  /// The device may fill in more than `mask` asks for. By default: all that any device reports.
+  /// The attributes that `mask` names; the device may fill in more. By default: all that any device reports.
+  /// Man: ibv_query_qp(3).
   [[nodiscard]] QpQuery query(int mask = (IBV_QP_DEST_QPN << 1) - 1) const;
 
+  /// Posts one receive. The QP must be past `reset`, and have no SRQ. A datagram's buffer needs `grh_size`
+  /// more bytes.
+  /// Throws: PostError if the device refuses it, with ENOMEM for a full queue.
+  /// Man: ibv_post_recv(3).
   void post_recv(Slices local, std::uint64_t id = 0) const { post(detail::receive_request(local, id)); }
 
+  /// Posts a send on a connected or raw packet QP.
+  /// Throws: PostError if the device refuses it, with ENOMEM for a full queue.
+  /// Man: ibv_post_send(3).
   void post_send(Slices local, const SendOptions& options = {}) const {
     ibv_send_wr request;
     detail::fill(request, IBV_WR_SEND, local, options);
     detail::add_immediate(request, IBV_WR_SEND_WITH_IMM, options);
     post_connected(request);
   }
-  /// Sends a datagram.
+  /// Posts a datagram, of at most the port's MTU, on a UD QP.
+  /// Throws: EINVAL if `destination` has no address handle. PostError if the device refuses it.
+  /// Man: ibv_post_send(3).
   void post_send_to(Slices local, const Destination& destination, const SendOptions& options = {}) const {
     ibv_send_wr request;
     detail::fill(request, IBV_WR_SEND, local, options);
@@ -74,7 +111,10 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
     before_post();
     post_unchecked(request);
   }
-  /// With immediate data it consumes one of the peer's receives.
+  /// Posts an RDMA write to the start of `remote`. With immediate data it consumes one of the peer's
+  /// receives.
+  /// Throws: ERANGE if `remote` is too short. PostError if the device refuses it.
+  /// Man: ibv_post_send(3).
   void post_write(Slices local, const RemoteSlice& remote, const SendOptions& options = {}) const {
     ibv_send_wr request;
     detail::fill(request, IBV_WR_RDMA_WRITE, local, options);
@@ -83,6 +123,9 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
     request.wr.rdma = {remote.address, remote.rkey};
     post_connected(request);
   }
+  /// Posts an RDMA read that fills `local` from the start of `remote`, on an RC or XRC QP.
+  /// Throws: ERANGE if `remote` is too short. PostError if the device refuses it.
+  /// Man: ibv_post_send(3).
   void post_read(Slices local, const RemoteSlice& remote, const PostOptions& options = {}) const {
     ibv_send_wr request;
     detail::fill(request, IBV_WR_RDMA_READ, local, options);
@@ -90,7 +133,10 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
     request.wr.rdma = {remote.address, remote.rkey};
     post_connected(request);
   }
-  /// Atomics work on 8 aligned bytes, and put the value that they found into `previous`.
+  /// Posts an atomic addition to 8 aligned bytes at `remote`, on an RC or XRC QP. The 8 bytes of `previous`
+  /// get the old value.
+  /// Throws: ERANGE if `remote` is too short. PostError if the device refuses it.
+  /// Man: ibv_post_send(3).
   void post_fetch_add(const Slice& previous, const RemoteSlice& remote, std::uint64_t addend,
                       const PostOptions& options = {}) const {
     ibv_send_wr request;
@@ -99,6 +145,10 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
     request.wr.atomic = {remote.address, addend, 0, remote.rkey};
     post_connected(request);
   }
+  /// Posts an atomic compare-and-swap of 8 aligned bytes at `remote`, on an RC or XRC QP. The 8 bytes of
+  /// `previous` get the old value.
+  /// Throws: ERANGE if `remote` is too short. PostError if the device refuses it.
+  /// Man: ibv_post_send(3).
   void post_compare_swap(const Slice& previous, const RemoteSlice& remote, std::uint64_t expected,
                          std::uint64_t desired, const PostOptions& options = {}) const {
     ibv_send_wr request;
@@ -107,7 +157,10 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
     request.wr.atomic = {remote.address, expected, desired, remote.rkey};
     post_connected(request);
   }
-  /// Sends a TCP payload as many frames. Add `SendFlags::ip_checksum` for their checksums.
+  /// Sends a TCP payload as many frames. Add `SendFlags::ip_checksum` for their checksums. The QP needs a
+  /// `max_tso_header`.
+  /// Throws: EINVAL for an MSS of 0 or a header over 65535 bytes. PostError if the device refuses it.
+  /// Man: ibv_post_send(3).
   void post_tso(Slices payload, const Segmentation& segmentation, const PostOptions& options = {}) const {
     detail::check(segmentation);
     ibv_send_wr request;
@@ -116,14 +169,18 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
                    static_cast<std::uint16_t>(segmentation.header.size()), segmentation.mss};
     post_connected(request);
   }
-  /// A send that also withdraws the peer's key `rkey`.
+  /// Posts a send that also invalidates the peer's key `rkey`.
+  /// Throws: PostError if the device refuses it.
+  /// Man: ibv_post_send(3).
   void post_send_with_invalidate(Slices local, std::uint32_t rkey, const PostOptions& options = {}) const {
     ibv_send_wr request;
     detail::fill(request, IBV_WR_SEND_WITH_INV, local, options);
     request.invalidate_rkey = rkey;
     post_connected(request);
   }
-  /// Withdraws a key of this side.
+  /// Posts a local invalidation of `rkey`, such as that of a type 2 window.
+  /// Throws: PostError if the device refuses it.
+  /// Man: ibv_post_send(3).
   void post_invalidate(std::uint32_t rkey, const PostOptions& options = {}) const {
     ibv_send_wr request;
     detail::fill(request, IBV_WR_LOCAL_INV, {}, options);
@@ -131,12 +188,20 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
     post_connected(request);
   }
   /// Binds a window of either type under a new key. The result is good once the request has completed.
+  /// Throws: ERANGE if the binding exceeds its region. PostError if the device refuses to bind a type 2
+  /// window.
+  /// Threads: as for a post, while no other uses the window.
+  /// Man: ibv_bind_mw(3), ibv_post_send(3).
   RemoteSlice post_bind(const MemoryWindow& window, const WindowBinding& binding,
                         const PostOptions& options = {}) const;
-  /// ibv_bind_mw, for a type 1 window. `region` is the handle of the region in `request`.
+  /// Binds a type 1 window from rdma-core's struct. `region` is the handle of the region in `request`.
+  /// Threads: as for a post, while no other uses the window.
+  /// Man: ibv_bind_mw(3).
   void post_bind(const MemoryWindow& window, ibv_mw_bind request, const MemoryRegion& region) const;
 
-  /// Posts a chain. If one request is refused, those before it stay posted, and the error names it.
+  /// Posts a chain to the send queue. If one request is refused, those before it stay posted.
+  /// Throws: PostError, with the position of that request.
+  /// Man: ibv_post_send(3).
   void post(const ibv_send_wr& first) const {
     const bool needs_care = !sends_.allows(native_);
     const bool is_datagram = needs_care && type() == QpType::ud;
@@ -147,6 +212,9 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
     if (needs_care) before_post();
     post_unchecked(first);
   }
+  /// Posts a chain of receives. If one is refused, those before it stay posted.
+  /// Throws: PostError, with the position of that request.
+  /// Man: ibv_post_recv(3).
   void post(const ibv_recv_wr& first) const {
     if (!receives_.allows(native_)) [[unlikely]]
       before_post();
@@ -155,7 +223,9 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
     if (result != 0) fail(result, first, refused);
   }
 
-  /// Throws EINVAL unless the QP was created with `operations`.
+  /// Opens a batch. Until that is submitted or dropped, this thread must post no other send to the QP.
+  /// Throws: EINVAL unless the QP was created with `operations`.
+  /// Man: ibv_wr_post(3).
   [[nodiscard]] Batch batch() const {
     // An extended QP begins with the plain one.
     if (batches_.allows(native_)) [[likely]]
@@ -166,24 +236,38 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
     return {extended, true};
   }
 
-  /// Groups that are still attached are detached when the QP is destroyed.
+  /// Has a UD or raw packet QP receive a multicast group's traffic. It does not join the group in the fabric,
+  /// as `CmId::join_multicast` does. Groups that are still attached are detached when the QP is destroyed.
+  /// Man: ibv_attach_mcast(3).
   void attach_multicast(const Gid& group, std::uint16_t lid = 0) const;
+  /// Undoes `attach_multicast` with the same arguments.
+  /// Man: ibv_detach_mcast(3).
   void detach_multicast(const Gid& group, std::uint16_t lid = 0) const;
 
   /// Steers matching frames to this QP for as long as the result lives.
+  /// Throws: EINVAL for more than 255 specs, or one of an impossible size. EBADF for a CountAction without
+  /// counters.
+  /// Man: ibv_create_flow(3).
   [[nodiscard]] Flow create_flow(const FlowOptions& options) const;
-  /// `attributes` is followed in memory by its specifications.
+  /// A flow rule from rdma-core's struct, which is followed in memory by its specifications.
+  /// Man: ibv_create_flow(3).
   [[nodiscard]] Flow create_flow(ibv_flow_attr& attributes, Parents parents = {}) const;
 
-  /// For a QP in `rts`. The rate is in kbit/s, and 0 lifts the limit.
+  /// Paces the sends of a QP in `rts`. The rate is in kbit/s, and 0 lifts the limit.
+  /// Man: ibv_modify_qp_rate_limit(3).
   void set_rate_limit(ibv_qp_rate_limit_attr limit) const;
-  /// Enhanced connection establishment: vendor options. `set_ece` returns those that the device accepted.
+  /// The QP's vendor options for enhanced connection establishment (ECE).
+  /// Man: ibv_query_ece(3).
   [[nodiscard]] ibv_ece query_ece() const;
+  /// Asks for ECE options before the QP is connected, and returns those that the device accepted.
+  /// Man: ibv_set_ece(3).
   ibv_ece set_ece(ibv_ece options) const;
   /// Whether the bytes of one such request reach memory in order, so that the last can be polled.
+  /// Man: ibv_query_qp_data_in_order(3).
   [[nodiscard]] bool writes_in_order(Opcode opcode, std::uint32_t flags = 0) const;
   /// What ibv_query_qp_data_in_order returns: 0 or 1, or with its RETURN_CAPS flag a mask, which may promise
   /// order only within each aligned 128 bytes.
+  /// Man: ibv_query_qp_data_in_order(3).
   [[nodiscard]] int query_data_in_order(Opcode opcode, std::uint32_t flags = 0) const;
 
  private:

@@ -1,4 +1,7 @@
 // Enums and flags whose members are listed once; their printed names derive from the list.
+// Throws: nothing.
+// Threads: any.
+// Man: none.
 #pragma once
 
 #include <concepts>
@@ -11,8 +14,9 @@
 
 namespace verbsmith {
 
+/// One member of an enum, as `members(Enum{})` lists it.
 struct EnumMember {
-  std::int64_t value = 0;
+  std::int64_t value = 0;     ///< that of its C constant
   std::string_view name{};    ///< "local_write"
   std::string_view c_name{};  ///< "IBV_ACCESS_LOCAL_WRITE"
 };
@@ -31,26 +35,33 @@ template <DescribedEnum Enum>
   return static_cast<std::underlying_type_t<Enum>>(value);
 }
 
+/// The bits of either.
 template <FlagEnum Enum>
 constexpr Enum operator|(Enum left, Enum right) noexcept {
   return static_cast<Enum>(to_native(left) | to_native(right));
 }
 
+/// The bits of both.
 template <FlagEnum Enum>
 constexpr Enum operator&(Enum left, Enum right) noexcept {
   return static_cast<Enum>(to_native(left) & to_native(right));
 }
 
+/// Every other bit, named or not.
 template <FlagEnum Enum>
 constexpr Enum operator~(Enum flags) noexcept {
   return static_cast<Enum>(~to_native(flags));
 }
 
+/// Adds the bits of `right`.
+/// Threads: one, while no other uses `left`.
 template <FlagEnum Enum>
 constexpr Enum& operator|=(Enum& left, Enum right) noexcept {
   return left = left | right;
 }
 
+/// Keeps only the bits of `right`.
+/// Threads: one, while no other uses `left`.
 template <FlagEnum Enum>
 constexpr Enum& operator&=(Enum& left, Enum right) noexcept {
   return left = left & right;
@@ -80,6 +91,9 @@ template <DescribedEnum Enum>
   }
 }
 
+/// Prints `to_string(value)`.
+/// Throws: what the stream throws.
+/// Threads: as the stream allows.
 template <typename Traits, DescribedEnum Enum>
 std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& stream, Enum value) {
   return stream << to_string(value);

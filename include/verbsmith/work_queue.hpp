@@ -9,28 +9,49 @@
 
 namespace verbsmith {
 
+/// For `ProtectionDomain::create_work_queue`.
+/// Man: ibv_create_wq(3).
 struct WorkQueueOptions {
-  CompletionQueue cq{};
-  std::uint32_t max_wr = 256;
-  std::uint32_t max_sge = 1;
-  WorkQueueFlags flags = WorkQueueFlags::none;
-  void* user_context = nullptr;
+  CompletionQueue cq{};                         ///< gets its completions; required
+  std::uint32_t max_wr = 256;                   ///< receives that it holds
+  std::uint32_t max_sge = 1;                    ///< slices in one receive
+  WorkQueueFlags flags = WorkQueueFlags::none;  ///< its offloads
+  void* user_context = nullptr;                 ///< stored in `wq_context`, which the library never reads
 };
 
+/// A receive queue for an IndirectionTable. `ProtectionDomain::create_work_queue` makes it.
+/// Threads: any, but one at a time in a thread domain.
+/// Man: ibv_create_wq(3).
 class WorkQueue : public Handle<WorkQueue, ibv_wq> {
  public:
   using Handle::Handle;
 
+  /// The PD that it was created in.
   [[nodiscard]] ProtectionDomain pd() const;
+  /// The CQ that gets its completions.
   [[nodiscard]] CompletionQueue cq() const;
+  /// The device's number for the queue.
   [[nodiscard]] std::uint32_t number() const { return checked()->wq_num; }
+  /// The state that was last set. It does not ask the device.
+  /// Threads: any, while no other modifies the queue.
   [[nodiscard]] WorkQueueState state() const { return static_cast<WorkQueueState>(checked()->state); }
 
-  /// A new queue is in `reset`, and receives once it is `ready`.
+  /// Changes its state. A new queue is in `reset`, and receives once it is `ready`.
+  /// Threads: one at a time.
+  /// Man: ibv_modify_wq(3).
   void move_to(WorkQueueState state) const;
+  /// Changes its state or its flags, as `attr_mask` says.
+  /// Threads: one at a time.
+  /// Man: ibv_modify_wq(3).
   void modify(ibv_wq_attr attributes) const;
 
+  /// Posts one receive.
+  /// Throws: PostError if the device refuses it, with ENOMEM for a full queue.
+  /// Man: ibv_post_recv(3).
   void post_recv(Slices local, std::uint64_t id = 0) const { post(detail::receive_request(local, id)); }
+  /// Posts a chain of receives. If one is refused, those before it stay posted.
+  /// Throws: PostError, with the position of that request.
+  /// Man: ibv_post_recv(3).
   void post(const ibv_recv_wr& first) const {
     detail::release_cq_lock_for_post();
     ibv_recv_wr* refused;
@@ -42,13 +63,18 @@ class WorkQueue : public Handle<WorkQueue, ibv_wq> {
   [[noreturn, gnu::cold]] void fail(int result, const ibv_recv_wr& first, const ibv_recv_wr* refused) const;
 };
 
+/// The work queues over which RSS spreads frames. `Context::create_indirection_table` makes it.
+/// Man: ibv_create_rwq_ind_table(3).
 class IndirectionTable : public Handle<IndirectionTable, ibv_rwq_ind_table> {
  public:
   using Handle::Handle;
 
+  /// The context that created it.
   [[nodiscard]] Context context() const;
 
   /// A raw packet QP that only receives: the Toeplitz hash of a frame's `fields` picks its queue.
+  /// Throws: EINVAL if `key` has more than 255 bytes, or `pd` is of another context.
+  /// Man: ibv_create_qp_ex(3).
   [[nodiscard]] QueuePair create_qp(const ProtectionDomain& pd, HashFields fields,
                                     std::span<const std::uint8_t> key) const;
 };

@@ -13,18 +13,21 @@
 
 namespace verbsmith {
 
-/// A QP that is not `xrc_send` ignores `remote_srq`.
+/// For one request on a send queue.
+/// Man: ibv_post_send(3).
 struct PostOptions {
-  std::uint64_t id = 0;  ///< comes back in the completion
-  SendFlags flags = SendFlags::signaled;
+  std::uint64_t id = 0;                   ///< comes back in the completion
+  SendFlags flags = SendFlags::signaled;  ///< without `signaled`, only a failure has a completion
+  /// The `number()` of the receiver's SRQ; only an `xrc_send` QP uses it.
   std::uint32_t remote_srq = 0;
 };
 
 /// For sends and writes, which can also hand the receiver 32 bits, given in host byte order.
 struct SendOptions {
-  std::uint64_t id = 0;
-  SendFlags flags = SendFlags::signaled;
-  std::optional<std::uint32_t> immediate{};
+  std::uint64_t id = 0;                      ///< comes back in the completion
+  SendFlags flags = SendFlags::signaled;     ///< without `signaled`, only a failure has a completion
+  std::optional<std::uint32_t> immediate{};  ///< arrives in the receiver's completion
+  /// The `number()` of the receiver's SRQ; only an `xrc_send` QP uses it.
   std::uint32_t remote_srq = 0;
 };
 

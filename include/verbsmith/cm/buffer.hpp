@@ -1,4 +1,6 @@
 // The local memory that the calls of a Peer take.
+// Threads: any.
+// Man: none.
 #pragma once
 
 #include <concepts>
@@ -27,28 +29,36 @@ concept WritableRange = PlainRange<Range> && std::ranges::borrowed_range<Range> 
 class ConstBuffer {
  public:
   ConstBuffer() noexcept = default;
+  /// Refers to the characters, without a terminating zero.
+  /// Throws: nothing.
   template <std::convertible_to<std::string_view> Text>
   ConstBuffer(const Text& text) : ConstBuffer(std::span(std::string_view(text))) {}
   /// It could be text or data, which differ in length: say `std::string_view` or `std::span`.
   template <std::size_t size>
   ConstBuffer(char (&characters)[size]) = delete;  // NOLINT(modernize-avoid-c-arrays)
+  /// Refers to the bytes of the values.
+  /// Throws: nothing.
   template <detail::PlainRange Range>
     requires(!std::convertible_to<const Range&, std::string_view>)
   ConstBuffer(const Range& values)
       : bytes_(std::as_bytes(std::span(std::ranges::data(values), std::ranges::size(values)))),
         size_(bytes_.size()) {}
+  /// All of a region.
+  /// Throws: EBADF if `region` is empty.
   ConstBuffer(const MemoryRegion& region) : ConstBuffer(region, 0, region.size()) {}
-  /// Throws ERANGE unless it lies within the region.
+  /// Part of a region.
+  /// Throws: ERANGE unless it lies within the region. EBADF if `region` is empty.
   ConstBuffer(const MemoryRegion& region, std::size_t offset, std::size_t length)
       : region_(region), offset_(offset), size_(length) {
     detail::check_range(offset, length, region.size());
     if (!region.bytes().empty()) bytes_ = region.bytes().subspan(offset, length);
   }
 
+  /// In bytes.
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
-  /// Empty for a region that the CPU cannot reach.
+  /// The memory. Empty for a region that the CPU cannot reach.
   [[nodiscard]] std::span<const std::byte> bytes() const noexcept { return bytes_; }
-  /// Empty unless it was made from one.
+  /// The region that it was made from, or an empty handle.
   [[nodiscard]] const MemoryRegion& region() const noexcept { return region_; }
   /// Where it begins in the region.
   [[nodiscard]] std::size_t offset() const noexcept { return offset_; }
@@ -60,12 +70,16 @@ class ConstBuffer {
   std::size_t size_ = 0;
 };
 
-/// The same for memory that is written to, which can be neither const nor a temporary container.
+/// A buffer that is written to, which can be neither const nor a temporary container.
 class MutableBuffer : public ConstBuffer {
  public:
+  /// Refers to the bytes of the values.
+  /// Throws: nothing.
   template <detail::WritableRange Range>
   MutableBuffer(Range&& values)  // NOLINT(bugprone-forwarding-reference-overload): a buffer is no range
       : ConstBuffer(std::as_bytes(std::span(std::ranges::data(values), std::ranges::size(values)))) {}
+  /// All of a region, or part of one.
+  /// Throws: ERANGE unless it lies within the region. EBADF if `region` is empty.
   MutableBuffer(const MemoryRegion& region) : ConstBuffer(region) {}
   MutableBuffer(const MemoryRegion& region, std::size_t offset, std::size_t length)
       : ConstBuffer(region, offset, length) {}
@@ -75,6 +89,7 @@ class MutableBuffer : public ConstBuffer {
 struct Message : std::vector<std::byte> {
   using vector::vector;
 
+  /// The bytes as characters, valid while the message is unchanged.
   [[nodiscard]] std::string_view text() const noexcept {
     return {reinterpret_cast<const char*>(data()), size()};
   }

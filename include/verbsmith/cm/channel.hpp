@@ -32,33 +32,40 @@ enum { RDMA_CM_EVENT_ADDRINFO_RESOLVED = 16, RDMA_CM_EVENT_ADDRINFO_ERROR };
   X(timewait_exit, RDMA_CM_EVENT_TIMEWAIT_EXIT)         \
   X(addrinfo_resolved, RDMA_CM_EVENT_ADDRINFO_RESOLVED) \
   X(addrinfo_error, RDMA_CM_EVENT_ADDRINFO_ERROR)
+/// The kinds of connection manager event.
+/// Man: rdma_get_cm_event(3).
 VERBSMITH_ENUM(CmEventType, VERBSMITH_CM_EVENT_TYPE_MEMBERS)
 
 /// Where to send datagrams for a service or a multicast group.
 struct DatagramPeer {
-  ibv_ah_attr route{};  ///< for `ProtectionDomain::create_address_handle`
-  std::uint32_t qp_num = 0;
-  std::uint32_t qkey = 0;
+  ibv_ah_attr route{};       ///< for `ProtectionDomain::create_address_handle`
+  std::uint32_t qp_num = 0;  ///< the service's QP, or `multicast_qp_num`
+  std::uint32_t qkey = 0;    ///< the Q_Key that its datagrams need
 };
 
 /// A copy of an event, which has been acknowledged already.
+/// Threads: any.
+/// Man: rdma_get_cm_event(3).
 struct CmEvent {
-  CmEventType type = CmEventType::address_resolved;
+  CmEventType type = CmEventType::address_resolved;  ///< what happened
   /// 0, a negative errno, or the transport's reason for a rejection.
   int status = 0;
-  /// For a request, the new id. Dropping it rejects the request.
+  /// The id that it is about. For a request that is a new id, and dropping it rejects the request.
   CmId id{};
-  CmId listener{};
+  CmId listener{};  ///< for a request, the id that it came to
   /// The peer's, from this side's point of view, so that they can be passed to `accept`.
   ConnectionParameters parameters{};
   /// In a datagram port space, for `established` and `multicast_join`.
   DatagramPeer datagram{};
-  void* multicast_context = nullptr;
+  void* multicast_context = nullptr;  ///< the `user_context` of a join
   /// What went wrong, in words; empty unless the event reports a failure.
   std::string failure{};
 
+  /// The bytes that the peer sent along.
   [[nodiscard]] const PrivateData& private_data() const noexcept { return parameters.private_data; }
-  /// Throws Rejected or Error if the event reports a failure.
+  /// Returns unless the event reports a failure.
+  /// Throws: Rejected if the peer or its host refused. Otherwise the event's errno, or without one ENODEV for
+  /// a removed device and else ECONNABORTED.
   void check() const;
 };
 
@@ -66,24 +73,40 @@ namespace detail {
 class ChannelState;
 }
 
-/// Copies refer to the same channel, which its ids keep alive. Any thread may take events.
+/// Carries the events of asynchronous ids. Copies refer to the same channel, which its ids keep alive.
+/// Throws: EBADF if the handle is empty, or the driver's errno if it refuses.
+/// Threads: any.
+/// Man: rdma_create_event_channel(3).
 class CmChannel {
  public:
   CmChannel() noexcept = default;
+  /// A new channel, whose descriptor is non-blocking.
+  /// Throws: the driver's errno, such as ENODEV without the module rdma_ucm.
   [[nodiscard]] static CmChannel create();
 
+  /// Whether it refers to a channel.
   explicit operator bool() const noexcept { return state_ != nullptr; }
+  /// Whether both refer to the same channel, or both are empty.
   friend bool operator==(const CmChannel&, const CmChannel&) noexcept = default;
   /// Empties this handle.
+  /// Threads: one, while no other uses this handle. Its copies are not affected.
   void close() noexcept { state_.reset(); }
-  /// Null if the handle is empty.
+  /// Valid while the channel lives; null if the handle is empty.
   [[nodiscard]] rdma_event_channel* native() const noexcept;
   /// Readable while an event waits. For an event loop, with `poll()`.
   [[nodiscard]] int fd() const;
 
+  /// An asynchronous id, whose events arrive here.
+  /// Man: rdma_create_id(3).
   [[nodiscard]] CmId create_id(PortSpace space = PortSpace::tcp) const;
 
+  /// The next event of any of its ids. Each goes to one caller. One that reports a failure is returned like
+  /// any other: follow it with `check()`.
+  /// Throws: ETIMEDOUT or ECANCELED if `wait` ends first.
+  /// Man: rdma_get_cm_event(3).
   [[nodiscard]] CmEvent wait(const Wait& wait = {}) const;
+  /// The next event if there is one, without waiting.
+  /// Man: rdma_get_cm_event(3).
   [[nodiscard]] std::optional<CmEvent> poll() const;
 
  private:

@@ -21,6 +21,9 @@ void prefer_huge_pages(void* memory, std::size_t size) noexcept;
 ///
 /// Dropping it cancels it, and a message that it has received but not handed over goes to the next `recv`.
 /// It belongs to one thread at a time, and keeps its connection alive.
+/// Throws: EBADF if it has been moved from.
+/// Threads: one at a time.
+/// Man: none.
 class [[nodiscard]] Operation {
  public:
   Operation(std::shared_ptr<detail::PeerState> peer, std::shared_ptr<detail::Task> task) noexcept
@@ -30,23 +33,33 @@ class [[nodiscard]] Operation {
   ~Operation();
 
   /// Does the work that is due for all operations of the connection, and says whether this one is done.
+  /// Throws: EINVAL in a forked child.
   [[nodiscard]] bool poll();
-  /// Only looks. Of several operations that wait together, one `poll`s for all.
+  /// Whether it is done, without doing any work. Of several operations that wait together, one `poll`s for
+  /// all.
   [[nodiscard]] bool done();
   /// Returns once it has succeeded. If it fails or the wait ends first, it is over, and this throws.
+  /// Throws: why it failed. ETIMEDOUT or ECANCELED if `wait` ends first.
   Operation& wait(const Wait& wait = {});
   /// Makes it fail with ECANCELED, unless it is done. From then on it leaves its buffer alone, but for a
-  /// region, which the connection holds until the device has finished with it.
+  /// region, which the connection holds until the device has finished with it. Cancelling a connect or a
+  /// close ends the connection.
   void cancel() noexcept;
 
-  /// Each of these throws why it failed, or EINPROGRESS.
+  /// Returns if it has succeeded.
+  /// Throws: why it failed, or EINPROGRESS if it is not done.
   void check();
   /// Hands over what a `recv` or a `read` got.
+  /// Throws: what `check` throws. EINVAL if it has no bytes, or has handed them over.
   [[nodiscard]] Message take();
-  /// The same in two steps, for a caller that copies the bytes: the memory then serves a later message.
+  /// Shows what `take` would hand over, for a caller that copies the bytes and then calls `discard`.
+  /// Throws: what `take` throws.
   [[nodiscard]] const Message& peek();
+  /// Drops the bytes, whose memory may then serve a later message.
+  /// Throws: what `take` throws.
   void discard();
-  /// What an atomic found.
+  /// The value that an atomic found.
+  /// Throws: what `check` throws.
   [[nodiscard]] std::uint64_t previous();
 
  private:

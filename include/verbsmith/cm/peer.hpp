@@ -11,6 +11,7 @@
 
 namespace verbsmith {
 
+/// For `connect`, `listen` and `Peer::dial`.
 struct PeerOptions {
   /// By default one that all connections on the device share.
   ProtectionDomain pd{};
@@ -23,11 +24,13 @@ struct PeerOptions {
 };
 
 /// The other end of a connection made by `connect` and `listen`. Copies refer to the same connection, which
-/// any number of threads may use at once. It is closed with the last of them.
-///
-/// Once it has ended, and `recv` has returned all that came before, each call throws why: EPIPE if the peer
-/// closed it, ECONNRESET if the peer died, ECONNABORTED if this side closed it, EPROTO if the peer sent
-/// garbage, or the CompletionError of a request that failed.
+/// is closed with the last of them. A forked child cannot use it, and gets EINVAL. Once it has ended, and
+/// `recv` has returned all that came before, each transfer throws why: EPIPE if the peer closed it,
+/// ECONNRESET if the peer died, ECONNABORTED if this side closed it, EPROTO if the peer sent garbage, or the
+/// CompletionError of a request that failed.
+/// Throws: EBADF if the handle is empty.
+/// Threads: any.
+/// Man: none.
 class Peer {
  public:
   /// How long closing waits by default for the peer's device to confirm what was sent.
@@ -36,29 +39,47 @@ class Peer {
   Peer() noexcept = default;
   explicit Peer(std::shared_ptr<detail::PeerState> state) noexcept : state_(std::move(state)) {}
 
-  /// Returns once `message` has been copied out. If it throws, the peer gets no part of it.
+  /// Sends one message, and returns once it has been copied out. If it throws, the peer gets no part of it.
+  /// Throws: EMSGSIZE if it exceeds the peer's `max_message_size`. EINVAL for a region that the CPU cannot
+  /// reach. Why the connection ended. ETIMEDOUT or ECANCELED if `wait` ends first.
   void send(const ConstBuffer& message, const Wait& wait = {}) const { start_send(message).wait(wait); }
+  /// The next message. A wait that ends first loses none.
+  /// Throws: why the connection ended. ETIMEDOUT or ECANCELED if `wait` ends first.
   // NOLINTBEGIN(modernize-use-nodiscard): returning at all may be the result
   Message recv(const Wait& wait = {}) const { return start_recv().wait(wait).take(); }
-  /// The same, but empty once either side has closed the connection.
+  /// Like `recv`, but empty once either side has closed the connection.
+  /// Throws: why the connection ended, if it was not closed. ETIMEDOUT or ECANCELED if `wait` ends first.
   std::optional<Message> next_message(const Wait& wait = {}) const;
 
-  /// Both return once all bytes are in place. `remote` may be longer than the buffer. A region of `pd()` is
+  /// An RDMA write to the start of `remote`, which returns once all bytes are in place. A region of `pd()` is
   /// used as it is; other memory is copied through the connection's own.
+  /// Throws: ERANGE if `remote` is too short. Why the connection ended. ETIMEDOUT or ECANCELED if `wait` ends
+  /// first.
   void write(const ConstBuffer& source, const RemoteSlice& remote, const Wait& wait = {}) const {
     start_write(source, remote).wait(wait);
   }
+  /// An RDMA read that fills `target` from the start of `remote`. A region of `pd()` is used as it is; other
+  /// memory is copied through the connection's own.
+  /// Throws: ERANGE if `remote` is too short. EOPNOTSUPP if the device cannot read. Why the connection ended.
+  /// ETIMEDOUT or ECANCELED if `wait` ends first.
   void read_into(const MutableBuffer& target, const RemoteSlice& remote, const Wait& wait = {}) const {
     start_read_into(target, remote).wait(wait);
   }
-  /// All of `remote`, up to `max_message_size`.
+  /// An RDMA read of all of `remote`.
+  /// Throws: EMSGSIZE if it exceeds this side's `max_message_size`. EOPNOTSUPP if the device cannot read. Why
+  /// the connection ended. ETIMEDOUT or ECANCELED if `wait` ends first.
   [[nodiscard]] Message read(const RemoteSlice& remote, const Wait& wait = {}) const {
     return start_read(remote).wait(wait).take();
   }
-  /// Atomics work on the first 8 bytes of `remote`, which must be aligned, and return the value they found.
+  /// Adds to the first 8 bytes of `remote` atomically, and returns the value that it found.
+  /// Throws: ERANGE if `remote` is too short. EINVAL if it is not aligned. EOPNOTSUPP if the device has no
+  /// atomics. Why the connection ended. ETIMEDOUT or ECANCELED if `wait` ends first.
   std::uint64_t fetch_add(const RemoteSlice& remote, std::uint64_t addend, const Wait& wait = {}) const {
     return start_fetch_add(remote, addend).wait(wait).previous();
   }
+  /// Stores `desired` atomically if the first 8 bytes of `remote` hold `expected`, and returns the value that
+  /// it found.
+  /// Throws: what `fetch_add` throws.
   std::uint64_t compare_swap(const RemoteSlice& remote, std::uint64_t expected, std::uint64_t desired,
                              const Wait& wait = {}) const {
     return start_compare_swap(remote, expected, desired).wait(wait).previous();
@@ -66,47 +87,87 @@ class Peer {
   // NOLINTEND(modernize-use-nodiscard)
 
   /// Lets the peer reach `memory` until `withdraw` or `close`. It must last that long, as `keep_alive` does.
+  /// The connection must be established. Send the result to the peer.
+  /// Throws: EINVAL for a region that the CPU cannot reach. Why the connection ended, once this side has
+  /// closed it. The driver's errno if it cannot register the memory.
+  /// Man: ibv_reg_mr(3).
   [[nodiscard]] RemoteSlice expose(const MutableBuffer& memory, Parents keep_alive = {}) const;
+  /// Like `expose`, but the peer may only read.
+  /// Throws: what `expose` throws.
+  /// Man: ibv_reg_mr(3).
   [[nodiscard]] RemoteSlice expose_read_only(const ConstBuffer& memory, Parents keep_alive = {}) const;
   /// A temporary container would be freed while the peer can read it.
   template <detail::PlainRange Range>
     requires(!std::ranges::borrowed_range<Range>)
   RemoteSlice expose_read_only(Range&& memory, Parents keep_alive = {}) const = delete;
+  /// Ends the access that `expose` gave. A later request of the peer's for that memory ends the connection.
+  /// Throws: EINVAL unless `remote` is just what `expose` returned, or this side has closed the connection.
+  /// Man: ibv_dereg_mr(3).
   void withdraw(const RemoteSlice& remote) const;
 
   /// Ends the calls that wait, on any copy, delivers what has been sent, and disconnects. If the wait ends
-  /// first, it disconnects and throws. Harmless when repeated.
+  /// first, it disconnects and throws. Harmless when repeated, and on an empty handle.
+  /// Throws: ETIMEDOUT or ECANCELED if `wait` ends first.
   void close(const Wait& wait = linger) const;
 
   /// Begins to connect, and returns at once. `start_connect` tells when that is done.
+  /// Throws: EINVAL for no address, or a `buffer_size` out of range. Otherwise the driver's errno.
+  /// Man: rdma_resolve_addr(3).
   [[nodiscard]] static Peer dial(const SocketAddress& server, const PeerOptions& options = {});
+  /// An operation that is done once the connection is established, and fails as `connect` would.
   Operation start_connect() const;
+  /// Begins `send`. The operation reports any failure.
   Operation start_send(const ConstBuffer& message) const;
+  /// Begins `recv`. `Operation::take` gives the message.
   Operation start_recv() const;
+  /// Begins `write`. The operation reports any later failure.
+  /// Throws: ERANGE if `remote` is too short.
   Operation start_write(const ConstBuffer& source, const RemoteSlice& remote) const;
+  /// Begins `read_into`. The operation reports any later failure.
+  /// Throws: ERANGE if `remote` is too short.
   Operation start_read_into(const MutableBuffer& target, const RemoteSlice& remote) const;
+  /// Begins `read`. `Operation::take` gives the bytes.
+  /// Throws: EMSGSIZE if `remote` exceeds this side's `max_message_size`.
   Operation start_read(const RemoteSlice& remote) const;
+  /// Begins `fetch_add`. `Operation::previous` gives the value found.
+  /// Throws: ERANGE if `remote` is too short. EINVAL if it is not aligned.
   Operation start_fetch_add(const RemoteSlice& remote, std::uint64_t addend) const;
+  /// Begins `compare_swap`. `Operation::previous` gives the value found.
+  /// Throws: ERANGE if `remote` is too short. EINVAL if it is not aligned.
   Operation start_compare_swap(const RemoteSlice& remote, std::uint64_t expected,
                                std::uint64_t desired) const;
+  /// Begins `close`, which has no time limit here. Dropping the operation disconnects at once.
   Operation start_close() const;
   /// Readable when an operation whose `poll` was false should be polled again.
   [[nodiscard]] int progress_fd() const;
 
   /// Readable while a message waits or the connection has ended, but also when it only has work to do:
   /// follow it with a `recv` that does not wait.
+  /// Throws: the errno of creating a descriptor, such as EMFILE, in the first call.
   [[nodiscard]] int fd() const;
   /// Why the connection has been seen to end, in words; or empty.
   [[nodiscard]] std::string failure() const;
 
+  /// Whether it refers to a connection, ended or not.
   explicit operator bool() const noexcept { return state_ != nullptr; }
+  /// Whether both refer to the same connection, or both are empty.
   friend bool operator==(const Peer&, const Peer&) noexcept = default;
-  /// The connection takes the id's events, the QP's receives and the entries of its CQs for itself.
+  /// The underlying id. The connection takes the id's events, the QP's receives and the entries of its CQs
+  /// for itself.
   [[nodiscard]] const CmId& id() const;
+  /// The context of the connection's device.
+  /// Throws: EINVAL until `dial` has resolved the address.
   [[nodiscard]] Context context() const { return id().context(); }
+  /// The PD of its QP, once it is established. Reads and writes use a region of this PD without a copy.
   [[nodiscard]] ProtectionDomain pd() const { return id().pd(); }
+  /// Its QP, on which no receive may be posted.
+  /// Throws: EINVAL until `dial` has resolved a route.
   [[nodiscard]] const QueuePair& qp() const { return id().qp(); }
+  /// This side's IP address and port.
+  /// Man: rdma_get_local_addr(3).
   [[nodiscard]] SocketAddress local_address() const { return id().local_address(); }
+  /// The other side's IP address and port.
+  /// Man: rdma_get_peer_addr(3).
   [[nodiscard]] SocketAddress peer_address() const { return id().peer_address(); }
 
  private:
@@ -116,7 +177,13 @@ class Peer {
   std::shared_ptr<detail::PeerState> state_;
 };
 
-/// Returns once the server has accepted. Throws Rejected if it refuses or nobody listens.
+/// Connects to a server that `listen` made, and returns once it has accepted. `wait` does not bound the
+/// look-up of a name.
+/// Throws: Rejected if it refuses or nobody listens. ENXIO if the host does not resolve. EPROTO for a server
+/// of another kind. EINVAL for a `buffer_size` out of range. ETIMEDOUT or ECANCELED if `wait` ends first.
+/// Otherwise the errno of the step that failed.
+/// Threads: any.
+/// Man: rdma_connect(3).
 [[nodiscard]] Peer connect(std::string_view host, std::uint16_t port, const Wait& wait = {});
 [[nodiscard]] Peer connect(std::string_view host, std::uint16_t port, const PeerOptions& options,
                            const Wait& wait = {});
