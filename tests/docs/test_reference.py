@@ -39,8 +39,8 @@ def test_reference_is_up_to_date(name):
 
 def test_cpp_reference_has_every_class():
     pattern = r"(?m)^class (?:\[\[\w+\]\] )?(\w+) [:{]"
-    # All of asio/ is in a `detail` namespace.
-    classes = found(pattern, "include/verbsmith/**/*.hpp") - found(pattern, "include/verbsmith/asio/*.hpp")
+    in_detail_namespace = found(pattern, "include/verbsmith/asio/*.hpp", "include/verbsmith/shortcut.hpp")
+    classes = found(pattern, "include/verbsmith/**/*.hpp") - in_detail_namespace
     assert classes - set(re.findall(r"^### (\w+)", page("reference-cpp.md"), re.MULTILINE)) == set()
 
 
