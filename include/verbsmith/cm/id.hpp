@@ -159,8 +159,8 @@ class CmId {
   /// Throws: EINVAL if the id is asynchronous or not listening. ETIMEDOUT or ECANCELED if `wait` ends first.
   /// Man: rdma_get_request(3).
   [[nodiscard]] CmId next_request(const Wait& wait = {}) const;
-  /// Sends a request along the resolved route. It ends in `established`, or in `connect_response` for an id
-  /// without a QP.
+  /// Sends a request along the resolved route. It ends in `established`, or in `connect_response` for an
+  /// RC id without a QP.
   /// Throws: Rejected if the peer refuses or nobody listens, on a synchronous id. EINVAL if the id has no
   /// device, for too much private data, or for a retry count over 7. ETIMEDOUT or ECANCELED if `wait` ends
   /// first.
