@@ -1,23 +1,48 @@
-#include "soft/link/descriptor.hpp"
+#include "support/descriptor.hpp"
 
 #include <fcntl.h>
 #include <pthread.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <csignal>
 #include <mutex>
 #include <unordered_map>
 #include <utility>
 
-#include "soft/link/interruptions.hpp"
-
-namespace verbsmith::soft {
+namespace verbsmith::support {
 
 class DescriptorTable {
  public:
   using State = Descriptor::State;
 
-  // Never destroyed: the device is used in the application's destructors.
+  /// Holds the table's mutex. A signal handler that calls `exit` or `fork` would deadlock on it, and
+  /// pthread_cancel would unwind from `close`, so both wait. The signals that report a fault stay open: Linux
+  /// kills a thread that blocks them.
+  class Lock {
+   public:
+    Lock() noexcept {
+      sigset_t blocked;
+      ::sigfillset(&blocked);
+      for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS}) ::sigdelset(&blocked, fault);
+      ::pthread_sigmask(SIG_BLOCK, &blocked, &mask_);
+      ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_);
+      get().mutex.lock();
+    }
+    Lock(const Lock&) = delete;
+    Lock& operator=(const Lock&) = delete;
+    ~Lock() {
+      get().mutex.unlock();
+      ::pthread_setcancelstate(cancel_state_, nullptr);
+      ::pthread_sigmask(SIG_SETMASK, &mask_, nullptr);
+    }
+
+   private:
+    sigset_t mask_{};
+    int cancel_state_ = 0;
+  };
+
+  // Never destroyed: descriptors are closed in the application's static destructors.
   static DescriptorTable& get() {
     static auto* const instance = new DescriptorTable;
     return *instance;
@@ -33,7 +58,7 @@ class DescriptorTable {
 
   static int checked(const State& state) noexcept {
     const int number = state.number;
-    if (number < 0) return -1;
+    if (number < 0 || !state.is_marked) return number;
     const int callers_errno = errno;
     const bool is_ours = ::fcntl(number, F_GETSIG) == state.mark;
     errno = callers_errno;
@@ -50,6 +75,7 @@ class DescriptorTable {
     // The application has closed the earlier file of this number.
     if (owner != nullptr) owner->number = -1;
     owner = &state;
+    state.is_marked = true;
     state.mark = mark(number);
     state.number = number;
   }
@@ -60,11 +86,9 @@ class DescriptorTable {
       close(*entry.second);
       return true;
     });
-    ++epoch;
     mutex.unlock();
   }
 
-  static inline unsigned epoch = 0;
   std::mutex mutex;
   std::unordered_map<int, State*> owners;
 };
@@ -78,14 +102,10 @@ void watch_forks() {
   }();
 }
 
-unsigned fork_epoch() noexcept { return DescriptorTable::epoch; }
-
 Descriptor::Descriptor(const std::function<int()>& open, InChild in_child)
     : state_(new State{.in_child = in_child}) {
   watch_forks();
-  const Uninterrupted uninterrupted;
-  DescriptorTable& table = DescriptorTable::get();
-  const std::lock_guard lock(table.mutex);
+  const DescriptorTable::Lock lock;
   int number = open();
   // A daemon that has closed its standard streams may still print to them, or put /dev/null there.
   if (number >= 0 && number <= STDERR_FILENO) {
@@ -93,11 +113,18 @@ Descriptor::Descriptor(const std::function<int()>& open, InChild in_child)
   }
   if (number < 0) return;
   try {
-    table.add(number, *state_);
+    DescriptorTable::get().add(number, *state_);
   } catch (...) {
     ::close(number);
     throw;
   }
+}
+
+Descriptor Descriptor::unmarked(const std::function<int()>& open) {
+  Descriptor descriptor;
+  descriptor.state_.reset(new State);
+  descriptor.state_->number = open();
+  return descriptor;
 }
 
 int Descriptor::get() const noexcept { return state_ ? DescriptorTable::checked(*state_) : -1; }
@@ -109,15 +136,15 @@ void Descriptor::replace_with(Descriptor other) noexcept {
 
 void Descriptor::Close::operator()(State* state) const noexcept {
   const int callers_errno = errno;
-  if (state->number >= 0) {
-    const Uninterrupted uninterrupted;
-    DescriptorTable& table = DescriptorTable::get();
-    const std::lock_guard lock(table.mutex);
-    table.owners.erase(state->number);
+  if (!state->is_marked) {
+    DescriptorTable::close(*state);
+  } else if (state->number >= 0) {
+    const DescriptorTable::Lock lock;
+    DescriptorTable::get().owners.erase(state->number);
     DescriptorTable::close(*state);
   }
   delete state;
   errno = callers_errno;
 }
 
-}  // namespace verbsmith::soft
+}  // namespace verbsmith::support
