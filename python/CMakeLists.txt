@@ -47,7 +47,7 @@ add_custom_command(OUTPUT layouts.inc COMMAND ${list_layouts} DEPENDS generate/l
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 nanobind_add_module(verbsmith_python NOMINSIZE NB_SUPPRESS_WARNINGS ${sources} layouts.inc)
 target_include_directories(verbsmith_python PRIVATE src "${CMAKE_CURRENT_BINARY_DIR}")
-target_link_libraries(verbsmith_python PRIVATE verbsmith::verbsmith verbsmith_settings)
+target_link_libraries(verbsmith_python PRIVATE verbsmith::verbsmith verbsmith_settings verbsmith_support)
 target_compile_definitions(verbsmith_python PRIVATE VERBSMITH_VERSION="${PROJECT_VERSION}")
 target_compile_options(verbsmith_python PRIVATE -fno-plt)
 target_link_options(verbsmith_python PRIVATE LINKER:--exclude-libs,ALL)

@@ -30,7 +30,7 @@ class PyverbsObject(_native.Object):
         cls, c_type: str | None = None, quick: tuple[str, ...] = (), **options: Any
     ) -> None:
         super().__init_subclass__(**options)
-        # The interpreter takes its short way to a native method only for the class that has it itself.
+        # The interpreter takes its fast path to a native method only for the class that has it itself.
         for name in quick:
             setattr(cls, name, _native.install_inherited(cls, name))
         if c_type:

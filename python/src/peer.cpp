@@ -5,6 +5,7 @@
 #include "framework/threads.hpp"
 #include "host_memory.hpp"
 #include "queue_pair.hpp"
+#include "support/fork.hpp"
 #include "verbsmith/cm/server.hpp"
 
 namespace verbsmith::python {
@@ -183,6 +184,7 @@ void bind_operations() {
   def("Link.start_connect", [](Peer& self, Resource& pending) {
     return start_plain<&Peer::start_connect>(self, pending, Result::none);
   });
+  def("_fork_epoch", [] { return support::fork_epoch(); });
   def("Link.start_close", [](Peer& self, Resource& pending) {
     return start_plain<&Peer::start_close>(self, pending, Result::none);
   });

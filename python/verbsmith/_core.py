@@ -6,7 +6,6 @@ import errno
 import ipaddress
 import math
 import operator
-import os
 import time
 import warnings
 from typing import Any, NoReturn
@@ -27,6 +26,10 @@ Address = tuple[str, int]
 BUFFER_SIZE = 128 << 10
 MAX_MESSAGE_SIZE = 1 << 30
 LINGER = 5.0
+
+
+@native
+def _fork_epoch() -> int: ...
 
 
 class PeerClosedError(BrokenPipeError, EOFError):
@@ -213,7 +216,7 @@ class BasePeer(_Local):
         self._link = link
         self._addresses = link.addresses()
         self._closed = False
-        self._process = os.getpid()
+        self._epoch = _fork_epoch()
         self._domain: tuple[Context, PD] | None = None
 
     def expose(self, buffer: Memory, *, writable: bool | None = None) -> RemoteSlice:
@@ -292,7 +295,7 @@ class BasePeer(_Local):
         if was_closed:
             return None
         try:
-            return self._link.start_close(operation) if self._process == os.getpid() else None
+            return self._link.start_close(operation) if self._epoch == _fork_epoch() else None
         finally:
             self._link.forget()
 

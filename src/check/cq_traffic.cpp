@@ -1,12 +1,12 @@
 // Extended completion queues over UD, RC and XRC, on ordinary contexts and on those of mlx5's direct verbs.
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <bit>
 #include <thread>
 
 #include "check/exchange.hpp"
 #include "check/traffic.hpp"
+#include "support/descriptor.hpp"
 #include "support/format.hpp"
 #include "verbsmith/extended_completion_queue.hpp"
 #include "verbsmith/mlx5/device.hpp"
@@ -89,11 +89,9 @@ std::string exchange_over_rc(const Side& client, const Side& server, const Targe
 }
 
 XrcDomain open_domain_on_a_file(const Context& context) {
-  const int file = ::memfd_create("verbsmith-check", MFD_CLOEXEC);
-  if (file < 0) throw Error(errno, "cannot create a file for the XRC domain");
-  const std::unique_ptr<const int, void (*)(const int*)> closer(&file,
-                                                                [](const int* open) { ::close(*open); });
-  return context.open_xrc_domain(file);
+  const auto file = support::Descriptor::unmarked([] { return ::memfd_create("verbsmith-check", MFD_CLOEXEC); });
+  if (!file) throw Error(errno, "cannot create a file for the XRC domain");
+  return context.open_xrc_domain(file.number());
 }
 
 struct XrcSide {

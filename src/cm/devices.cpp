@@ -58,12 +58,12 @@ std::shared_ptr<SharedDevice> shared_device(ibv_context* native) {
     std::shared_ptr<DeviceList> list;  ///< so that no other context can get the key's address
     std::shared_ptr<SharedDevice> device;
   };
-  // The process id is part of the key because a forked child must not work in its parent's PD.
-  using Key = std::pair<pid_t, ibv_context*>;
+  // The fork epoch is part of the key because a forked child must not work in its parent's PD.
+  using Key = std::pair<unsigned, ibv_context*>;
   static std::mutex mutex;
   static auto& known = *new std::map<Key, Entry>;
   const std::lock_guard lock(mutex);
-  const Key key{::getpid(), native};
+  const Key key{support::fork_epoch(), native};
   if (const auto entry = known.find(key); entry != known.end()) return entry->second.device;
 
   // A new device is the sign that others may have gone.

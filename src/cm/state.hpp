@@ -1,8 +1,6 @@
 // What the handles CmChannel and CmId refer to.
 #pragma once
 
-#include <unistd.h>
-
 #include <condition_variable>
 #include <deque>
 #include <functional>
@@ -10,11 +8,14 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "support/fork.hpp"
 #include "verbs/failure.hpp"
 #include "verbsmith/cm/channel.hpp"
 #include "verbsmith/poll_state.hpp"
 
 namespace verbsmith::detail {
+
+using support::ProcessMark;
 
 /// librdmacm moves QPs through their states, for which some providers take the lock of a CQ.
 inline const driver::Cm& cm() {
@@ -61,15 +62,6 @@ class SharedDevice {
 
 /// `native` must be in use by an id. Throws ENODEV if its device has gone.
 std::shared_ptr<SharedDevice> shared_device(ibv_context* native);
-
-/// A forked child shares the kernel's objects with its parent, and must leave their destruction to it.
-class ProcessMark {
- public:
-  [[nodiscard]] bool inherited() const noexcept { return creator_ != ::getpid(); }
-
- private:
-  pid_t creator_ = ::getpid();
-};
 
 /// The process that first used librdmacm, which opens its contexts once. Call it before any such use.
 const ProcessMark& librdmacm_start();

@@ -126,7 +126,7 @@ std::optional<Completion> CompletionQueue::wait_or_readable(int descriptor, cons
   for (auto nap = shortest_nap;; nap = std::min(2 * nap, longest_nap)) {
     const bool is_first = place.is_first();
     const bool takes_events = is_first && state.has_channel_to_itself();
-    int alarm = is_first ? -1 : place.bell();
+    int alarm = is_first ? -1 : place.doorbell();
     if (takes_events) {
       alarm = native()->channel->fd;
       request_event(native(), false);

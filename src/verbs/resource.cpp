@@ -1,7 +1,5 @@
 #include "verbs/resource.hpp"
 
-#include <unistd.h>
-
 #include <cerrno>
 #include <cstdlib>
 
@@ -12,11 +10,11 @@ namespace detail {
 namespace {
 
 /// How `release` tells `close`, further up this thread's stack, that the device refused.
-struct Refusal {
+struct FailedDestroy {
   const Resource* resource = nullptr;
   int code = 0;
 };
-thread_local Refusal latest_refusal;
+thread_local FailedDestroy failed_destroy;
 
 int free_buffer(ibv_buf* buffer) {
   verbs().free_buf(buffer);
@@ -26,7 +24,7 @@ int free_buffer(ibv_buf* buffer) {
 }  // namespace
 
 Resource::Resource(void* native, Destroy destroy, Parents parents) noexcept
-    : native_(native), destroy_(destroy), parents_(std::move(parents)), creator_(getpid()) {}
+    : native_(native), destroy_(destroy), parents_(std::move(parents)) {}
 
 std::shared_ptr<Resource> Resource::ancestor(const void* native) const noexcept {
   for (const Parent& parent : parents_) {
@@ -53,10 +51,10 @@ std::shared_ptr<Resource> Resource::share(Resource* resource) {
 // An object that is not destroyed keeps its parents for ever: the device may still write to their memory.
 void Resource::release(Resource* resource) noexcept {
   // A forked child shares the kernel's objects with its parent, and must not destroy them under it.
-  if (resource->owned() && resource->creator_ != getpid()) return;
+  if (resource->owned() && resource->mark_.inherited()) return;
   release_cq_lock();
   if (const int result = resource->destroy(); result != 0) {
-    latest_refusal = {resource, result == see_errno ? errno : std::abs(result)};
+    failed_destroy = {resource, result == see_errno ? errno : std::abs(result)};
     return;
   }
   delete resource;
@@ -65,10 +63,10 @@ void Resource::release(Resource* resource) noexcept {
 // Drops the reference first, since only that tells whether it was the last without racing other threads.
 void Resource::close(std::shared_ptr<Resource>& resource) {
   Resource* const closing = resource.get();
-  latest_refusal = {};
+  failed_destroy = {};
   resource.reset();
-  if (closing == nullptr || latest_refusal.resource != closing) return;
-  const Failure failure(latest_refusal.code);
+  if (closing == nullptr || failed_destroy.resource != closing) return;
+  const Failure failure(failed_destroy.code);
   resource = share(closing);
   throw failure.error(nullptr, "destroy the resource",
                       failure.code() == EBUSY ? Fault("something made from it still exists") : Fault());

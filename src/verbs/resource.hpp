@@ -1,10 +1,9 @@
 // The state behind a handle: one of rdma-core's objects, and all that must outlive it.
 #pragma once
 
-#include <sys/types.h>
-
 #include <memory>
 
+#include "support/fork.hpp"
 #include "verbs/failure.hpp"
 #include "verbsmith/handle.hpp"
 
@@ -44,7 +43,7 @@ class Resource {
   void* native_;
   Destroy destroy_;
   Parents parents_;
-  pid_t creator_;
+  support::ProcessMark mark_;
 };
 
 /// Specialised for each of rdma-core's types, with `name` and `destroy`.

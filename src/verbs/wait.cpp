@@ -1,12 +1,12 @@
 #include "verbsmith/wait.hpp"
 
 #include <sys/eventfd.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <vector>
 
+#include "support/descriptor.hpp"
 #include "support/format.hpp"
 #include "verbsmith/error.hpp"
 #include "verbsmith/poll_state.hpp"
@@ -15,11 +15,9 @@ namespace verbsmith {
 namespace {
 
 struct EventDescriptor {
-  const int descriptor = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-
-  ~EventDescriptor() {
-    if (descriptor >= 0) ::close(descriptor);
-  }
+  const support::Descriptor owner =
+      support::Descriptor::unmarked([] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); });
+  const int descriptor = owner.number();
 };
 
 timespec to_timespec(std::chrono::nanoseconds time) {

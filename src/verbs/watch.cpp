@@ -5,7 +5,7 @@
 namespace verbsmith::detail {
 namespace {
 
-std::optional<Cancellation> make_bell() {
+std::optional<Cancellation> make_doorbell() {
   try {
     return Cancellation();
   } catch (const Error&) {
@@ -17,7 +17,7 @@ std::optional<Cancellation> make_bell() {
 
 Watch::Place::Place(Watch& watch) : watch_(watch) {
   const std::lock_guard lock(watch_.mutex_);
-  if (!watch_.line_.empty()) bell_ = make_bell();
+  if (!watch_.line_.empty()) doorbell_ = make_doorbell();
   position_ = watch_.line_.insert(watch_.line_.end(), this);
 }
 
@@ -26,7 +26,7 @@ Watch::Place::~Place() {
   const bool was_first = position_ == watch_.line_.begin();
   watch_.line_.erase(position_);
   if (!was_first || watch_.line_.empty()) return;
-  if (const std::optional<Cancellation>& next = watch_.line_.front()->bell_) next->cancel();
+  if (const std::optional<Cancellation>& next = watch_.line_.front()->doorbell_) next->cancel();
 }
 
 bool Watch::Place::is_first() const {

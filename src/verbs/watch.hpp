@@ -24,11 +24,11 @@ class Watch {
     [[nodiscard]] bool is_first() const;
     /// Readable once this place is the first. It is -1 if it was from the start, or if the process is out of
     /// descriptors.
-    [[nodiscard]] int bell() const noexcept { return bell_ ? bell_->fd() : -1; }
+    [[nodiscard]] int doorbell() const noexcept { return doorbell_ ? doorbell_->fd() : -1; }
 
    private:
     Watch& watch_;
-    std::optional<Cancellation> bell_;
+    std::optional<Cancellation> doorbell_;
     std::list<Place*>::iterator position_;
   };
 

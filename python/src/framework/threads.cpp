@@ -1,6 +1,5 @@
 #include "framework/threads.hpp"
 
-#include <pthread.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,6 +9,7 @@
 #include <span>
 
 #include "framework/errors.hpp"
+#include "support/fork.hpp"
 
 namespace verbsmith::python {
 namespace {
@@ -17,17 +17,12 @@ namespace {
 struct Waiter {
   std::span<const void* const> handles;
   Cancellation cancellation;
+  support::ProcessMark mark;
 };
 
 /// Guarded by the GIL.
 std::list<Waiter>& waiters() {
-  static auto& all = *[] {
-    // The other threads don't exist in a child, and cancelling their waits would end those of the parent.
-    pthread_atfork(nullptr, nullptr, [] {
-      for (Waiter& waiter : waiters()) waiter.handles = {};
-    });
-    return new std::list<Waiter>;  // daemon threads outlive static destructors
-  }();
+  static auto& all = *new std::list<Waiter>;  // daemon threads outlive static destructors
   return all;
 }
 
@@ -76,6 +71,8 @@ void run_blocking(std::initializer_list<const void*> handles, Timeout timeout,
 
 void cancel_waits(const Box& box) {
   for (const Waiter& waiter : waiters()) {
+    // A forked child shares the descriptor of the cancellation, so it would end the parent's wait.
+    if (waiter.mark.inherited()) continue;
     if (std::ranges::any_of(waiter.handles, [&](const void* handle) { return box.contains(handle); })) {
       waiter.cancellation.cancel();
     }

@@ -195,14 +195,14 @@ RemoteSlice PeerState::expose(const ConstBuffer& memory, bool writable, Parents 
   }
   Access access = Access::remote_read;
   {
-    const Turn turn(*this);
+    const Lock lock(*this);
     if (writable) access = access | Access::local_write | Access::remote_write;
     if (writable && device_.atomics) access = access | Access::remote_atomic;
   }
   keep_alive.emplace_back(memory.region());
   const MemoryRegion region = id_.pd().register_memory(memory.bytes().data(), memory.size(), access,
                                                        {.keep_alive = std::move(keep_alive)});
-  const Turn turn(*this);
+  const Lock lock(*this);
   if (closed_) std::rethrow_exception(failure_);
   exposed_.emplace(region.rkey(), region);
   return region.remote();
@@ -210,7 +210,7 @@ RemoteSlice PeerState::expose(const ConstBuffer& memory, bool writable, Parents 
 
 void PeerState::withdraw(const RemoteSlice& remote) {
   throw_if_inherited();
-  const Turn turn(*this);
+  const Lock lock(*this);
   const auto entry = exposed_.find(remote.rkey);
   if (entry != exposed_.end() && entry->second.remote() == remote) {
     retired_.emplace_back(entry->second);

@@ -3,35 +3,25 @@
 
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
-#include <unistd.h>
 
 #include <cerrno>
 #include <optional>
 
+#include "support/descriptor.hpp"
 #include "verbsmith/error.hpp"
 
 namespace verbsmith::detail {
 
-class OwnedDescriptor {
- public:
-  /// Takes the result of a system call.
-  explicit OwnedDescriptor(int descriptor) : descriptor_(descriptor) {
-    if (const int code = errno; descriptor < 0) throw Error(code, "cannot create a descriptor to wait on");
-  }
-  OwnedDescriptor(const OwnedDescriptor&) = delete;
-  OwnedDescriptor& operator=(const OwnedDescriptor&) = delete;
-  ~OwnedDescriptor() { ::close(descriptor_); }
-
-  [[nodiscard]] int fd() const noexcept { return descriptor_; }
-
- private:
-  int descriptor_;
-};
+inline support::Descriptor open_for_waiting(int (*open)()) {
+  support::Descriptor descriptor = support::Descriptor::unmarked(open);
+  if (const int code = errno; !descriptor) throw Error(code, "cannot create a descriptor to wait on");
+  return descriptor;
+}
 
 /// Readable while any of its members is.
-class PollSet : public OwnedDescriptor {
+class PollSet {
  public:
-  PollSet() : OwnedDescriptor(::epoll_create1(EPOLL_CLOEXEC)) {}
+  [[nodiscard]] int fd() const noexcept { return epoll_.number(); }
 
   void add(int member) const {
     epoll_event event{.events = EPOLLIN, .data = {.fd = member}};
@@ -41,30 +31,32 @@ class PollSet : public OwnedDescriptor {
   }
   void remove(int member) const noexcept { ::epoll_ctl(fd(), EPOLL_CTL_DEL, member, nullptr); }
 
-  /// A member that is readable. They take turns.
+  /// A member that is readable. Successive calls go round robin.
   [[nodiscard]] std::optional<int> readable() const noexcept {
     epoll_event event{};
     if (::epoll_wait(fd(), &event, 1, 0) != 1) return std::nullopt;
     return int{event.data.fd};
   }
+
+ private:
+  support::Descriptor epoll_ = open_for_waiting([] { return ::epoll_create1(EPOLL_CLOEXEC); });
 };
 
-/// Makes a set readable for as long as it rings.
-class Bell : OwnedDescriptor {
+/// A level-triggered eventfd: it keeps a PollSet readable for as long as it is raised.
+class Doorbell {
  public:
-  explicit Bell(const PollSet& set) : OwnedDescriptor(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
-    set.add(fd());
-  }
+  explicit Doorbell(const PollSet& set) { set.add(event_.number()); }
 
-  void set(bool ringing) noexcept {
-    if (ringing == ringing_) return;
-    ringing_ = ringing;
+  void set(bool raised) noexcept {
+    if (raised == raised_) return;
+    raised_ = raised;
     eventfd_t count = 1;
-    ringing ? ::eventfd_write(fd(), count) : ::eventfd_read(fd(), &count);
+    raised ? ::eventfd_write(event_.number(), count) : ::eventfd_read(event_.number(), &count);
   }
 
  private:
-  bool ringing_ = false;
+  support::Descriptor event_ = open_for_waiting([] { return ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); });
+  bool raised_ = false;
 };
 
 }  // namespace verbsmith::detail

@@ -116,7 +116,7 @@ class ServerState {
 
   std::mutex mutex_;
   CmId id_ = channel_.create_id();
-  Bell closed_{events_};
+  Doorbell closed_{events_};
   std::map<int, Arrival> arrivals_;
 };
 

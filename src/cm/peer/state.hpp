@@ -78,13 +78,13 @@ class PeerState {
  private:
   using Tasks = std::deque<std::shared_ptr<Task>>;
 
-  /// Holds the lock. At its end it wakes whom that concerns, and lets go of what was retired.
-  class Turn {
+  /// Holds the lock. On release it updates the doorbells, and drops the retired regions.
+  class Lock {
    public:
-    explicit Turn(PeerState& peer) : peer_(peer) { peer.mutex_.lock(); }
-    Turn(const Turn&) = delete;
-    Turn& operator=(const Turn&) = delete;
-    ~Turn();
+    explicit Lock(PeerState& peer) : peer_(peer) { peer.mutex_.lock(); }
+    Lock(const Lock&) = delete;
+    Lock& operator=(const Lock&) = delete;
+    ~Lock();
 
    private:
     PeerState& peer_;
@@ -111,7 +111,7 @@ class PeerState {
   void set_parked(Task& task, bool parked) noexcept;
   void advance() noexcept;
   void prepare_to_sleep() noexcept;
-  bool is_ringing();
+  bool has_task_to_wake();
   [[nodiscard]] std::size_t bytes_moved(const Task& task) const noexcept;
   bool spin(Task& task, const Wait& limit);
 
@@ -179,13 +179,13 @@ class PeerState {
   } device_;
 
   PollSet events_;
-  /// Rings while a parked task is done. A lone task is finished by its owner, which saves the descriptor.
-  std::optional<Bell> bell_;
+  /// Raised while a parked task is done. A lone task is finished by its owner, which saves the descriptor.
+  std::optional<Doorbell> doorbell_;
   unsigned tasks_ = 0;
   unsigned tasks_to_wake_ = 0;
   struct Watch {
     PollSet set;
-    Bell bell{set};
+    Doorbell doorbell{set};
   };
   std::unique_ptr<Watch> watch_;
 

@@ -32,9 +32,9 @@ std::string_view awaited_by(Kind kind) noexcept {
 
 }  // namespace
 
-PeerState::Turn::~Turn() {
-  if (peer_.bell_) peer_.bell_->set(peer_.tasks_to_wake_ > 0);
-  if (peer_.watch_) peer_.watch_->bell.set(!peer_.inbox_.empty() || peer_.failure_);
+PeerState::Lock::~Lock() {
+  if (peer_.doorbell_) peer_.doorbell_->set(peer_.tasks_to_wake_ > 0);
+  if (peer_.watch_) peer_.watch_->doorbell.set(!peer_.inbox_.empty() || peer_.failure_);
   const std::vector<Parent> retired = std::exchange(peer_.retired_, {});
   peer_.mutex_.unlock();
 }
@@ -55,9 +55,9 @@ PeerState::Tasks& PeerState::queue_of(const Task& task) noexcept {
 
 void PeerState::start(const std::shared_ptr<Task>& task) {
   throw_if_inherited();
-  const Turn turn(*this);
+  const Lock lock(*this);
   try {
-    if (tasks_ > 0 && !bell_) bell_.emplace(events_);
+    if (tasks_ > 0 && !doorbell_) doorbell_.emplace(events_);
   } catch (const Error&) {
     // Closing is the way out of a lack of descriptors, and its disconnect wakes everyone.
     if (task->kind != Kind::close) throw;
@@ -130,15 +130,15 @@ void PeerState::prepare_to_sleep() noexcept {
 
 bool PeerState::poll(Task& task, Effort effort) {
   if (effort == Effort::all) throw_if_inherited();
-  const Turn turn(*this);
+  const Lock lock(*this);
   if (!task.done && effort == Effort::completions) advance();
   if (!task.done && effort == Effort::all) prepare_to_sleep();
   set_parked(task, task.parked || effort == Effort::all);
   return task.done;
 }
 
-bool PeerState::is_ringing() {
-  const Turn turn(*this);
+bool PeerState::has_task_to_wake() {
+  const Lock lock(*this);
   return tasks_to_wake_ > 0;
 }
 
@@ -156,7 +156,7 @@ bool PeerState::spin(Task& task, const Wait& limit) {
   while (!patient.expired()) {
     // The peer, or the device's thread, may be waiting for this CPU.
     if (brief.expired()) std::this_thread::yield();
-    const Turn turn(*this);
+    const Lock lock(*this);
     if (!task.done) advance();
     set_parked(task, task.parked);
     if (task.done) return true;
@@ -177,8 +177,8 @@ void PeerState::wait(Task& task, const Wait& wait) {
     do {
       if (task.kind != Kind::connect && spin(task, limit)) return;
       if (poll(task, Effort::all)) return;
-      // No sleep is possible while the bell rings for another thread, which may need this CPU to answer it.
-      if (is_ringing()) std::this_thread::yield();
+      // poll returns at once until the thread whose task is done lowers the doorbell, and that may need this CPU.
+      if (has_task_to_wake()) std::this_thread::yield();
       static_cast<void>(limit.poll(events));
       if (poll(task, Effort::completions)) return;
     } while (!limit.expired());
@@ -193,7 +193,7 @@ void PeerState::wait(Task& task, const Wait& wait) {
 
 bool PeerState::cancel(Task& task) noexcept {
   if (inherited()) return false;
-  const Turn turn(*this);
+  const Lock lock(*this);
   set_parked(task, false);
   if (task.done) return false;
   finish(task, std::make_exception_ptr(Error(ECANCELED, "the operation was cancelled")));
@@ -206,7 +206,7 @@ bool PeerState::cancel(Task& task) noexcept {
 void PeerState::release(Task& task) noexcept {
   if (inherited()) return;
   cancel(task);
-  const Turn turn(*this);
+  const Lock lock(*this);
   --tasks_;
   if (task.kind == Kind::recv && task.received && !closed_) {
     inbox_.put(std::move(*task.received));
@@ -217,11 +217,11 @@ void PeerState::release(Task& task) noexcept {
 
 int PeerState::watch_fd() {
   throw_if_inherited();
-  const Turn turn(*this);
+  const Lock lock(*this);
   if (!watch_) {
     auto watch = std::make_unique<Watch>();
     watch->set.add(events_.fd());
-    if (!bell_) bell_.emplace(events_);
+    if (!doorbell_) doorbell_.emplace(events_);
     watch_ = std::move(watch);
     prepare_to_sleep();
   }
@@ -229,7 +229,7 @@ int PeerState::watch_fd() {
 }
 
 std::string PeerState::failure() {
-  const Turn turn(*this);
+  const Lock lock(*this);
   try {
     if (failure_) std::rethrow_exception(failure_);
     return {};
