@@ -12,25 +12,16 @@ using namespace std::chrono_literals;
 
 namespace {
 
-/// Somewhat more than waking a thread takes, so that two peers in step never sleep.
-constexpr auto spin_time = 100us;
-constexpr int polls_between_clock_reads = 32;
 constexpr auto shortest_nap = 50us;
 constexpr auto longest_nap = 1000us;
 
-std::optional<Completion> spin(const CompletionQueue& cq, SpinRecord& record, const Wait& wait) {
-  if (!record.should_spin()) return std::nullopt;
-  const Wait spinning = wait.at_most(spin_time);
-  while (!spinning.expired()) {
-    for (int attempt = 0; attempt < polls_between_clock_reads; ++attempt) {
-      if (std::optional<Completion> completion = cq.poll_one()) {
-        record.note_success();
-        return completion;
-      }
-    }
-  }
-  if (!wait.expired()) record.note_failure();
-  return std::nullopt;
+std::optional<Completion> spin(const CompletionQueue& cq, SpinPolicy& policy, const Wait& wait) {
+  std::optional<Completion> completion;
+  static_cast<void>(policy.spin(wait, [&] {
+    completion = cq.poll_one();
+    return completion ? Polled::done : Polled::nothing;
+  }));
+  return completion;
 }
 
 void request_event(ibv_cq* cq, bool solicited_only) {
@@ -120,7 +111,7 @@ std::optional<Completion> CompletionQueue::wait_or_readable(int descriptor, cons
   if (state.poll.entry != nullptr) throw_out_of_order("wait within a batch: call end_poll first");
   if (std::optional<Completion> completion = poll_one()) return completion;
   const Wait fixed = wait.started();
-  if (std::optional<Completion> completion = spin(*this, state.spins, fixed)) return completion;
+  if (std::optional<Completion> completion = spin(*this, state.spin_policy, fixed)) return completion;
 
   const Watch::Place place(state.watch);
   for (auto nap = shortest_nap;; nap = std::min(2 * nap, longest_nap)) {

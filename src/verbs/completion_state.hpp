@@ -6,7 +6,7 @@
 #include <unordered_map>
 
 #include "verbs/resource.hpp"
-#include "verbs/spin_record.hpp"
+#include "verbs/spin_policy.hpp"
 #include "verbs/watch.hpp"
 #include "verbsmith/context.hpp"
 #include "verbsmith/extended_completion_queue.hpp"
@@ -38,7 +38,7 @@ class CqState final : public Resource {
   [[nodiscard]] bool may_be_extended() const noexcept { return poll.cq != nullptr || !owned(); }
 
   PollState poll;
-  SpinRecord spins;
+  SpinPolicy spin_policy;
   Watch watch;
 
  private:

@@ -10,6 +10,7 @@
 #include "cm/peer/poll_set.hpp"
 #include "cm/peer/wire.hpp"
 #include "cm/state.hpp"
+#include "verbs/spin_policy.hpp"
 #include "verbsmith/cm/peer.hpp"
 
 namespace verbsmith::detail {
@@ -113,6 +114,7 @@ class PeerState {
   void prepare_to_sleep() noexcept;
   bool has_task_to_wake();
   [[nodiscard]] std::size_t bytes_moved(const Task& task) const noexcept;
+  /// Whether the task is done.
   bool spin(Task& task, const Wait& limit);
 
   // lifetime.cpp
@@ -178,6 +180,7 @@ class PeerState {
     std::size_t longest_request = 0;
   } device_;
 
+  SpinPolicy spin_policy_;
   PollSet events_;
   /// Raised while a parked task is done. A lone task is finished by its owner, which saves the descriptor.
   std::optional<Doorbell> doorbell_;

@@ -7,16 +7,7 @@
 namespace verbsmith::detail {
 namespace {
 
-using namespace std::chrono_literals;
 using Kind = Task::Kind;
-
-/// About what falling asleep and waking would cost.
-constexpr auto spin_time = 50us;
-/// In the midst of a long transfer, more is sure to follow, and one side's sleep soon puts the other to
-/// sleep.
-constexpr auto transfer_spin_time = 400us;
-/// How late a busy transfer notices a signal or a cancellation.
-constexpr auto longest_spin = 10ms;
 
 std::string_view awaited_by(Kind kind) noexcept {
   switch (kind) {
@@ -147,26 +138,16 @@ std::size_t PeerState::bytes_moved(const Task& task) const noexcept {
   return !receives_.empty() && receives_.front().get() == &task ? inbox_.arrived() : 0;
 }
 
-/// Whether the task is done. It goes on for as long as the task's bytes keep moving.
 bool PeerState::spin(Task& task, const Wait& limit) {
-  const Wait whole = limit.at_most(longest_spin);
-  Wait brief = whole.at_most(spin_time);
-  Wait patient = brief;
   std::optional<std::size_t> before;
-  while (!patient.expired()) {
-    // The peer, or the device's thread, may be waiting for this CPU.
-    if (brief.expired()) std::this_thread::yield();
+  return spin_policy_.spin(limit, [&] {
     const Lock lock(*this);
     if (!task.done) advance();
     set_parked(task, task.parked);
-    if (task.done) return true;
+    if (task.done) return Polled::done;
     const std::size_t moved = bytes_moved(task);
-    if (std::exchange(before, moved).value_or(moved) != moved) {
-      brief = whole.at_most(spin_time);
-      patient = whole.at_most(transfer_spin_time);
-    }
-  }
-  return false;
+    return std::exchange(before, moved).value_or(moved) != moved ? Polled::progress : Polled::nothing;
+  });
 }
 
 void PeerState::wait(Task& task, const Wait& wait) {

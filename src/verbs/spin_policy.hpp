@@ -1,0 +1,77 @@
+// How long a blocking call polls before it sleeps.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <thread>
+
+#include "verbsmith/wait.hpp"
+
+namespace verbsmith::detail {
+
+/// What one poll found.
+enum class Polled : std::uint8_t { nothing, progress, done };
+
+/// Spinning saves a wake-up when the peer is quick. It wastes the CPU when the peer is slow, and delays a peer
+/// that shares this CPU, so each fruitless spin in a row doubles the number of waits that sleep at once.
+/// Threads may lose each other's updates of those counts, which is harmless.
+class SpinPolicy {
+ public:
+  /// Calls `poll` until it is done, which is true, or until the caller should sleep. `wait` is started.
+  template <typename Poll>
+  [[nodiscard]] bool spin(const Wait& wait, Poll poll) {
+    if (wait.expired() || backs_off()) return false;
+    const Wait whole = wait.at_most(longest_spin);
+    Wait before_yielding = whole.at_most(spin_time);
+    Wait before_sleeping = before_yielding;
+    bool was_fruitful = false;
+    for (;;) {
+      Polled found = Polled::nothing;
+      for (int count = 0; count < polls_between_clock_reads && found == Polled::nothing; ++count) found = poll();
+      if (found != Polled::nothing) {
+        next_skip_.store(0, order);
+        if (found == Polled::done) return true;
+        was_fruitful = true;
+        before_yielding = whole.at_most(spin_time);
+        before_sleeping = whole.at_most(transfer_spin_time);
+      }
+      if (!before_yielding.expired()) continue;
+      if (before_sleeping.expired()) break;
+      // The peer, or the soft device's progress thread, may be runnable on this CPU.
+      std::this_thread::yield();
+    }
+    if (!was_fruitful && !wait.expired()) back_off_further();
+    return false;
+  }
+
+ private:
+  /// Somewhat more than waking a thread takes, so that two peers in step never sleep.
+  static constexpr std::chrono::microseconds spin_time{100};
+  /// After progress. Within a long transfer more is sure to follow, and if one side sleeps, the other runs out
+  /// of work and sleeps too.
+  static constexpr std::chrono::microseconds transfer_spin_time{400};
+  /// How late a busy transfer notices a signal or a cancellation.
+  static constexpr std::chrono::milliseconds longest_spin{10};
+  static constexpr int polls_between_clock_reads = 32;
+  static constexpr unsigned longest_skip = 63;
+  static constexpr auto order = std::memory_order_relaxed;
+
+  [[nodiscard]] bool backs_off() noexcept {
+    const unsigned left = waits_to_skip_.load(order);
+    if (left != 0) waits_to_skip_.store(left - 1, order);
+    return left != 0;
+  }
+
+  void back_off_further() noexcept {
+    const unsigned skip = next_skip_.load(order);
+    waits_to_skip_.store(skip, order);
+    next_skip_.store(std::min(2 * skip + 1, longest_skip), order);
+  }
+
+  std::atomic<unsigned> waits_to_skip_ = 0;
+  std::atomic<unsigned> next_skip_ = 0;
+};
+
+}  // namespace verbsmith::detail
