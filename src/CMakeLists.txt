@@ -4,7 +4,7 @@ verbsmith_layer(schema schema)
 verbsmith_layer(soft soft)
 verbsmith_layer(driver driver)
 
-file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS verbs/*.cpp cm/*.cpp mlx5/*.cpp)
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS verbs/*.cpp cm/*.cpp mlx5/*.cpp print/*.cpp)
 add_library(verbsmith ${library_sources}
   $<TARGET_OBJECTS:verbsmith_support>
   $<TARGET_OBJECTS:verbsmith_rules>

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "driver/driver.hpp"
 #include "support/fork.hpp"
 #include "verbs/failure.hpp"
 #include "verbsmith/cm/channel.hpp"
@@ -20,7 +21,8 @@ using support::ProcessMark;
 /// librdmacm moves QPs through their states, for which some providers take the lock of a CQ.
 inline const driver::Cm& cm() {
   release_cq_lock();
-  return chosen_driver().cm;
+  chosen_driver();  // which throws Error where `get` would throw a bare system_error
+  return driver::get().cm;
 }
 
 /// Throws for a call of librdmacm that has just failed. `hint` serves if the driver has no explanation.

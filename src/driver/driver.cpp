@@ -86,4 +86,6 @@ const Driver& get() {
   return driver;
 }
 
+const VerbsDriver& get_verbs() { return get(); }
+
 }  // namespace verbsmith::driver

@@ -43,10 +43,10 @@ std::string take_failure_detail() {
 
 Driver refusing_driver(std::string_view name) {
 #define VERBSMITH_REFUSE(name, symbol, version) .name = &refuse<#symbol>,
-  return {.name = name,
-          .verbs = {VERBSMITH_VERBS_FUNCTIONS(VERBSMITH_REFUSE)},
-          .cm = {VERBSMITH_CM_FUNCTIONS(VERBSMITH_REFUSE)},
-          .take_failure_detail = take_failure_detail};
+  return {{.name = name,
+           .verbs = {VERBSMITH_VERBS_FUNCTIONS(VERBSMITH_REFUSE)},
+           .take_failure_detail = take_failure_detail},
+          Cm{VERBSMITH_CM_FUNCTIONS(VERBSMITH_REFUSE)}};
 }
 
 }  // namespace verbsmith::driver

@@ -15,9 +15,9 @@ Error::Error(std::error_code code, const std::string& message) : std::system_err
 
 namespace detail {
 
-const driver::Driver& chosen_driver() {
+const driver::VerbsDriver& chosen_driver() {
   try {
-    return driver::get();
+    return driver::get_verbs();
   } catch (const std::system_error& error) {
     throw Error(error.code(), error.what());
   }

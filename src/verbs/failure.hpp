@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "driver/driver.hpp"
+#include "driver/verbs.hpp"
 #include "rules/rules.hpp"
 #include "support/format.hpp"
 #include "verbsmith/error.hpp"
@@ -14,8 +14,8 @@ namespace verbsmith::detail {
 using rules::Fault;
 using support::format;
 
-/// `driver::get`, throwing Error if there is none.
-const driver::Driver& chosen_driver();
+/// `driver::get_verbs`, throwing Error if there is none.
+const driver::VerbsDriver& chosen_driver();
 
 inline const driver::Verbs& verbs() { return chosen_driver().verbs; }
 

@@ -39,14 +39,14 @@ Faults& Faults::operator=(Faults&& other) noexcept {
 }
 
 std::uint64_t Faults::hits() const noexcept {
-  return id_ == 0 ? final_hits_ : driver::get().faults.count_hits(id_);
+  return id_ == 0 ? final_hits_ : driver::get_verbs().faults.count_hits(id_);
 }
 
 void Faults::close() noexcept {
   if (id_ == 0) return;
   final_hits_ = hits();
   --open_rule_sets;
-  driver::get().faults.remove(std::exchange(id_, 0));
+  driver::get_verbs().faults.remove(std::exchange(id_, 0));
 }
 
 }  // namespace verbsmith

@@ -1,10 +1,10 @@
 #include "verbs/provider.hpp"
 
 #include <dlfcn.h>
-#include <infiniband/mlx5dv.h>
 
-#include <cerrno>
 #include <string_view>
+
+#include "driver/scatter.hpp"
 
 namespace verbsmith::detail {
 namespace {
@@ -64,16 +64,7 @@ Provider provider_of(const ibv_context* context) noexcept {
 }
 
 ibv_qp* create_qp_without_scatter(ibv_context* context, ibv_qp_init_attr_ex& attributes) {
-  void* library = dlopen(path_of(code_of(context)), RTLD_LAZY | RTLD_NOLOAD);
-  void* symbol = library != nullptr ? dlvsym(library, "mlx5dv_create_qp", "MLX5_1.3") : nullptr;
-  if (library != nullptr) dlclose(library);  // libibverbs keeps it loaded
-  if (symbol == nullptr) {
-    errno = EOPNOTSUPP;
-    return nullptr;
-  }
-  mlx5dv_qp_init_attr own{.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS,
-                          .create_flags = MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE};
-  return reinterpret_cast<decltype(&mlx5dv_create_qp)>(symbol)(context, &attributes, &own);
+  return driver::create_qp_without_scatter(path_of(code_of(context)), context, attributes);
 }
 
 }  // namespace verbsmith::detail

@@ -53,6 +53,9 @@ def test_soft_folders_follow_the_architecture(refused):
         ("python/src/a.cpp", "<soft/b.hpp>", "src/soft/b.hpp"),
         ("python/src/a.cpp", '"schema/b.hpp"', "src/schema/b.hpp"),
         ("src/verbs/a.cpp", '"soft/link/b.hpp"', "src/soft/link/b.hpp"),
+        ("src/verbs/a.cpp", '"cm/b.hpp"', "src/cm/b.hpp"),
+        ("src/verbs/a.cpp", '"mlx5/b.hpp"', "src/mlx5/b.hpp"),
+        ("src/verbs/a.cpp", '"print/b.hpp"', "src/print/b.hpp"),
         ("src/preload/a.cpp", '"driver/b.hpp"', "src/driver/b.hpp"),
         ("src/rules/a.cpp", '"schema/b.hpp"', "src/schema/b.hpp"),
         ("src/soft/a.hpp", '"link/b.hpp"', "src/soft/link/b.hpp"),
@@ -62,6 +65,24 @@ def test_soft_folders_follow_the_architecture(refused):
 )
 def test_forbidden_layer(refused, file, header, found_at):
     assert refused(file, header, found_at)
+
+
+@pytest.mark.parametrize(
+    "header", ["<rdma/rdma_cma.h>", "<infiniband/mlx5dv.h>", '"verbsmith/cm/b.hpp"', '"verbsmith/mlx5/b.hpp"']
+)
+def test_verbs_know_neither_connection_manager_nor_mlx5(refused, header):
+    public = "include/verbsmith/cm/b.hpp", "include/verbsmith/mlx5/b.hpp"
+    assert refused("src/verbs/a.cpp", header, *public)
+    assert not refused("src/cm/a.cpp", header, *public)
+
+
+def test_verbs_do_not_reach_them_through_other_headers(workshop, tmp_path):
+    tree = {"src/verbs/a.cpp": '"driver/b.hpp"', "src/driver/b.hpp": '"abi/c.hpp"', "src/abi/c.hpp": "<rdma/d.h>"}
+    for name, header in tree.items():
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(f"#include {header}\n")
+    output = workshop.fail("cmake", f"-DROOT={tmp_path}", "-P", ROOT / "cmake/CheckIncludes.cmake")
+    assert "a.cpp: error: includes src/driver/b.hpp, and so src/abi/c.hpp, and so <rdma/d.h>" in output
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 // The fields of the library's own options, events and results. Handles have none to show.
 #include "verbsmith/print.hpp"
 
-#include "verbs/field_list.hpp"
+#include "print/field_list.hpp"
 #include "verbsmith/cm/connection.hpp"
 #include "verbsmith/cm/peer.hpp"
 #include "verbsmith/device.hpp"

@@ -1,5 +1,5 @@
 // The fields of flow rules.
-#include "verbs/field_list.hpp"
+#include "print/field_list.hpp"
 #include "verbsmith/flow.hpp"
 
 namespace verbsmith {
