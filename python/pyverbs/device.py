@@ -22,6 +22,7 @@ from pyverbs._device_attributes import (
 )
 from pyverbs._device_words import *  # noqa: F403
 from pyverbs._device_words import guid_to_hex, translate_node_type, translate_transport_type
+from pyverbs._endpoint import Endpoint
 from pyverbs.addr import GID
 from pyverbs.base import Importable, PyverbsCM, PyverbsObject, Resource, Struct
 from pyverbs.pyverbs_error import PyverbsRDMAError, PyverbsUserError
@@ -104,9 +105,8 @@ class Context(Resource, c_type="ibv_context"):
         With a provider's `attr` the device is only found, and the provider's subclass opens it.
         """
         if cmid is not None:
-            from pyverbs.cmid import CMID  # it imports this module
-
-            expect(cmid, CMID, "Context: cmid")
+            if not isinstance(cmid, Endpoint):
+                raise TypeError(f"Context: cmid must be CMID, not {type(cmid).__name__}")
             self._share_(cmid._require_context_())
             self._depend_on_(cmid)
         elif cmd_fd is not None:

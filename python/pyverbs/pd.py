@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from pyverbs import libibverbs_enums as e
 from pyverbs._arguments import expect
 from pyverbs._binding import field, link, native
+from pyverbs._endpoint import Endpoint
 from pyverbs.base import Importable, PyverbsObject, Struct
 from pyverbs.device import Context
 from pyverbs.pyverbs_error import PyverbsUserError
@@ -65,9 +66,7 @@ class PD(Importable, c_type="ibv_pd"):
 
 
 def _pd_of_endpoint(creator: object, product: str) -> PD:
-    from pyverbs.cmid import CMID  # it imports this module
-
-    if not isinstance(creator, CMID):
+    if not isinstance(creator, Endpoint):
         raise PyverbsUserError(f"Cannot create {product} from {type(creator).__name__}")
     return creator._require_pd_()
 
