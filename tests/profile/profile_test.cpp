@@ -131,6 +131,19 @@ TEST(Profile, LoadsHoweverItWasSaved) {
   EXPECT_THAT(fault(little + "x"), HasSubstr("line 4: the UTF-16 text ends within a character"));
 }
 
+TEST(Profile, Utf16MayHaveStrayMarksAndHalfACharacterInAComment) {
+  const auto little_endian = [](std::u16string_view wide) {
+    std::string bytes;
+    for (const char16_t unit : wide) bytes += {static_cast<char>(unit), static_cast<char>(unit >> 8U)};
+    return bytes;
+  };
+  const std::string odd =
+      little_endian(u"\ufeff// \xdc00 \xd800\n\ufeff{\"devices\": [{\"fw_ver\": \"\u20ac\"}]} // \xd800");
+  EXPECT_STREQ(parse_profile(odd, "p").at(0).attributes.orig_attr.fw_ver, "\u20ac");
+  EXPECT_THAT(fault(little_endian(u"{\"devices\":\n[{\"fw_ver\": \"\xd800\"}]}")),
+              HasSubstr("line 2: not valid JSON"));
+}
+
 TEST(Profile, TakesNumbersAsOtherToolsRewriteThem) {
   const ibv_device_attr found =
       device(R"("max_qp": 4.0, "max_cq": "5", "max_pd": "0x10", "max_mr_size": 18446744073709552000)")

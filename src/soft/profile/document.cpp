@@ -1,8 +1,11 @@
 #include "soft/profile/document.hpp"
 
+#include <iconv.h>
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <memory>
 #include <nlohmann/json.hpp>
 #include <set>
 #include <sstream>
@@ -17,21 +20,31 @@ using support::format;
 
 std::size_t count_newlines(std::string_view text) { return std::count(text.begin(), text.end(), '\n'); }
 
-/// Outside ASCII, JSON has only the content of strings and comments, so escapes can stand for the rest and
-/// leave the pairing of surrogates to the parser.
-std::string from_utf16(std::string_view bytes, bool big_endian) {
-  std::string text;
-  for (std::size_t at = 0; at + 1 < bytes.size(); at += 2) {
-    const unsigned high = static_cast<unsigned char>(bytes[at + (big_endian ? 0 : 1)]);
-    const unsigned unit = high << 8U | static_cast<unsigned char>(bytes[at + (big_endian ? 1 : 0)]);
-    if (unit < 0x80) {
-      text += static_cast<char>(unit);
-    } else if (unit != 0xfeff) {
-      text += format("\\u{:04x}", unit);
-    }
+std::string from_utf16(std::string bytes, bool big_endian) {
+  iconv_t converter = ::iconv_open("UTF-8", big_endian ? "UTF-16BE" : "UTF-16LE");
+  if (reinterpret_cast<std::intptr_t>(converter) == -1)
+    throw DocumentError{1, "the C library has no converter for UTF-16: save the file as UTF-8"};
+  const std::unique_ptr<void, int (*)(iconv_t)> closer(converter, ::iconv_close);
+
+  // Two bytes of UTF-16 take at most three of UTF-8.
+  std::string text(bytes.size() / 2 * 3, '\0');
+  char* input = bytes.data();
+  char* output = text.data();
+  std::size_t unread = bytes.size();
+  std::size_t room = text.size();
+  while (unread >= 2 && ::iconv(converter, &input, &unread, &output, &room) != 0 && unread >= 2) {
+    // An unpaired surrogate becomes invalid UTF-8, which the parser refuses everywhere but in a comment.
+    *output++ = '\xff';
+    --room;
+    input += 2;
+    unread -= 2;
   }
-  if (bytes.size() % 2 != 0)
-    throw DocumentError{count_newlines(text) + 1, "the UTF-16 text ends within a character"};
+  text.resize(text.size() - room);
+  if (unread != 0) throw DocumentError{count_newlines(text) + 1, "the UTF-16 text ends within a character"};
+
+  // Files that were joined have a byte order mark at each joint.
+  constexpr std::string_view mark = "\xef\xbb\xbf";
+  for (std::size_t at = 0; (at = text.find(mark, at)) != std::string::npos;) text.erase(at, mark.size());
   return text;
 }
 
@@ -39,7 +52,7 @@ std::string decode(std::string_view bytes) {
   // A document starts with an ASCII character, so a zero byte gives away UTF-16 that has no mark.
   const bool big_endian = bytes.starts_with("\xfe\xff") || bytes.starts_with('\0');
   const bool little_endian = bytes.starts_with("\xff\xfe") || (bytes.size() > 1 && bytes[1] == '\0');
-  std::string text = big_endian || little_endian ? from_utf16(bytes, big_endian) : std::string(bytes);
+  std::string text = big_endian || little_endian ? from_utf16(std::string(bytes), big_endian) : std::string(bytes);
   // The parser would take a zero byte for the end, and drop the rest in silence.
   if (const std::size_t zero = text.find('\0'); zero != std::string::npos) {
     throw DocumentError{count_newlines(text.substr(0, zero)) + 1,
