@@ -3,16 +3,17 @@
 constants.py COMPILER INCLUDE_FOLDER PACKAGE_FOLDER
 """
 
-import ast
 import dataclasses
-import operator
 import pathlib
 import re
+import struct
 import subprocess
 import sys
-from collections.abc import Callable
+import tempfile
+from collections.abc import Container
 
 Members = dict[str, int]
+MARK = 0x5EED_C0DE_7AB1_E001  # starts the table in an object file, and shows its byte order
 
 
 @dataclasses.dataclass
@@ -112,79 +113,76 @@ MODULES = [
     ),
 ]
 
-OPERATORS: dict[type[ast.operator], Callable[[int, int], int]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.LShift: operator.lshift,
-    ast.RShift: operator.rshift,
-    ast.BitOr: operator.or_,
-    ast.BitAnd: operator.and_,
-}
-CAST = re.compile(r"\((void ?\*|u?int\d+_t)\)")
+
+@dataclasses.dataclass
+class Compiler:
+    """A C compiler. Nothing that it builds is run, so it may be a cross compiler."""
+
+    program: str
+    include_folder: str
+
+    def run(self, source: str, *options: str) -> str:
+        """Return what the compiler prints."""
+        command = [self.program, *options, "-x", "c", "-isystem", self.include_folder, "-"]
+        return subprocess.check_output(command, input=source, text=True)
+
+    def expand(self, includes: str, macros: list[str]) -> dict[str, str]:
+        """Return the text that each macro stands for in the end."""
+        text = self.run(includes + "".join(f"@ {name}\n" for name in macros), "-E", "-P")
+        return dict(zip(macros, text.rsplit("@", len(macros))[1:], strict=True))
+
+    def evaluate(self, includes: str, names: list[str]) -> Members:
+        """Return the values of constants, from a table that the compiler writes into an object file."""
+        # A row is an address, or else a number and its sign: comparing a pointer with 0 is not constant in C.
+        rows = "".join(
+            f"(uintptr_t)_Generic({name}, void*: {name}, default: 0),"
+            f"_Generic({name}, void*: 0, default: {name}),"
+            f"_Generic({name}, void*: 0, default: {name}) < 0,\n"
+            for name in names
+        )
+        with tempfile.NamedTemporaryFile(suffix=".o") as file:
+            self.run(f"{includes}const uint64_t table[] = {{{MARK},\n{rows}}};", "-w", "-c", "-o", file.name)
+            data = pathlib.Path(file.name).read_bytes()
+        order = "<" if struct.pack("<Q", MARK) in data else ">"
+        table = data.partition(struct.pack(f"{order}Q", MARK))[2]
+        layout = struct.Struct(f"{order}3Q")
+        values = layout.iter_unpack(table[: len(names) * layout.size])
+        return {
+            name: address or number - (is_negative << 64)
+            for name, (address, number, is_negative) in zip(names, values, strict=True)
+        }
 
 
-class Header:
-    """The enums and the macros of some preprocessed headers."""
-
-    def __init__(self, text: str) -> None:
-        self.macros: dict[str, str] = dict(re.findall(r"^#define (\w+) (.+)$", text, re.MULTILINE))
-        self.enumerators: Members = {}
-        self.enums: list[tuple[str, Members]] = []
-        code = re.sub(r"^#.*$", "", text, flags=re.MULTILINE)
-        for name, body in re.findall(r"\benum\s+(\w*)\s*\{([^}]*)\}", code):
-            self.enums.append((name, self._read_enum(body)))
-
-    def value(self, expression: str) -> int | None:
-        """Return the value of a C expression, or None if it is not a plain integer constant."""
-        plain = re.sub(r"\b(0[xX][0-9a-fA-F]+|\d+)[uUlL]+\b", r"\1", CAST.sub("", expression))
-        try:
-            value = self._evaluate(ast.parse(" ".join(plain.split()), mode="eval").body)
-        except (SyntaxError, LookupError):
-            return None
-        return value % (2 * sys.maxsize + 2) if "void" in expression else value
-
-    def _read_enum(self, body: str) -> Members:
-        members = {}
-        following: int | None = 0
-        for item in filter(str.strip, body.split(",")):
-            name, _, expression = map(str.strip, item.partition("="))
-            value = self.value(expression) if expression else following
-            following = None if value is None else value + 1
-            if value is not None:
-                members[name] = self.enumerators[name] = value
-        return members
-
-    def _evaluate(self, node: ast.expr) -> int:
-        match node:
-            case ast.Constant(int(value)):
-                return value
-            case ast.Name(name) if name in self.enumerators:
-                return self.enumerators[name]
-            case ast.Name(name) if self.macros[name] != name:
-                if (expanded := self.value(self.macros[name])) is not None:
-                    return expanded
-            case ast.UnaryOp(ast.USub(), operand):
-                return -self._evaluate(operand)
-            case ast.BinOp(left, operation, right):
-                return OPERATORS[type(operation)](self._evaluate(left), self._evaluate(right))
-        raise LookupError(ast.dump(node))
-
-
-def collect(module: Module, header: Header) -> tuple[dict[str, Members], Members]:
+def collect(module: Module, compiler: Compiler) -> tuple[dict[str, Members], Members]:
     """Return the module's enums, and its constants that belong to no enum."""
+    includes = "".join(f"#include <{name}>\n" for name in module.headers)
+    text = compiler.run(includes, "-E", "-dD")
+    code = re.sub(r"^#.*$", "", text, flags=re.MULTILINE)
+    enum_of = {
+        member: enum
+        for enum, body in re.findall(r"\benum\s+(\w*)\s*\{([^}]*)\}", code)
+        for member in re.findall(r"(?:^|,)\s*([A-Za-z_]\w*)", body)
+    }
+    defined = re.findall(r"^#define (\w+) ", text, re.MULTILINE)
+    macros = [name for name in dict.fromkeys(defined) if re.match(module.names, name) and name not in enum_of]
+    names = [name for name in enum_of if re.match(module.names, name)]
+    names += [name for name, text in compiler.expand(includes, macros).items() if is_number(text, enum_of)]
+
     enums: dict[str, Members] = {}
     loose = dict(module.macros)
-    for name, members in header.enums:
-        if wanted := {key: value for key, value in members.items() if re.match(module.names, key)}:
-            (enums.setdefault(name, {}) if name else loose).update(wanted)
+    for name, value in compiler.evaluate(includes, names).items():
+        (enums.setdefault(enum_of[name], {}) if enum_of.get(name) else loose)[name] = value
     for name, members in module.supplement.items():
         enums[name] = enums.get(name, {}) | members
-    for name, expression in header.macros.items():
-        is_new = re.match(module.names, name) and name not in header.enumerators
-        if is_new and (value := header.value(expression)) is not None:
-            loose[name] = value
     return enums, loose | {f"_{name}": loose[name] for name in module.underscored}
+
+
+def is_number(expansion: str, enumerators: Container[str]) -> bool:
+    """Tell a constant from a macro that is empty, or stands for a string, an attribute or a function."""
+    words = re.findall(r"\w+|[\"{.]", expansion)
+    return bool(words) and all(
+        word in enumerators or re.fullmatch(r"\d\w*|void|u?int\d+_t", word) for word in words
+    )
 
 
 def render(module: Module, enums: dict[str, Members], loose: Members) -> str:
@@ -205,12 +203,9 @@ def render(module: Module, enums: dict[str, Members], loose: Members) -> str:
 def main(compiler: str, include_folder: str, package_folder: str) -> None:
     """Write every module below the package's folder."""
     for module in MODULES:
-        source = "".join(f"#include <{name}>\n" for name in module.headers)
-        command = [compiler, "-E", "-dD", "-x", "c", "-isystem", include_folder, "-"]
-        header = Header(subprocess.check_output(command, input=source, text=True))
         target = pathlib.Path(package_folder, module.path)
         target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_text(render(module, *collect(module, header)))
+        target.write_text(render(module, *collect(module, Compiler(compiler, include_folder))))
 
 
 if __name__ == "__main__":

@@ -32,11 +32,9 @@ def test_layouts_values_and_signatures_are_rdma_cores(conda):
 
 def test_pythons_constants_are_rdma_cores(conda):
     generator = runpy.run_path(str(ROOT / "python/generate/constants.py"))
+    compiler = generator["Compiler"]("cc", str(conda / "include"))
     for module in generator["MODULES"][:2]:
-        source = "".join(f"#include <{name}>\n" for name in module.headers)
-        command = ["cc", "-E", "-dD", "-x", "c", "-isystem", conda / "include", "-"]
-        header = generator["Header"](subprocess.check_output(command, input=source, text=True))
-        enums, loose = generator["collect"](dataclasses.replace(module, supplement={}, macros={}), header)
+        enums, loose = generator["collect"](dataclasses.replace(module, supplement={}, macros={}), compiler)
         assert module.macros.items() <= loose.items()
         for name, members in module.supplement.items():
             if name != "ibv_gid_type_sysfs":  # of a header that rdma-core does not install
