@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import build_time
 from harness import PROGRAMS, ROOT, Target, comparison, interleave, rounded, run, summary, table
 from meters import Meters
 
@@ -32,6 +33,7 @@ class Bench:
     meters: Meters
     rounds: int
     record: bool
+    beside: str
 
 
 def per_microsecond(amount: float, times: Sequence[float]) -> list[float]:
@@ -204,10 +206,16 @@ def python(_: Bench) -> str:
     return own_report(sys.executable, ROOT / "bench/python.py")
 
 
+def build(bench: Bench) -> str:
+    return build_time.compare(bench.beside)
+
+
 PARTS: dict[str, Callable[[Bench], str]] = {
     part.__name__: part
-    for part in (cost, python, latency, throughput, wakeups, overhead, sizes, tso, scale, rxe)
+    for part in (cost, python, latency, throughput, wakeups, overhead, sizes, tso, scale, rxe, build)
 }
+#: `build` takes longer than all the others together.
+USUAL_PARTS = [name for name in PARTS if name != "build"]
 
 
 def describe_machine(bench: Bench) -> str:
@@ -227,10 +235,13 @@ def record(name: str, text: str) -> None:
 def parse_arguments() -> argparse.Namespace:
     allowed = sorted(os.sched_getaffinity(0))
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"any of {', '.join(PARTS)}")
+    parser.add_argument("parts", nargs="*", default=USUAL_PARTS, help=f"any of {', '.join(PARTS)}")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument(
         "--cpus", type=lambda text: [int(cpu) for cpu in text.split(",")], default=allowed[-2:]
+    )
+    parser.add_argument(
+        "--beside", default=build_time.REFERENCE, metavar="COMMIT", help="what the part `build` compares with"
     )
     parser.add_argument("--record", action="store_true", help="put the results into docs/performance.md")
     parser.add_argument("--bare", action="store_true", help="print the tables alone")
@@ -249,7 +260,7 @@ def main() -> int:
     for name in [name for name in os.environ if name.startswith("VERBSMITH_")]:
         del os.environ[name]
     os.environ.update(VERBSMITH_DRIVER="soft", VERBSMITH_FABRIC=f"bench-{os.getpid()}")
-    bench = Bench(Meters(arguments.cpus), arguments.rounds, arguments.record)
+    bench = Bench(Meters(arguments.cpus), arguments.rounds, arguments.record, arguments.beside)
     if arguments.bare:
         print(*(PARTS[name](bench) for name in arguments.parts), sep="\n", end="")
         return 0
