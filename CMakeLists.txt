@@ -8,6 +8,7 @@ option(VERBSMITH_BUILD_BENCHMARKS "Build the benchmarks" OFF)
 option(VERBSMITH_BUILD_FUZZERS "Link the libFuzzer harnesses; the preset `fuzz` has the flags for it" OFF)
 option(VERBSMITH_BUILD_PYTHON "Build the Python package" OFF)
 option(VERBSMITH_INSTALL "Generate the install rules" ${PROJECT_IS_TOP_LEVEL})
+option(VERBSMITH_UNITY_BUILD "Compile the sources of a folder together, which halves the build time" ON)
 option(VERBSMITH_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

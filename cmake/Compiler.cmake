@@ -1,4 +1,4 @@
-# Compiler settings that every target of the project shares, and the helper that declares a layer.
+# Compiler settings that every target of the project shares, and the helpers that declare its layers.
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -15,6 +15,39 @@ target_compile_options(verbsmith_settings INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition
   $<$<BOOL:${VERBSMITH_WERROR}>:-Werror>)
 
+# verbsmith_unity_build(TARGET) compiles the sources of each folder in a few batches: parsing the same headers and
+# instantiating the same templates is most of a file's cost. So a folder's file-local names must differ.
+# Batches end with their folder, so that a program links only the parts of the library that it uses.
+function(verbsmith_unity_build target)
+  set(largest_batch 14)  # so that an edit rebuilds little, and every core has work
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${VERBSMITH_UNITY_BUILD} UNITY_BUILD_MODE GROUP)
+  if(VERBSMITH_UNITY_BUILD)
+    # GCC rations inlining in units of more than 10,000 instructions, which would slow the data path.
+    target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:--param=large-unit-insns=${largest_batch}0000>)
+  endif()
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources INCLUDE REGEX "\\.cpp$")
+  set(folders "")
+  foreach(source IN LISTS sources)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(RELATIVE_PATH folder BASE_DIRECTORY "${PROJECT_SOURCE_DIR}")
+    string(MAKE_C_IDENTIFIER "${folder}" folder)
+    list(APPEND folders ${folder})
+    list(APPEND sources_of_${folder} "${source}")
+  endforeach()
+  list(REMOVE_DUPLICATES folders)
+  foreach(folder IN LISTS folders)
+    list(LENGTH sources_of_${folder} count)
+    math(EXPR batches "(${count} + ${largest_batch} - 1) / ${largest_batch}")
+    set(position 0)
+    foreach(source IN LISTS sources_of_${folder})
+      math(EXPR batch "${position} * ${batches} / ${count}")
+      math(EXPR position "${position} + 1")
+      set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${folder}_${batch})
+    endforeach()
+  endforeach()
+endfunction()
+
 # verbsmith_layer(NAME FOLDER...) compiles every source below the folders into verbsmith_NAME.
 function(verbsmith_layer name)
   list(TRANSFORM ARGN APPEND "/*.cpp" OUTPUT_VARIABLE patterns)
@@ -22,4 +55,5 @@ function(verbsmith_layer name)
   add_library(verbsmith_${name} OBJECT ${sources})
   target_link_libraries(verbsmith_${name} PRIVATE verbsmith_settings)
   set_target_properties(verbsmith_${name} PROPERTIES CXX_VISIBILITY_PRESET hidden)
+  verbsmith_unity_build(verbsmith_${name})
 endfunction()

@@ -46,6 +46,11 @@ add_custom_command(OUTPUT layouts.inc COMMAND ${list_layouts} DEPENDS generate/l
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 nanobind_add_module(verbsmith_python NOMINSIZE NB_SUPPRESS_WARNINGS ${sources} layouts.inc)
+verbsmith_unity_build(verbsmith_python)
+# nanobind's own sources are written to be compiled as one.
+get_target_property(nanobind_library verbsmith_python LINK_LIBRARIES)
+list(FILTER nanobind_library INCLUDE REGEX "^nanobind")
+set_target_properties(${nanobind_library} PROPERTIES UNITY_BUILD ${VERBSMITH_UNITY_BUILD} UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(verbsmith_python PRIVATE src "${CMAKE_CURRENT_BINARY_DIR}")
 target_link_libraries(verbsmith_python PRIVATE verbsmith::verbsmith verbsmith_settings verbsmith_support)
 target_compile_definitions(verbsmith_python PRIVATE VERBSMITH_VERSION="${PROJECT_VERSION}")

@@ -11,6 +11,7 @@ add_library(verbsmith ${library_sources}
   $<TARGET_OBJECTS:verbsmith_schema>
   $<TARGET_OBJECTS:verbsmith_soft>
   $<TARGET_OBJECTS:verbsmith_driver>)
+verbsmith_unity_build(verbsmith)
 add_library(verbsmith::verbsmith ALIAS verbsmith)
 target_compile_features(verbsmith PUBLIC cxx_std_20)
 target_include_directories(verbsmith PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)

@@ -166,7 +166,7 @@ std::size_t poll_into(const CompletionQueue& cq, nb::handle entries) {
   return cq.poll(std::span(static_cast<ibv_wc*>(view->buf), wanted)).size();
 }
 
-const Binder binder([] {
+const Binder arrays_binder([] {
   def("CQ.poll_into", [](CompletionQueue& self, nb::handle entries) { return poll_into(self, entries); });
   def("SRQ.post_recv_many", [](SharedReceiveQueue& self, In address, In length, In lkey, In id) {
     return post_receives(self, address, length, lkey, id);

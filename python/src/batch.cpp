@@ -124,7 +124,7 @@ void bind_setters() {
   });
 }
 
-const Binder binder([] {
+const Binder batch_binder([] {
   bind_batch();
   bind_builders();
   bind_setters();

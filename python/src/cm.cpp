@@ -242,7 +242,7 @@ void bind_steps() {
   def("CMID.leave_multicast", [](CmId& self, AddressInfo& info) { self.leave_multicast(group_of(info)); });
 }
 
-const Binder binder([] {
+const Binder cm_binder([] {
   bind_events();
   bind_creation();
   bind_properties();

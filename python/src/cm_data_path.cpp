@@ -83,7 +83,7 @@ Slice start_of(nb::handle mr, Length length) {
 /// Some releases of pyverbs spell "the whole MR" as 0.
 Slice message_in(nb::handle mr, Length length) { return start_of(mr, length == 0U ? Length() : length); }
 
-const Binder binder([] {
+const Binder cm_data_path_binder([] {
   def("CMID.post_recv", [](nb::handle self, nb::handle mr, Length length) {
     Posting id(self);
     const Slice slice = message_in(mr, length);

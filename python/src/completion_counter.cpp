@@ -15,7 +15,7 @@ struct Counter : CompletionCounter {
   }
 };
 
-const Binder binder([] {
+const Binder completion_counter_binder([] {
   def("Context._query_comp_cntr_caps_", [](Context& self) {
     const newer::CompCntrCaps limits = self.query_completion_counters();
     return std::tuple(limits.max_value, limits.max_counters, limits.supported_qp_attach_ops);

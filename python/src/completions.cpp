@@ -115,7 +115,7 @@ void bind_extended_queue() {
   def("CQEX.read_completion_wallclock_ns", [](Extended self) { return self->current().wallclock().count(); });
 }
 
-const Binder binder([] {
+const Binder completions_binder([] {
   bind_channel();
   bind_queue();
   bind_extended_queue();

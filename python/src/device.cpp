@@ -106,7 +106,7 @@ void bind_device_memory() {
   });
 }
 
-const Binder binder([] {
+const Binder device_binder([] {
   bind_devices();
   bind_context();
   bind_device_memory();

@@ -14,7 +14,7 @@ void* register_at(std::uintptr_t address, std::size_t size) {
   return reinterpret_cast<void*>(address);
 }
 
-const Binder binder([] {
+const Binder dma_binder([] {
   def("udma_to_dev_barrier", [] { to_device_barrier(); });
   def("udma_from_dev_barrier", [] { from_device_barrier(); });
   def("mmio_write32_as_be", [](std::uintptr_t address, std::uint32_t value) {

@@ -45,7 +45,7 @@ void open_parent_domain(Resource& self, Context& context, ProtectionDomain& pd, 
   hold(self, context.create_parent_domain(attributes, {pd, share(allocator)}));
 }
 
-const Binder binder([] {
+const Binder domains_binder([] {
   def("PD._create_", [](Resource& self, Context& context) { hold(self, context.create_pd()); });
   def("PD._import_",
       [](Resource& self, Context& context, std::uint32_t handle) { hold(self, context.import_pd(handle)); });

@@ -48,7 +48,7 @@ bool faults(std::uint64_t address) {
   return process_vm_readv(getpid(), &local, 1, &remote, 1, 0) < 0 && errno == EFAULT;
 }
 
-const Binder binder([] {
+const Binder live_memory_binder([] {
   def("_check_mapped", [](std::uintptr_t address, std::size_t length) {
     check_mapped({reinterpret_cast<const std::byte*>(address), length});
   });

@@ -237,7 +237,7 @@ void bind_access() {
   });
 }
 
-const Binder binder([](nb::module_& module) {
+const Binder memory_binder([](nb::module_& module) {
   add_type(module, "pyverbs._native.Region", resource_type, sizeof(Resource),
            {{Py_bf_getbuffer, reinterpret_cast<void*>(get_buffer)},
             {Py_bf_releasebuffer, reinterpret_cast<void*>(release_buffer)}});

@@ -5,7 +5,7 @@
 namespace verbsmith::python {
 namespace {
 
-const Binder binder([] {
+const Binder mlx5_binder([] {
   def("Mlx5Context._open_mlx5_",
       [](Resource& self, const std::string& name, mlx5dv_context_attr& attributes) {
         hold(self, mlx5::open(Device::find(name), attributes));

@@ -286,7 +286,7 @@ void bind_listener() {
   });
 }
 
-const Binder binder([] {
+const Binder peer_binder([] {
   bind_slices();
   bind_operations();
   bind_link();

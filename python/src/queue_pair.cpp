@@ -123,7 +123,7 @@ void bind_posting() {
   });
 }
 
-const Binder binder([] {
+const Binder queue_pair_binder([] {
   bind_creation();
   bind_control();
   bind_posting();

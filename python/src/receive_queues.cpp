@@ -70,7 +70,7 @@ void bind_work_queue() {
       });
 }
 
-const Binder binder([] {
+const Binder receive_queues_binder([] {
   bind_shared_queue();
   bind_work_queue();
 });

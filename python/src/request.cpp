@@ -206,7 +206,7 @@ void bind_others() {
   def_chain<ibv_ops_wr>("OpsWr.next_wr");
 }
 
-const Binder binder([](nb::module_& module) {
+const Binder request_binder([](nb::module_& module) {
   request_type = add_type(module, "pyverbs._native.Request", struct_type, sizeof(Request),
                           {{Py_tp_traverse, reinterpret_cast<void*>(traverse)},
                            {Py_tp_clear, reinterpret_cast<void*>(clear)},

@@ -89,7 +89,8 @@ std::string exchange_over_rc(const Side& client, const Side& server, const Targe
 }
 
 XrcDomain open_domain_on_a_file(const Context& context) {
-  const auto file = support::Descriptor::unmarked([] { return ::memfd_create("verbsmith-check", MFD_CLOEXEC); });
+  const auto file =
+      support::Descriptor::unmarked([] { return ::memfd_create("verbsmith-check", MFD_CLOEXEC); });
   if (!file) throw Error(errno, "cannot create a file for the XRC domain");
   return context.open_xrc_domain(file.number());
 }

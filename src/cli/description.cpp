@@ -5,7 +5,7 @@
 namespace verbsmith::cli {
 namespace {
 
-GidDescription describe(const GidEntry& entry) {
+GidDescription describe_gid(const GidEntry& entry) {
   const char* type = "InfiniBand";
   if (entry.type == GidType::roce_v1) type = "RoCE v1";
   if (entry.type == GidType::roce_v2) type = "RoCE v2";
@@ -25,7 +25,7 @@ Description describe(const Device& device) {
   for (unsigned number = 1; number <= attributes.orig_attr.phys_port_cnt; ++number) {
     PortDescription port{.attributes = context.query_port(number)};
     for (const GidEntry& entry : gids) {
-      if (entry.port == number) port.gids.push_back(describe(entry));
+      if (entry.port == number) port.gids.push_back(describe_gid(entry));
     }
     if (!port.gids.empty()) port.default_gid = context.pick_gid(number).index;
     description.ports.push_back(std::move(port));

@@ -7,7 +7,8 @@
 
 namespace verbsmith::driver {
 
-ibv_qp* create_qp_without_scatter(const char* provider, ibv_context* context, ibv_qp_init_attr_ex& attributes) {
+ibv_qp* create_qp_without_scatter(const char* provider, ibv_context* context,
+                                  ibv_qp_init_attr_ex& attributes) {
   void* library = dlopen(provider, RTLD_LAZY | RTLD_NOLOAD);
   void* symbol = library != nullptr ? dlvsym(library, "mlx5dv_create_qp", "MLX5_1.3") : nullptr;
   if (library != nullptr) dlclose(library);  // libibverbs keeps it loaded

@@ -6,6 +6,7 @@
 namespace verbsmith::driver {
 
 /// ibv_create_qp_ex through `provider`, the path of the libmlx5 that serves `context`.
-ibv_qp* create_qp_without_scatter(const char* provider, ibv_context* context, ibv_qp_init_attr_ex& attributes);
+ibv_qp* create_qp_without_scatter(const char* provider, ibv_context* context,
+                                  ibv_qp_init_attr_ex& attributes);
 
 }  // namespace verbsmith::driver

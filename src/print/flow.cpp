@@ -1,6 +1,6 @@
 // The fields of flow rules.
-#include "print/field_list.hpp"
 #include "verbsmith/flow.hpp"
+#include "print/field_list.hpp"
 
 namespace verbsmith {
 

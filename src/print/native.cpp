@@ -1,6 +1,6 @@
 // The fields of rdma-core's structs.
-#include "schema/schema.hpp"
 #include "print/field_list.hpp"
+#include "schema/schema.hpp"
 #include "verbsmith/mlx5/device.hpp"
 
 namespace verbsmith {

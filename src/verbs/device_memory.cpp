@@ -9,7 +9,7 @@ using namespace detail;
 
 namespace {
 
-int unimport(void* memory) {
+int unimport_memory(void* memory) {
   verbs().unimport_dm(static_cast<ibv_dm*>(memory));
   return 0;
 }
@@ -37,7 +37,7 @@ DeviceMemory Context::allocate_device_memory(ibv_alloc_dm_attr attributes) const
 
 DeviceMemory Context::import_device_memory(std::uint32_t handle) const {
   ibv_dm* memory = check(verbs().import_dm(live(*this), handle), native(), "import device memory");
-  return DeviceMemory(wrap_as<Resource>(memory, Ownership::owned, {*this}, unimport));
+  return DeviceMemory(wrap_as<Resource>(memory, Ownership::owned, {*this}, unimport_memory));
 }
 
 Context DeviceMemory::context() const { return parent_of<Context>(*this, live(*this)->context); }

@@ -95,7 +95,7 @@ MemoryRegion adopt_mapped(const ProtectionDomain& pd, ibv_mr* native, void* addr
   return region;
 }
 
-int unimport(void* region) {
+int unimport_region(void* region) {
   verbs().unimport_mr(static_cast<ibv_mr*>(region));
   return 0;
 }
@@ -227,7 +227,7 @@ MemoryRegion ProtectionDomain::create_null_region() const {
 MemoryRegion ProtectionDomain::import_region(std::uint32_t handle) const {
   ibv_pd* pd = live(*this);
   ibv_mr* imported = check(verbs().import_mr(pd, handle), pd->context, "import a memory region");
-  MemoryRegion region(wrap_as<RegionState>(imported, Ownership::owned, {*this}, unimport));
+  MemoryRegion region(wrap_as<RegionState>(imported, Ownership::owned, {*this}, unimport_region));
   state_of(region).view.bytes = {};
   state_of(region).record();
   return region;

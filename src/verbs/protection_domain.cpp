@@ -26,7 +26,7 @@ void free_queue(ibv_pd*, void* allocator, void* memory, std::uint64_t type) noex
   static_cast<QueueAllocator*>(allocator)->deallocate(memory, type);
 }
 
-int unimport(void* pd) {
+int unimport_domain(void* pd) {
   verbs().unimport_pd(static_cast<ibv_pd*>(pd));
   return 0;
 }
@@ -40,7 +40,7 @@ ProtectionDomain Context::create_pd() const {
 
 ProtectionDomain Context::import_pd(std::uint32_t handle) const {
   ibv_pd* pd = check(verbs().import_pd(live(*this), handle), native(), "import a protection domain");
-  return ProtectionDomain(wrap_as<Resource>(pd, Ownership::owned, {*this}, unimport));
+  return ProtectionDomain(wrap_as<Resource>(pd, Ownership::owned, {*this}, unimport_domain));
 }
 
 ProtectionDomain Context::create_parent_domain(ibv_parent_domain_init_attr attributes,

@@ -14,8 +14,8 @@ namespace verbsmith::detail {
 /// What one poll found.
 enum class Polled : std::uint8_t { nothing, progress, done };
 
-/// Spinning saves a wake-up when the peer is quick. It wastes the CPU when the peer is slow, and delays a peer
-/// that shares this CPU, so each fruitless spin in a row doubles the number of waits that sleep at once.
+/// Spinning saves a wake-up when the peer is quick. It wastes the CPU when the peer is slow, and delays a
+/// peer that shares this CPU, so each fruitless spin in a row doubles the number of waits that sleep at once.
 /// Threads may lose each other's updates of those counts, which is harmless.
 class SpinPolicy {
  public:
@@ -29,7 +29,8 @@ class SpinPolicy {
     bool was_fruitful = false;
     for (;;) {
       Polled found = Polled::nothing;
-      for (int count = 0; count < polls_between_clock_reads && found == Polled::nothing; ++count) found = poll();
+      for (int count = 0; count < polls_between_clock_reads && found == Polled::nothing; ++count)
+        found = poll();
       if (found != Polled::nothing) {
         next_skip_.store(0, order);
         if (found == Polled::done) return true;
@@ -49,8 +50,8 @@ class SpinPolicy {
  private:
   /// Somewhat more than waking a thread takes, so that two peers in step never sleep.
   static constexpr std::chrono::microseconds spin_time{100};
-  /// After progress. Within a long transfer more is sure to follow, and if one side sleeps, the other runs out
-  /// of work and sleeps too.
+  /// After progress. Within a long transfer more is sure to follow, and if one side sleeps, the other runs
+  /// out of work and sleeps too.
   static constexpr std::chrono::microseconds transfer_spin_time{400};
   /// How late a busy transfer notices a signal or a cancellation.
   static constexpr std::chrono::milliseconds longest_spin{10};

@@ -77,7 +77,11 @@ def test_verbs_know_neither_connection_manager_nor_mlx5(refused, header):
 
 
 def test_verbs_do_not_reach_them_through_other_headers(workshop, tmp_path):
-    tree = {"src/verbs/a.cpp": '"driver/b.hpp"', "src/driver/b.hpp": '"abi/c.hpp"', "src/abi/c.hpp": "<rdma/d.h>"}
+    tree = {
+        "src/verbs/a.cpp": '"driver/b.hpp"',
+        "src/driver/b.hpp": '"abi/c.hpp"',
+        "src/abi/c.hpp": "<rdma/d.h>",
+    }
     for name, header in tree.items():
         (tmp_path / name).parent.mkdir(parents=True)
         (tmp_path / name).write_text(f"#include {header}\n")

@@ -14,7 +14,7 @@
 
 namespace verbsmith::python {
 
-/// Runs its function when the module is imported. Each binding file defines one.
+/// Runs its function when the module is imported. Each binding file defines one, named after the file.
 class Binder {
  public:
   explicit Binder(void (*bind)());

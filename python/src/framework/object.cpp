@@ -43,7 +43,7 @@ void deallocate_resource(PyObject* self) {
   free_object(self);
 }
 
-const Binder binder([] {
+const Binder object_binder([] {
   def("Struct._raw_", [](Struct& self) { return nb::bytes(self.data, self.size); });
   def("Struct._load_", [](Struct& self, Bytes raw) {
     if (raw.size() != self.size) throw std::invalid_argument("the bytes do not have the size of the struct");

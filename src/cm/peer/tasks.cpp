@@ -158,7 +158,8 @@ void PeerState::wait(Task& task, const Wait& wait) {
     do {
       if (task.kind != Kind::connect && spin(task, limit)) return;
       if (poll(task, Effort::all)) return;
-      // poll returns at once until the thread whose task is done lowers the doorbell, and that may need this CPU.
+      // poll returns at once until the thread whose task is done lowers the doorbell, and that may need this
+      // CPU.
       if (has_task_to_wake()) std::this_thread::yield();
       static_cast<void>(limit.poll(events));
       if (poll(task, Effort::completions)) return;

@@ -52,7 +52,8 @@ std::string decode(std::string_view bytes) {
   // A document starts with an ASCII character, so a zero byte gives away UTF-16 that has no mark.
   const bool big_endian = bytes.starts_with("\xfe\xff") || bytes.starts_with('\0');
   const bool little_endian = bytes.starts_with("\xff\xfe") || (bytes.size() > 1 && bytes[1] == '\0');
-  std::string text = big_endian || little_endian ? from_utf16(std::string(bytes), big_endian) : std::string(bytes);
+  std::string text =
+      big_endian || little_endian ? from_utf16(std::string(bytes), big_endian) : std::string(bytes);
   // The parser would take a zero byte for the end, and drop the rest in silence.
   if (const std::size_t zero = text.find('\0'); zero != std::string::npos) {
     throw DocumentError{count_newlines(text.substr(0, zero)) + 1,
