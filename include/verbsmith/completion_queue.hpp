@@ -100,7 +100,7 @@ class CompletionQueue : public Handle<CompletionQueue, ibv_cq> {
     return checked();
   }
 
-  detail::Shortcut plain_;  ///< no extended poll can hold this CQ's lock
+  detail::Shortcut plain_;  ///< no extended poll can hold up a poll of this CQ
 };
 
 }  // namespace verbsmith

@@ -155,8 +155,9 @@ class CompletionView {
 };
 
 /// One pass over the entries of an extended CQ, which ends the poll however the loop is left.
-/// The loop may post, close and make any other call, but stays on one thread and begins no other extended
-/// poll of the same CQ.
+/// The loop may post, close and make any other call of the library, but stays on one thread and begins no
+/// other extended poll of the same CQ. On a NIC it holds the CQ's lock, so it hangs if it waits for a thread,
+/// or for a mutex of one, that uses the CQ or closes one of its QPs: use `start_poll` and `next_poll` there.
 class CompletionRange {
  public:
   class Iterator {

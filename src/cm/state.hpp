@@ -11,6 +11,7 @@
 #include "driver/driver.hpp"
 #include "support/fork.hpp"
 #include "verbs/failure.hpp"
+#include "verbs/mutex.hpp"
 #include "verbsmith/cm/channel.hpp"
 #include "verbsmith/poll_state.hpp"
 
@@ -88,7 +89,8 @@ class ChannelState : public std::enable_shared_from_this<ChannelState> {
 
 class IdState {
  public:
-  using Lock = std::unique_lock<std::recursive_mutex>;
+  using Mutex = Pausing<std::recursive_mutex>;
+  using Lock = std::unique_lock<Mutex>;
   /// Sleeps until the descriptor is readable and returns true, or returns false for a reason of its own.
   using Sleep = std::function<bool(int descriptor)>;
 
@@ -132,7 +134,7 @@ class IdState {
   bool synchronous;
 
   /// Guards all that follows. Taken before the channel's.
-  std::recursive_mutex mutex;
+  Mutex mutex;
   std::shared_ptr<SharedDevice> known_device;
   ProtectionDomain pd;
   QueuePair qp;

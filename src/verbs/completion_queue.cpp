@@ -4,6 +4,7 @@
 
 #include "verbs/completion_state.hpp"
 #include "verbs/explain.hpp"
+#include "verbs/provider.hpp"
 
 namespace verbsmith {
 
@@ -35,7 +36,8 @@ namespace detail {
 
 CqState::CqState(ibv_cq* cq, Destroy destroy, Parents parents) noexcept
     : Resource(cq, destroy, std::move(parents)),
-      channel_(static_cast<CompletionChannelState*>(ancestor(cq->channel).get())) {}
+      channel_(static_cast<CompletionChannelState*>(ancestor(cq->channel).get())),
+      shares_lock_(provider_of(cq->context).shares_cq_lock) {}
 
 CqState::~CqState() {
   if (channel_ == nullptr) return;
@@ -94,7 +96,7 @@ CompletionQueue Context::create_cq(const CqOptions& options) const {
 }
 
 CompletionQueue::CompletionQueue(std::shared_ptr<Resource> resource) noexcept : Handle(std::move(resource)) {
-  if (*this && !Internals::state<CqState>(*this).may_be_extended()) plain_.allow(native_);
+  if (*this && !Internals::state<CqState>(*this).polls_must_pause()) plain_.allow(native_);
 }
 
 Context CompletionQueue::context() const { return parent_of<Context>(*this, live(*this)->context); }

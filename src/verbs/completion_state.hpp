@@ -34,8 +34,12 @@ class CqState final : public Resource {
     if (channel_ != nullptr) channel_->serves_waits.store(false, std::memory_order_relaxed);
   }
 
-  /// A borrowed one may be, behind another handle.
-  [[nodiscard]] bool may_be_extended() const noexcept { return poll.cq != nullptr || !owned(); }
+  /// Whether a plain poll may wait for this thread's extended one. That may be of this very CQ, also behind a
+  /// borrowed handle. Or a thread that destroys a QP of both CQs holds this one's lock, and wants the
+  /// other's.
+  [[nodiscard]] bool polls_must_pause() const noexcept {
+    return shares_lock_ || poll.cq != nullptr || !owned();
+  }
 
   PollState poll;
   SpinPolicy spin_policy;
@@ -47,6 +51,7 @@ class CqState final : public Resource {
   [[nodiscard]] ibv_cq* cq() const noexcept { return static_cast<ibv_cq*>(native()); }
 
   CompletionChannelState* channel_;  // a parent, or null
+  bool shares_lock_;
 };
 
 inline bool is_unsupported(const Error& error) noexcept {

@@ -276,6 +276,27 @@ TEST_F(OnMlx5, TwoLoopsMayFillEachOthersQueues) {
   forward(*this, other);
 }
 
+// libmlx5 locks both CQs of a QP to destroy it, so that thread may hold the plain one and wait for the
+// loop's.
+TEST_F(OnMlx5, APlainPollOfAnotherCqLetsAQpOfBothGo) {
+  const CompletionQueue sends = context.create_cq(16);
+  QueuePair of_both = pd.create_qp({.send_cq = sends, .recv_cq = cq});
+  Ids ids;
+  for (const CompletionView entry : cq.poll()) {
+    const auto closing = std::async(std::launch::async, [&] { of_both.close(); });
+    while (closing.wait_for(1ms) != std::future_status::ready) EXPECT_FALSE(sends.poll_one());
+    ids.push_back(entry.id());
+  }
+  EXPECT_EQ(ids, (Ids{1, 2, 3}));
+}
+
+TEST_F(OnMlx5, StepsMayWaitForAThreadThatClosesAQp) {
+  ASSERT_TRUE(cq.start_poll());
+  std::async(std::launch::async, [&] { qp.close(); }).get();
+  EXPECT_TRUE(cq.next_poll());
+  cq.end_poll();
+}
+
 TEST_F(OnMlx5, ALoopOverASingleThreadedCqMayFillAQueueAndDestroyIt) {
   cq = context.create_extended_cq({.flags = CqFlags::single_threaded});
   qp = make_qp();
