@@ -54,7 +54,7 @@ void Connection::fail(const Completion& completion) const {
 struct Listener::State {
   SocketAddress address;
   ConnectionOptions options;
-  std::mutex mutex;
+  detail::Uninterrupted<std::mutex> mutex;
   /// Accepted, but a wait ended before the peer confirmed. The next `accept` goes on with them.
   std::deque<Connection> unconfirmed;
 

@@ -83,7 +83,7 @@ class ChannelState : public std::enable_shared_from_this<ChannelState> {
 
   rdma_event_channel* const native;
   /// Guards `ids`, and each id's `native->qp`, which librdmacm uses while it hands out an event.
-  std::recursive_mutex mutex;
+  Uninterrupted<std::recursive_mutex> mutex;
   std::unordered_map<const rdma_cm_id*, std::weak_ptr<IdState>> ids;
 };
 

@@ -38,6 +38,7 @@ Context CompletionChannel::context() const { return parent_of<Context>(*this, li
 CompletionQueue CompletionChannel::poll() const {
   release_cq_lock();  // irdma takes it for an event
   while (is_readable(live(*this)->fd)) {
+    const support::SignalBlock block;  // destroying the CQ waits for the acknowledgement
     ibv_cq* cq = nullptr;
     void* user_context = nullptr;
     if (verbs().get_cq_event(native(), &cq, &user_context) != 0) {

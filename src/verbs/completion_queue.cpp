@@ -45,6 +45,7 @@ CqState::~CqState() {
   // The entry may by now be that of another handle, or of a new CQ at the same address.
   const auto entry = channel_->queues.find(cq());
   if (entry != channel_->queues.end() && entry->second.expired()) channel_->queues.erase(entry);
+  channel_->queue_count = channel_->queues.size();
 }
 
 void CqState::on_shared(const std::shared_ptr<Resource>& self) {
@@ -52,6 +53,7 @@ void CqState::on_shared(const std::shared_ptr<Resource>& self) {
   const std::lock_guard lock(channel_->mutex);
   std::weak_ptr<Resource>& entry = channel_->queues[cq()];
   if (entry.expired()) entry = self;
+  channel_->queue_count = channel_->queues.size();
 }
 
 int CqState::destroy() noexcept {
@@ -60,9 +62,8 @@ int CqState::destroy() noexcept {
 }
 
 bool CqState::has_channel_to_itself() const {
-  if (channel_ == nullptr || !channel_->serves_waits || cq()->channel->refcnt > 1) return false;
-  const std::lock_guard lock(channel_->mutex);
-  return channel_->queues.size() == 1;
+  return channel_ != nullptr && channel_->serves_waits && cq()->channel->refcnt <= 1 &&
+         channel_->queue_count == 1;
 }
 
 template <>

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "verbs/mutex.hpp"
 #include "verbs/resource.hpp"
 #include "verbs/spin_policy.hpp"
 #include "verbs/watch.hpp"
@@ -18,9 +19,11 @@ struct CompletionChannelState final : Resource {
 
   /// Made for one CQ's `wait`, and the program has asked for no event on it.
   std::atomic<bool> serves_waits = false;
-  std::mutex mutex;
+  Uninterrupted<std::mutex> mutex;
   /// Leads from an event to its CQ's handle, which leaves `cq_context` to the user.
   std::unordered_map<const ibv_cq*, std::weak_ptr<Resource>> queues;
+  /// The size of `queues`, which a wait reads without the mutex.
+  std::atomic<std::size_t> queue_count = 0;
 };
 
 class CqState final : public Resource {

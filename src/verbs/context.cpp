@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "support/signal_block.hpp"
 #include "verbs/descriptor.hpp"
 #include "verbs/explain.hpp"
 #include "verbs/resource.hpp"
@@ -157,6 +158,7 @@ ibv_values_ex Context::query_clock(std::uint32_t mask) const {
 
 std::optional<AsyncEvent> Context::poll_event() const {
   if (!is_readable(live(*this)->async_fd)) return std::nullopt;
+  const support::SignalBlock block;  // destroying the event's object waits for the acknowledgement
   ibv_async_event event{};
   if (verbs().get_async_event(native(), &event) != 0) {
     const Failure failure(see_errno);

@@ -3,6 +3,7 @@
 
 #include <mutex>
 
+#include "support/signal_block.hpp"
 #include "verbsmith/poll_state.hpp"
 
 namespace verbsmith::detail {
@@ -16,6 +17,29 @@ class Pausing : public Mutex {
     release_cq_lock();
     Mutex::lock();
   }
+};
+
+/// For a mutex that a destructor or a fork handler takes: no signal handler runs while this thread holds it.
+template <typename Mutex>
+class Uninterrupted {
+ public:
+  void lock() {
+    support::SignalBlock::begin();
+    mutex_.lock();
+  }
+  bool try_lock() {
+    support::SignalBlock::begin();
+    if (mutex_.try_lock()) return true;
+    support::SignalBlock::end();
+    return false;
+  }
+  void unlock() {
+    mutex_.unlock();
+    support::SignalBlock::end();
+  }
+
+ private:
+  Pausing<Mutex> mutex_;
 };
 
 }  // namespace verbsmith::detail

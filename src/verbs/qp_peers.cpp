@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "verbs/mutex.hpp"
 #include "verbs/qp_resource.hpp"
 
 namespace verbsmith::detail {
@@ -15,7 +16,7 @@ struct Entry {
 };
 
 struct Directory {
-  std::mutex mutex;
+  Uninterrupted<std::mutex> mutex;
   std::unordered_multimap<std::uint32_t, Entry> by_number;
 };
 

@@ -31,6 +31,14 @@ void check_options(const PeerOptions& options) {
   }
 }
 
+std::shared_ptr<PeerState> PeerState::create(CmChannel channel, CmId id, std::string name,
+                                             const PeerOptions& options) {
+  const auto destroy = [](const PeerState* state) {
+    if (!state->interrupted()) delete state;
+  };
+  return {new PeerState(std::move(channel), std::move(id), std::move(name), options), destroy};
+}
+
 PeerState::PeerState(CmChannel channel, CmId id, std::string name, const PeerOptions& options)
     : options_(options),
       slot_size_(options.buffer_size / smallest_buffer * wire::smallest_slot),

@@ -42,7 +42,7 @@ Peer Peer::dial(const SocketAddress& server, const PeerOptions& options) {
   const CmChannel channel = CmChannel::create();
   const CmId id = channel.create_id();
   id.resolve_address(server, options.source);
-  return Peer(std::make_shared<detail::PeerState>(channel, id, to_string(server), options));
+  return Peer(detail::PeerState::create(channel, id, to_string(server), options));
 }
 
 detail::PeerState& Peer::state() const {
@@ -106,7 +106,7 @@ std::optional<Message> Peer::next_message(const Wait& wait) const {
 }
 
 void Peer::close(const Wait& wait) const {
-  if (state_ && !state_->inherited()) start_close().wait(wait);
+  if (state_ && !state_->inherited() && !state_->interrupted()) start_close().wait(wait);
 }
 
 RemoteSlice Peer::expose(const MutableBuffer& memory, Parents keep_alive) const {

@@ -75,8 +75,7 @@ class ServerState {
       }
       const CmChannel own = CmChannel::create();
       request.migrate(own);
-      const auto state =
-          std::make_shared<PeerState>(own, request, to_string(request.peer_address()), options_);
+      const auto state = PeerState::create(own, request, to_string(request.peer_address()), options_);
       state->accept(*greeting);
       const Peer peer(state);
       events_.add(peer.progress_fd());
@@ -114,7 +113,7 @@ class ServerState {
   const PollSet events_;
   SocketAddress address_;
 
-  std::mutex mutex_;
+  Uninterrupted<std::mutex> mutex_;
   CmId id_ = channel_.create_id();
   Doorbell closed_{events_};
   std::map<int, Arrival> arrivals_;

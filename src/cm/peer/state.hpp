@@ -42,7 +42,8 @@ void check_options(const PeerOptions& options);
 class PeerState {
  public:
   /// `id` has `channel` to itself. `name` is the peer's address.
-  PeerState(CmChannel channel, CmId id, std::string name, const PeerOptions& options);
+  static std::shared_ptr<PeerState> create(CmChannel channel, CmId id, std::string name,
+                                           const PeerOptions& options);
   PeerState(const PeerState&) = delete;
   PeerState& operator=(const PeerState&) = delete;
   ~PeerState();
@@ -75,6 +76,9 @@ class PeerState {
   [[nodiscard]] int progress_fd() const noexcept { return events_.fd(); }
   [[nodiscard]] const PeerOptions& options() const noexcept { return options_; }
   [[nodiscard]] bool inherited() const noexcept { return mark_.inherited(); }
+  /// Whether the caller is a signal handler that has interrupted a call on this connection, or the `exit` of
+  /// one. The state may be half changed, and its lock will not be released.
+  [[nodiscard]] bool interrupted() const noexcept;
 
  private:
   using Tasks = std::deque<std::shared_ptr<Task>>;
@@ -82,13 +86,15 @@ class PeerState {
   /// Holds the lock. On release it updates the doorbells, and drops the retired regions.
   class Lock {
    public:
-    explicit Lock(PeerState& peer) : peer_(peer) { peer.mutex_.lock(); }
+    /// Throws EDEADLK if the connection is `interrupted`.
+    explicit Lock(PeerState& peer);
     Lock(const Lock&) = delete;
     Lock& operator=(const Lock&) = delete;
     ~Lock();
 
    private:
     PeerState& peer_;
+    const PeerState* outer_;
   };
 
   /// A request in the send queue. Each takes at least one slot, and they complete in order.
@@ -102,6 +108,8 @@ class PeerState {
     /// The task is done when this one is.
     bool last = false;
   };
+
+  PeerState(CmChannel channel, CmId id, std::string name, const PeerOptions& options);
 
   // tasks.cpp
   void throw_if_inherited() const;
@@ -157,7 +165,7 @@ class PeerState {
   const PeerOptions options_;
   const std::size_t slot_size_;
   const std::string name_;
-  std::mutex mutex_;
+  Pausing<std::mutex> mutex_;
 
   // Before the QP, which must go first.
   MemoryRegion incoming_;

@@ -1,4 +1,5 @@
 // How the tasks of a connection start, wait and end.
+#include <atomic>
 #include <thread>
 
 #include "cm/peer/state.hpp"
@@ -21,13 +22,28 @@ std::string_view awaited_by(Kind kind) noexcept {
   }
 }
 
+/// The connection whose lock this thread takes, holds or releases. Blocking signals instead would cost each
+/// message system calls.
+constinit thread_local const PeerState* entered_peer = nullptr;
+
 }  // namespace
+
+bool PeerState::interrupted() const noexcept { return entered_peer == this; }
+
+PeerState::Lock::Lock(PeerState& peer) : peer_(peer), outer_(entered_peer) {
+  if (peer.interrupted()) throw Error(EDEADLK, "a signal has interrupted another call on the connection");
+  entered_peer = &peer;
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  peer.mutex_.lock();
+}
 
 PeerState::Lock::~Lock() {
   if (peer_.doorbell_) peer_.doorbell_->set(peer_.tasks_to_wake_ > 0);
   if (peer_.watch_) peer_.watch_->doorbell.set(!peer_.inbox_.empty() || peer_.failure_);
   const std::vector<Parent> retired = std::exchange(peer_.retired_, {});
   peer_.mutex_.unlock();
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  entered_peer = outer_;
 }
 
 void PeerState::throw_if_inherited() const {
@@ -174,7 +190,7 @@ void PeerState::wait(Task& task, const Wait& wait) {
 }
 
 bool PeerState::cancel(Task& task) noexcept {
-  if (inherited()) return false;
+  if (inherited() || interrupted()) return false;
   const Lock lock(*this);
   set_parked(task, false);
   if (task.done) return false;
@@ -186,7 +202,7 @@ bool PeerState::cancel(Task& task) noexcept {
 }
 
 void PeerState::release(Task& task) noexcept {
-  if (inherited()) return;
+  if (inherited() || interrupted()) return;
   cancel(task);
   const Lock lock(*this);
   --tasks_;
