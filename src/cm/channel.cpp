@@ -66,7 +66,7 @@ ChannelState::ChannelState() : native(open_channel()) {}
 ChannelState::~ChannelState() { cm().destroy_event_channel(native); }
 
 std::shared_ptr<IdState> ChannelState::enrol(rdma_cm_id* id, bool synchronous) {
-  auto state = std::make_shared<IdState>(id, shared_from_this(), synchronous);
+  auto state = support::race_detector::make_shared<IdState>(id, shared_from_this(), synchronous);
   const std::lock_guard lock(mutex);
   ids[id] = state;
   return state;
@@ -116,7 +116,7 @@ std::optional<CmEvent> ChannelState::poll() {
 
 CmChannel CmChannel::create() {
   CmChannel channel;
-  channel.state_ = std::make_shared<detail::ChannelState>();
+  channel.state_ = support::race_detector::make_shared<detail::ChannelState>();
   return channel;
 }
 

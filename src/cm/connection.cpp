@@ -77,7 +77,7 @@ Listener Listener::bind(const SocketAddress& address, ConnectionOptions options,
   listener.id_.set_pd(options.pd);
   listener.id_.bind(address);
   listener.id_.listen(backlog);
-  listener.state_ = std::make_shared<State>();
+  listener.state_ = support::race_detector::make_shared<State>();
   listener.state_->address = address;
   listener.state_->options = std::move(options);
   return listener;

@@ -29,7 +29,7 @@ CmId CmId::create(PortSpace space) {
 CmId CmId::adopt(rdma_cm_id* native) {
   if (native == nullptr || native->qp != nullptr)
     throw Error(EINVAL, "only an id without a QP can be adopted");
-  const auto channel = std::make_shared<detail::ChannelState>();
+  const auto channel = support::race_detector::make_shared<detail::ChannelState>();
   check_cm(cm().migrate_id(native, channel->native), "adopt the id");
   return CmId(channel->enrol(native, true));
 }
@@ -187,7 +187,8 @@ void CmId::set_option(int level, int name, std::span<const std::byte> value) con
 
 void CmId::migrate(const CmChannel& channel) const {
   if (channel) return state().move_to(channel.state(), false);
-  if (!state().synchronous) state_->move_to(std::make_shared<detail::ChannelState>(), true);
+  if (!state().synchronous)
+    state_->move_to(support::race_detector::make_shared<detail::ChannelState>(), true);
 }
 
 }  // namespace verbsmith

@@ -10,6 +10,7 @@
 
 #include "driver/driver.hpp"
 #include "support/fork.hpp"
+#include "support/race_detector.hpp"
 #include "verbs/failure.hpp"
 #include "verbs/mutex.hpp"
 #include "verbsmith/cm/channel.hpp"

@@ -3,6 +3,7 @@
 #include <cerrno>
 #include <cstdlib>
 
+#include "support/race_detector.hpp"
 #include "verbsmith/poll_state.hpp"
 
 namespace verbsmith {
@@ -43,7 +44,7 @@ void Resource::replace_parent(const void* native, Parent parent) {
 }
 
 std::shared_ptr<Resource> Resource::share(Resource* resource) {
-  std::shared_ptr<Resource> shared(resource, release);
+  std::shared_ptr<Resource> shared = support::race_detector::share(resource, &release);
   resource->on_shared(shared);
   return shared;
 }

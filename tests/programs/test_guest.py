@@ -71,6 +71,11 @@ def test_tsan_reports_a_race_and_nothing_else(launcher):
     assert racing.status() != 0 and "data race" in racing.output
 
 
+def test_tsan_reports_nothing_when_the_library_drops_the_last_reference(launcher):
+    program = [*WITH_TSAN[:-1], PROGRAMS / "library_with_tsan"]
+    assert launcher.run(*program, env={"VERBSMITH_DRIVER": "soft"}) == ""
+
+
 @pytest.mark.parametrize("scene", ["write_often", "read_what_a_peer_wrote"])
 def test_valgrind_reports_nothing(launcher, scene):
     assert launcher.run(*VALGRIND, HOST, scene) == ""

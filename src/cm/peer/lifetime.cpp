@@ -36,7 +36,8 @@ std::shared_ptr<PeerState> PeerState::create(CmChannel channel, CmId id, std::st
   const auto destroy = [](const PeerState* state) {
     if (!state->interrupted()) delete state;
   };
-  return {new PeerState(std::move(channel), std::move(id), std::move(name), options), destroy};
+  return support::race_detector::share(
+      new PeerState(std::move(channel), std::move(id), std::move(name), options), destroy);
 }
 
 PeerState::PeerState(CmChannel channel, CmId id, std::string name, const PeerOptions& options)

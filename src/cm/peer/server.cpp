@@ -124,7 +124,7 @@ class ServerState {
 Server listen(std::string_view host, std::uint16_t port, const PeerOptions& options, int backlog) {
   detail::check_options(options);
   const SocketAddress address = SocketAddress::resolve(host, port, {.passive = true});
-  return Server(std::make_shared<detail::ServerState>(address, options, backlog));
+  return Server(support::race_detector::make_shared<detail::ServerState>(address, options, backlog));
 }
 
 detail::ServerState& Server::state() const {
