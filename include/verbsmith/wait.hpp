@@ -13,6 +13,10 @@
 
 namespace verbsmith {
 
+namespace detail {
+class Watch;
+}
+
 /// Lets one thread end the waits of others. Copies share one state, and it cannot be undone.
 class Cancellation {
  public:
@@ -87,6 +91,8 @@ class Wait {
   std::size_t until_readable(std::initializer_list<int> descriptors, std::string_view what) const;
 
  private:
+  friend class detail::Watch;
+
   enum class Limit : char { none, timeout, deadline };
   static constexpr std::chrono::hours longest{24 * 365 * 100};
 

@@ -116,24 +116,27 @@ std::optional<Completion> CompletionQueue::wait_or_readable(int descriptor, cons
   const Wait fixed = wait.started();
   if (std::optional<Completion> completion = spin(*this, state.spin_policy, fixed)) return completion;
 
-  const Watch::Place place(state.watch);
+  Watch::Place place(state.watch);
   for (auto nap = shortest_nap;; nap = std::min(2 * nap, longest_nap)) {
-    const bool is_first = place.is_first();
-    const bool takes_events = is_first && state.has_channel_to_itself();
-    int alarm = is_first ? -1 : place.doorbell();
-    if (takes_events) {
-      alarm = native()->channel->fd;
-      request_event(native(), false);
-      // An entry that came before the arming raises no event.
-      if (std::optional<Completion> completion = poll_one()) return completion;
+    bool is_ready = false;
+    if (!place.is_first()) {
+      is_ready = place.follow(descriptor, fixed);
+    } else {
+      const bool takes_events = state.has_channel_to_itself();
+      if (takes_events) {
+        request_event(native(), false);
+        // An entry that came before the arming raises no event.
+        if (std::optional<Completion> completion = poll_one()) return completion;
+      }
+      std::array<pollfd, 2> events = {
+          {{descriptor, POLLIN, 0}, {takes_events ? native()->channel->fd : -1, POLLIN, 0}}};
+      static_cast<void>((takes_events ? fixed : fixed.at_most(nap)).poll(events));
+      if (events[1].revents != 0 && state.has_channel_to_itself()) static_cast<void>(channel().poll());
+      is_ready = events[0].revents != 0;
     }
-    std::array<pollfd, 2> events = {{{descriptor, POLLIN, 0}, {alarm, POLLIN, 0}}};
-    static_cast<void>((alarm >= 0 ? fixed : fixed.at_most(nap)).poll(events));
-    if (takes_events && events[1].revents != 0 && state.has_channel_to_itself())
-      static_cast<void>(channel().poll());
 
     if (std::optional<Completion> completion = poll_one()) return completion;
-    if (events[0].revents != 0) return std::nullopt;
+    if (is_ready) return std::nullopt;
     if (fixed.expired()) throw Error(ETIMEDOUT, "timed out waiting for a completion");
   }
 }

@@ -88,3 +88,28 @@ def test_wait_goes_on_after_a_handler_returns(pair, signal_during_wait):
     signal_during_wait(lambda *_: sender.send(b"x"))
     receiver.channel.get_cq_event(receiver.cq, timeout=PATIENCE)
     assert receiver.cq.poll()[0] == 1
+
+
+def test_a_crowd_of_waiters_needs_no_descriptor_each(make_side):
+    side, codes = make_side(), []
+
+    def wait():
+        try:
+            side.ctx.get_async_event(timeout=PATIENCE)
+        except PyverbsRDMAError as error:
+            codes.append(error.error_code)
+
+    def descriptors():
+        return len(list(pathlib.Path("/proc/self/fd").iterdir()))
+
+    before = descriptors()
+    threads = [threading.Thread(target=wait) for _ in range(20)]
+    for thread in threads:
+        thread.start()
+        until_polling(thread.native_id)
+    used = descriptors() - before
+    side.ctx.close()
+    for thread in threads:
+        thread.join()
+    assert used <= 1
+    assert codes == [errno.ECANCELED] * len(threads)

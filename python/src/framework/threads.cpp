@@ -18,12 +18,21 @@ struct Waiter {
   std::span<const void* const> handles;
   Cancellation cancellation;
   support::ProcessMark mark;
+  bool is_cancelled = false;
 };
 
 /// Guarded by the GIL.
 std::list<Waiter>& waiters() {
   static auto& all = *new std::list<Waiter>;  // daemon threads outlive static destructors
   return all;
+}
+
+/// Waits on the same handles end together, so any number of them share one descriptor.
+Cancellation cancellation_for(std::span<const void* const> handles) {
+  const auto same = std::ranges::find_if(waiters(), [&](const Waiter& waiter) {
+    return !waiter.mark.inherited() && !waiter.is_cancelled && std::ranges::equal(waiter.handles, handles);
+  });
+  return same != waiters().end() ? same->cancellation : Cancellation();
 }
 
 void take_gil(PyThreadState* state) noexcept {
@@ -54,7 +63,7 @@ void run_blocking(std::initializer_list<const void*> handles, Timeout timeout,
   // A cancellation costs a descriptor, which a wait that nothing can close goes without.
   auto waiter = waiters().end();
   if (handles.size() != 0) {
-    waiter = waiters().insert(waiter, Waiter{handles, {}});
+    waiter = waiters().insert(waiter, Waiter{handles, cancellation_for(handles)});
     limit = limit.cancelled_by(waiter->cancellation);
   }
   PyThreadState* state = PyEval_SaveThread();
@@ -70,11 +79,12 @@ void run_blocking(std::initializer_list<const void*> handles, Timeout timeout,
 }
 
 void cancel_waits(const Box& box) {
-  for (const Waiter& waiter : waiters()) {
+  for (Waiter& waiter : waiters()) {
     // A forked child shares the descriptor of the cancellation, so it would end the parent's wait.
     if (waiter.mark.inherited()) continue;
     if (std::ranges::any_of(waiter.handles, [&](const void* handle) { return box.contains(handle); })) {
       waiter.cancellation.cancel();
+      waiter.is_cancelled = true;
     }
   }
 }
