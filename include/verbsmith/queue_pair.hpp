@@ -144,12 +144,12 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
       if (is_datagram && request->wr.ud.ah == nullptr) fail_unaddressed();
       detail::check_inline(*request);
     }
-    if (needs_care) before_post();
+    if (needs_care) before_post(first);
     post_unchecked(first);
   }
   void post(const ibv_recv_wr& first) const {
     if (!receives_.allows(native_)) [[unlikely]]
-      before_post();
+      before_post(first);
     ibv_recv_wr* refused;
     const int result = ibv_post_recv(native(), const_cast<ibv_recv_wr*>(&first), &refused);
     if (result != 0) fail(result, first, refused);
@@ -192,7 +192,7 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
     detail::check_inline(request);
     if (!sends_.allows(native_)) [[unlikely]] {
       if (type() == QpType::ud) fail_unaddressed();
-      before_post();
+      before_post(request);
     }
     post_unchecked(request);
   }
@@ -200,6 +200,14 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
     checked();
     if (posts_take_cq_lock_) detail::release_cq_lock_for_post();
   }
+  template <typename Request>
+  void before_post(const Request& first) const {
+    before_post();
+    if (detail::has_relocated_regions()) check_scatter(first);
+  }
+  /// Throws EINVAL if the provider would copy a small message to an iova.
+  void check_scatter(const ibv_send_wr& first) const;
+  void check_scatter(const ibv_recv_wr& first) const;
   void post_unchecked(const ibv_send_wr& first) const {
     ibv_send_wr* refused;
     const int result = ibv_post_send(native(), const_cast<ibv_send_wr*>(&first), &refused);

@@ -47,6 +47,8 @@ class SharedReceiveQueue : public Handle<SharedReceiveQueue, ibv_srq> {
   void post_recv(Slices local, std::uint64_t id = 0) const { post(detail::receive_request(local, id)); }
   /// Posts a chain. If one request is refused, those before it stay posted, and the error names it.
   void post(const ibv_recv_wr& first) const {
+    if (detail::has_relocated_regions()) [[unlikely]]
+      check_scatter(first);
     ibv_recv_wr* refused;
     const int result = ibv_post_srq_recv(checked(), const_cast<ibv_recv_wr*>(&first), &refused);
     if (result != 0) fail(result, first, refused);
@@ -66,6 +68,8 @@ class SharedReceiveQueue : public Handle<SharedReceiveQueue, ibv_srq> {
   void post(ibv_ops_wr& first) const;
 
  private:
+  /// Throws EINVAL if the provider would copy a small message to an iova.
+  void check_scatter(const ibv_recv_wr& first) const;
   [[noreturn, gnu::cold]] void fail(int result, const ibv_recv_wr& first, const ibv_recv_wr* refused) const;
 };
 

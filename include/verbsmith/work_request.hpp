@@ -3,6 +3,7 @@
 
 #include <endian.h>
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -60,6 +61,12 @@ inline void check_inline(const ibv_send_wr& request) {
     return;
   }
   check_inline(request.sg_list, request.num_sge);
+}
+
+/// How many regions have slices that do not hold the addresses of their bytes.
+extern constinit std::atomic<std::size_t> relocated_regions;
+inline bool has_relocated_regions() noexcept {
+  return relocated_regions.load(std::memory_order_relaxed) != 0;
 }
 
 /// Leaves alone the fields that only some opcodes use: clearing all 128 bytes would cost more than C does.

@@ -30,7 +30,7 @@ struct RegionState final : Resource {
     record();
   }
   /// Follows each change of `view` or of the keys.
-  void record() noexcept { addresses.update(static_cast<ibv_mr*>(native())->lkey, view); }
+  void record() noexcept { addresses.update(*static_cast<ibv_mr*>(native()), view); }
 
   RegionView view;
   Parents memory;  // apart from the parents, since re-registration replaces it

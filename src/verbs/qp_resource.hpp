@@ -1,6 +1,7 @@
 // What the handles of a queue pair share.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <mutex>
 #include <optional>
@@ -24,6 +25,10 @@ class QpResource final : public Resource {
   const Provider provider;
   /// Known, null or not, of a QP that the library created.
   std::optional<ibv_qp_ex*> extended;
+  /// What the provider copies out of CQ entries, as far as is known: receives, and answers to reads and
+  /// atomics.
+  bool scatters_receives = false;
+  bool scatters_answers = false;
 
   std::mutex mutex;
   std::vector<std::pair<Gid, std::uint16_t>> multicast_groups;
@@ -31,6 +36,13 @@ class QpResource final : public Resource {
  private:
   void on_shared(const std::shared_ptr<Resource>& self) override;
   int destroy() noexcept override;
+};
+
+struct SrqResource final : Resource {
+  using Resource::Resource;
+
+  /// Whether it has ever served a QP that `scatters_receives`.
+  std::atomic<bool> scatters_receives = false;
 };
 
 /// A completion carries only its QP's number, so these keep a list that leads from numbers to QPs.

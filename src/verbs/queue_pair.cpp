@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <numeric>
 
+#include "support/environment.hpp"
 #include "verbs/explain.hpp"
 #include "verbs/qp_resource.hpp"
-#include "verbs/region_addresses.hpp"
 #include "verbsmith/newer_verbs.hpp"
 #include "verbsmith/protection_domain.hpp"
 
@@ -64,13 +64,28 @@ Fault creation_fault(const Context& context, const ibv_qp_init_attr_ex& attribut
   return rules::qp_capacity_fault(attributes.cap, receives, device.orig_attr);
 }
 
-ibv_qp* create(ibv_context* context, ibv_qp_init_attr_ex& attributes) {
-  release_cq_lock();
-  // Copying a small message to an iova would crash, or overwrite whatever lies at that address.
-  if ((attributes.qp_type == IBV_QPT_RC || attributes.qp_type == IBV_QPT_UC) && has_relocated_regions() &&
-      provider_of(context).scatters_to_cq) {
-    return create_qp_without_scatter(context, attributes);
+/// Whether the CPU copies small messages out of a QP's CQ entries.
+enum class Scatter : char { never, on, turned_off };
+
+Scatter scatter_for(const ibv_context* context, const ibv_qp_init_attr_ex& attributes) {
+  if ((attributes.qp_type != IBV_QPT_RC && attributes.qp_type != IBV_QPT_UC) ||
+      !provider_of(context).scatters_to_cq || support::setting("MLX5_SCATTER_TO_CQE") == "0") {
+    return Scatter::never;
   }
+  // Copying a small message to an iova would crash, or overwrite whatever lies at that address.
+  return has_relocated_regions() ? Scatter::turned_off : Scatter::on;
+}
+
+void note_scatter(QpResource& qp, const ibv_qp_init_attr_ex& attributes) {
+  qp.scatters_receives = true;
+  qp.scatters_answers = attributes.sq_sig_all != 0;
+  if (attributes.srq == nullptr) return;
+  if (const auto srq = qp.ancestor(attributes.srq)) static_cast<SrqResource&>(*srq).scatters_receives = true;
+}
+
+ibv_qp* create(ibv_context* context, ibv_qp_init_attr_ex& attributes, Scatter scatter) {
+  release_cq_lock();
+  if (scatter == Scatter::turned_off) return create_qp_without_scatter(context, attributes);
   if (attributes.comp_mask == IBV_QP_INIT_ATTR_PD) {
     ibv_qp_init_attr plain{attributes.qp_context, attributes.send_cq, attributes.recv_cq,   attributes.srq,
                            attributes.cap,        attributes.qp_type, attributes.sq_sig_all};
@@ -90,7 +105,7 @@ Fault inline_fault(ibv_context* context, const ibv_qp_init_attr_ex& wanted) {
   const auto fits = [&](std::uint32_t size) {
     ibv_qp_init_attr_ex trial = wanted;
     trial.cap.max_inline_data = size;
-    ibv_qp* qp = create(context, trial);
+    ibv_qp* qp = create(context, trial, scatter_for(context, trial));
     if (qp != nullptr) verbs().destroy_qp(qp);
     return qp != nullptr;
   };
@@ -162,10 +177,13 @@ QueuePair Context::create_qp(ibv_qp_init_attr_ex& attributes, Parents parents) c
     throw Error(EINVAL, format("a QP of type {} needs {}", type, missing));
   }
   require_own_objects(live(*this), attributes);
-  if (ibv_qp* qp = create(native(), attributes)) {
+  const Scatter scatter = scatter_for(native(), attributes);
+  if (ibv_qp* qp = create(native(), attributes, scatter)) {
     std::shared_ptr<Resource> resource = wrap(qp, Ownership::owned, with(std::move(parents), *this));
     const bool is_extended = asks_for(attributes, IBV_QP_INIT_ATTR_SEND_OPS_FLAGS);
-    static_cast<QpResource&>(*resource).extended = is_extended ? verbs().qp_to_qp_ex(qp) : nullptr;
+    auto& state = static_cast<QpResource&>(*resource);
+    state.extended = is_extended ? verbs().qp_to_qp_ex(qp) : nullptr;
+    if (scatter == Scatter::on) note_scatter(state, attributes);
     return QueuePair(std::move(resource));
   }
 

@@ -1,13 +1,16 @@
 #include "verbs/region_addresses.hpp"
 
+#include <pthread.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 #include <array>
 #include <atomic>
 #include <cerrno>
+#include <tuple>
 
 #include "support/format.hpp"
+#include "verbs/mutex.hpp"
 #include "verbsmith/work_request.hpp"
 
 namespace verbsmith::detail {
@@ -34,13 +37,13 @@ class ReadableRange {
   std::atomic<std::uint64_t> inverted_span_ = 0;
 };
 
-/// Keys that share a range cost each other a system call, and nothing else.
-ReadableRange& range_of(std::uint32_t lkey) noexcept {
-  static constinit std::array<ReadableRange, 4096> ranges;
-  return ranges[(lkey ^ lkey >> 8) % ranges.size()];  // a key is an index, then 8 bits that vary
-}
+constexpr std::size_t bucket_count = 4096;
 
-constinit std::atomic<std::size_t> relocated_regions = 0;
+/// A key is an index, then 8 bits that vary.
+std::size_t bucket_of(std::uint32_t lkey) noexcept { return (lkey ^ lkey >> 8) % bucket_count; }
+
+/// Each is of a living region. Keys that share a bucket cost each other a look at the directory.
+constinit std::array<ReadableRange, bucket_count> readable_ranges;
 
 /// Also true where the kernel will not say.
 bool is_readable(std::uint64_t address) {
@@ -50,42 +53,125 @@ bool is_readable(std::uint64_t address) {
   return process_vm_readv(getpid(), &local, 1, &remote, 1, 0) >= 0 || errno != EFAULT;
 }
 
-[[gnu::cold, gnu::noinline]] void probe(const ibv_sge& entry) {
-  if (entry.lkey == 0 || entry.length == 0) return;
-  if (!is_readable(entry.addr) || !is_readable(entry.addr + entry.length - 1)) {
-    throw Error(EFAULT, support::format(
-                            "cannot send {} bytes inline: there is no memory at {:#x}. Their region is gone, "
-                            "or has an iova that is not its address",
-                            entry.length, entry.addr));
+}  // namespace
+
+constinit std::atomic<std::size_t> relocated_regions = 0;
+
+/// The living regions, by their keys.
+class RegionDirectory {
+ public:
+  /// Never destroyed, since a static handle may outlive any other static.
+  static RegionDirectory& get() {
+    static RegionDirectory* const instance = [] {
+      auto* created = new RegionDirectory;
+      const auto unlock = [] { get().mutex_.unlock(); };
+      pthread_atfork([] { get().mutex_.lock(); }, unlock, unlock);
+      return created;
+    }();
+    return *instance;
   }
-  const auto within_page = static_cast<std::uint64_t>(getpagesize()) - 1;
-  range_of(entry.lkey).set(entry.addr & ~within_page, entry.addr | within_page);
+
+  void add(AddressRecord& record) noexcept {
+    const std::lock_guard lock(mutex_);
+    record.next_ = std::exchange(buckets_[bucket_of(record.lkey_)], &record);
+    if (record.relocated_) ++relocated_regions;
+    publish(record);
+  }
+
+  void remove(const AddressRecord& record) noexcept {
+    const std::lock_guard lock(mutex_);
+    AddressRecord** link = &buckets_[bucket_of(record.lkey_)];
+    while (*link != &record) link = &(*link)->next_;
+    *link = record.next_;
+    if (record.relocated_) --relocated_regions;
+    readable_ranges[bucket_of(record.lkey_)].clear();
+  }
+
+  /// Whether the entry lies in a living region's own bytes. If so, the next one there needs no look.
+  bool vouches_for(const ibv_sge& entry) {
+    const std::lock_guard lock(mutex_);
+    for (const AddressRecord* record = buckets_[bucket_of(entry.lkey)]; record != nullptr;
+         record = record->next_) {
+      if (record->lkey_ != entry.lkey || record->relocated_ || entry.addr - record->iova_ >= record->size_)
+        continue;
+      publish(*record);
+      return true;
+    }
+    return false;
+  }
+
+  bool is_relocated(const ibv_device* device, std::uint32_t lkey) {
+    const std::lock_guard lock(mutex_);
+    for (const AddressRecord* record = buckets_[bucket_of(lkey)]; record != nullptr; record = record->next_) {
+      if (record->lkey_ == lkey && record->device_ == device && record->relocated_) return true;
+    }
+    return false;
+  }
+
+ private:
+  static void publish(const AddressRecord& record) noexcept {
+    ReadableRange& range = readable_ranges[bucket_of(record.lkey_)];
+    if (record.relocated_ || record.size_ == 0) return range.clear();
+    range.set(record.iova_, record.iova_ + record.size_ - 1);
+  }
+
+  Uninterrupted<std::mutex> mutex_;
+  std::array<AddressRecord*, bucket_count> buckets_{};
+};
+
+namespace {
+
+/// The kernel's answer is not kept: memory that no region holds may be unmapped at any time.
+[[gnu::cold, gnu::noinline]] void probe(const ibv_sge& entry) {
+  if (entry.lkey == 0 || entry.length == 0 || RegionDirectory::get().vouches_for(entry)) return;
+  const std::uint64_t last = entry.addr + entry.length - 1;
+  const bool spans_pages = (entry.addr ^ last) >= static_cast<std::uint64_t>(getpagesize());
+  if (is_readable(entry.addr) && (!spans_pages || is_readable(last))) return;
+  throw Error(EFAULT, support::format(
+                          "cannot send {} bytes inline: there is no memory at {:#x}. Their region is gone, "
+                          "or has an iova that is not its address",
+                          entry.length, entry.addr));
 }
 
 }  // namespace
 
-void AddressRecord::update(std::uint32_t lkey, const RegionView& view) noexcept {
-  withdraw();
-  lkey_ = lkey;
+void AddressRecord::update(const ibv_mr& region, const RegionView& view) noexcept {
   // An implicit or a null region has no bytes, but takes any address as it is.
-  relocated_ = view.size != SIZE_MAX &&
-               (view.bytes.empty() || view.iova != reinterpret_cast<std::uintptr_t>(view.bytes.data()));
-  if (relocated_) ++relocated_regions;
-  if (relocated_ || view.size == 0) return range_of(lkey).clear();
-  range_of(lkey).set(view.iova, view.iova + view.size - 1);
+  const bool relocated =
+      view.size != SIZE_MAX &&
+      (view.bytes.empty() || view.iova != reinterpret_cast<std::uintptr_t>(view.bytes.data()));
+  const auto next = std::tuple(region.context->device, region.lkey, view.iova, view.size, relocated);
+  auto recorded = std::tie(device_, lkey_, iova_, size_, relocated_);
+  if (recorded == next) return;
+  withdraw();
+  recorded = next;
+  RegionDirectory::get().add(*this);
 }
 
 void AddressRecord::withdraw() noexcept {
-  if (lkey_) range_of(*lkey_).clear();
-  if (relocated_) --relocated_regions;
+  if (device_ != nullptr) RegionDirectory::get().remove(*this);
 }
-
-bool has_relocated_regions() noexcept { return relocated_regions != 0; }
 
 void check_inline(const ibv_sge* entries, int count) {
   for (; count > 0; --count, ++entries) {
-    if (!range_of(entries->lkey).admits(entries->addr)) [[unlikely]]
+    if (!readable_ranges[bucket_of(entries->lkey)].admits(entries->addr)) [[unlikely]]
       probe(*entries);
+  }
+}
+
+void refuse_scatter_to_iova(const ibv_context* context, const ibv_sge* entries, int count, const char* what) {
+  for (std::uint64_t offset = 0; count > 0 && offset < room_in_mlx5_entry; --count, ++entries) {
+    offset += entries->length;
+    if (entries->length == 0 || readable_ranges[bucket_of(entries->lkey)].admits(entries->addr) ||
+        !RegionDirectory::get().is_relocated(context->device, entries->lkey)) {
+      continue;
+    }
+    throw Error(
+        EINVAL,
+        support::format("cannot post {}: its region has an iova that is not its address, and libmlx5 would "
+                        "copy a small message to {:#x}. Register the region before creating the QP, or set "
+                        "MLX5_SCATTER_TO_CQE=0",
+                        what, entries->addr));
   }
 }
 

@@ -2,9 +2,6 @@
 // checking its key: inline data, and mlx5's copying of a small message out of its CQ entry.
 #pragma once
 
-#include <cstdint>
-#include <optional>
-
 #include "verbsmith/memory_region.hpp"
 
 namespace verbsmith::detail {
@@ -17,16 +14,26 @@ class AddressRecord {
   AddressRecord& operator=(const AddressRecord&) = delete;
   ~AddressRecord() { withdraw(); }
 
-  void update(std::uint32_t lkey, const RegionView& view) noexcept;
+  void update(const ibv_mr& region, const RegionView& view) noexcept;
 
  private:
+  friend class RegionDirectory;
+
   void withdraw() noexcept;
 
-  std::optional<std::uint32_t> lkey_;
+  const ibv_device* device_ = nullptr;  ///< null while it is not on record
+  std::uint32_t lkey_ = 0;
+  std::uint64_t iova_ = 0;
+  std::uint64_t size_ = 0;
   bool relocated_ = false;
+  AddressRecord* next_ = nullptr;  ///< in its bucket of the directory
 };
 
-/// Whether the process has a region whose slices do not hold the addresses of its bytes.
-bool has_relocated_regions() noexcept;
+/// In one of 128 bytes. The usual ones have half of each.
+constexpr std::uint64_t room_in_mlx5_entry = 64;
+
+/// Throws EINVAL if a message that arrives within its CQ entry would be copied to an iova. `what` completes
+/// "cannot post".
+void refuse_scatter_to_iova(const ibv_context* context, const ibv_sge* entries, int count, const char* what);
 
 }  // namespace verbsmith::detail

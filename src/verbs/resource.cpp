@@ -97,7 +97,6 @@ template std::shared_ptr<Resource> wrap(ibv_dmah*, Ownership, Parents);
 template std::shared_ptr<Resource> wrap(ibv_flow*, Ownership, Parents);
 template std::shared_ptr<Resource> wrap(ibv_pd*, Ownership, Parents);
 template std::shared_ptr<Resource> wrap(ibv_rwq_ind_table*, Ownership, Parents);
-template std::shared_ptr<Resource> wrap(ibv_srq*, Ownership, Parents);
 template std::shared_ptr<Resource> wrap(ibv_td*, Ownership, Parents);
 template std::shared_ptr<Resource> wrap(ibv_wq*, Ownership, Parents);
 template std::shared_ptr<Resource> wrap(ibv_xrcd*, Ownership, Parents);

@@ -111,6 +111,8 @@ template <>
 std::shared_ptr<Resource> wrap(ibv_mw* native, Ownership ownership, Parents parents);
 template <>
 std::shared_ptr<Resource> wrap(ibv_qp* native, Ownership ownership, Parents parents);
+template <>
+std::shared_ptr<Resource> wrap(ibv_srq* native, Ownership ownership, Parents parents);
 
 /// The library's own way into a handle.
 struct Internals {

@@ -1,7 +1,7 @@
 #include "verbsmith/shared_receive_queue.hpp"
 
 #include "verbs/explain.hpp"
-#include "verbs/resource.hpp"
+#include "verbs/qp_resource.hpp"
 #include "verbsmith/protection_domain.hpp"
 
 namespace verbsmith {
@@ -36,6 +36,11 @@ ibv_ops_wr tag_operation(ibv_ops_wr_opcode opcode, const TagOptions& options) {
 }
 
 }  // namespace
+
+template <>
+std::shared_ptr<Resource> detail::wrap(ibv_srq* native, Ownership ownership, Parents parents) {
+  return wrap_as<SrqResource>(native, ownership, std::move(parents));
+}
 
 SharedReceiveQueue ProtectionDomain::create_srq(ibv_srq_init_attr& attributes) const {
   const Context owner = context();

@@ -149,6 +149,15 @@ def check_a_small_receive_into_a_region_with_an_iova():
         assert [entry.read_byte_len() for entry in entries] == [100, 200, 8]
 
 
+def check_a_qp_from_before_refuses_a_region_with_an_iova():
+    queues = Queues()
+    region = MR(queues.pd, 64, e.IBV_ACCESS_LOCAL_WRITE, iova=0x1000)
+    with pytest.raises(PyverbsRDMAError, match="MLX5_SCATTER_TO_CQE=0"):
+        queues.qp.post_recv(RecvWR(sg=[SGE(0x1000, 64, region.lkey)]))
+    with pytest.raises(PyverbsRDMAError, match="MLX5_SCATTER_TO_CQE=0"):
+        queues.qp.post_recv_many(0x1000, 64, region.lkey)
+
+
 @pytest.mark.parametrize("check", [name for name in dir() if name.startswith("check_")])
 def test_on_the_real_libmlx5(check):
     variables = {

@@ -369,6 +369,38 @@ TEST_F(OnMlx5, QpsDoNotScatterToTheCqWhileARegionHasAnIova) {
   EXPECT_TRUE(scripted_scatters_to_cq(make_qp().number()));
 }
 
+TEST_F(OnMlx5, AQpFromBeforeRefusesWhatItWouldScatterToAnIova) {
+  const SharedReceiveQueue srq = pd.create_srq({.max_wr = 4});
+  const QueuePair served = pd.create_qp({.srq = srq});
+  const QueuePair older = pd.create_qp({.capacity = {.max_recv_sge = 2}, .signal_all = true});
+  make_ready(older);
+  const MemoryRegion ordinary = pd.allocate(64);
+  const MemoryRegion relocated = pd.allocate(128, Access::local_write, {.iova = 0x1000});
+  const RemoteSlice remote = relocated.remote();
+
+  EXPECT_ERROR(older.post_recv(relocated.slice()), EINVAL, "MLX5_SCATTER_TO_CQE=0");
+  EXPECT_ERROR(older.post_recv({ordinary.slice(0, 8), relocated.slice()}), EINVAL, "iova");
+  EXPECT_ERROR(srq.post_recv(relocated.slice()), EINVAL, "MLX5_SCATTER_TO_CQE=0");
+  EXPECT_ERROR(older.post_read(relocated.slice(0, 8), remote), EINVAL, "small read");
+  EXPECT_ERROR(older.post_fetch_add(relocated.slice(0, 8), remote, 1), EINVAL, "iova");
+
+  older.post_recv(ordinary.slice());
+  older.post_recv({ordinary.slice(), relocated.slice()});
+  older.post_send(relocated.slice(0, 8));
+  older.post_read(relocated.slice(), remote);
+  qp.post_read(relocated.slice(0, 8), remote);
+  pd.create_srq({.max_wr = 4}).post_recv(relocated.slice());
+}
+
+TEST_F(OnMlx5, TheSettingThatTheRefusalNamesLiftsIt) {
+  setenv("MLX5_SCATTER_TO_CQE", "0", 1);
+  const QueuePair older = make_qp();
+  unsetenv("MLX5_SCATTER_TO_CQE");
+  EXPECT_FALSE(scripted_scatters_to_cq(older.number()));
+  const MemoryRegion relocated = pd.allocate(64, Access::local_write, {.iova = 0x1000});
+  older.post_recv(relocated.slice());
+}
+
 TEST_F(OnMlx5, OnlyAQpWithOperationsTakesBatches) {
   const QueuePair plain = pd.create_qp({});
   EXPECT_ERROR(send_in_batch(plain), EINVAL, "not an extended one");

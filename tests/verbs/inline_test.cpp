@@ -1,4 +1,6 @@
 // Inline data, which the CPU copies without the device checking its key.
+#include <sys/mman.h>
+
 #include "support/fixture.hpp"
 
 namespace verbsmith::test {
@@ -28,6 +30,20 @@ TEST(Inline, FromAFreedRegionThrowsOnEveryPath) {
   pair.server.qp.post_recv(pair.server.memory.slice());
   qp.post_send(good, {.flags = inline_flags});
   EXPECT_EQ(pair.server.received().byte_len(), 8U);
+}
+
+TEST(Inline, MemoryThatOutlivedItsRegionIsCheckedEachTime) {
+  const Pair pair;
+  constexpr std::size_t size = 1 << 20;
+  void* pages = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  const Slice gone = [&] {
+    const MemoryRegion region = pair.client.pd.register_memory(pages, size, Access::local_write);
+    return region.slice(0, 8);
+  }();
+  pair.client.qp.post_write(gone, pair.client.remote, {.flags = inline_flags});
+  pair.client.sent();
+  munmap(pages, size);
+  EXPECT_ERROR(pair.client.qp.post_write(gone, pair.client.remote, {.flags = inline_flags}), EFAULT);
 }
 
 TEST(Inline, ADatagramFromAFreedRegionThrows) {
