@@ -1,6 +1,7 @@
 // Several requests posted at once through an extended queue pair.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -18,6 +19,14 @@ namespace detail {
 [[noreturn, gnu::cold]] void throw_batch_misuse(const char* message);
 [[noreturn, gnu::cold]] void throw_batch_failure(ibv_qp_ex* qp, int result);
 [[noreturn, gnu::cold]] void throw_not_extended();
+
+/// Comes before a QP's first batched request, at which libmlx5 crashes if the queue is full. It begins the
+/// open batch anew, and clears `is_first` if there is room.
+bool has_room_for_first_request(ibv_qp_ex* qp, std::atomic<bool>& is_first) noexcept;
+/// The fault of a batch for which there was none.
+extern const char* const no_room;
+/// Aborts the batch, and throws.
+[[noreturn, gnu::cold]] void refuse_batch(ibv_qp_ex* qp, const char* fault);
 
 /// A list of the keys that windows had before a batch bound them, to restore if it is not posted.
 struct EarlierKey;
@@ -73,7 +82,7 @@ class Batch {
     [[gnu::always_inline]] ~Request() {
       ibv_qp_ex* const qp = batch_.qp_;
       batch_.adding_ = false;
-      const bool needs_care = batch_.needs_care_;
+      const bool needs_care = batch_.is_first_ != nullptr;
       if (needs_care && !admit(qp->qp_base.qp_type)) return;
       qp->wr_id = id_;
       qp->wr_flags = to_native(flags_);
@@ -124,6 +133,11 @@ class Batch {
         return false;
       }
       detail::release_cq_lock_for_post();
+      if (batch_.is_first_->load(std::memory_order_relaxed) &&
+          !detail::has_room_for_first_request(batch_.qp_, *batch_.is_first_)) [[unlikely]] {
+        batch_.fault_ = detail::no_room;
+        return false;
+      }
       return true;
     }
     [[gnu::always_inline]] void address(ibv_qp_ex* qp) const {
@@ -236,8 +250,8 @@ class Batch {
   /// Posts all of the requests, or throws and posts none.
   [[gnu::always_inline]] void submit() {
     check_idle();
-    if (fault_ != nullptr) detail::throw_batch_misuse(fault_);
     open_ = false;
+    if (fault_ != nullptr) detail::refuse_batch(qp_, fault_);
     const int result = ibv_wr_complete(qp_);
     if (result != 0) detail::throw_batch_failure(qp_, result);
     if (earlier_keys_ != nullptr) detail::release_keys(std::exchange(earlier_keys_, nullptr), false);
@@ -245,9 +259,9 @@ class Batch {
 
  private:
   friend class QueuePair;
-  Batch(ibv_qp_ex* qp, bool needs_care) : qp_(qp), needs_care_(needs_care) {
+  Batch(ibv_qp_ex* qp, std::atomic<bool>* is_first) : qp_(qp), is_first_(is_first) {
     // Another thread may hold the send queue's lock while it waits for the CQ's.
-    if (needs_care) detail::release_cq_lock_for_post();
+    if (is_first != nullptr) detail::release_cq_lock_for_post();
     ibv_wr_start(qp);
   }
 
@@ -265,7 +279,9 @@ class Batch {
   ibv_qp_ex* qp_;
   detail::EarlierKey* earlier_keys_ = nullptr;
   const char* fault_ = nullptr;
-  bool needs_care_;  ///< requests may need an address, or a pause of this thread's poll
+  /// For `has_room_for_first_request`. Null if requests need no care at all: neither that, nor an address,
+  /// nor a pause of this thread's poll.
+  std::atomic<bool>* is_first_;
   bool open_ = true;
   bool adding_ = false;
 };

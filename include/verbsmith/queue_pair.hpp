@@ -159,11 +159,11 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
   [[nodiscard]] Batch batch() const {
     // An extended QP begins with the plain one.
     if (batches_.allows(native_)) [[likely]]
-      return {static_cast<ibv_qp_ex*>(native_), false};
+      return {static_cast<ibv_qp_ex*>(native_), nullptr};
     checked();
     ibv_qp_ex* const extended = native_ex();
     if (extended == nullptr) detail::throw_not_extended();
-    return {extended, true};
+    return {extended, first_request_};
   }
 
   /// Groups that are still attached are detached when the QP is destroyed.
@@ -221,7 +221,10 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
   /// Asks the provider about a QP that the library did not create.
   [[nodiscard]] ibv_qp_ex* find_extended() const noexcept;
 
+  friend class RequestBuilder;
+
   ibv_qp_ex* extended_ = nullptr;
+  std::atomic<bool>* first_request_ = nullptr;  ///< see `detail::has_room_for_first_request`
   bool posts_take_cq_lock_ = false;
   /// Not if posts take that lock, nor for sends that name a destination or an SRQ.
   detail::Shortcut receives_, sends_, batches_;

@@ -71,6 +71,7 @@ class RequestBuilder {
   bool needs_data_ = false;
   bool needs_address_ = false;
   bool unaddressed_ = false;
+  bool overflowed_ = false;  ///< the provider has not seen the requests
 };
 
 }  // namespace verbsmith

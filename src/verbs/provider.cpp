@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include <array>
+#include <cerrno>
 #include <string_view>
 
 #include "driver/scatter.hpp"
@@ -21,6 +23,7 @@ constexpr Known known_providers[] = {
       .posts_take_cq_lock = true,
       .has_lockless_cqs = true,
       .counts_setters = true,
+      .overflows_batches = true,
       .scatters_to_cq = true}},
     {"libmlx4", {.shares_cq_lock = true, .posts_take_cq_lock = true, .has_lockless_cqs = true}},
     {"libhns", {.shares_cq_lock = true, .posts_take_cq_lock = true}},
@@ -61,6 +64,28 @@ Provider provider_of(const ibv_context* context) noexcept {
     latest_code = code;
   }
   return latest;
+}
+
+// No call reports it. But ibv_post_send looks for room before it looks at a request, so it is given one that
+// it refuses with another code. Refusing resets the fence that follows a bind or an invalidation, so the QPs
+// that have those get a bind, which sets it. That is a cost to the card, and so not one for every batch.
+bool is_send_queue_full(ibv_qp* qp) noexcept {
+  if (qp->state != IBV_QPS_RTS && qp->state != IBV_QPS_SQD && qp->state != IBV_QPS_ERR) return false;
+  ibv_send_wr request{};
+  ibv_mw window{};
+  ibv_sge beyond_max_tso{.length = UINT32_MAX};
+  std::array<ibv_ah, 16> route{};  // libmlx5 copies an address from behind the handle
+  if (qp->qp_type == IBV_QPT_RAW_PACKET) {
+    request.opcode = IBV_WR_TSO;  // with no header
+  } else if (qp->qp_type == IBV_QPT_UD) {
+    request = {.sg_list = &beyond_max_tso, .num_sge = 1, .opcode = IBV_WR_TSO};
+    request.wr.ud.ah = route.data();
+  } else {
+    request.opcode = IBV_WR_BIND_MW;
+    request.bind_mw = {.mw = &window, .bind_info = {.length = UINT64_MAX}};
+  }
+  ibv_send_wr* refused = nullptr;
+  return ibv_post_send(qp, &request, &refused) == ENOMEM;
 }
 
 ibv_qp* create_qp_without_scatter(ibv_context* context, ibv_qp_init_attr_ex& attributes) {

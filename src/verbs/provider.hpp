@@ -18,12 +18,17 @@ struct Provider {
   bool has_bare_qps = false;
   /// It finishes a batched request by counting its setters, so one too many garbles the send queue.
   bool counts_setters = false;
+  /// It writes a batched request that does not fit over the previous one, even if there is none.
+  bool overflows_batches = false;
   /// A small message arrives within its CQ entry, and the CPU copies it to the address in the request.
   bool scatters_to_cq = false;
 };
 
 /// By the file name of the provider's library, which says more than a device's name, since users choose that.
 Provider provider_of(const ibv_context* context) noexcept;
+
+/// For a provider that `overflows_batches`, and a QP with no open batch. A UD QP must have room for an SGE.
+bool is_send_queue_full(ibv_qp* qp) noexcept;
 
 /// ibv_create_qp_ex for a provider that `scatters_to_cq`, with that turned off.
 ibv_qp* create_qp_without_scatter(ibv_context* context, ibv_qp_init_attr_ex& attributes);

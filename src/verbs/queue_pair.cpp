@@ -183,6 +183,8 @@ QueuePair Context::create_qp(ibv_qp_init_attr_ex& attributes, Parents parents) c
     const bool is_extended = asks_for(attributes, IBV_QP_INIT_ATTR_SEND_OPS_FLAGS);
     auto& state = static_cast<QpResource&>(*resource);
     state.extended = is_extended ? verbs().qp_to_qp_ex(qp) : nullptr;
+    state.awaits_first_request = state.provider.overflows_batches && qp->qp_type != IBV_QPT_DRIVER &&
+                                 (qp->qp_type != IBV_QPT_UD || attributes.cap.max_send_sge > 0);
     if (scatter == Scatter::on) note_scatter(state, attributes);
     return QueuePair(std::move(resource));
   }
@@ -242,8 +244,11 @@ QueuePair ProtectionDomain::create_qp(const QpOptions& options) const {
 
 QueuePair::QueuePair(std::shared_ptr<Resource> resource) noexcept : Handle(std::move(resource)) {
   if (!*this) return;
-  const auto& state = Internals::state<QpResource>(*this);
+  auto& state = Internals::state<QpResource>(*this);
   extended_ = state.extended.value_or(nullptr);
+  // A batch may outlive the state of a borrowed QP.
+  static constinit std::atomic<bool> unknown = false;
+  first_request_ = state.extended ? &state.awaits_first_request : &unknown;
   posts_take_cq_lock_ = state.provider.posts_take_cq_lock;
   if (posts_take_cq_lock_) return;
   receives_.allow(native_);

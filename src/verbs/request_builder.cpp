@@ -27,6 +27,22 @@ void settle(bool& needed, const QueuePair& qp, const char* what) {
 
 }  // namespace
 
+const char* const detail::no_room = "the send queue is full";
+
+bool detail::has_room_for_first_request(ibv_qp_ex* qp, std::atomic<bool>& is_first) noexcept {
+  ibv_wr_abort(qp);
+  const bool is_full = is_send_queue_full(&qp->qp_base);
+  ibv_wr_start(qp);
+  if (!is_full) is_first.store(false, std::memory_order_relaxed);
+  return !is_full;
+}
+
+void detail::refuse_batch(ibv_qp_ex* qp, const char* fault) {
+  ibv_wr_abort(qp);
+  if (fault == no_room) throw_batch_failure(qp, ENOMEM);
+  throw_batch_misuse(fault);
+}
+
 RequestBuilder::RequestBuilder(QueuePair qp)
     : qp_(std::move(qp)),
       ex_(qp_.native_ex()),
@@ -48,7 +64,7 @@ void RequestBuilder::check_request() const {
 void RequestBuilder::finish_request() {
   static constexpr ibv_sge none{};
   unaddressed_ |= needs_address_;
-  if (std::exchange(needs_data_, false)) ibv_wr_set_sge_list(ex_, 0, &none);
+  if (std::exchange(needs_data_, false) && !overflowed_) ibv_wr_set_sge_list(ex_, 0, &none);
 }
 
 template <RequestBuilder::Takes takes, typename Builder, typename... Arguments>
@@ -56,8 +72,13 @@ void RequestBuilder::add(Builder builder, const char* operation, Arguments... ar
   check_open();
   require(builder, operation);
   finish_request();
-  if (posts_take_cq_lock_) release_cq_lock_for_post();
-  builder(ex_, arguments...);
+  if (posts_take_cq_lock_) {
+    release_cq_lock_for_post();
+    std::atomic<bool>& is_first = *qp_.first_request_;
+    if (!overflowed_ && is_first.load(std::memory_order_relaxed))
+      overflowed_ = !has_room_for_first_request(ex_, is_first);
+  }
+  if (!overflowed_) builder(ex_, arguments...);
   has_request_ = true;
   needs_data_ = takes == Takes::address_and_data;
   needs_address_ = takes != Takes::nothing && has_addresses_;
@@ -68,7 +89,7 @@ void RequestBuilder::start() {
   if (posts_take_cq_lock_) release_cq_lock_for_post();
   ibv_wr_start(ex_);
   open_ = true;
-  has_request_ = needs_data_ = needs_address_ = unaddressed_ = false;
+  has_request_ = needs_data_ = needs_address_ = unaddressed_ = overflowed_ = false;
 }
 
 void RequestBuilder::complete() {
@@ -80,6 +101,7 @@ void RequestBuilder::complete() {
                                                 : "a request on an XRC QP names no SRQ");
   }
   open_ = false;
+  if (overflowed_) refuse_batch(ex_, no_room);
   if (const int result = ibv_wr_complete(ex_); result != 0) throw_batch_failure(ex_, result);
 }
 
@@ -147,6 +169,7 @@ void RequestBuilder::invalidate(std::uint32_t rkey) {
 void RequestBuilder::set_slices(std::span<const ibv_sge> slices) {
   check_request();
   settle(needs_data_, qp_, "data");
+  if (overflowed_) return;
   if (slices.size() == 1) return attach(ex_, Slice(slices.front()));
   ibv_wr_set_sge_list(ex_, slices.size(), slices.data());
 }
@@ -154,6 +177,7 @@ void RequestBuilder::set_slices(std::span<const ibv_sge> slices) {
 void RequestBuilder::set_inline_data(std::span<const ibv_data_buf> buffers) {
   check_request();
   settle(needs_data_, qp_, "data");
+  if (overflowed_) return;
   if (buffers.size() == 1) return ibv_wr_set_inline_data(ex_, buffers.front().addr, buffers.front().length);
   ibv_wr_set_inline_data_list(ex_, buffers.size(), buffers.data());
 }
@@ -163,6 +187,7 @@ void RequestBuilder::set_destination(const Destination& destination) {
   if (qp_.type() != QpType::ud) throw_batch_misuse("only a request on a UD QP has a destination");
   if (destination.route == nullptr) throw_empty(Kind<ibv_ah>::name);
   settle(needs_address_, qp_, "destination");
+  if (overflowed_) return;
   ibv_wr_set_ud_addr(ex_, destination.route, destination.qp_num, destination.qkey);
 }
 
@@ -170,6 +195,7 @@ void RequestBuilder::set_remote_srq(std::uint32_t number) {
   check_request();
   if (qp_.type() != QpType::xrc_send) throw_batch_misuse("only a request on an XRC QP names a remote SRQ");
   settle(needs_address_, qp_, "SRQ");
+  if (overflowed_) return;
   ibv_wr_set_xrc_srqn(ex_, number);
 }
 

@@ -134,6 +134,17 @@ def check_a_request_without_data_reaches_the_card():
     assert card.scripted_blocks_sent(qp.qp_num) == 1
 
 
+def check_a_first_batch_on_a_full_queue_is_refused():
+    qp = Queues().qp
+    fill_queue(lambda: qp.post_send(SendWR()))
+    qp.wr_start()
+    qp.wr_send_imm(1)
+    qp.wr_set_sge_list(0, [])
+    with pytest.raises(PyverbsRDMAError) as refusal:
+        qp.wr_complete()
+    assert refusal.value.error_code == errno.ENOMEM
+
+
 def check_an_xrc_request_without_an_srq_is_refused():
     with pytest.raises(PyverbsRDMAError, match="names no SRQ"):
         send_in_batch(Queues().make_qp(e.IBV_QPT_XRC_SEND))

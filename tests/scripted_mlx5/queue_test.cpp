@@ -9,6 +9,7 @@
 
 #include "../support/errors.hpp"
 #include "card.hpp"
+#include "verbs/provider.hpp"
 #include "verbsmith/verbsmith.hpp"
 
 namespace verbsmith {
@@ -309,6 +310,49 @@ TEST_F(OnMlx5, ALoopOverASingleThreadedCqMayFillAQueueAndDestroyIt) {
     lengths.push_back(entry.byte_len());
   }
   EXPECT_EQ(lengths, Ids{400});
+}
+
+TEST_F(OnMlx5, AFirstBatchIsRefusedByAFullQueue) {
+  qp.batch().submit();
+  fill_queue([&] { qp.post_send({}); });
+  const std::uint32_t sent = scripted_blocks_sent(qp.number());
+  Batch batch = qp.batch();
+  batch.send({}, 7);
+  EXPECT_ERROR(batch.submit(), ENOMEM, "full");
+
+  RequestBuilder builder(qp);
+  builder.start();
+  builder.send_with_immediate(7);
+  builder.set_slices({});
+  builder.send();
+  EXPECT_ERROR(builder.complete(), ENOMEM, "full");
+  EXPECT_EQ(scripted_blocks_sent(qp.number()), sent);
+
+  builder.start();
+  scripted_complete_send(qp.number());
+  EXPECT_EQ(cq.CompletionQueue::poll().size(), 4U);
+  builder.send();
+  builder.complete();
+  EXPECT_EQ(scripted_blocks_sent(qp.number()), sent + 1);
+}
+
+TEST_F(OnMlx5, LookingForRoomPostsNothingOnAnyType) {
+  const MemoryRegion frame = pd.allocate(64);
+  std::array<ibv_ah, 16> route{};  // the scripted kernel makes none
+  for (const QpType type : {QpType::rc, QpType::uc, QpType::ud, QpType::xrc_send, QpType::raw_packet}) {
+    SCOPED_TRACE(to_string(type));
+    const QueuePair sender = pd.create_qp({.type = type, .capacity = {4, 4}, .operations = Operations::send});
+    make_ready(sender);
+    EXPECT_FALSE(detail::is_send_queue_full(sender.native()));
+    EXPECT_EQ(scripted_blocks_sent(sender.number()), 0U);
+    ibv_sge entry = frame.slice().native();
+    ibv_send_wr request{.sg_list = &entry, .num_sge = 1, .opcode = IBV_WR_SEND};
+    request.wr.ud.ah = route.data();
+    fill_queue([&] { sender.post(request); });
+    Batch batch = sender.batch();
+    batch.send(frame.slice()).to({route.data()}).to_srq(5);
+    EXPECT_ERROR(batch.submit(), ENOMEM, "full");
+  }
 }
 
 TEST_F(OnMlx5, RequestsWithoutDataReachTheCard) {
