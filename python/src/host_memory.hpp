@@ -7,6 +7,7 @@
 #include <memory>
 #include <span>
 
+#include "support/fork.hpp"
 #include "verbsmith/flags.hpp"
 
 namespace verbsmith::python {
@@ -18,6 +19,10 @@ struct HostMemory {
   std::shared_ptr<PyObject> owner;
   /// In Fortran order only.
   bool transposed = false;
+  support::ProcessMark process;
+
+  /// A forked child lacks the pages that were kept from it, whoever owns them.
+  [[nodiscard]] bool is_surely_mapped() const noexcept { return owner && !process.inherited(); }
 
   /// All bytes of a buffer, a DLPack tensor or a DLPack capsule, in C or Fortran order and without a copy.
   /// Throws the reason why the device cannot use them. It needs the GIL.

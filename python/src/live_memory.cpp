@@ -32,13 +32,14 @@ bool covers(const Ranges::value_type& range, std::uint64_t address, std::size_t 
 
 bool is_marked(const ibv_sge& entry) {
   const auto below = ranges().lower_bound(entry.addr);
-  return below != ranges().end() && covers(*below, entry.addr, entry.length);
+  return below != ranges().end() && below->second.is_surely_mapped() &&
+         covers(*below, entry.addr, entry.length);
 }
 
 [[noreturn]] void refuse_unmapped(std::uint64_t address, std::size_t length) {
-  throw std::invalid_argument("The " + std::to_string(length) + " bytes at address " +
-                              std::to_string(address) +
-                              " are not mapped: was their MR closed, or the memory released?");
+  throw std::invalid_argument(
+      "The " + std::to_string(length) + " bytes at address " + std::to_string(address) +
+      " are not mapped: was their MR closed, the memory released, or this process forked from their owner?");
 }
 
 bool faults(std::uint64_t address) {
@@ -66,7 +67,10 @@ std::shared_ptr<void> mark_live(const HostMemory& memory) {
 HostMemory with_owner(std::span<std::byte> bytes) {
   const auto address = reinterpret_cast<std::uintptr_t>(bytes.data());
   for (auto range = ranges().lower_bound(address); range != ranges().end(); ++range) {
-    if (covers(*range, address, bytes.size())) return {bytes, range->second.writable, range->second.owner};
+    if (covers(*range, address, bytes.size())) {
+      const HostMemory& whole = range->second;
+      return {.bytes = bytes, .writable = whole.writable, .owner = whole.owner, .process = whole.process};
+    }
   }
   return {bytes};
 }

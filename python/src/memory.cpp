@@ -51,7 +51,7 @@ struct Region : MemoryRegion {
                               " bytes of host memory");
     }
     const std::span part = memory.bytes.subspan(offset, length);
-    if (!memory.owner) check_mapped(part);
+    if (!memory.is_surely_mapped()) check_mapped(part);
     return part;
   }
 };
@@ -68,7 +68,7 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) noexcept {
     const HostMemory& memory = region.get().memory;
     if (memory.bytes.data() == nullptr && !memory.owner)
       raise(PyExc_BufferError, "The MR has no host memory");
-    if (!memory.owner) check_mapped(memory.bytes);
+    if (!memory.is_surely_mapped()) check_mapped(memory.bytes);
     const nb::capsule owner(new auto(memory.owner), [](void* held) noexcept {
       delete static_cast<std::shared_ptr<PyObject>*>(held);
     });

@@ -18,6 +18,7 @@ import pytest
 import pyverbs.enums as e
 from pyverbs.cq import CQEX, CqInitAttrEx
 from pyverbs.device import Context
+from pyverbs.fork import is_fork_initialized
 from pyverbs.mr import MR
 from pyverbs.pd import PD
 from pyverbs.pyverbs_error import PyverbsCompletionError, PyverbsRDMAError
@@ -167,6 +168,23 @@ def check_a_qp_from_before_refuses_a_region_with_an_iova():
         queues.qp.post_recv(RecvWR(sg=[SGE(0x1000, 64, region.lkey)]))
     with pytest.raises(PyverbsRDMAError, match="MLX5_SCATTER_TO_CQE=0"):
         queues.qp.post_recv_many(0x1000, 64, region.lkey)
+
+
+def check_a_forked_child_cannot_reach_pages_that_were_kept_from_it():
+    assert is_fork_initialized() == e.IBV_FORK_DISABLED
+    region = MR(Queues().pd, 4097)
+    entry = SGE(region.buf, 8, region.lkey)
+    if (child := os.fork()) == 0:
+        calls = [lambda: region.read(1), lambda: region.write("x"), lambda: memoryview(region), lambda: entry.read(1, 0)]
+        refused = 0
+        for call in calls:
+            try:
+                call()
+            except Exception as error:
+                refused += "forked" in str(error)
+        os._exit(len(calls) - refused)
+    assert os.waitpid(child, 0)[1] == 0
+    assert region.read(1) == b"\0"
 
 
 @pytest.mark.parametrize("check", [name for name in dir() if name.startswith("check_")])
