@@ -32,6 +32,17 @@ def test_a_firmware_version(tmp_path):
     assert_plain(run("info", profile=saved(tmp_path, {"devices": [{"fw_ver": HOSTILE}]})))
 
 
+def test_a_firmware_version_in_another_program(tmp_path):
+    result = run("run", "--", "ibv_devinfo", profile=saved(tmp_path, {"devices": [{"fw_ver": HOSTILE}]}))
+    assert SPELLED in result.stdout and "\033" not in result.stdout
+
+
+@pytest.mark.parametrize(("text", "kept"), [("\033" * 63, r"\x1b" * 15), ("\n" + "é" * 31, r"\n" + "é" * 30)])
+def test_a_firmware_version_that_its_escapes_make_too_long(tmp_path, text, kept):
+    result = run("run", "--", "ibv_devinfo", profile=saved(tmp_path, {"devices": [{"fw_ver": text}]}))
+    assert f"\t{kept}\n" in result.stdout
+
+
 @pytest.mark.parametrize("command", [["info"], ["check"], ["perf"], ["run", "true"]])
 def test_a_profile_that_is_refused(tmp_path, command):
     assert_plain(run(*command, profile=saved(tmp_path, {"devices": [{"name": HOSTILE}]})))

@@ -11,6 +11,7 @@
 
 #include "rules/rules.hpp"
 #include "support/format.hpp"
+#include "support/printable.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -82,13 +83,25 @@ std::uint64_t read_number(const ProfileValue& value, const Field& field) {
   }
 }
 
+/// Other programs print a device's text as it is. Escapes lengthen it, so whole characters go until it fits.
+std::string printable_within(std::string_view text, std::size_t room) {
+  std::string spelled = support::printable(text);
+  while (spelled.size() > room) {
+    const auto continues = [](char byte) { return (static_cast<unsigned char>(byte) & 0xc0U) == 0x80U; };
+    while (text.size() > 1 && continues(text.back())) text.remove_suffix(1);
+    text.remove_suffix(1);
+    spelled = support::printable(text);
+  }
+  return spelled;
+}
+
 void apply_field(const ProfileValue& value, const Field& field, void* record) {
   if (field.notation == Notation::text) {
     if (value.node.kind != Kind::string || value.node.text.size() >= field.size) {
       value.fail_expecting(format("a string of at most {} bytes", field.size - 1));
     }
-    std::memcpy(static_cast<char*>(record) + field.offset, value.node.text.c_str(),
-                value.node.text.size() + 1);
+    const std::string text = printable_within(value.node.text.c_str(), field.size - 1);
+    std::memcpy(static_cast<char*>(record) + field.offset, text.c_str(), text.size() + 1);
     return;
   }
   const std::uint64_t given = read_number(value, field);
