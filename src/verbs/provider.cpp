@@ -53,6 +53,13 @@ Provider provider_at(std::string_view path) {
   return file.find("-rdmav") != std::string_view::npos ? other_provider : Provider{};
 }
 
+/// Where a provider lacks it, as bnxt_re does in rdma-core 44, libibverbs stands in, and the QPs are bare
+/// ones.
+bool has_own_create_qp_ex(const ibv_context* context, std::string_view library) {
+  const verbs_context* extended = verbs_get_ctx_op(const_cast<ibv_context*>(context), create_qp_ex);
+  return extended != nullptr && path_of(reinterpret_cast<const void*>(extended->create_qp_ex)) == library;
+}
+
 }  // namespace
 
 Provider provider_of(const ibv_context* context) noexcept {
@@ -60,7 +67,9 @@ Provider provider_of(const ibv_context* context) noexcept {
   thread_local const void* latest_code = nullptr;
   thread_local Provider latest;
   if (const void* code = code_of(context); code != latest_code) {
-    latest = provider_at(path_of(code));
+    const std::string_view library = path_of(code);
+    latest = provider_at(library);
+    if (latest.shares_cq_lock && !has_own_create_qp_ex(context, library)) latest.has_bare_qps = true;
     latest_code = code;
   }
   return latest;

@@ -1,4 +1,11 @@
 // What providers other than the one at hand refuse or report, played by standing in for the driver's calls.
+#include "verbs/provider.hpp"
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include <filesystem>
+
 #include "driver/driver.hpp"
 #include "support/fixture.hpp"
 
@@ -80,6 +87,29 @@ TEST(Siw, IsNotAskedWhetherAPlainQpIsExtended) {
   EXPECT_EQ(side.qp.native_ex(), nullptr);
   EXPECT_ERROR(side.qp.batch().submit(), EINVAL, "not an extended one");
   EXPECT_EQ(QueuePair::borrow(side.qp.native()).number(), side.qp.number());
+}
+
+TEST(BnxtRe, HasBareQpsInTheReleasesThatCreateNoOthers) {
+  Dl_info verbs_library{};
+  void* verbs = dlopen("libibverbs.so.1", RTLD_LAZY);
+  if (verbs == nullptr || dladdr(dlsym(verbs, "ibv_get_device_list"), &verbs_library) == 0) GTEST_SKIP();
+  const auto folder = std::filesystem::path(verbs_library.dli_fname).parent_path();
+  void* provider = dlopen((folder / "libibverbs/libbnxt_re-rdmav34.so").c_str(), RTLD_LAZY);
+  link_map* mapping = nullptr;
+  if (provider == nullptr || dlinfo(provider, RTLD_DI_LINKMAP, static_cast<void*>(&mapping)) != 0)
+    GTEST_SKIP();
+
+  // Only where these lie matters: they are never called.
+  const auto provider_with = [](void* post_send, void* create_qp_ex) {
+    verbs_context context{};
+    context.sz = sizeof context;
+    context.context.abi_compat = __VERBS_ABI_IS_EXTENDED;
+    context.context.ops.post_send = reinterpret_cast<decltype(ibv_context_ops::post_send)>(post_send);
+    context.create_qp_ex = reinterpret_cast<decltype(verbs_context::create_qp_ex)>(create_qp_ex);
+    return detail::provider_of(&context.context);
+  };
+  EXPECT_TRUE(provider_with(mapping->l_ld, verbs_library.dli_saddr).has_bare_qps);
+  EXPECT_FALSE(provider_with(mapping->l_ld + 1, mapping->l_ld).has_bare_qps);
 }
 
 TEST(DataInOrder, WithinEach128BytesIsNotInOrder) {
