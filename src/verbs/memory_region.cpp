@@ -95,6 +95,29 @@ MemoryRegion adopt_mapped(const ProtectionDomain& pd, ibv_mr* native, void* addr
   return region;
 }
 
+Fault buffer_fault(const ProtectionDomain& pd, const ProviderBuffer& buffer, const void* address,
+                   std::size_t size) {
+  if (buffer.pd() != pd) return "the buffer was allocated in another protection domain";
+  const std::size_t capacity = buffer.bytes().size();
+  const std::size_t offset =
+      reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(buffer.bytes().data());
+  if (offset <= capacity && size <= capacity - offset) return std::nullopt;
+  return format("they start at offset {}, and the buffer has {} bytes", static_cast<std::ptrdiff_t>(offset),
+                capacity);
+}
+
+/// Explains a failed registration in the buffer of `attributes`, if that is among `parents` and to blame.
+void blame_buffer(const ProtectionDomain& pd, const newer::MrInitAttr& attributes, const Parents& parents) {
+  const int code = errno;
+  const ProviderBuffer buffer(Resource(nullptr, nullptr, parents).ancestor(attributes.buf));
+  const Fault fault = buffer ? buffer_fault(pd, buffer, attributes.addr, attributes.length) : std::nullopt;
+  errno = code;
+  if (!fault) return;
+  const Failure failure(see_errno);
+  throw failure.explained(pd.native()->context, format("register {} bytes of a buffer", attributes.length),
+                          [&] { return Fault(fault); });
+}
+
 int unimport_region(void* region) {
   verbs().unimport_mr(static_cast<ibv_mr*>(region));
   return 0;
@@ -166,6 +189,7 @@ MemoryRegion ProtectionDomain::register_memory(newer::MrInitAttr attributes, Par
     check_registered(registered, pd, "register a dma-buf", access);
     return adopt_unmapped(registered, attributes.iova, attributes.length, with(std::move(parents), *this));
   }
+  if (registered == nullptr && given(newer::IBV_REG_MR_MASK_BUF)) blame_buffer(*this, attributes, parents);
   std::uint64_t iova = given(newer::IBV_REG_MR_MASK_IOVA) ? attributes.iova
                                                           : reinterpret_cast<std::uintptr_t>(attributes.addr);
   if (has(access, Access::zero_based) && !given(newer::IBV_REG_MR_MASK_IOVA)) iova = 0;
@@ -182,10 +206,7 @@ MemoryRegion ProtectionDomain::register_buffer(const ProviderBuffer& buffer, std
   if (registered == nullptr) {
     const Failure failure(see_errno);
     throw failure.explained(native()->context, format("register {} bytes of a buffer", size), [&]() -> Fault {
-      const std::size_t capacity = buffer.bytes().size();
-      if (buffer.pd() != *this) return "the buffer was allocated in another protection domain";
-      if (offset > capacity || size > capacity - offset)
-        return format("they start at offset {}, and the buffer has {} bytes", offset, capacity);
+      if (Fault fault = buffer_fault(*this, buffer, address, size)) return fault;
       return registration_fault(context(), failure, address, size, access);
     });
   }

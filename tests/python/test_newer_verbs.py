@@ -77,6 +77,8 @@ def test_a_region_of_a_buffer(pair, extended):
     assert (buffer.size, region.buf, region.length) == (8192, buffer.addr + 4096, 100)
     assert write_into(region, sender) == b"newer"
     assert refusal(register, receiver.pd, 4097, 4096) == errno.EINVAL
+    with pytest.raises(PyverbsRDMAError, match="offset 0, and the buffer has 8192 bytes"):
+        register(receiver.pd, 9000, 0)
     assert refusal(register, PD(receiver.ctx), 8, 0) == errno.EINVAL
     assert refusal(buffer.export_dmabuf_fd) == errno.ENODATA
 

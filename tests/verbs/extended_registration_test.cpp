@@ -59,6 +59,12 @@ TEST_F(Registration, ABufferServesOnlyItsOwnDomainAndRange) {
   EXPECT_ERROR(server.pd.register_buffer(buffer, 1, 4096), EINVAL, "offset 1", "has 4096 bytes");
   EXPECT_ERROR(server.pd.register_buffer(buffer, SIZE_MAX, 2), EINVAL, "has 4096 bytes");
   EXPECT_ERROR(server.pd.register_buffer(buffer, 0, 8, Access::remote_write), EINVAL, "LOCAL_WRITE");
+  const newer::MrInitAttr overrun{.length = 9000,
+                                  .access = IBV_ACCESS_LOCAL_WRITE,
+                                  .comp_mask = newer::IBV_REG_MR_MASK_ADDR | newer::IBV_REG_MR_MASK_BUF,
+                                  .addr = buffer.bytes().data(),
+                                  .buf = buffer.native()};
+  EXPECT_ERROR(server.pd.register_memory(overrun, {buffer}), EINVAL, "offset 0", "has 4096 bytes");
   EXPECT_ERROR(buffer.export_dmabuf(), ENODATA, "not a dma-buf");
 }
 
