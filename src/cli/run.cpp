@@ -54,6 +54,12 @@ void append_to_list(const char* name, const std::string& entry) {
   set_variable(name, list + entry);
 }
 
+/// Puts `option` first, so that one of the user's own overrides it.
+void set_default_option(const char* name, const std::string& option) {
+  const std::string own = variable(name);
+  if (!own.starts_with(option)) set_variable(name, own.empty() ? option : option + ':' + own);
+}
+
 /// Every process of the command reads the profile for itself, perhaps from another folder.
 void anchor_profile() {
   const auto profile = variable("VERBSMITH_PROFILE");
@@ -102,6 +108,8 @@ void preload_libraries() {
   }
   // AddressSanitizer otherwise stops a program in which any library precedes its own.
   append_to_list("ASAN_OPTIONS", "verify_asan_link_order=0");
+  // ThreadSanitizer otherwise kills a forked child in which the device starts its helper.
+  set_default_option("TSAN_OPTIONS", "die_after_fork=0");
 }
 
 [[noreturn]] void become(std::vector<std::string> command) {

@@ -84,6 +84,12 @@ def test_program_built_with_address_sanitizer(launcher, tmp_path):
     assert launcher.run(tmp_path / "program") == ""
 
 
+@pytest.mark.parametrize("own", ["", "die_after_fork=1"])
+def test_thread_sanitizer_lets_a_child_use_the_device_unless_the_user_says_otherwise(launcher, own):
+    nested = [COMMAND, "run", "--", "printenv", "TSAN_OPTIONS"]
+    assert launcher.run(*nested, env={"TSAN_OPTIONS": own}).strip() == f"die_after_fork=0:{own}".rstrip(":")
+
+
 def test_command_not_found(launcher):
     assert_one_line(launcher.start("no-such-program"), 127, "no-such-program", "not found")
 
