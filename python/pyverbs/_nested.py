@@ -7,8 +7,10 @@ copy is known by dying within the very instruction that assigned to it.
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import sys
+from collections.abc import Callable
 from typing import Any
 
 
@@ -18,29 +20,39 @@ def _running_instruction() -> tuple[int, int] | None:
     return (id(frame), frame.f_lasti) if frame else None
 
 
+@dataclasses.dataclass(slots=True)
+class _Origin:
+    write_back: Callable[[bytes], None]
+    assigned_at: tuple[int, int] | None = None
+
+
 @functools.cache
-def _member_class(kind: type) -> Any:
-    class Member(kind):  # type: ignore[misc]
-        __slots__ = ("_assigned_at_", "_write_back_")
+def _origins_of(kind: Any) -> dict[int, _Origin]:
+    """Return where the living copies of this class came from, by their ids, and have the class keep that true.
 
-        def __setattr__(self, name: str, value: object) -> None:
-            super().__setattr__(name, value)
-            super().__setattr__("_assigned_at_", _running_instruction())
+    The class itself gets the hooks, since a program may compare `type(copy)` with it. They come with the first
+    copy, since they slow every assignment down.
+    """
+    origins: dict[int, _Origin] = {}
+    assign = kind.__setattr__
 
-        def __del__(self) -> None:
-            assigned_at = getattr(self, "_assigned_at_", None)
-            if assigned_at and assigned_at == _running_instruction():
-                self._write_back_(self._raw_())
+    def note_assignment(self: Any, name: str, value: object) -> None:
+        assign(self, name, value)
+        if origin := origins.get(id(self)):
+            origin.assigned_at = _running_instruction()
 
-    for label in "__name__", "__qualname__", "__module__", "__doc__":
-        setattr(Member, label, getattr(kind, label))
-    return Member
+    def finalise(self: Any) -> None:
+        origin = origins.pop(id(self), None)
+        if origin and origin.assigned_at and origin.assigned_at == _running_instruction():
+            origin.write_back(self._raw_())
+
+    kind.__setattr__, kind.__del__ = note_assignment, finalise
+    return origins
 
 
-def read_member(kind: type, raw: bytes, write_back: functools.partial[None]) -> Any:
+def read_member(kind: Any, raw: bytes, write_back: Callable[[bytes], None]) -> Any:
     """Return a copy of a nested struct. `write_back` stores new bytes in the original."""
-    member_class = _member_class(kind)
-    member = member_class.__new__(member_class)
+    member = kind.__new__(kind)
     member._load_(raw)
-    member_class._write_back_.__set__(member, write_back)
+    _origins_of(kind)[id(member)] = _Origin(write_back)
     return member

@@ -29,6 +29,11 @@ def test_the_same_goes_for_a_capacity(kind):
     assert repr(attr.cap).startswith("QPCap(max_send_wr=64,")
 
 
+def test_a_member_is_of_the_very_class():
+    assert type(QPAttr().ah_attr) is AHAttr
+    assert type(QPInitAttr().cap) is QPCap
+
+
 def test_a_member_that_is_kept_is_a_copy():
     attr = QPAttr()
     attr.ah_attr = AHAttr(port_num=1)
