@@ -141,6 +141,7 @@ class AH(Resource):
         wc: WC | None = None,
         grh: GRH | Buffer | int = b"",
         port_num: int = 1,
+        **ignored: object,
     ) -> None:
         """Lead along `attr`, or back to the sender of `wc`, whose header is `grh` or at that address."""
         if attr is not None:

@@ -99,6 +99,7 @@ class Context(Resource, c_type="ibv_context"):
         attr: object = None,
         cmid: CMID | None = None,
         cmd_fd: int | None = None,
+        **ignored: object,
     ) -> None:
         """Open the device `name`, view the context of `cmid`, or import one by a duplicate of its `cmd_fd`.
 
@@ -273,7 +274,12 @@ class DM(Importable, c_type="ibv_dm"):
     handle = field()
 
     def __init__(
-        self, context: Context, dm_attr: AllocDmAttr | None = None, *, handle: int | None = None
+        self,
+        context: Context,
+        dm_attr: AllocDmAttr | None = None,
+        *,
+        handle: int | None = None,
+        **ignored: object,
     ) -> None:
         """Allocate device memory, or import that with `handle`."""
         if handle is not None:

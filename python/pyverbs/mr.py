@@ -61,6 +61,7 @@ class MR(_native.Region, Importable, c_type="ibv_mr"):
         pd: PD | None = None,
         handle: int | None = None,
         iova: int | None = None,
+        **ignored: object,
     ) -> None:
         """Register new memory, or that at `address`, or import the MR with `handle`.
 
@@ -167,6 +168,7 @@ class MREx(MR):
         dmah: DMAHandle | None = None,
         implicit: bool = False,
         buf: Buf | None = None,
+        **ignored: object,
     ) -> None:
         """Register new memory, or that at `address` as `MR` does, or part of the dma-buf `fd` or of `buf`.
 

@@ -29,6 +29,7 @@ class PD(Importable, c_type="ibv_pd"):
         *,
         context: Context | None = None,
         handle: int | None = None,
+        **ignored: object,
     ) -> None:
         """Allocate a PD in a context, import the one with `handle`, or view that of a CMID.
 

@@ -175,7 +175,12 @@ def check_a_forked_child_cannot_reach_pages_that_were_kept_from_it():
     region = MR(Queues().pd, 4097)
     entry = SGE(region.buf, 8, region.lkey)
     if (child := os.fork()) == 0:
-        calls = [lambda: region.read(1), lambda: region.write("x"), lambda: memoryview(region), lambda: entry.read(1, 0)]
+        calls = [
+            lambda: region.read(1),
+            lambda: region.write("x"),
+            lambda: memoryview(region),
+            lambda: entry.read(1, 0),
+        ]
         refused = 0
         for call in calls:
             try:

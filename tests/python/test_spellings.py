@@ -3,10 +3,13 @@
 import importlib
 
 import pytest
+from rdma import own_route, skip_if_unsupported
 
 import pyverbs.enums as e
+from pyverbs.addr import AH
 from pyverbs.cq import CQ
-from pyverbs.mr import MR
+from pyverbs.device import DM, AllocDmAttr, Context
+from pyverbs.mr import MR, MREx
 from pyverbs.pd import PD
 from pyverbs.wr import SGE, SendWR
 
@@ -78,3 +81,19 @@ def test_floats_as_lengths(ctx, pd):
     assert CQ(ctx, 15 / 2).cqe >= 8
     with pytest.raises(TypeError, match="whole"):
         mr.read(1.5, 0)
+
+
+@pytest.mark.parametrize(
+    "create",
+    [
+        lambda ctx, **extra: Context(name=ctx.name, **extra),
+        lambda ctx, **extra: PD(ctx, **extra),
+        lambda ctx, **extra: MR(PD(ctx), 64, **extra),
+        lambda ctx, **extra: MREx(PD(ctx), 64, **extra),
+        lambda ctx, **extra: DM(ctx, AllocDmAttr(64), **extra),
+        lambda ctx, **extra: AH(PD(ctx), attr=own_route(ctx), **extra),
+    ],
+)
+def test_unknown_keywords_are_ignored_where_pyverbs_takes_any(ctx, create):
+    with skip_if_unsupported():
+        create(ctx, of_a_subclass=1).close()
