@@ -1,4 +1,5 @@
 import contextlib
+import json
 import os
 import pathlib
 import random
@@ -144,6 +145,14 @@ def test_mlx5_query():
     command = [sys.executable, ROOT / "examples/mlx5_query.py"]
     assert "an illustration" in succeed(*command, env=os.environ | {"VERBSMITH_PROFILE": "mlx5"})
     assert "mlx5" in fail(*command).removeprefix("mlx5_query")
+
+
+@soft_only
+def test_mlx5_query_passes_over_a_device_that_is_down(tmp_path):
+    devices = [{"name": "dark", "mlx5": {}, "ports": [{"state": "DOWN"}]}, {"name": "lit", "mlx5": {}}]
+    (tmp_path / "profile.json").write_text(json.dumps({"devices": devices}))
+    environment = os.environ | {"VERBSMITH_PROFILE": str(tmp_path / "profile.json")}
+    assert succeed(sys.executable, ROOT / "examples/mlx5_query.py", env=environment).startswith("lit,")
 
 
 def test_write_array_is_short_and_moves_the_array(endpoint):
