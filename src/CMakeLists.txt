@@ -4,13 +4,14 @@ verbsmith_layer(schema schema)
 verbsmith_layer(soft soft)
 verbsmith_layer(driver driver)
 
-file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS verbs/*.cpp cm/*.cpp mlx5/*.cpp)
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS verbs/*.cpp cm/*.cpp mlx5/*.cpp print/*.cpp)
 add_library(verbsmith ${library_sources}
   $<TARGET_OBJECTS:verbsmith_support>
   $<TARGET_OBJECTS:verbsmith_rules>
   $<TARGET_OBJECTS:verbsmith_schema>
   $<TARGET_OBJECTS:verbsmith_soft>
   $<TARGET_OBJECTS:verbsmith_driver>)
+verbsmith_unity_build(verbsmith)
 add_library(verbsmith::verbsmith ALIAS verbsmith)
 target_compile_features(verbsmith PUBLIC cxx_std_20)
 target_include_directories(verbsmith PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)

@@ -209,7 +209,7 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
       if (is_datagram && request->wr.ud.ah == nullptr) fail_unaddressed();
       detail::check_inline(*request);
     }
-    if (needs_care) before_post();
+    if (needs_care) before_post(first);
     post_unchecked(first);
   }
   /// Posts a chain of receives. If one is refused, those before it stay posted.
@@ -217,7 +217,7 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
   /// Man: ibv_post_recv(3).
   void post(const ibv_recv_wr& first) const {
     if (!receives_.allows(native_)) [[unlikely]]
-      before_post();
+      before_post(first);
     ibv_recv_wr* refused;
     const int result = ibv_post_recv(native(), const_cast<ibv_recv_wr*>(&first), &refused);
     if (result != 0) fail(result, first, refused);
@@ -229,11 +229,11 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
   [[nodiscard]] Batch batch() const {
     // An extended QP begins with the plain one.
     if (batches_.allows(native_)) [[likely]]
-      return {static_cast<ibv_qp_ex*>(native_), false};
+      return {static_cast<ibv_qp_ex*>(native_), nullptr};
     checked();
     ibv_qp_ex* const extended = native_ex();
     if (extended == nullptr) detail::throw_not_extended();
-    return {extended, true};
+    return {extended, first_request_};
   }
 
   /// Has a UD or raw packet QP receive a multicast group's traffic. It does not join the group in the fabric,
@@ -276,7 +276,7 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
     detail::check_inline(request);
     if (!sends_.allows(native_)) [[unlikely]] {
       if (type() == QpType::ud) fail_unaddressed();
-      before_post();
+      before_post(request);
     }
     post_unchecked(request);
   }
@@ -284,6 +284,14 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
     checked();
     if (posts_take_cq_lock_) detail::release_cq_lock_for_post();
   }
+  template <typename Request>
+  void before_post(const Request& first) const {
+    before_post();
+    if (detail::has_relocated_regions()) check_scatter(first);
+  }
+  /// Throws EINVAL if the provider would copy a small message to an iova.
+  void check_scatter(const ibv_send_wr& first) const;
+  void check_scatter(const ibv_recv_wr& first) const;
   void post_unchecked(const ibv_send_wr& first) const {
     ibv_send_wr* refused;
     const int result = ibv_post_send(native(), const_cast<ibv_send_wr*>(&first), &refused);
@@ -297,7 +305,10 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
   /// Asks the provider about a QP that the library did not create.
   [[nodiscard]] ibv_qp_ex* find_extended() const noexcept;
 
+  friend class RequestBuilder;
+
   ibv_qp_ex* extended_ = nullptr;
+  std::atomic<bool>* first_request_ = nullptr;  ///< see `detail::has_room_for_first_request`
   bool posts_take_cq_lock_ = false;
   /// Not if posts take that lock, nor for sends that name a destination or an SRQ.
   detail::Shortcut receives_, sends_, batches_;

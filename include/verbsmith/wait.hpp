@@ -15,6 +15,10 @@
 
 namespace verbsmith {
 
+namespace detail {
+class Watch;
+}
+
 /// Lets one thread end the waits of others. Copies share one state, and it cannot be undone. One that has
 /// been moved from must not be used.
 class Cancellation {
@@ -102,6 +106,8 @@ class Wait {
   std::size_t until_readable(std::initializer_list<int> descriptors, std::string_view what) const;
 
  private:
+  friend class detail::Watch;
+
   enum class Limit : char { none, timeout, deadline };
   static constexpr std::chrono::hours longest{24 * 365 * 100};
 

@@ -1,8 +1,6 @@
 // What the handles CmChannel and CmId refer to.
 #pragma once
 
-#include <unistd.h>
-
 #include <condition_variable>
 #include <deque>
 #include <functional>
@@ -10,16 +8,23 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "driver/driver.hpp"
+#include "support/fork.hpp"
+#include "support/race_detector.hpp"
 #include "verbs/failure.hpp"
+#include "verbs/mutex.hpp"
 #include "verbsmith/cm/channel.hpp"
 #include "verbsmith/poll_state.hpp"
 
 namespace verbsmith::detail {
 
+using support::ProcessMark;
+
 /// librdmacm moves QPs through their states, for which some providers take the lock of a CQ.
 inline const driver::Cm& cm() {
   release_cq_lock();
-  return chosen_driver().cm;
+  chosen_driver();  // which throws Error where `get` would throw a bare system_error
+  return driver::get().cm;
 }
 
 /// Throws for a call of librdmacm that has just failed. `hint` serves if the driver has no explanation.
@@ -62,15 +67,6 @@ class SharedDevice {
 /// `native` must be in use by an id. Throws ENODEV if its device has gone.
 std::shared_ptr<SharedDevice> shared_device(ibv_context* native);
 
-/// A forked child shares the kernel's objects with its parent, and must leave their destruction to it.
-class ProcessMark {
- public:
-  [[nodiscard]] bool inherited() const noexcept { return creator_ != ::getpid(); }
-
- private:
-  pid_t creator_ = ::getpid();
-};
-
 /// The process that first used librdmacm, which opens its contexts once. Call it before any such use.
 const ProcessMark& librdmacm_start();
 
@@ -88,13 +84,14 @@ class ChannelState : public std::enable_shared_from_this<ChannelState> {
 
   rdma_event_channel* const native;
   /// Guards `ids`, and each id's `native->qp`, which librdmacm uses while it hands out an event.
-  std::recursive_mutex mutex;
+  Uninterrupted<std::recursive_mutex> mutex;
   std::unordered_map<const rdma_cm_id*, std::weak_ptr<IdState>> ids;
 };
 
 class IdState {
  public:
-  using Lock = std::unique_lock<std::recursive_mutex>;
+  using Mutex = Pausing<std::recursive_mutex>;
+  using Lock = std::unique_lock<Mutex>;
   /// Sleeps until the descriptor is readable and returns true, or returns false for a reason of its own.
   using Sleep = std::function<bool(int descriptor)>;
 
@@ -138,7 +135,7 @@ class IdState {
   bool synchronous;
 
   /// Guards all that follows. Taken before the channel's.
-  std::recursive_mutex mutex;
+  Mutex mutex;
   std::shared_ptr<SharedDevice> known_device;
   ProtectionDomain pd;
   QueuePair qp;

@@ -4,6 +4,7 @@
 
 #include "verbs/completion_state.hpp"
 #include "verbs/explain.hpp"
+#include "verbs/provider.hpp"
 
 namespace verbsmith {
 
@@ -12,25 +13,16 @@ using namespace std::chrono_literals;
 
 namespace {
 
-/// Somewhat more than waking a thread takes, so that two peers in step never sleep.
-constexpr auto spin_time = 100us;
-constexpr int polls_between_clock_reads = 32;
 constexpr auto shortest_nap = 50us;
 constexpr auto longest_nap = 1000us;
 
-std::optional<Completion> spin(const CompletionQueue& cq, SpinRecord& record, const Wait& wait) {
-  if (!record.should_spin()) return std::nullopt;
-  const Wait spinning = wait.at_most(spin_time);
-  while (!spinning.expired()) {
-    for (int attempt = 0; attempt < polls_between_clock_reads; ++attempt) {
-      if (std::optional<Completion> completion = cq.poll_one()) {
-        record.note_success();
-        return completion;
-      }
-    }
-  }
-  if (!wait.expired()) record.note_failure();
-  return std::nullopt;
+std::optional<Completion> spin(const CompletionQueue& cq, SpinPolicy& policy, const Wait& wait) {
+  std::optional<Completion> completion;
+  static_cast<void>(policy.spin(wait, [&] {
+    completion = cq.poll_one();
+    return completion ? Polled::done : Polled::nothing;
+  }));
+  return completion;
 }
 
 void request_event(ibv_cq* cq, bool solicited_only) {
@@ -44,7 +36,8 @@ namespace detail {
 
 CqState::CqState(ibv_cq* cq, Destroy destroy, Parents parents) noexcept
     : Resource(cq, destroy, std::move(parents)),
-      channel_(static_cast<CompletionChannelState*>(ancestor(cq->channel).get())) {}
+      channel_(static_cast<CompletionChannelState*>(ancestor(cq->channel).get())),
+      shares_lock_(provider_of(cq->context).shares_cq_lock) {}
 
 CqState::~CqState() {
   if (channel_ == nullptr) return;
@@ -52,6 +45,7 @@ CqState::~CqState() {
   // The entry may by now be that of another handle, or of a new CQ at the same address.
   const auto entry = channel_->queues.find(cq());
   if (entry != channel_->queues.end() && entry->second.expired()) channel_->queues.erase(entry);
+  channel_->queue_count = channel_->queues.size();
 }
 
 void CqState::on_shared(const std::shared_ptr<Resource>& self) {
@@ -59,6 +53,7 @@ void CqState::on_shared(const std::shared_ptr<Resource>& self) {
   const std::lock_guard lock(channel_->mutex);
   std::weak_ptr<Resource>& entry = channel_->queues[cq()];
   if (entry.expired()) entry = self;
+  channel_->queue_count = channel_->queues.size();
 }
 
 int CqState::destroy() noexcept {
@@ -67,9 +62,8 @@ int CqState::destroy() noexcept {
 }
 
 bool CqState::has_channel_to_itself() const {
-  if (channel_ == nullptr || !channel_->serves_waits || cq()->channel->refcnt > 1) return false;
-  const std::lock_guard lock(channel_->mutex);
-  return channel_->queues.size() == 1;
+  return channel_ != nullptr && channel_->serves_waits && cq()->channel->refcnt <= 1 &&
+         channel_->queue_count == 1;
 }
 
 template <>
@@ -103,7 +97,7 @@ CompletionQueue Context::create_cq(const CqOptions& options) const {
 }
 
 CompletionQueue::CompletionQueue(std::shared_ptr<Resource> resource) noexcept : Handle(std::move(resource)) {
-  if (*this && !Internals::state<CqState>(*this).may_be_extended()) plain_.allow(native_);
+  if (*this && !Internals::state<CqState>(*this).polls_must_pause()) plain_.allow(native_);
 }
 
 Context CompletionQueue::context() const { return parent_of<Context>(*this, live(*this)->context); }
@@ -120,26 +114,29 @@ std::optional<Completion> CompletionQueue::wait_or_readable(int descriptor, cons
   if (state.poll.entry != nullptr) throw_out_of_order("wait within a batch: call end_poll first");
   if (std::optional<Completion> completion = poll_one()) return completion;
   const Wait fixed = wait.started();
-  if (std::optional<Completion> completion = spin(*this, state.spins, fixed)) return completion;
+  if (std::optional<Completion> completion = spin(*this, state.spin_policy, fixed)) return completion;
 
-  const Watch::Place place(state.watch);
+  Watch::Place place(state.watch);
   for (auto nap = shortest_nap;; nap = std::min(2 * nap, longest_nap)) {
-    const bool is_first = place.is_first();
-    const bool takes_events = is_first && state.has_channel_to_itself();
-    int alarm = is_first ? -1 : place.bell();
-    if (takes_events) {
-      alarm = native()->channel->fd;
-      request_event(native(), false);
-      // An entry that came before the arming raises no event.
-      if (std::optional<Completion> completion = poll_one()) return completion;
+    bool is_ready = false;
+    if (!place.is_first()) {
+      is_ready = place.follow(descriptor, fixed);
+    } else {
+      const bool takes_events = state.has_channel_to_itself();
+      if (takes_events) {
+        request_event(native(), false);
+        // An entry that came before the arming raises no event.
+        if (std::optional<Completion> completion = poll_one()) return completion;
+      }
+      std::array<pollfd, 2> events = {
+          {{descriptor, POLLIN, 0}, {takes_events ? native()->channel->fd : -1, POLLIN, 0}}};
+      static_cast<void>((takes_events ? fixed : fixed.at_most(nap)).poll(events));
+      if (events[1].revents != 0 && state.has_channel_to_itself()) static_cast<void>(channel().poll());
+      is_ready = events[0].revents != 0;
     }
-    std::array<pollfd, 2> events = {{{descriptor, POLLIN, 0}, {alarm, POLLIN, 0}}};
-    static_cast<void>((alarm >= 0 ? fixed : fixed.at_most(nap)).poll(events));
-    if (takes_events && events[1].revents != 0 && state.has_channel_to_itself())
-      static_cast<void>(channel().poll());
 
     if (std::optional<Completion> completion = poll_one()) return completion;
-    if (events[0].revents != 0) return std::nullopt;
+    if (is_ready) return std::nullopt;
     if (fixed.expired()) throw Error(ETIMEDOUT, "timed out waiting for a completion");
   }
 }

@@ -5,8 +5,9 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "verbs/mutex.hpp"
 #include "verbs/resource.hpp"
-#include "verbs/spin_record.hpp"
+#include "verbs/spin_policy.hpp"
 #include "verbs/watch.hpp"
 #include "verbsmith/context.hpp"
 #include "verbsmith/extended_completion_queue.hpp"
@@ -18,9 +19,11 @@ struct CompletionChannelState final : Resource {
 
   /// Made for one CQ's `wait`, and the program has asked for no event on it.
   std::atomic<bool> serves_waits = false;
-  std::mutex mutex;
+  Uninterrupted<std::mutex> mutex;
   /// Leads from an event to its CQ's handle, which leaves `cq_context` to the user.
   std::unordered_map<const ibv_cq*, std::weak_ptr<Resource>> queues;
+  /// The size of `queues`, which a wait reads without the mutex.
+  std::atomic<std::size_t> queue_count = 0;
 };
 
 class CqState final : public Resource {
@@ -34,11 +37,15 @@ class CqState final : public Resource {
     if (channel_ != nullptr) channel_->serves_waits.store(false, std::memory_order_relaxed);
   }
 
-  /// A borrowed one may be, behind another handle.
-  [[nodiscard]] bool may_be_extended() const noexcept { return poll.cq != nullptr || !owned(); }
+  /// Whether a plain poll may wait for this thread's extended one. That may be of this very CQ, also behind a
+  /// borrowed handle. Or a thread that destroys a QP of both CQs holds this one's lock, and wants the
+  /// other's.
+  [[nodiscard]] bool polls_must_pause() const noexcept {
+    return shares_lock_ || poll.cq != nullptr || !owned();
+  }
 
   PollState poll;
-  SpinRecord spins;
+  SpinPolicy spin_policy;
   Watch watch;
 
  private:
@@ -47,6 +54,7 @@ class CqState final : public Resource {
   [[nodiscard]] ibv_cq* cq() const noexcept { return static_cast<ibv_cq*>(native()); }
 
   CompletionChannelState* channel_;  // a parent, or null
+  bool shares_lock_;
 };
 
 inline bool is_unsupported(const Error& error) noexcept {

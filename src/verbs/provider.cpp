@@ -1,10 +1,12 @@
 #include "verbs/provider.hpp"
 
 #include <dlfcn.h>
-#include <infiniband/mlx5dv.h>
 
+#include <array>
 #include <cerrno>
 #include <string_view>
+
+#include "driver/scatter.hpp"
 
 namespace verbsmith::detail {
 namespace {
@@ -21,6 +23,7 @@ constexpr Known known_providers[] = {
       .posts_take_cq_lock = true,
       .has_lockless_cqs = true,
       .counts_setters = true,
+      .overflows_batches = true,
       .scatters_to_cq = true}},
     {"libmlx4", {.shares_cq_lock = true, .posts_take_cq_lock = true, .has_lockless_cqs = true}},
     {"libhns", {.shares_cq_lock = true, .posts_take_cq_lock = true}},
@@ -50,6 +53,13 @@ Provider provider_at(std::string_view path) {
   return file.find("-rdmav") != std::string_view::npos ? other_provider : Provider{};
 }
 
+/// Where a provider lacks it, as bnxt_re does in rdma-core 44, libibverbs stands in, and the QPs are bare
+/// ones.
+bool has_own_create_qp_ex(const ibv_context* context, std::string_view library) {
+  const verbs_context* extended = verbs_get_ctx_op(const_cast<ibv_context*>(context), create_qp_ex);
+  return extended != nullptr && path_of(reinterpret_cast<const void*>(extended->create_qp_ex)) == library;
+}
+
 }  // namespace
 
 Provider provider_of(const ibv_context* context) noexcept {
@@ -57,23 +67,38 @@ Provider provider_of(const ibv_context* context) noexcept {
   thread_local const void* latest_code = nullptr;
   thread_local Provider latest;
   if (const void* code = code_of(context); code != latest_code) {
-    latest = provider_at(path_of(code));
+    const std::string_view library = path_of(code);
+    latest = provider_at(library);
+    if (latest.shares_cq_lock && !has_own_create_qp_ex(context, library)) latest.has_bare_qps = true;
     latest_code = code;
   }
   return latest;
 }
 
-ibv_qp* create_qp_without_scatter(ibv_context* context, ibv_qp_init_attr_ex& attributes) {
-  void* library = dlopen(path_of(code_of(context)), RTLD_LAZY | RTLD_NOLOAD);
-  void* symbol = library != nullptr ? dlvsym(library, "mlx5dv_create_qp", "MLX5_1.3") : nullptr;
-  if (library != nullptr) dlclose(library);  // libibverbs keeps it loaded
-  if (symbol == nullptr) {
-    errno = EOPNOTSUPP;
-    return nullptr;
+// No call reports it. But ibv_post_send looks for room before it looks at a request, so it is given one that
+// it refuses with another code. Refusing resets the fence that follows a bind or an invalidation, so the QPs
+// that have those get a bind, which sets it. That is a cost to the card, and so not one for every batch.
+bool is_send_queue_full(ibv_qp* qp) noexcept {
+  if (qp->state != IBV_QPS_RTS && qp->state != IBV_QPS_SQD && qp->state != IBV_QPS_ERR) return false;
+  ibv_send_wr request{};
+  ibv_mw window{};
+  ibv_sge beyond_max_tso{.length = UINT32_MAX};
+  std::array<ibv_ah, 16> route{};  // libmlx5 copies an address from behind the handle
+  if (qp->qp_type == IBV_QPT_RAW_PACKET) {
+    request.opcode = IBV_WR_TSO;  // with no header
+  } else if (qp->qp_type == IBV_QPT_UD) {
+    request = {.sg_list = &beyond_max_tso, .num_sge = 1, .opcode = IBV_WR_TSO};
+    request.wr.ud.ah = route.data();
+  } else {
+    request.opcode = IBV_WR_BIND_MW;
+    request.bind_mw = {.mw = &window, .bind_info = {.length = UINT64_MAX}};
   }
-  mlx5dv_qp_init_attr own{.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS,
-                          .create_flags = MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE};
-  return reinterpret_cast<decltype(&mlx5dv_create_qp)>(symbol)(context, &attributes, &own);
+  ibv_send_wr* refused = nullptr;
+  return ibv_post_send(qp, &request, &refused) == ENOMEM;
+}
+
+ibv_qp* create_qp_without_scatter(ibv_context* context, ibv_qp_init_attr_ex& attributes) {
+  return driver::create_qp_without_scatter(path_of(code_of(context)), context, attributes);
 }
 
 }  // namespace verbsmith::detail

@@ -18,6 +18,7 @@ import pytest
 import pyverbs.enums as e
 from pyverbs.cq import CQEX, CqInitAttrEx
 from pyverbs.device import Context
+from pyverbs.fork import is_fork_initialized
 from pyverbs.mr import MR
 from pyverbs.pd import PD
 from pyverbs.pyverbs_error import PyverbsCompletionError, PyverbsRDMAError
@@ -134,6 +135,17 @@ def check_a_request_without_data_reaches_the_card():
     assert card.scripted_blocks_sent(qp.qp_num) == 1
 
 
+def check_a_first_batch_on_a_full_queue_is_refused():
+    qp = Queues().qp
+    fill_queue(lambda: qp.post_send(SendWR()))
+    qp.wr_start()
+    qp.wr_send_imm(1)
+    qp.wr_set_sge_list(0, [])
+    with pytest.raises(PyverbsRDMAError) as refusal:
+        qp.wr_complete()
+    assert refusal.value.error_code == errno.ENOMEM
+
+
 def check_an_xrc_request_without_an_srq_is_refused():
     with pytest.raises(PyverbsRDMAError, match="names no SRQ"):
         send_in_batch(Queues().make_qp(e.IBV_QPT_XRC_SEND))
@@ -147,6 +159,37 @@ def check_a_small_receive_into_a_region_with_an_iova():
     card.scripted_complete_receive(qp.qp_num, 8)
     with queues.cq.batch() as entries:
         assert [entry.read_byte_len() for entry in entries] == [100, 200, 8]
+
+
+def check_a_qp_from_before_refuses_a_region_with_an_iova():
+    queues = Queues()
+    region = MR(queues.pd, 64, e.IBV_ACCESS_LOCAL_WRITE, iova=0x1000)
+    with pytest.raises(PyverbsRDMAError, match="MLX5_SCATTER_TO_CQE=0"):
+        queues.qp.post_recv(RecvWR(sg=[SGE(0x1000, 64, region.lkey)]))
+    with pytest.raises(PyverbsRDMAError, match="MLX5_SCATTER_TO_CQE=0"):
+        queues.qp.post_recv_many(0x1000, 64, region.lkey)
+
+
+def check_a_forked_child_cannot_reach_pages_that_were_kept_from_it():
+    assert is_fork_initialized() == e.IBV_FORK_DISABLED
+    region = MR(Queues().pd, 4097)
+    entry = SGE(region.buf, 8, region.lkey)
+    if (child := os.fork()) == 0:
+        calls = [
+            lambda: region.read(1),
+            lambda: region.write("x"),
+            lambda: memoryview(region),
+            lambda: entry.read(1, 0),
+        ]
+        refused = 0
+        for call in calls:
+            try:
+                call()
+            except Exception as error:
+                refused += "forked" in str(error)
+        os._exit(len(calls) - refused)
+    assert os.waitpid(child, 0)[1] == 0
+    assert region.read(1) == b"\0"
 
 
 @pytest.mark.parametrize("check", [name for name in dir() if name.startswith("check_")])

@@ -9,6 +9,7 @@
 
 #include "../support/errors.hpp"
 #include "card.hpp"
+#include "verbs/provider.hpp"
 #include "verbsmith/verbsmith.hpp"
 
 namespace verbsmith {
@@ -276,6 +277,27 @@ TEST_F(OnMlx5, TwoLoopsMayFillEachOthersQueues) {
   forward(*this, other);
 }
 
+// libmlx5 locks both CQs of a QP to destroy it, so that thread may hold the plain one and wait for the
+// loop's.
+TEST_F(OnMlx5, APlainPollOfAnotherCqLetsAQpOfBothGo) {
+  const CompletionQueue sends = context.create_cq(16);
+  QueuePair of_both = pd.create_qp({.send_cq = sends, .recv_cq = cq});
+  Ids ids;
+  for (const CompletionView entry : cq.poll()) {
+    const auto closing = std::async(std::launch::async, [&] { of_both.close(); });
+    while (closing.wait_for(1ms) != std::future_status::ready) EXPECT_FALSE(sends.poll_one());
+    ids.push_back(entry.id());
+  }
+  EXPECT_EQ(ids, (Ids{1, 2, 3}));
+}
+
+TEST_F(OnMlx5, StepsMayWaitForAThreadThatClosesAQp) {
+  ASSERT_TRUE(cq.start_poll());
+  std::async(std::launch::async, [&] { qp.close(); }).get();
+  EXPECT_TRUE(cq.next_poll());
+  cq.end_poll();
+}
+
 TEST_F(OnMlx5, ALoopOverASingleThreadedCqMayFillAQueueAndDestroyIt) {
   cq = context.create_extended_cq({.flags = CqFlags::single_threaded});
   qp = make_qp();
@@ -288,6 +310,49 @@ TEST_F(OnMlx5, ALoopOverASingleThreadedCqMayFillAQueueAndDestroyIt) {
     lengths.push_back(entry.byte_len());
   }
   EXPECT_EQ(lengths, Ids{400});
+}
+
+TEST_F(OnMlx5, AFirstBatchIsRefusedByAFullQueue) {
+  qp.batch().submit();
+  fill_queue([&] { qp.post_send({}); });
+  const std::uint32_t sent = scripted_blocks_sent(qp.number());
+  Batch batch = qp.batch();
+  batch.send({}, 7);
+  EXPECT_ERROR(batch.submit(), ENOMEM, "full");
+
+  RequestBuilder builder(qp);
+  builder.start();
+  builder.send_with_immediate(7);
+  builder.set_slices({});
+  builder.send();
+  EXPECT_ERROR(builder.complete(), ENOMEM, "full");
+  EXPECT_EQ(scripted_blocks_sent(qp.number()), sent);
+
+  builder.start();
+  scripted_complete_send(qp.number());
+  EXPECT_EQ(cq.CompletionQueue::poll().size(), 4U);
+  builder.send();
+  builder.complete();
+  EXPECT_EQ(scripted_blocks_sent(qp.number()), sent + 1);
+}
+
+TEST_F(OnMlx5, LookingForRoomPostsNothingOnAnyType) {
+  const MemoryRegion frame = pd.allocate(64);
+  std::array<ibv_ah, 16> route{};  // the scripted kernel makes none
+  for (const QpType type : {QpType::rc, QpType::uc, QpType::ud, QpType::xrc_send, QpType::raw_packet}) {
+    SCOPED_TRACE(to_string(type));
+    const QueuePair sender = pd.create_qp({.type = type, .capacity = {4, 4}, .operations = Operations::send});
+    make_ready(sender);
+    EXPECT_FALSE(detail::is_send_queue_full(sender.native()));
+    EXPECT_EQ(scripted_blocks_sent(sender.number()), 0U);
+    ibv_sge entry = frame.slice().native();
+    ibv_send_wr request{.sg_list = &entry, .num_sge = 1, .opcode = IBV_WR_SEND};
+    request.wr.ud.ah = route.data();
+    fill_queue([&] { sender.post(request); });
+    Batch batch = sender.batch();
+    batch.send(frame.slice()).to({route.data()}).to_srq(5);
+    EXPECT_ERROR(batch.submit(), ENOMEM, "full");
+  }
 }
 
 TEST_F(OnMlx5, RequestsWithoutDataReachTheCard) {
@@ -346,6 +411,38 @@ TEST_F(OnMlx5, QpsDoNotScatterToTheCqWhileARegionHasAnIova) {
     send_in_batch(make_qp());
   }
   EXPECT_TRUE(scripted_scatters_to_cq(make_qp().number()));
+}
+
+TEST_F(OnMlx5, AQpFromBeforeRefusesWhatItWouldScatterToAnIova) {
+  const SharedReceiveQueue srq = pd.create_srq({.max_wr = 4});
+  const QueuePair served = pd.create_qp({.srq = srq});
+  const QueuePair older = pd.create_qp({.capacity = {.max_recv_sge = 2}, .signal_all = true});
+  make_ready(older);
+  const MemoryRegion ordinary = pd.allocate(64);
+  const MemoryRegion relocated = pd.allocate(128, Access::local_write, {.iova = 0x1000});
+  const RemoteSlice remote = relocated.remote();
+
+  EXPECT_ERROR(older.post_recv(relocated.slice()), EINVAL, "MLX5_SCATTER_TO_CQE=0");
+  EXPECT_ERROR(older.post_recv({ordinary.slice(0, 8), relocated.slice()}), EINVAL, "iova");
+  EXPECT_ERROR(srq.post_recv(relocated.slice()), EINVAL, "MLX5_SCATTER_TO_CQE=0");
+  EXPECT_ERROR(older.post_read(relocated.slice(0, 8), remote), EINVAL, "small read");
+  EXPECT_ERROR(older.post_fetch_add(relocated.slice(0, 8), remote, 1), EINVAL, "iova");
+
+  older.post_recv(ordinary.slice());
+  older.post_recv({ordinary.slice(), relocated.slice()});
+  older.post_send(relocated.slice(0, 8));
+  older.post_read(relocated.slice(), remote);
+  qp.post_read(relocated.slice(0, 8), remote);
+  pd.create_srq({.max_wr = 4}).post_recv(relocated.slice());
+}
+
+TEST_F(OnMlx5, TheSettingThatTheRefusalNamesLiftsIt) {
+  setenv("MLX5_SCATTER_TO_CQE", "0", 1);
+  const QueuePair older = make_qp();
+  unsetenv("MLX5_SCATTER_TO_CQE");
+  EXPECT_FALSE(scripted_scatters_to_cq(older.number()));
+  const MemoryRegion relocated = pd.allocate(64, Access::local_write, {.iova = 0x1000});
+  older.post_recv(relocated.slice());
 }
 
 TEST_F(OnMlx5, OnlyAQpWithOperationsTakesBatches) {

@@ -75,8 +75,7 @@ class ServerState {
       }
       const CmChannel own = CmChannel::create();
       request.migrate(own);
-      const auto state =
-          std::make_shared<PeerState>(own, request, to_string(request.peer_address()), options_);
+      const auto state = PeerState::create(own, request, to_string(request.peer_address()), options_);
       state->accept(*greeting);
       const Peer peer(state);
       events_.add(peer.progress_fd());
@@ -114,9 +113,9 @@ class ServerState {
   const PollSet events_;
   SocketAddress address_;
 
-  std::mutex mutex_;
+  Uninterrupted<std::mutex> mutex_;
   CmId id_ = channel_.create_id();
-  Bell closed_{events_};
+  Doorbell closed_{events_};
   std::map<int, Arrival> arrivals_;
 };
 
@@ -125,7 +124,7 @@ class ServerState {
 Server listen(std::string_view host, std::uint16_t port, const PeerOptions& options, int backlog) {
   detail::check_options(options);
   const SocketAddress address = SocketAddress::resolve(host, port, {.passive = true});
-  return Server(std::make_shared<detail::ServerState>(address, options, backlog));
+  return Server(support::race_detector::make_shared<detail::ServerState>(address, options, backlog));
 }
 
 detail::ServerState& Server::state() const {

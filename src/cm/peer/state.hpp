@@ -10,6 +10,7 @@
 #include "cm/peer/poll_set.hpp"
 #include "cm/peer/wire.hpp"
 #include "cm/state.hpp"
+#include "verbs/spin_policy.hpp"
 #include "verbsmith/cm/peer.hpp"
 
 namespace verbsmith::detail {
@@ -41,7 +42,8 @@ void check_options(const PeerOptions& options);
 class PeerState {
  public:
   /// `id` has `channel` to itself. `name` is the peer's address.
-  PeerState(CmChannel channel, CmId id, std::string name, const PeerOptions& options);
+  static std::shared_ptr<PeerState> create(CmChannel channel, CmId id, std::string name,
+                                           const PeerOptions& options);
   PeerState(const PeerState&) = delete;
   PeerState& operator=(const PeerState&) = delete;
   ~PeerState();
@@ -74,20 +76,25 @@ class PeerState {
   [[nodiscard]] int progress_fd() const noexcept { return events_.fd(); }
   [[nodiscard]] const PeerOptions& options() const noexcept { return options_; }
   [[nodiscard]] bool inherited() const noexcept { return mark_.inherited(); }
+  /// Whether the caller is a signal handler that has interrupted a call on this connection, or the `exit` of
+  /// one. The state may be half changed, and its lock will not be released.
+  [[nodiscard]] bool interrupted() const noexcept;
 
  private:
   using Tasks = std::deque<std::shared_ptr<Task>>;
 
-  /// Holds the lock. At its end it wakes whom that concerns, and lets go of what was retired.
-  class Turn {
+  /// Holds the lock. On release it updates the doorbells, and drops the retired regions.
+  class Lock {
    public:
-    explicit Turn(PeerState& peer) : peer_(peer) { peer.mutex_.lock(); }
-    Turn(const Turn&) = delete;
-    Turn& operator=(const Turn&) = delete;
-    ~Turn();
+    /// Throws EDEADLK if the connection is `interrupted`.
+    explicit Lock(PeerState& peer);
+    Lock(const Lock&) = delete;
+    Lock& operator=(const Lock&) = delete;
+    ~Lock();
 
    private:
     PeerState& peer_;
+    const PeerState* outer_;
   };
 
   /// A request in the send queue. Each takes at least one slot, and they complete in order.
@@ -102,6 +109,8 @@ class PeerState {
     bool last = false;
   };
 
+  PeerState(CmChannel channel, CmId id, std::string name, const PeerOptions& options);
+
   // tasks.cpp
   void throw_if_inherited() const;
   Tasks& queue_of(const Task& task) noexcept;
@@ -111,8 +120,9 @@ class PeerState {
   void set_parked(Task& task, bool parked) noexcept;
   void advance() noexcept;
   void prepare_to_sleep() noexcept;
-  bool is_ringing();
+  bool has_task_to_wake();
   [[nodiscard]] std::size_t bytes_moved(const Task& task) const noexcept;
+  /// Whether the task is done.
   bool spin(Task& task, const Wait& limit);
 
   // lifetime.cpp
@@ -155,7 +165,7 @@ class PeerState {
   const PeerOptions options_;
   const std::size_t slot_size_;
   const std::string name_;
-  std::mutex mutex_;
+  Pausing<std::mutex> mutex_;
 
   // Before the QP, which must go first.
   MemoryRegion incoming_;
@@ -178,14 +188,15 @@ class PeerState {
     std::size_t longest_request = 0;
   } device_;
 
+  SpinPolicy spin_policy_;
   PollSet events_;
-  /// Rings while a parked task is done. A lone task is finished by its owner, which saves the descriptor.
-  std::optional<Bell> bell_;
+  /// Raised while a parked task is done. A lone task is finished by its owner, which saves the descriptor.
+  std::optional<Doorbell> doorbell_;
   unsigned tasks_ = 0;
   unsigned tasks_to_wake_ = 0;
   struct Watch {
     PollSet set;
-    Bell bell{set};
+    Doorbell doorbell{set};
   };
   std::unique_ptr<Watch> watch_;
 

@@ -1,4 +1,5 @@
 // How the tasks of a connection start, wait and end.
+#include <atomic>
 #include <thread>
 
 #include "cm/peer/state.hpp"
@@ -7,16 +8,7 @@
 namespace verbsmith::detail {
 namespace {
 
-using namespace std::chrono_literals;
 using Kind = Task::Kind;
-
-/// About what falling asleep and waking would cost.
-constexpr auto spin_time = 50us;
-/// In the midst of a long transfer, more is sure to follow, and one side's sleep soon puts the other to
-/// sleep.
-constexpr auto transfer_spin_time = 400us;
-/// How late a busy transfer notices a signal or a cancellation.
-constexpr auto longest_spin = 10ms;
 
 std::string_view awaited_by(Kind kind) noexcept {
   switch (kind) {
@@ -30,13 +22,28 @@ std::string_view awaited_by(Kind kind) noexcept {
   }
 }
 
+/// The connection whose lock this thread takes, holds or releases. Blocking signals instead would cost each
+/// message system calls.
+constinit thread_local const PeerState* entered_peer = nullptr;
+
 }  // namespace
 
-PeerState::Turn::~Turn() {
-  if (peer_.bell_) peer_.bell_->set(peer_.tasks_to_wake_ > 0);
-  if (peer_.watch_) peer_.watch_->bell.set(!peer_.inbox_.empty() || peer_.failure_);
+bool PeerState::interrupted() const noexcept { return entered_peer == this; }
+
+PeerState::Lock::Lock(PeerState& peer) : peer_(peer), outer_(entered_peer) {
+  if (peer.interrupted()) throw Error(EDEADLK, "a signal has interrupted another call on the connection");
+  entered_peer = &peer;
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  peer.mutex_.lock();
+}
+
+PeerState::Lock::~Lock() {
+  if (peer_.doorbell_) peer_.doorbell_->set(peer_.tasks_to_wake_ > 0);
+  if (peer_.watch_) peer_.watch_->doorbell.set(!peer_.inbox_.empty() || peer_.failure_);
   const std::vector<Parent> retired = std::exchange(peer_.retired_, {});
   peer_.mutex_.unlock();
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  entered_peer = outer_;
 }
 
 void PeerState::throw_if_inherited() const {
@@ -55,9 +62,9 @@ PeerState::Tasks& PeerState::queue_of(const Task& task) noexcept {
 
 void PeerState::start(const std::shared_ptr<Task>& task) {
   throw_if_inherited();
-  const Turn turn(*this);
+  const Lock lock(*this);
   try {
-    if (tasks_ > 0 && !bell_) bell_.emplace(events_);
+    if (tasks_ > 0 && !doorbell_) doorbell_.emplace(events_);
   } catch (const Error&) {
     // Closing is the way out of a lack of descriptors, and its disconnect wakes everyone.
     if (task->kind != Kind::close) throw;
@@ -130,15 +137,15 @@ void PeerState::prepare_to_sleep() noexcept {
 
 bool PeerState::poll(Task& task, Effort effort) {
   if (effort == Effort::all) throw_if_inherited();
-  const Turn turn(*this);
+  const Lock lock(*this);
   if (!task.done && effort == Effort::completions) advance();
   if (!task.done && effort == Effort::all) prepare_to_sleep();
   set_parked(task, task.parked || effort == Effort::all);
   return task.done;
 }
 
-bool PeerState::is_ringing() {
-  const Turn turn(*this);
+bool PeerState::has_task_to_wake() {
+  const Lock lock(*this);
   return tasks_to_wake_ > 0;
 }
 
@@ -147,26 +154,16 @@ std::size_t PeerState::bytes_moved(const Task& task) const noexcept {
   return !receives_.empty() && receives_.front().get() == &task ? inbox_.arrived() : 0;
 }
 
-/// Whether the task is done. It goes on for as long as the task's bytes keep moving.
 bool PeerState::spin(Task& task, const Wait& limit) {
-  const Wait whole = limit.at_most(longest_spin);
-  Wait brief = whole.at_most(spin_time);
-  Wait patient = brief;
   std::optional<std::size_t> before;
-  while (!patient.expired()) {
-    // The peer, or the device's thread, may be waiting for this CPU.
-    if (brief.expired()) std::this_thread::yield();
-    const Turn turn(*this);
+  return spin_policy_.spin(limit, [&] {
+    const Lock lock(*this);
     if (!task.done) advance();
     set_parked(task, task.parked);
-    if (task.done) return true;
+    if (task.done) return Polled::done;
     const std::size_t moved = bytes_moved(task);
-    if (std::exchange(before, moved).value_or(moved) != moved) {
-      brief = whole.at_most(spin_time);
-      patient = whole.at_most(transfer_spin_time);
-    }
-  }
-  return false;
+    return std::exchange(before, moved).value_or(moved) != moved ? Polled::progress : Polled::nothing;
+  });
 }
 
 void PeerState::wait(Task& task, const Wait& wait) {
@@ -177,8 +174,9 @@ void PeerState::wait(Task& task, const Wait& wait) {
     do {
       if (task.kind != Kind::connect && spin(task, limit)) return;
       if (poll(task, Effort::all)) return;
-      // No sleep is possible while the bell rings for another thread, which may need this CPU to answer it.
-      if (is_ringing()) std::this_thread::yield();
+      // poll returns at once until the thread whose task is done lowers the doorbell, and that may need this
+      // CPU.
+      if (has_task_to_wake()) std::this_thread::yield();
       static_cast<void>(limit.poll(events));
       if (poll(task, Effort::completions)) return;
     } while (!limit.expired());
@@ -192,8 +190,8 @@ void PeerState::wait(Task& task, const Wait& wait) {
 }
 
 bool PeerState::cancel(Task& task) noexcept {
-  if (inherited()) return false;
-  const Turn turn(*this);
+  if (inherited() || interrupted()) return false;
+  const Lock lock(*this);
   set_parked(task, false);
   if (task.done) return false;
   finish(task, std::make_exception_ptr(Error(ECANCELED, "the operation was cancelled")));
@@ -204,9 +202,9 @@ bool PeerState::cancel(Task& task) noexcept {
 }
 
 void PeerState::release(Task& task) noexcept {
-  if (inherited()) return;
+  if (inherited() || interrupted()) return;
   cancel(task);
-  const Turn turn(*this);
+  const Lock lock(*this);
   --tasks_;
   if (task.kind == Kind::recv && task.received && !closed_) {
     inbox_.put(std::move(*task.received));
@@ -217,11 +215,11 @@ void PeerState::release(Task& task) noexcept {
 
 int PeerState::watch_fd() {
   throw_if_inherited();
-  const Turn turn(*this);
+  const Lock lock(*this);
   if (!watch_) {
     auto watch = std::make_unique<Watch>();
     watch->set.add(events_.fd());
-    if (!bell_) bell_.emplace(events_);
+    if (!doorbell_) doorbell_.emplace(events_);
     watch_ = std::move(watch);
     prepare_to_sleep();
   }
@@ -229,7 +227,7 @@ int PeerState::watch_fd() {
 }
 
 std::string PeerState::failure() {
-  const Turn turn(*this);
+  const Lock lock(*this);
   try {
     if (failure_) std::rethrow_exception(failure_);
     return {};

@@ -1,6 +1,6 @@
 // The fields of rdma-core's structs.
+#include "print/field_list.hpp"
 #include "schema/schema.hpp"
-#include "verbs/field_list.hpp"
 #include "verbsmith/mlx5/device.hpp"
 
 namespace verbsmith {
