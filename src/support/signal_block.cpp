@@ -1,6 +1,5 @@
 #include "support/signal_block.hpp"
 
-#include <csignal>
 #include <initializer_list>
 
 namespace verbsmith::support {
@@ -11,14 +10,15 @@ constinit thread_local sigset_t mask_before_blocks{};
 
 }  // namespace
 
+void block_signals(sigset_t& previous) noexcept {
+  sigset_t blocked;
+  ::sigfillset(&blocked);
+  for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS}) ::sigdelset(&blocked, fault);
+  ::pthread_sigmask(SIG_BLOCK, &blocked, &previous);
+}
+
 void SignalBlock::begin() noexcept {
-  if (open_blocks == 0) {
-    sigset_t blocked;
-    ::sigfillset(&blocked);
-    // Linux kills a thread that has blocked the signal of its fault.
-    for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS}) ::sigdelset(&blocked, fault);
-    ::pthread_sigmask(SIG_BLOCK, &blocked, &mask_before_blocks);
-  }
+  if (open_blocks == 0) block_signals(mask_before_blocks);
   ++open_blocks;
 }
 

@@ -4,6 +4,8 @@
 
 #include <utility>
 
+#include "support/signal_block.hpp"
+
 namespace verbsmith::soft {
 namespace {
 
@@ -16,12 +18,7 @@ struct Suspended {
 
 constinit thread_local Suspended suspended{};
 
-void suspend() noexcept {
-  sigset_t blocked;
-  ::sigfillset(&blocked);
-  for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS}) ::sigdelset(&blocked, fault);
-  ::pthread_sigmask(SIG_BLOCK, &blocked, &suspended.mask);
-}
+void suspend() noexcept { support::block_signals(suspended.mask); }
 
 // From a copy, since a handler that was waiting may suspend again.
 void resume() noexcept {

@@ -6,8 +6,7 @@
 namespace verbsmith::soft {
 
 /// Puts off pthread_cancel, which would unwind from a system call made under a lock, and signal handlers,
-/// which may call `exit` or `fork` and so come back for that lock. The signals that report a fault stay
-/// open: Linux kills a thread that blocks them, without running the program's handler.
+/// which may call `exit` or `fork` and so come back for that lock.
 class Uninterrupted {
  public:
   Uninterrupted() noexcept;
