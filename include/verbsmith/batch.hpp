@@ -20,6 +20,15 @@ namespace detail {
 [[noreturn, gnu::cold]] void throw_batch_failure(ibv_qp_ex* qp, int result);
 [[noreturn, gnu::cold]] void throw_not_extended();
 
+/// What the batches of a QP know of it.
+struct BatchState {
+  std::atomic<bool> awaits_first_request = false;  ///< see `has_room_for_first_request`
+  bool has_flush = false;                          ///< its `wr_flush` may be read
+};
+
+/// Null unless `state` says that the QP has it.
+newer::FlushBuilder flush_builder(const ibv_qp_ex* qp, const BatchState* state) noexcept;
+
 /// Comes before a QP's first batched request, at which libmlx5 crashes if the queue is full. It begins the
 /// open batch anew, and clears `is_first` if there is room.
 bool has_room_for_first_request(ibv_qp_ex* qp, std::atomic<bool>& is_first) noexcept;
@@ -86,7 +95,7 @@ class Batch {
     [[gnu::always_inline]] ~Request() {
       ibv_qp_ex* const qp = batch_.qp_;
       batch_.adding_ = false;
-      const bool needs_care = batch_.is_first_ != nullptr;
+      const bool needs_care = batch_.state_ != nullptr;
       if (needs_care && !admit(qp->qp_base.qp_type)) return;
       qp->wr_id = id_;
       qp->wr_flags = to_native(flags_);
@@ -140,8 +149,8 @@ class Batch {
         return false;
       }
       detail::release_cq_lock_for_post();
-      if (batch_.is_first_->load(std::memory_order_relaxed) &&
-          !detail::has_room_for_first_request(batch_.qp_, *batch_.is_first_)) [[unlikely]] {
+      if (batch_.state_->awaits_first_request.load(std::memory_order_relaxed) &&
+          !detail::has_room_for_first_request(batch_.qp_, batch_.state_->awaits_first_request)) [[unlikely]] {
         batch_.fault_ = detail::no_room;
         return false;
       }
@@ -253,6 +262,19 @@ class Batch {
     detail::check_fits(sizeof(std::uint64_t), remote);
     return add(nullptr, qp_->wr_atomic_write, "atomic_write", remote.rkey, remote.address, &value);
   }
+  /// Adds a FLUSH, which completes once the earlier writes to `remote` have reached `placement`. The peer's QP
+  /// and region need the matching `Access::flush_global` or `Access::flush_persistent`.
+  /// Throws: EOPNOTSUPP if the QP lacks `Operations::flush`.
+  auto flush(const RemoteSlice& remote, FlushPlacement placement = FlushPlacement::global) {
+    return add(nullptr, detail::flush_builder(qp_, state_), "flush", remote.rkey, remote.address,
+               std::size_t{remote.size}, to_native(placement), newer::IBV_FLUSH_RANGE);
+  }
+  /// The same for the whole region that `remote` lies in.
+  /// Throws: EOPNOTSUPP if the QP lacks `Operations::flush`.
+  auto flush_region(const RemoteSlice& remote, FlushPlacement placement = FlushPlacement::global) {
+    return add(nullptr, detail::flush_builder(qp_, state_), "flush", remote.rkey, remote.address,
+               std::size_t{0}, to_native(placement), newer::IBV_FLUSH_MR);
+  }
   /// Adds a TCP payload that the device cuts into frames.
   /// Throws: EINVAL for an MSS of 0 or a header over 65535 bytes. EOPNOTSUPP if the QP lacks
   /// `Operations::tso`.
@@ -294,9 +316,9 @@ class Batch {
 
  private:
   friend class QueuePair;
-  Batch(ibv_qp_ex* qp, std::atomic<bool>* is_first) : qp_(qp), is_first_(is_first) {
+  Batch(ibv_qp_ex* qp, detail::BatchState* state) : qp_(qp), state_(state) {
     // Another thread may hold the send queue's lock while it waits for the CQ's.
-    if (is_first != nullptr) detail::release_cq_lock_for_post();
+    if (state != nullptr) detail::release_cq_lock_for_post();
     ibv_wr_start(qp);
   }
 
@@ -314,9 +336,8 @@ class Batch {
   ibv_qp_ex* qp_;
   detail::EarlierKey* earlier_keys_ = nullptr;
   const char* fault_ = nullptr;
-  /// For `has_room_for_first_request`. Null if requests need no care at all: neither that, nor an address,
-  /// nor a pause of this thread's poll.
-  std::atomic<bool>* is_first_;
+  /// Null if requests need no care at all: neither this state, nor an address, nor a pause of this thread's poll.
+  detail::BatchState* state_;
   bool open_ = true;
   bool adding_ = false;
 };

@@ -36,6 +36,23 @@ inline constexpr std::uint32_t IBV_ODP_SUPPORT_ATOMIC_WRITE = 1 << 7;
 /// The `comp_mask` bit behind `ParentDomainOptions::allow_unprotected_memory`.
 inline constexpr std::uint32_t IBV_PARENT_DOMAIN_INIT_ATTR_ALLOW_CC_UNPROTECTED_ALLOC = 1 << 2;
 
+inline constexpr int IBV_WR_FLUSH = 14;
+inline constexpr int IBV_WC_FLUSH = 8;
+inline constexpr std::uint32_t IBV_QP_EX_WITH_FLUSH = 1 << 11;
+inline constexpr std::uint32_t IBV_ACCESS_FLUSH_GLOBAL = 1 << 8;
+inline constexpr std::uint32_t IBV_ACCESS_FLUSH_PERSISTENT = 1 << 9;
+inline constexpr std::uint8_t IBV_FLUSH_GLOBAL = 1 << 0;
+inline constexpr std::uint8_t IBV_FLUSH_PERSISTENT = 1 << 1;
+inline constexpr std::uint8_t IBV_FLUSH_RANGE = 0;
+inline constexpr std::uint8_t IBV_FLUSH_MR = 1;
+
+/// The type of `ibv_qp_ex::wr_flush`.
+using FlushBuilder = void (*)(ibv_qp_ex* qp, std::uint32_t rkey, std::uint64_t address, std::size_t length,
+                              std::uint8_t placement, std::uint8_t selectivity);
+
+/// Where that member is. The QPs of a provider that has no FLUSH may end before it.
+inline constexpr std::size_t wr_flush_offset = offsetof(ibv_qp_ex, wr_abort) + 2 * sizeof(FlushBuilder);
+
 // Bits of `device_cap_flags_ex` that the kernel names, and libibverbs passes on.
 /// The device can flush to global visibility.
 inline constexpr std::uint64_t IB_UVERBS_DEVICE_FLUSH_GLOBAL = 1ULL << 38;

@@ -233,7 +233,7 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
     checked();
     ibv_qp_ex* const extended = native_ex();
     if (extended == nullptr) detail::throw_not_extended();
-    return {extended, first_request_};
+    return {extended, batch_state_};
   }
 
   /// Has a UD or raw packet QP receive a multicast group's traffic. It does not join the group in the fabric,
@@ -308,7 +308,7 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
   friend class RequestBuilder;
 
   ibv_qp_ex* extended_ = nullptr;
-  std::atomic<bool>* first_request_ = nullptr;  ///< see `detail::has_room_for_first_request`
+  detail::BatchState* batch_state_ = nullptr;
   bool posts_take_cq_lock_ = false;
   /// Not if posts take that lock, nor for sends that name a destination or an SRQ.
   detail::Shortcut receives_, sends_, batches_;

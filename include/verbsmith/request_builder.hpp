@@ -70,8 +70,7 @@ class RequestBuilder {
   /// Throws: EOPNOTSUPP if the QP was not created with that operation.
   void atomic_write(std::uint32_t rkey, std::uint64_t address, const void* value);
   /// Adds a FLUSH of the peer's memory, which takes no slices.
-  /// Throws: EOPNOTSUPP if the QP was not created with that operation. EOPNOTSUPP in a build against
-  /// rdma-core 44.
+  /// Throws: EOPNOTSUPP if the QP was not created with that operation.
   /// Man: ibv_wr_flush(3).
   void flush(std::uint32_t rkey, std::uint64_t address, std::size_t length, std::uint8_t placement,
              std::uint8_t selectivity);

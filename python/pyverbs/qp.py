@@ -318,7 +318,7 @@ class QPEx(QP, c_type="ibv_qp_ex", quick=("post_send", "post_recv")):
 
     @native
     def wr_flush(self, rkey: int, remote_addr: int, length: int, ptype: int, level: int) -> None:
-        """Add a flush of remote memory. It raises EOPNOTSUPP in a build against rdma-core 44."""
+        """Add a flush of remote memory. The QP needs IBV_QP_EX_WITH_FLUSH."""
 
     @native
     def wr_local_inv(self, invalidate_rkey: int) -> None:

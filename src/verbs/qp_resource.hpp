@@ -11,6 +11,7 @@
 #include "verbs/provider.hpp"
 #include "verbs/resource.hpp"
 #include "verbsmith/address.hpp"
+#include "verbsmith/batch.hpp"
 
 namespace verbsmith::detail {
 
@@ -29,8 +30,7 @@ class QpResource final : public Resource {
   /// atomics.
   bool scatters_receives = false;
   bool scatters_answers = false;
-  /// See `has_room_for_first_request`. Set only where that can tell.
-  std::atomic<bool> awaits_first_request = false;
+  BatchState batches;
 
   std::mutex mutex;
   std::vector<std::pair<Gid, std::uint16_t>> multicast_groups;

@@ -183,7 +183,8 @@ QueuePair Context::create_qp(ibv_qp_init_attr_ex& attributes, Parents parents) c
     const bool is_extended = asks_for(attributes, IBV_QP_INIT_ATTR_SEND_OPS_FLAGS);
     auto& state = static_cast<QpResource&>(*resource);
     state.extended = is_extended ? verbs().qp_to_qp_ex(qp) : nullptr;
-    state.awaits_first_request = state.provider.overflows_batches && qp->qp_type != IBV_QPT_DRIVER &&
+    state.batches.has_flush = is_extended && (attributes.send_ops_flags & newer::IBV_QP_EX_WITH_FLUSH) != 0;
+    state.batches.awaits_first_request = state.provider.overflows_batches && qp->qp_type != IBV_QPT_DRIVER &&
                                  (qp->qp_type != IBV_QPT_UD || attributes.cap.max_send_sge > 0);
     if (scatter == Scatter::on) note_scatter(state, attributes);
     return QueuePair(std::move(resource));
@@ -247,14 +248,15 @@ QueuePair::QueuePair(std::shared_ptr<Resource> resource) noexcept : Handle(std::
   auto& state = Internals::state<QpResource>(*this);
   extended_ = state.extended.value_or(nullptr);
   // A batch may outlive the state of a borrowed QP.
-  static constinit std::atomic<bool> unknown = false;
-  first_request_ = state.extended ? &state.awaits_first_request : &unknown;
+  // Whether it has FLUSH is then for the headers to say.
+  static constinit BatchState unknown{.has_flush = sizeof(ibv_qp_ex) > newer::wr_flush_offset};
+  batch_state_ = state.extended ? &state.batches : &unknown;
   posts_take_cq_lock_ = state.provider.posts_take_cq_lock;
   if (posts_take_cq_lock_) return;
   receives_.allow(native_);
   if (type() == QpType::ud || type() == QpType::xrc_send) return;
   sends_.allow(native_);
-  if (extended_ != nullptr) batches_.allow(native_);
+  if (extended_ != nullptr && !batch_state_->has_flush) batches_.allow(native_);
 }
 
 ibv_qp_ex* QueuePair::find_extended() const noexcept {

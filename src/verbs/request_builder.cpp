@@ -8,17 +8,6 @@ using namespace detail;
 
 namespace {
 
-/// A template, because only newer headers have the member.
-template <typename ExtendedQp>
-auto flush_builder([[maybe_unused]] const ExtendedQp* qp)
-    -> void (*)(ibv_qp_ex*, std::uint32_t, std::uint64_t, std::size_t, std::uint8_t, std::uint8_t) {
-  if constexpr (requires { qp->wr_flush; }) {
-    return qp->wr_flush;
-  } else {
-    throw Error(EOPNOTSUPP, "flush needs a Verbsmith that was built against rdma-core 45 or newer");
-  }
-}
-
 /// Other providers let a later setter replace an earlier one, so only mlx5's users are refused.
 void settle(bool& needed, const QueuePair& qp, const char* what) {
   if (std::exchange(needed, false) || !Internals::state<QpResource>(qp).provider.counts_setters) return;
@@ -41,6 +30,14 @@ void detail::refuse_batch(ibv_qp_ex* qp, const char* fault) {
   ibv_wr_abort(qp);
   if (fault == no_room) throw_batch_failure(qp, ENOMEM);
   throw_batch_misuse(fault);
+}
+
+newer::FlushBuilder detail::flush_builder(const ibv_qp_ex* qp, const BatchState* state) noexcept {
+  newer::FlushBuilder builder = nullptr;
+  if (state != nullptr && state->has_flush) {
+    std::memcpy(static_cast<void*>(&builder), reinterpret_cast<const std::byte*>(qp) + newer::wr_flush_offset, sizeof builder);
+  }
+  return builder;
 }
 
 RequestBuilder::RequestBuilder(QueuePair qp)
@@ -74,7 +71,7 @@ void RequestBuilder::add(Builder builder, const char* operation, Arguments... ar
   finish_request();
   if (posts_take_cq_lock_) {
     release_cq_lock_for_post();
-    std::atomic<bool>& is_first = *qp_.first_request_;
+    std::atomic<bool>& is_first = qp_.batch_state_->awaits_first_request;
     if (!overflowed_ && is_first.load(std::memory_order_relaxed))
       overflowed_ = !has_room_for_first_request(ex_, is_first);
   }
@@ -154,7 +151,7 @@ void RequestBuilder::atomic_write(std::uint32_t rkey, std::uint64_t address, con
 void RequestBuilder::flush(std::uint32_t rkey, std::uint64_t address, std::size_t length,
                            std::uint8_t placement, std::uint8_t selectivity) {
   check_open();
-  add<Takes::address>(flush_builder(ex_), "flush", rkey, address, length, placement, selectivity);
+  add<Takes::address>(flush_builder(ex_, qp_.batch_state_), "flush", rkey, address, length, placement, selectivity);
 }
 
 void RequestBuilder::bind(const MemoryWindow& window, std::uint32_t rkey, const ibv_mw_bind_info& binding) {

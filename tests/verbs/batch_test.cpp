@@ -189,5 +189,55 @@ TEST(Batch, WritesAWordAtomically) {
   EXPECT_EQ(word_at(pair.server.memory, 8), 0x1122334455667788U);
 }
 
+struct Flush : testing::Test {
+  static constexpr Access rights = Access::remote_write | Access::flush_global;
+  const SideOptions setup{.qp = {.operations = Operations::write | Operations::flush}, .connect = {.access = rights}};
+
+  void SetUp() override { REQUIRE_SUPPORT(Side(setup)); }
+
+  /// The status of a flush of the first bytes of a region that has `access`.
+  Status flush_with(Access access, FlushPlacement placement, std::uint64_t size) const {
+    const Pair pair(setup);
+    const MemoryRegion region = pair.server.pd.allocate(64, Access::local_write | access);
+    RemoteSlice remote = region.remote();
+    remote.size = size;
+    auto batch = pair.client.qp.batch();
+    batch.flush(remote, placement).signaled();
+    batch.submit();
+    return pair.client.next_send().status();
+  }
+};
+
+TEST_F(Flush, CompletesAfterTheWritesBeforeIt) {
+  const Pair pair(setup);
+  const MemoryRegion region = pair.server.pd.allocate(64, Access::local_write | rights);
+  const std::uint64_t word = 0x1122334455667788;
+  auto batch = pair.client.qp.batch();
+  batch.write(std::as_bytes(std::span(&word, 1)), region.remote());
+  batch.flush(region.remote()).signaled(1);
+  batch.flush_region(region.remote().slice(8, 0)).signaled(2);
+  batch.submit();
+  for (const std::uint64_t id : {1, 2}) {
+    const Completion completion = pair.client.sent();
+    EXPECT_EQ(completion.opcode(), CompletionOpcode::flush);
+    EXPECT_EQ(completion.id(), id);
+    EXPECT_EQ(word_at(region, 0), word);
+  }
+}
+
+TEST_F(Flush, NeedsItsRightAndItsRange) {
+  EXPECT_EQ(flush_with(rights, FlushPlacement::global, 64), Status::success);
+  EXPECT_EQ(flush_with(Access::remote_write, FlushPlacement::global, 64), Status::remote_access_error);
+  EXPECT_EQ(flush_with(rights, FlushPlacement::global, 65), Status::remote_access_error);
+}
+
+TEST(Batch, RefusesAFlushOnAQpThatWasNotMadeForIt) {
+  const SideOptions setup = {.qp = {.operations = Operations::write}};
+  REQUIRE_SUPPORT(Side(setup));
+  const Pair pair(setup);
+  auto batch = pair.client.qp.batch();
+  EXPECT_ERROR(batch.flush(pair.client.remote), EOPNOTSUPP, "flush");
+}
+
 }  // namespace
 }  // namespace verbsmith::test
