@@ -181,9 +181,14 @@ struct SendBatch {
   int error = 0;
 };
 
+/// Newer releases of libibverbs add calls at the end of the struct, whichever headers this is built with.
+struct ExtendedQp : ibv_qp_ex {
+  std::array<void (*)(), 4> newer_calls;
+};
+
 /// An XRC receive QP has one for each time that it was opened.
-struct QpHandle final : ibv_qp_ex, EventSource, EventListener {
-  QpHandle() noexcept : ibv_qp_ex{} {}
+struct QpHandle final : ExtendedQp, EventSource, EventListener {
+  QpHandle() noexcept : ExtendedQp{} {}
 
   static QpHandle& of(ibv_qp_ex* qp) noexcept { return *static_cast<QpHandle*>(qp); }
   static QpHandle& of(ibv_qp* qp) noexcept { return of(reinterpret_cast<ibv_qp_ex*>(qp)); }
