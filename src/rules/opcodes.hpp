@@ -7,6 +7,8 @@
 #include <array>
 #include <cstdint>
 
+#include "verbsmith/newer_verbs.hpp"
+
 namespace verbsmith::rules {
 
 /// The values travel between processes. 9 to 12 are taken by messages of the fabric itself.
@@ -20,6 +22,7 @@ enum class PacketType : std::uint8_t {
   read_response,
   atomic_response,
   acknowledge,  ///< an ACK or a NAK
+  flush = 13,
   none = 0xff,
 };
 
@@ -105,6 +108,11 @@ constexpr auto make_opcode_table() {
      .kind = Kind::send, .list = List::gather, .extra = Extra::key_to_invalidate, .packet = Packet::send},
     {VERBSMITH_NAMES(TSO), .completion = IBV_WC_TSO, .qp_types = ud | raw,
      .kind = Kind::send, .list = List::gather, .extra = Extra::tso_header, .packet = Packet::send},
+    // Its operands are a length, and the placement and selectivity as in InfiniBand's FETH.
+    {.value = newer::IBV_WR_FLUSH, .name = "FLUSH", .send_ops_flag = newer::IBV_QP_EX_WITH_FLUSH,
+     .completion = newer::IBV_WC_FLUSH, .qp_types = reliable, .extra = Extra::operands, .packet = Packet::flush,
+     .response = Packet::read_response, .bth_opcode = 0x1c,
+     .right = {newer::IBV_ACCESS_FLUSH_GLOBAL, "IBV_ACCESS_FLUSH_GLOBAL"}},
     {VERBSMITH_NAMES(ATOMIC_WRITE), .completion = IBV_WC_ATOMIC_WRITE, .qp_types = reliable,
      .kind = Kind::write, .list = List::gather, .is_one_word = true, .packet = Packet::atomic_write,
      .bth_opcode = 0x1d, .right = write},

@@ -85,6 +85,7 @@ class Encoder {
       case PacketType::atomic_write: return encode_with_target();
       case PacketType::compare_swap:
       case PacketType::fetch_add: return encode_atomic();
+      case PacketType::flush: return encode_flush();
       case PacketType::read_response: return cut(mtu_, &Encoder::encode_response);
       case PacketType::atomic_response: return encode_atomic_response();
       case PacketType::acknowledge: return encode_acknowledge();
@@ -186,6 +187,18 @@ class Encoder {
     frame_.put(header_.key, 4);
     frame_.put(adds ? operands[0] : operands[1], 8);
     frame_.put(adds ? 0 : operands[0], 8);
+    finish(piece);
+  }
+
+  void encode_flush() {
+    std::array<std::uint64_t, 2> operands{};
+    std::memcpy(operands.data(), payload_.data(), sizeof operands);
+    const Piece piece{{}, header_.psn};
+    begin(request_.bth_opcode, piece);
+    frame_.put(operands[1], 4);
+    frame_.put(header_.address, 8);
+    frame_.put(header_.key, 4);
+    frame_.put(operands[0], 4);
     finish(piece);
   }
 

@@ -23,6 +23,29 @@ bool write_in_order(const Extent& to, const Packet& packet) noexcept {
   return copy_in({to.data + lead, to.on_demand}, last, nullptr);
 }
 
+// Earlier writes are in memory already, so a flush only orders them before its response. The device has no
+// persistent memory.
+Syndrome execute_flush(const Packet& packet, const Qp& qp, const MemoryAccess& memory, Responses& responses) noexcept {
+  const Header& header = packet.header;
+  std::array<std::uint64_t, 2> operands{};
+  if (header.length != sizeof operands || header.total != 0 || !responses.has_room()) return Syndrome::invalid_request;
+  std::memcpy(operands.data(), packet.payload.data(), sizeof operands);
+  const auto [length, options] = operands;
+  const std::uint64_t placement = options & 0xf;
+  const std::uint64_t selectivity = options >> 4;
+  const unsigned right = request_info(header.type).right.flag;
+  if ((qp.attributes().qp_access_flags & right) == 0 || placement == 0 || selectivity > newer::IBV_FLUSH_MR)
+    return Syndrome::invalid_request;
+  const Region* region = memory.remote_region(header.key, qp.number());
+  if (region == nullptr || placement != newer::IBV_FLUSH_GLOBAL) return Syndrome::access_error;
+  const bool is_whole = selectivity == newer::IBV_FLUSH_MR;
+  if (!memory.remote(header.key, qp.number(), right, is_whole ? region->start() : header.address, is_whole ? 0 : length))
+    return Syndrome::access_error;
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  responses.add_read(header, memory.protection());
+  return Syndrome::ack;
+}
+
 }  // namespace
 
 std::optional<Responder::Target> Responder::target_of(const Header& header) const noexcept {
@@ -47,6 +70,7 @@ Syndrome Responder::execute(const Packet& packet) noexcept {
     case PacketType::compare_swap:
     case PacketType::fetch_add:
     case PacketType::atomic_write: return execute_atomic(packet, *target);
+    case PacketType::flush: return execute_flush(packet, qp_, target->memory, responses_);
     // No `default`, so that the compiler asks for a case for each new type.
     case PacketType::read_response:
     case PacketType::atomic_response:

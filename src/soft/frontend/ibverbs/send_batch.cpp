@@ -203,6 +203,11 @@ void offer_operations(QpHandle& table) {
   table.wr_atomic_fetch_add = [](ibv_qp_ex* qp, uint32_t key, uint64_t address, uint64_t addend) {
     Staged::add<IBV_WR_ATOMIC_FETCH_AND_ADD>(qp).aim(key, address).operands = {addend, 0};
   };
+  const newer::FlushBuilder flush = [](ibv_qp_ex* qp, uint32_t key, uint64_t address, std::size_t length,
+                                       std::uint8_t placement, std::uint8_t selectivity) {
+    Staged::add<newer::IBV_WR_FLUSH>(qp).aim(key, address).operands = {length, uint64_t{selectivity} << 4 | (placement & 0xfU)};
+  };
+  std::memcpy(reinterpret_cast<std::byte*>(static_cast<ibv_qp_ex*>(&table)) + newer::wr_flush_offset, static_cast<const void*>(&flush), sizeof flush);
   table.wr_bind_mw = [](ibv_qp_ex* qp, ibv_mw* window, uint32_t key, const ibv_mw_bind_info* info) {
     Staged::add<IBV_WR_BIND_MW>(qp).set_bind(window, key, *info);
   };
