@@ -1,5 +1,7 @@
 #include "verbsmith/request_builder.hpp"
 
+#include <cstring>
+
 #include "verbs/qp_resource.hpp"
 
 namespace verbsmith {
