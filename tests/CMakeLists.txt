@@ -19,10 +19,12 @@ verbsmith_tests(rules verbsmith_rules verbsmith_support)
 set(soft_layers verbsmith_soft verbsmith_schema verbsmith_rules verbsmith_support)
 verbsmith_tests(ethernet verbsmith ${soft_layers})
 verbsmith_tests(profile verbsmith ${soft_layers})
+verbsmith_tests(simulation ${soft_layers} Threads::Threads ${CMAKE_DL_LIBS})
+target_compile_options(simulation_tests PRIVATE -O1)  # here the running takes longer than the building
 verbsmith_tests(mlx5 verbsmith)
 add_test(NAME mlx5_profile COMMAND mlx5_tests)
 set_tests_properties(mlx5_profile PROPERTIES TIMEOUT 600 ENVIRONMENT "VERBSMITH_DRIVER=soft;VERBSMITH_PROFILE=mlx5")
-set_tests_properties(rules ethernet profile mlx5_profile PROPERTIES LABELS soft)
+set_tests_properties(rules ethernet profile simulation mlx5_profile PROPERTIES LABELS soft)
 add_subdirectory(scripted_mlx5)
 
 verbsmith_tests(soft verbsmith)

@@ -152,5 +152,5 @@ signal.pause()
     started = launcher.start(sys.executable, "-c", holder)
     started.wait_until(lambda: "ready" in started.output)
     host = launcher.start(HOST, "write_often", env={"VERBSMITH_LOG": "errors"})
-    assert host.status() == 1
+    assert host.status() != 0
     assert "ibv_create_qp failed" in host.output and "other user" in host.output

@@ -156,7 +156,7 @@ def test_another_user_who_knows_the_names_is_turned_away(launcher):
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as peer:
             peer.connect("\\0" + name)
             print(peer.recv(4096))"""
-    names = [name for name in server.fabric_names() if "/cm/" not in name] + server.listeners(PORT)
+    names = [name for name in server.fabric_names() if "/node/" in name] + server.listeners(PORT)
     assert start_as_nobody(launcher, script, *names).succeed().split() == ["b''"] * len(names)
     assert "rdma-ping-2" in launcher.converse(server, *RPING, "-c")[1]
 

@@ -2,11 +2,12 @@
 
 #include <pthread.h>
 #include <semaphore.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
+#include <filesystem>
+#include <fstream>
 #include <list>
 #include <mutex>
 
@@ -17,6 +18,8 @@
 
 namespace verbsmith::soft {
 namespace {
+
+constexpr const char* watch_name = "verbsmith-watch";
 
 timespec wall_time_in(Time delay) noexcept {
   return as_timespec(read_clock(CLOCK_REALTIME) + delay);
@@ -76,17 +79,6 @@ class Threads {
     if (!threads_.empty()) start_watch();
   }
 
-  /// True if the process has no thread but ours, and the remains of its first.
-  bool are_alone() noexcept {
-    const std::lock_guard lock(mutex);
-    const auto running =
-        std::ranges::count(threads_, false, [](const auto& each) { return each.done.load(); });
-    // A folder's links are its entry, its own dot, and one for each subfolder. Unlike reading a file, this
-    // takes none of the application's descriptors.
-    struct stat tasks{};
-    return ::stat("/proc/self/task", &tasks) == 0 && static_cast<long>(tasks.st_nlink) - 2 == running + 1;
-  }
-
   void leave_parent() noexcept {
     threads_.clear();
     has_watch_ = false;
@@ -139,7 +131,7 @@ class Threads {
   void start_watch() noexcept {
     if (has_watch_) return;
     errno_result(
-        [&] { has_watch_ = start_locked(*std::make_shared<LastThreadWatch>(), "verbsmith-watch") == 0; });
+        [&] { has_watch_ = start_locked(*std::make_shared<LastThreadWatch>(), watch_name) == 0; });
   }
 
   std::list<Thread> take_out(const Worker* worker) noexcept {
@@ -166,10 +158,27 @@ bool has_main_ended() noexcept {
   return ::readlink("/proc/self/exe", &first, 1) < 0 && errno == ENOENT;
 }
 
+// True if the process has no thread but the remains of its first, and those of soft devices. Each plugin may hold a
+// copy of the device, so they are told by their names, and the oldest of their watches speaks for all.
+bool is_last_to_watch() noexcept {
+  bool is_last = false;
+  errno_result([&] {
+    for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+      const pid_t thread = std::stoi(task.path().filename());
+      std::string name;
+      std::ifstream(task.path() / "comm") >> name;
+      if (thread == ::getpid()) continue;
+      if (!name.starts_with("verbsmith-") || (name == watch_name && thread < ::gettid())) return;
+    }
+    is_last = true;
+  });
+  return is_last;
+}
+
 void LastThreadWatch::run() noexcept {
   while (!is_stopping()) {
     const bool main_has_ended = has_main_ended();
-    if (main_has_ended && Threads::get().are_alone()) {
+    if (main_has_ended && is_last_to_watch()) {
       if (race_detector::needs_hints()) race_detector::end_ignoring();
       std::exit(0);
     }

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cstddef>
+#include <mutex>
 #include <optional>
 #include <string>
 
@@ -94,7 +95,9 @@ uid_t own_user() {
   static std::optional<unsigned> epoch;
   static uid_t user = 0;
   static Descriptor& proof = *new Descriptor;
-  const LockGuard guard;
+  // Each caller holds a lock that fork waits for, so this one needs no fork handler.
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
   const uid_t current = ::geteuid();
   if (std::exchange(epoch, fork_epoch()) != fork_epoch()) user = current;
   if (user != 0) return user;
