@@ -194,7 +194,7 @@ void Endpoint::post_next_sends() {
   if (posted_ != requests_.size()) start_sending();
 }
 
-void Endpoint::fail() { qp_->modify({.qp_state = IBV_QPS_ERR}, IBV_QP_STATE); }
+void Endpoint::fail() { if (qp_->state() != IBV_QPS_RESET) qp_->modify({.qp_state = IBV_QPS_ERR}, IBV_QP_STATE); }
 
 void Endpoint::on_event(ibv_event_type event) noexcept {
   has_fatal_event_ |= event != IBV_EVENT_COMM_EST && event != IBV_EVENT_QP_LAST_WQE_REACHED;

@@ -146,6 +146,7 @@ void Responder::on_duplicate(const Packet& packet) noexcept {
     expected_psn_ = header.psn;
     return refuse_request(Syndrome::access_error);
   }
+  responses_.mark_repeat(header.psn);
   send_responses();
 }
 

@@ -28,7 +28,7 @@ bool write_in_order(const Extent& to, const Packet& packet) noexcept {
 Syndrome execute_flush(const Packet& packet, const Qp& qp, const MemoryAccess& memory, Responses& responses) noexcept {
   const Header& header = packet.header;
   std::array<std::uint64_t, 2> operands{};
-  if (header.length != sizeof operands || header.total != 0 || !responses.has_room()) return Syndrome::invalid_request;
+  if (header.length != sizeof operands || header.total != 0 || !responses.make_room()) return Syndrome::invalid_request;
   std::memcpy(operands.data(), packet.payload.data(), sizeof operands);
   const auto [length, options] = operands;
   const std::uint64_t placement = options & 0xf;
@@ -134,7 +134,7 @@ Syndrome Responder::execute_write(const Packet& packet, const Target& target) no
 }
 
 Syndrome Responder::execute_read(const Header& header, const Target& target) noexcept {
-  if (!allows(IBV_ACCESS_REMOTE_READ) || !responses_.has_room()) return Syndrome::invalid_request;
+  if (!allows(IBV_ACCESS_REMOTE_READ) || !responses_.make_room()) return Syndrome::invalid_request;
   if (header.total != 0 && !remote_extent(header, target, IBV_ACCESS_REMOTE_READ))
     return Syndrome::access_error;
   responses_.add_read(header, target.memory.protection());
@@ -148,7 +148,7 @@ Syndrome Responder::execute_atomic(const Packet& packet, const Target& target) n
   std::array<std::uint64_t, 2> operands{};
   constexpr std::uint32_t size = sizeof(std::uint64_t);
   if (!allows(right) || header.total != size || header.address % size != 0 ||
-      header.length != (is_write ? size : sizeof operands) || (!is_write && !responses_.has_room())) {
+      header.length != (is_write ? size : sizeof operands) || (!is_write && !responses_.make_room())) {
     return Syndrome::invalid_request;
   }
   if (!is_write && qp_.device().limits().atomic_cap == IBV_ATOMIC_NONE) return Syndrome::invalid_request;

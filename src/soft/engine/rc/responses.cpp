@@ -20,8 +20,13 @@ void Responses::add_atomic(std::uint32_t psn, std::uint64_t original) noexcept {
 void Responses::repeat_atomic(std::uint32_t psn) noexcept {
   const auto known = std::span(atomics_).first(std::min<std::uint64_t>(atomics_done_, capacity));
   const auto atomic = std::ranges::find(known, psn, &Atomic::psn);
-  if (atomic != known.end() && has_room())
+  if (atomic != known.end() && make_room())
     queue_[added_++ % capacity] = {.psn = psn, .address = atomic->original};
+}
+
+void Responses::mark_repeat(std::uint32_t psn) noexcept {
+  Response& latest = queue_[(added_ - 1) % capacity];
+  if (!empty() && latest.psn == psn) latest.is_repeat = true;
 }
 
 void Responses::drop_from(std::uint32_t psn) noexcept {

@@ -11,8 +11,12 @@ class Responses {
 
   [[nodiscard]] bool empty() const noexcept { return sent_ == added_; }
 
-  [[nodiscard]] bool has_room() const noexcept {
-    return added_ - sent_ < std::min<std::uint32_t>(qp_.attributes().max_dest_rd_atomic, capacity);
+  /// False if the requester has more reads and atomics in flight than `max_dest_rd_atomic`. A late duplicate may be
+  /// of a request that it has completed long since, so the response to a duplicate gives way.
+  [[nodiscard]] bool make_room() noexcept {
+    const std::uint32_t limit = std::min<std::uint32_t>(qp_.attributes().max_dest_rd_atomic, capacity);
+    if (added_ - sent_ == limit && !empty() && queue_[sent_ % capacity].is_repeat) ++sent_;
+    return added_ - sent_ < limit;
   }
 
   void add_read(const Header& request, std::uint32_t protection) noexcept;
@@ -21,6 +25,9 @@ class Responses {
   /// Answers a repeated atomic from memory, since it must not be applied twice.
   void repeat_atomic(std::uint32_t psn) noexcept;
   void forget_atomics() noexcept { atomics_done_ = 0; }
+
+  /// Marks the response that was just added, if it is for `psn`, as that to a duplicate.
+  void mark_repeat(std::uint32_t psn) noexcept;
 
   /// Drops the responses from `psn` on: the requester is asking for them again.
   void drop_from(std::uint32_t psn) noexcept;
@@ -34,6 +41,7 @@ class Responses {
 
   struct Response {
     bool is_read;
+    bool is_repeat;
     std::uint32_t psn;      ///< of the next packet
     std::uint64_t address;  ///< or the atomic's result
     std::uint32_t key;
