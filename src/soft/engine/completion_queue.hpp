@@ -5,6 +5,7 @@
 #include "soft/engine/engine.hpp"
 #include "soft/engine/queue_index.hpp"
 #include "soft/engine/queue_memory.hpp"
+#include "soft/engine/shard_member.hpp"
 
 namespace verbsmith::soft {
 
@@ -18,7 +19,7 @@ struct Completion {
   Time timestamp = 0;
 };
 
-class Cq final : public Usable, private Timer {
+class Cq final : public Usable, public ShardMember, private Timer {
  public:
   struct Options {
     const Domain* parent_domain = nullptr;

@@ -15,7 +15,7 @@
 
 namespace verbsmith::soft {
 
-class Qp final : public Sender, public std::enable_shared_from_this<Qp> {
+class Qp final : public Sender, public ShardMember, public std::enable_shared_from_this<Qp> {
  public:
   struct ReceiveScaling {
     Use<IndirectionTable*> table;
@@ -59,6 +59,9 @@ class Qp final : public Sender, public std::enable_shared_from_this<Qp> {
   void remove_flow(std::uint32_t id) noexcept;
   /// Refuses while the QP has groups or flow rules.
   void check_can_be_destroyed() const;
+
+  /// Where it queues its work, if not with the engine's own. It must have none queued.
+  void set_scheduler(Scheduler& scheduler) noexcept { scheduler_ = &scheduler; }
 
   /// Takes the QP off the fabric for good.
   void retire() noexcept;

@@ -47,6 +47,15 @@ class Scheduler {
     keep_ticking();
   }
   [[nodiscard]] List<Timer>& started_timers() noexcept { return started_timers_; }
+  /// False if one of the started timers is still needed.
+  [[nodiscard]] bool stop_idle_timers() noexcept {
+    while (Timer* timer = started_timers_.pop_front()) {
+      if (timer->is_idle()) continue;
+      started_timers_.push_back(timer->due_hook_);
+      return false;
+    }
+    return true;
+  }
   [[nodiscard]] bool has_started_timers() const noexcept { return !started_timers_.empty(); }
 
   /// Keeps the clock ticking for a while, so that starting a timer seldom costs a system call.

@@ -30,6 +30,9 @@ class Timer {
   /// Acts if the time has come. Returns when to be called again, or nothing to stop. It may be called sooner.
   virtual std::optional<Time> on_tick(Time now) noexcept = 0;
 
+  /// True if the next `on_tick` would only stop it.
+  [[nodiscard]] virtual bool is_idle() const noexcept { return false; }
+
   [[nodiscard]] bool is_running() const noexcept { return due_hook_.linked() || wheel_hook_.linked(); }
 
   void stop() noexcept {

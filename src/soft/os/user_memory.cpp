@@ -8,6 +8,7 @@
 #include <cinttypes>
 #include <cstdio>
 #include <memory>
+#include <mutex>
 
 #include "soft/os/descriptor.hpp"
 #include "soft/os/interruptions.hpp"
@@ -73,6 +74,9 @@ bool prefetch(std::uintptr_t address, std::size_t length, bool writable) noexcep
 
 bool copy_without_fault(std::byte* to, const std::byte* from, std::size_t length) noexcept {
   static Descriptor& buffer = *new Descriptor;  // NOLINT(bugprone-unhandled-exception-at-new)
+  // Each caller holds a lock that fork waits for, so this one needs no fork handler.
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
   if (buffer.get() < 0) {
     errno_result([] { buffer = Descriptor([] { return ::memfd_create("verbsmith-copy", MFD_CLOEXEC); }); });
   }

@@ -68,7 +68,7 @@ void BiasedLock::unlock_unbiased() noexcept {
     race_detector::releasing(this);
   }
   const void* thread = __builtin_thread_pointer();
-  if (std::exchange(last_holder_, thread) != thread) locks_in_a_row_ = 0;
+  if (std::exchange(last_holder_, thread) != thread || is_bias_suspended_) locks_in_a_row_ = 0;
   if (++locks_in_a_row_ == locks_until_bias_ && locks_until_bias_ != 0) bias_towards(thread);
   // With no fence here, a thread that is just falling asleep can be missed; so sleeps have a time limit.
   holder_.store(nullptr, std::memory_order_release);

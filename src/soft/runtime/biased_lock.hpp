@@ -19,7 +19,10 @@ namespace verbsmith::soft {
 class BiasedLock {
  public:
   /// False if the caller holds the lock already, which means that it is a signal handler; or if it is abandoned.
-  bool lock() noexcept {
+  bool lock() noexcept { return try_lock_biased() || lock_unbiased(); }
+
+  /// False unless the lock is free, and biased towards the caller.
+  bool try_lock_biased() noexcept {
     Slot* slot = biased_.load(std::memory_order_acquire);
     if (slot != nullptr && slot->is_free_for_caller()) [[likely]] {
       slot->taken.store(1, std::memory_order_relaxed);
@@ -30,7 +33,7 @@ class BiasedLock {
       }
       leave(*slot);
     }
-    return lock_unbiased();
+    return false;
   }
 
   void unlock() noexcept {
@@ -57,6 +60,9 @@ class BiasedLock {
   /// Call it with the lock held, and before starting threads: with several, the kernel takes milliseconds.
   /// Where the kernel refuses, the lock is never biased.
   void allow_bias() noexcept;
+  [[nodiscard]] bool allows_bias() const noexcept { return locks_until_bias_ != 0; }
+  /// For a holder that has locked without the bias.
+  void suspend_bias(bool suspends) noexcept { is_bias_suspended_ = suspends; }
   [[nodiscard]] bool is_biased() const noexcept { return biased_.load() != nullptr; }
 
   /// For a forked child, where the other threads do not exist. The caller keeps the lock.
@@ -107,6 +113,7 @@ class BiasedLock {
   const void* last_holder_ = nullptr;
   std::uint32_t locks_in_a_row_ = 0;
   std::uint32_t locks_until_bias_ = 0;  ///< 0 for never
+  bool is_bias_suspended_ = false;
   void (*repair_)() noexcept = nullptr;
   std::array<Slot, 64> slots_;
 };

@@ -9,7 +9,7 @@ namespace verbsmith::soft {
 /// Holds the lock, and does the queued work before it lets go.
 class LockGuard {
  public:
-  LockGuard() noexcept : runtime_(Runtime::get()), is_nested_(!runtime_.lock().lock()) {}
+  LockGuard() noexcept : runtime_(Runtime::get()), is_nested_(!runtime_.lock_engine()) {}
   LockGuard(const LockGuard&) = delete;
   LockGuard& operator=(const LockGuard&) = delete;
 
@@ -42,34 +42,58 @@ class ControlGuard : private Uninterrupted, public LockGuard {
   }
 };
 
+/// For a post to a QP, which may touch only the QP, its peer and their CQs.
+class PostGuard {
+ public:
+  explicit PostGuard(const ShardMember& qp) noexcept : runtime_(Runtime::get()), hold_(runtime_.lock_for(qp)) {}
+  PostGuard(const PostGuard&) = delete;
+  PostGuard& operator=(const PostGuard&) = delete;
+
+  ~PostGuard() {
+    if (hold_.shard != nullptr) {
+      Runtime::unlock(*hold_.shard);
+    } else if (hold_.has_lock) [[likely]] {
+      runtime_.engine().scheduler().settle();
+      runtime_.lock().unlock();
+    }
+  }
+
+  [[nodiscard]] bool is_nested() const noexcept { return !hold_.has_lock; }
+
+ private:
+  Runtime& runtime_;
+  Runtime::Hold hold_;
+};
+
 /// For a poll of a CQ, which is also when the process takes in what its peers have sent.
 class PollGuard {
  public:
   explicit PollGuard(Cq& cq) noexcept : runtime_(Runtime::get()), cq_(cq) {
     runtime_.lock().give_way();
-    is_nested_ = !runtime_.lock().lock();
-    if (is_nested_) [[unlikely]] {
+    hold_ = runtime_.lock_for(cq);
+    if (!hold_.has_lock) [[unlikely]] {
       return;
     }
-    runtime_.poll(!cq.empty());
+    if (hold_.shard == nullptr) runtime_.poll(!cq.empty());
     cq.note_poll();
   }
   PollGuard(const PollGuard&) = delete;
   PollGuard& operator=(const PollGuard&) = delete;
 
   ~PollGuard() {
-    if (is_nested_) [[unlikely]] {
-      return;
+    if (hold_.shard != nullptr) {
+      hold_.shard->lock().unlock();
+    } else if (hold_.has_lock) [[likely]] {
+      runtime_.policy().should_pause() ? runtime_.unlock_and_pause(cq_) : runtime_.lock().unlock();
     }
-    runtime_.policy().should_pause() ? runtime_.unlock_and_pause(cq_) : runtime_.lock().unlock();
   }
 
-  [[nodiscard]] bool is_nested() const noexcept { return is_nested_; }
+  [[nodiscard]] bool is_nested() const noexcept { return !hold_.has_lock; }
 
  private:
   Runtime& runtime_;
   const Cq& cq_;
-  bool is_nested_;
+  Runtime::Hold hold_;
 };
 
 }  // namespace verbsmith::soft

@@ -32,7 +32,7 @@ void Helper::retire() noexcept {
 
 bool Helper::serve(std::span<const int> readable, bool timer_expired) noexcept {
   const bool left_to_poller = timer_expired && !is_stopping() && leave_tick_to_poller();
-  if (left_to_poller && readable.empty() && !is_stopping()) return true;
+  if (readable.empty() && !is_stopping() && (left_to_poller || skip_idle_tick())) return true;
 
   std::shared_ptr<ControlPlane> control;
   {
@@ -68,6 +68,15 @@ bool Helper::leave_tick_to_poller() noexcept {
   if (!policy_.leave_tick_to_poller()) return false;
   if (++polled_ticks_ == ticks_before_slowing && period_ < slow_tick) set_timer(slow_tick, slow_tick);
   return true;
+}
+
+// Ticks go on for a while after the lock has been split. One with nothing to do must not merge the shards.
+bool Helper::skip_idle_tick() noexcept {
+  if (!runtime_.lock_unmerged()) return false;
+  const bool is_idle = runtime_.is_split() && fabric_.is_idle() && !retired_;
+  if (is_idle && !runtime_.engine().scheduler().end_tick()) set_timer(0, 0);
+  runtime_.lock().unlock();
+  return is_idle && !is_stopping();
 }
 
 void Helper::tick() noexcept {

@@ -20,6 +20,7 @@ class Helper final : public Reactor {
   bool serve(std::span<const int> readable, bool timer_expired) noexcept override;
   bool serve_engine(std::span<const int> readable, bool runs_tick) noexcept;
   bool leave_tick_to_poller() noexcept;
+  bool skip_idle_tick() noexcept;
   void tick() noexcept;
   unsigned take_in() noexcept;
   void work(unsigned packets) noexcept;

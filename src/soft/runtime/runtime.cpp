@@ -19,28 +19,10 @@ namespace {
 constexpr Time subscriptions_patience = 2 * second;
 constexpr Time delayed_packets_patience = second;
 
-/// `exit` destroys its thread's thread-local objects before it runs any handler. If it was called from a signal
-/// handler in the middle of a verb, the lock is never released, and a handler may go on to join a thread that waits
-/// for it.
-struct ExitWatch {
-  ~ExitWatch() {
-    if (Runtime::is_interrupted()) Runtime::get().lock().abandon();
-  }
-};
-
 }  // namespace
 
-void refuse_if_interrupted() {
-  if (Runtime::is_interrupted()) refuse(EDEADLK, "a signal handler has interrupted another verb");
-}
-
-bool Runtime::is_interrupted() noexcept {
-  const Runtime* runtime = instance_.load(std::memory_order_acquire);
-  return runtime != nullptr && (runtime->lock_.is_held_by_caller() || runtime->lock_.is_abandoned());
-}
-
-Runtime::Runtime() noexcept : engine_(*this, fabric_), fabric_(engine_, *this) {
-  lock_.set_first_use_hook([]() noexcept { [[maybe_unused]] static thread_local const ExitWatch watch; });
+Runtime::Runtime() noexcept : engine_(*this, fabric_), fabric_(engine_, *this), shards_(engine_) {
+  lock_.set_first_use_hook(watch_for_exit);
 }
 
 Runtime::~Runtime() = default;
@@ -55,7 +37,7 @@ Runtime& Runtime::create() noexcept {
     Worker::set_up([]() noexcept { return !is_interrupted(); });
     auto* made = new (storage.data()) Runtime;
     instance_ = made;
-    ::pthread_atfork([] { get().forks_in_handler_ = !get().lock_.lock(); },
+    ::pthread_atfork([] { get().forks_in_handler_ = !get().lock_engine(); },
                      [] {
                        if (!get().forks_in_handler_) get().lock_.unlock();
                      },
@@ -79,6 +61,7 @@ std::deque<Device>& Runtime::devices() {
 
 void Runtime::start_child() noexcept {
   lock_.forget_other_threads();
+  shards_.for_each_lock([](BiasedLock& lock) { lock.forget_other_threads(); });
   if (forks_in_handler_) {
     // The interrupted verb goes on if the handler returns. It needs its objects, but must not reach a peer.
     fabric_.cut_off();
@@ -200,7 +183,7 @@ void Runtime::sleep_interruptibly(Time duration) noexcept {
 
 // If the lock has been abandoned meanwhile, the process is ending, and the caller cannot go on without it.
 void Runtime::relock() noexcept {
-  while (!lock_.lock()) sleep_interruptibly(second);
+  while (!lock_engine()) sleep_interruptibly(second);
 }
 
 }  // namespace verbsmith::soft

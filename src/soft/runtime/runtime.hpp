@@ -7,8 +7,8 @@
 #include "soft/fabric/shm/shm_fabric.hpp"
 #include "soft/os/interruptions.hpp"
 #include "soft/os/worker.hpp"
-#include "soft/runtime/biased_lock.hpp"
 #include "soft/runtime/polling_policy.hpp"
+#include "soft/runtime/shards.hpp"
 
 namespace verbsmith::soft {
 
@@ -38,7 +38,7 @@ class ControlPlane {
   virtual void serve() noexcept = 0;
 };
 
-/// Every member but `lock`, `devices` and the static ones needs the lock.
+/// Every member but `devices`, the static ones and those for locking needs the lock.
 class Runtime final : private Clock, private ShmFabric::Host {
  public:
   static Runtime& get() noexcept {
@@ -57,6 +57,29 @@ class Runtime final : private Clock, private ShmFabric::Host {
 
   /// Those of VERBSMITH_PROFILE, made at the first call. Throws a Refusal if the profile is bad.
   std::deque<Device>& devices();
+
+  // Locking, in locking.cpp. The guards use these.
+
+  /// What a post or a poll has got: a shard's lock, the engine's, or none since it `is_interrupted`.
+  struct Hold {
+    Shard* shard = nullptr;
+    bool has_lock = false;
+  };
+
+  /// Takes the lock of the whole engine. False if it `is_interrupted`.
+  [[nodiscard]] bool lock_engine() noexcept { return lock_.try_lock_biased() || (lock_unmerged() && merge_shards()); }
+  /// The same, but the shards may be split.
+  [[nodiscard]] bool lock_unmerged() noexcept;
+  [[nodiscard]] bool is_split() const noexcept { return shards_.is_split(); }
+
+  /// Takes whichever lock guards a QP or a CQ. While the engine's is biased, there are no shards.
+  [[nodiscard]] Hold lock_for(const ShardMember& object) noexcept {
+    return lock_.try_lock_biased() ? Hold{nullptr, true} : lock_contended(object);
+  }
+  static void unlock(Shard& shard) noexcept;
+
+  [[nodiscard]] bool is_held_by_caller() const noexcept;
+  void abandon_locks() noexcept;
 
   // Membership, in runtime.cpp.
 
@@ -119,6 +142,10 @@ class Runtime final : private Clock, private ShmFabric::Host {
   ~Runtime() override;
   [[gnu::cold]] static Runtime& create() noexcept;
   static void sleep_interruptibly(Time duration) noexcept;
+  static void watch_for_exit() noexcept;
+  Hold lock_contended(const ShardMember& object) noexcept;
+  bool merge_shards() noexcept;
+  [[gnu::cold]] void try_to_split() noexcept;
   void relock() noexcept;
   void start_child() noexcept;
   void leave_after_fork() noexcept;
@@ -144,6 +171,7 @@ class Runtime final : private Clock, private ShmFabric::Host {
   PollingPolicy policy_;
   Engine engine_;
   ShmFabric fabric_;
+  Shards shards_;
 
   std::shared_ptr<Helper> helper_;
   std::shared_ptr<ControlPlane> control_plane_;

@@ -84,6 +84,7 @@ class Requester final : private Timer {
   void retry(std::uint32_t psn) noexcept;
   void note_progress() noexcept;
 
+  [[nodiscard]] bool is_idle() const noexcept override { return !has_outstanding(); }
   std::optional<Time> on_tick(Time now) noexcept override;
   [[nodiscard]] bool is_peer_behind() const noexcept;
 

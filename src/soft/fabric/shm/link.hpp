@@ -113,6 +113,8 @@ class Link {
   /// Sends a packet that cannot wait with its sender; if the ring is full, it waits here.
   void post(Header header, Bytes payload = {}) noexcept;
 
+  /// True if it has nothing to read, and nothing waits to be written.
+  [[nodiscard]] bool is_idle() const noexcept { return !reader_.has_packet() && !congested_; }
   [[nodiscard]] bool has_backlog() const noexcept { return !backlog_.empty(); }
 
   /// What a single-copy transfer counts as in a budget of packets.

@@ -83,6 +83,10 @@ bool ShmFabric::has_backlog() const noexcept {
   return std::ranges::any_of(links_, [](const auto& path) { return path->link().has_backlog(); });
 }
 
+bool ShmFabric::is_idle() const noexcept {
+  return !accept_failed_ && std::ranges::all_of(links_, [](const auto& path) { return path->link().is_idle(); });
+}
+
 bool ShmFabric::reaches(const ibv_gid& address) const {
   return std::ranges::any_of(host_gids(), [&](const auto& entry) { return same_gid(entry.gid, address); });
 }

@@ -45,6 +45,8 @@ class ShmFabric final : public Fabric {
   [[nodiscard]] bool has_socket() const noexcept { return listener_.get() >= 0; }
   [[nodiscard]] bool has_links() const noexcept { return !links_.empty(); }
   [[nodiscard]] bool has_backlog() const noexcept;
+  /// True if neither `progress` nor `on_tick` has anything to do.
+  [[nodiscard]] bool is_idle() const noexcept;
 
   /// Accepts links, reads doorbells, and notices deaths.
   void on_readable(int descriptor);

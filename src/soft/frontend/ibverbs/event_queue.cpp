@@ -55,6 +55,7 @@ void EventQueue::skip_withdrawn() noexcept {
 }
 
 void EventQueue::push(EventSource& source, const ibv_async_event& event) noexcept {
+  const std::lock_guard lock(push_mutex_);
   if (taken_ * 2 >= entries_.size()) drop_taken();
   if (errno_result([&] { entries_.push_back({&source, event}); }) != 0) return;
   // The raw system call, because write() is a point of cancellation.

@@ -3,6 +3,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <mutex>
 #include <vector>
 
 #include "soft/engine/queue_index.hpp"
@@ -23,7 +24,7 @@ class EventSource {
   unsigned epoch_ = 0;
 };
 
-/// All members but `wait` need the engine's lock.
+/// All members but `wait` need the engine's lock; for `push`, a shard's will do.
 class EventQueue final : private ForkAware {
  public:
   EventQueue();
@@ -51,6 +52,7 @@ class EventQueue final : private ForkAware {
   void drop_taken() noexcept;
   void skip_withdrawn() noexcept;
 
+  std::mutex push_mutex_;
   Descriptor descriptor_;
   std::vector<Entry> entries_;
   std::size_t taken_ = 0;

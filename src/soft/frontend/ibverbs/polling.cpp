@@ -9,8 +9,8 @@ namespace {
 /// The errno of a poll whose guard is nested. A thread that polls while the process exits just finds nothing, so
 /// that it gets to see its flag to stop.
 [[gnu::cold]] int interrupted_poll(int if_empty) noexcept {
-  BiasedLock& lock = Runtime::get().lock();
-  return lock.is_abandoned() && !lock.is_held_by_caller() ? if_empty : interrupted("ibv_poll_cq");
+  Runtime& runtime = Runtime::get();
+  return runtime.lock().is_abandoned() && !runtime.is_held_by_caller() ? if_empty : interrupted("ibv_poll_cq");
 }
 
 int poll_cq(ibv_cq* handle, int wanted, ibv_wc* completions) {

@@ -46,7 +46,7 @@ int post_chain(const char* call, ibv_qp* handle, ibv_send_wr* request, ibv_send_
   int error = injected_error(handle->context, "ibv_post_send");
   if (error == 0 && window_type == IBV_MW_TYPE_1) error = injected_error(handle->context, call);
   Qp& qp = QpHandle::target_of(handle);
-  const LockGuard guard;
+  const PostGuard guard(qp);
   if (error != 0 || guard.is_nested()) [[unlikely]] {
     *bad = request;
     return error != 0 ? error : interrupted(call);
@@ -80,7 +80,7 @@ int bind_mw(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind) {
 [[gnu::flatten]] int post_recv(ibv_qp* handle, ibv_recv_wr* request, ibv_recv_wr** bad) {
   int error = injected_error(handle->context, "ibv_post_recv");
   Qp& qp = QpHandle::target_of(handle);
-  const LockGuard guard;
+  const PostGuard guard(qp);
   if (guard.is_nested()) error = interrupted("ibv_post_recv");
   if (error == 0) return qp.post_receives(request, bad);
   *bad = request;

@@ -149,7 +149,7 @@ void end_batch(ibv_qp_ex* qp) {
   if (const int error = injected_error(handle->qp_base.context, call)) return error;
   Qp& qp = *QpHandle::of(handle).qp;
   const SendBatch& batch = batch_of(handle);
-  const LockGuard guard;
+  const PostGuard guard(qp);
   if (guard.is_nested()) return interrupted(call);
   return errno_result(call, [&] {
     const std::uint32_t count = batch.count;
