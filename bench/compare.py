@@ -54,7 +54,7 @@ def latency(bench: Bench) -> str:
     )
     return table(
         ["8-byte send latency, µs", "soft0", "UCX", "Ratio", "Target"],
-        comparison("`ib_send_lat`", perftest, ucx, Target(at_most=1.5)),
+        comparison("`ib_send_lat`", perftest, ucx, Target(at_most=1.2)),
         comparison("C++ library", ours, ucx, Target()),
     )
 
@@ -84,6 +84,26 @@ def throughput(bench: Bench) -> str:
             ),
         )
         + f"\n`memcpy` of 1 MiB on one core: {summary(memcpy)} GB/s.\n"
+    )
+
+
+def threads(bench: Bench) -> str:
+    rows = [["8-byte sends, millions/s", "Two threads", "One thread", "Ratio", "Target"]]
+    for place, title, least in ("local", "Within the process", 1.7), ("remote", "To another process", 1):
+        times = interleave(
+            bench.rounds, *(partial(bench.meters.threads, place, count, 4_000_000) for count in (2, 1))
+        )
+        two, one = (per_microsecond(1, each) for each in times)
+        rows.append(comparison(title, two, one, Target(at_least=least)))
+    return table(*rows)
+
+
+def oversubscribed(bench: Bench) -> str:
+    measure = partial(bench.meters.oversubscribed_pingpong, 5000)
+    polling, sleeping = interleave(bench.rounds, measure, partial(measure, "-e"))
+    return table(
+        ["Round trip, µs", "Polling", "With `-e`", "Ratio", "Target"],
+        comparison("`ibv_rc_pingpong`", polling, sleeping, Target(at_most=3)),
     )
 
 
@@ -212,7 +232,7 @@ def build(bench: Bench) -> str:
 
 PARTS: dict[str, Callable[[Bench], str]] = {
     part.__name__: part
-    for part in (cost, python, latency, throughput, wakeups, overhead, sizes, tso, scale, rxe, build)
+    for part in (cost, python, latency, throughput, threads, oversubscribed, wakeups, overhead, sizes, tso, scale, rxe, build)
 }
 #: `build` takes longer than all the others together.
 USUAL_PARTS = [name for name in PARTS if name != "build"]

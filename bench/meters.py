@@ -41,6 +41,22 @@ class Meters:
     def machine(self, test: str, size: int, count: int) -> float:
         return float(run(PROGRAMS / "bench-machine", test, size, count, *self.cpus).stdout)
 
+    def threads(self, place: str, threads: int, count: int) -> float:
+        cpus = ",".join(map(str, self.cpus))
+        return float(run("taskset", "-c", cpus, PROGRAMS / "bench-threads", place, threads, count).stdout)
+
+    def oversubscribed_pingpong(self, count: int, *options: str) -> float:
+        """A round trip of ibv_rc_pingpong, with both sides and a busy loop on one CPU."""
+        cpu = self.cpus[0]
+        program = [PROGRAMS / "verbsmith", "run", "--", "ibv_rc_pingpong", "-g", 1, "-n", count, *options]
+        with subprocess.Popen(["taskset", "-c", str(cpu), "sh", "-c", "while :; do :; done"]) as busy:
+            try:
+                output = Meters([cpu, cpu])._converse(program)
+            finally:
+                busy.kill()
+        [microseconds] = re.findall(r"([\d.]+) usec/iter", output)
+        return float(microseconds)
+
     def system_calls(self, round_trips: int) -> int:
         program = [PROGRAMS / "bench-pair", "latency", 8, round_trips, *self.cpus]
         counts = run("strace", "--follow-forks", "--summary-only", "--summary-columns=calls", *program).stderr

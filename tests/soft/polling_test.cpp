@@ -66,7 +66,8 @@ TEST_P(Polling, ALargeSendEndsThoughItsSenderNeverCallsAgain) {
       });
 }
 
-TEST_P(Polling, NoMessageIsMissedByASideThatIsJustGoingToSleep) {
+// A tick would make up for a lost wake-up here, so that is for wire_test.cpp to catch.
+TEST_P(Polling, MessagesKeepTheirOrderWhileSidesAlternateBetweenPollingAndSleeping) {
   const auto play = [](LinkedSide& side, bool leads) {
     const CompletionQueue cq = side.qp.recv_cq();
     std::mt19937 random(leads ? 1 : 2);

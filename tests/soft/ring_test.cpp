@@ -54,7 +54,7 @@ TEST_F(Ring, CarriesPacketsOfAnySizeWholeAcrossItsEnd) {
   }
 }
 
-TEST_F(Ring, TheBellIsRungOnceUntilTheReaderRests) {
+TEST_F(Ring, TheDoorbellIsRungOnceUntilTheReaderSleeps) {
   EXPECT_TRUE(writer.claim_doorbell());
   EXPECT_FALSE(writer.claim_doorbell());
   reader.set_polling(false);

@@ -142,7 +142,34 @@ TEST_F(Wire, AGapIsReportedOnceAndClosedByTheMissingPacket) {
   EXPECT_TRUE(untouched(side.bytes(8, 16)));
 }
 
-TEST_F(Wire, ASendThatGetsNoAnswerIsSentAgain) {
+// A tick finds a missed packet a millisecond later. So this looks as soon as `arm` returns, and often enough that no
+// tick can have stood in each time.
+TEST_F(Wire, ArmingACqTakesInWhatCameWithNoDoorbellAndAsksForTheDoorbell) {
+  const CompletionQueue cq = side.qp.recv_cq();
+  int events = 0;
+  for (std::uint32_t psn = 0; psn < 100; ++psn) {
+    side.qp.post_recv(side.memory.slice());
+    const Wait limit = Wait(patience).started();
+    while (!link->is_polled() && !limit.expired()) ASSERT_FALSE(cq.poll_one());
+    ASSERT_TRUE(link->is_polled() || !limit.expired());
+    link->post({.type = PacketType::send,
+                .mtu = IBV_MTU_4096,
+                .destination = side.qp.number(),
+                .psn = (first_psn + psn) & soft::psn_mask});
+    cq.arm();
+    ASSERT_FALSE(link->is_polled());
+    pollfd channel{cq.channel().fd(), POLLIN};
+    const bool has_event = ::poll(&channel, 1, 0) == 1;
+    // Without an event, a tick had delivered the packet before the CQ was armed.
+    if (has_event) std::ignore = cq.channel().wait(patience);
+    events += has_event ? 1 : 0;
+    ASSERT_TRUE(cq.poll_one());
+    link->read(soft::Link::whole_ring, [](const soft::Packet&) {});
+  }
+  EXPECT_GT(events, 50);
+}
+
+TEST_F(Wire, ASendThatGetsNoAckIsSentAgain) {
   side.qp.post_send(side.memory.slice(0, 8), {.id = 4});
   const Header first = next();
   EXPECT_EQ(next().psn, first.psn);
