@@ -2,6 +2,8 @@ verbsmith_layer(support support)
 verbsmith_layer(rules rules)
 verbsmith_layer(schema schema)
 verbsmith_layer(soft soft)
+# GCC inlines a function of any size into its only caller. In a batch, the data path's functions have several.
+target_compile_options(verbsmith_soft PRIVATE $<$<CXX_COMPILER_ID:GNU>:--param=max-inline-insns-single=300>)
 verbsmith_layer(driver driver)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS verbs/*.cpp cm/*.cpp mlx5/*.cpp print/*.cpp)

@@ -10,6 +10,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import sys
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -21,38 +22,43 @@ def _running_instruction() -> tuple[int, int] | None:
 
 
 @dataclasses.dataclass(slots=True)
-class _Origin:
-    write_back: Callable[[bytes], None]
+class _Copy:
+    """What is known of a living copy, and its bytes after the latest assignment."""
+
+    watch: weakref.ref[Any]
     assigned_at: tuple[int, int] | None = None
+    raw: bytes = b""
 
 
 @functools.cache
-def _origins_of(kind: Any) -> dict[int, _Origin]:
-    """Return where the living copies of this class came from, by their ids, and have the class keep that true.
+def _copies_of(kind: Any) -> dict[int, _Copy]:
+    """Return the living copies of this class by their ids, and have it note assignments to them.
 
-    The class itself gets the hooks, since a program may compare `type(copy)` with it. They come with the first
-    copy, since they slow every assignment down.
+    The class itself gets the hook, since a program may compare `type(copy)` with it. That waits for the first
+    copy, since it slows every assignment down.
     """
-    origins: dict[int, _Origin] = {}
+    copies: dict[int, _Copy] = {}
     assign = kind.__setattr__
 
     def note_assignment(self: Any, name: str, value: object) -> None:
         assign(self, name, value)
-        if origin := origins.get(id(self)):
-            origin.assigned_at = _running_instruction()
+        if copy := copies.get(id(self)):
+            copy.assigned_at, copy.raw = _running_instruction(), self._raw_()
 
-    def finalise(self: Any) -> None:
-        origin = origins.pop(id(self), None)
-        if origin and origin.assigned_at and origin.assigned_at == _running_instruction():
-            origin.write_back(self._raw_())
-
-    kind.__setattr__, kind.__del__ = note_assignment, finalise
-    return origins
+    kind.__setattr__ = note_assignment
+    return copies
 
 
 def read_member(kind: Any, raw: bytes, write_back: Callable[[bytes], None]) -> Any:
     """Return a copy of a nested struct. `write_back` stores new bytes in the original."""
     member = kind.__new__(kind)
     member._load_(raw)
-    _origins_of(kind)[id(member)] = _Origin(write_back)
+    copies, key = _copies_of(kind), id(member)
+
+    def on_death(_: object) -> None:
+        copy = copies.pop(key)
+        if copy.assigned_at and copy.assigned_at == _running_instruction():
+            write_back(copy.raw)
+
+    copies[key] = _Copy(weakref.ref(member, on_death))
     return member

@@ -140,16 +140,18 @@ void AddressRecord::update(const ibv_mr& region, const RegionView& view) noexcep
   const bool relocated =
       view.size != SIZE_MAX &&
       (view.bytes.empty() || view.iova != reinterpret_cast<std::uintptr_t>(view.bytes.data()));
-  const auto next = std::tuple(region.context->device, region.lkey, view.iova, view.size, relocated);
+  const ibv_device* device = region.context != nullptr ? region.context->device : nullptr;
+  const auto next = std::tuple(device, region.lkey, view.iova, view.size, relocated);
   auto recorded = std::tie(device_, lkey_, iova_, size_, relocated_);
-  if (recorded == next) return;
+  if (on_record_ && recorded == next) return;
   withdraw();
   recorded = next;
+  on_record_ = true;
   RegionDirectory::get().add(*this);
 }
 
 void AddressRecord::withdraw() noexcept {
-  if (device_ != nullptr) RegionDirectory::get().remove(*this);
+  if (on_record_) RegionDirectory::get().remove(*this);
 }
 
 void check_inline(const ibv_sge* entries, int count) {

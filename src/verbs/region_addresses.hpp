@@ -21,7 +21,8 @@ class AddressRecord {
 
   void withdraw() noexcept;
 
-  const ibv_device* device_ = nullptr;  ///< null while it is not on record
+  bool on_record_ = false;
+  const ibv_device* device_ = nullptr;
   std::uint32_t lkey_ = 0;
   std::uint64_t iova_ = 0;
   std::uint64_t size_ = 0;

@@ -47,7 +47,11 @@ TEST_F(ExitInAHandler, WithAnOperationAndAClose) {
   ends_cleanly([] {
     static const verbsmith::Peer peer = connected_peer();
     static const Operation receive = peer.start_recv();
-    std::atexit([] { peer.close(); });
+    std::atexit([] {
+      peer.close();
+      EXPECT_ERROR(peer.start_recv(), EDEADLK, "signal");
+      if (HasFailure()) std::_Exit(1);
+    });
     interrupt_receives_of(peer);
     static_cast<void>(peer.start_recv());
   });

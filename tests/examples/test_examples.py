@@ -149,10 +149,15 @@ def test_mlx5_query():
 
 @soft_only
 def test_mlx5_query_passes_over_a_device_that_is_down(tmp_path):
-    devices = [{"name": "dark", "mlx5": {}, "ports": [{"state": "DOWN"}]}, {"name": "lit", "mlx5": {}}]
+    devices = [{"name": "dark", "mlx5": {}}, {"name": "lit", "mlx5": {}}]
     (tmp_path / "profile.json").write_text(json.dumps({"devices": devices}))
-    environment = os.environ | {"VERBSMITH_PROFILE": str(tmp_path / "profile.json")}
-    assert succeed(sys.executable, ROOT / "examples/mlx5_query.py", env=environment).startswith("lit,")
+    settings = {
+        "VERBSMITH_PROFILE": str(tmp_path / "profile.json"),
+        "VERBSMITH_FAULTS": "port-down:device=dark",
+    }
+    assert succeed(sys.executable, ROOT / "examples/mlx5_query.py", env=os.environ | settings).startswith(
+        "lit,"
+    )
 
 
 def test_write_array_is_short_and_moves_the_array(endpoint):

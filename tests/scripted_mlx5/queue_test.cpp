@@ -415,7 +415,7 @@ TEST_F(OnMlx5, QpsDoNotScatterToTheCqWhileARegionHasAnIova) {
 
 TEST_F(OnMlx5, AQpFromBeforeRefusesWhatItWouldScatterToAnIova) {
   const SharedReceiveQueue srq = pd.create_srq({.max_wr = 4});
-  const QueuePair served = pd.create_qp({.srq = srq});
+  const QueuePair served = pd.create_qp({.recv_cq = cq, .srq = srq});
   const QueuePair older = pd.create_qp({.capacity = {.max_recv_sge = 2}, .signal_all = true});
   make_ready(older);
   const MemoryRegion ordinary = pd.allocate(64);

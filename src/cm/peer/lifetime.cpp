@@ -197,6 +197,7 @@ void PeerState::fail_tasks() noexcept {
 
 RemoteSlice PeerState::expose(const ConstBuffer& memory, bool writable, Parents keep_alive) {
   throw_if_inherited();
+  throw_if_interrupted();
   if (memory.size() == 0) return {};
   if (memory.bytes().empty()) {
     throw Error(EINVAL,
@@ -219,6 +220,7 @@ RemoteSlice PeerState::expose(const ConstBuffer& memory, bool writable, Parents 
 
 void PeerState::withdraw(const RemoteSlice& remote) {
   throw_if_inherited();
+  throw_if_interrupted();
   const Lock lock(*this);
   const auto entry = exposed_.find(remote.rkey);
   if (entry != exposed_.end() && entry->second.remote() == remote) {

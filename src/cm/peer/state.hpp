@@ -86,7 +86,6 @@ class PeerState {
   /// Holds the lock. On release it updates the doorbells, and drops the retired regions.
   class Lock {
    public:
-    /// Throws EDEADLK if the connection is `interrupted`.
     explicit Lock(PeerState& peer);
     Lock(const Lock&) = delete;
     Lock& operator=(const Lock&) = delete;
@@ -113,6 +112,7 @@ class PeerState {
 
   // tasks.cpp
   void throw_if_inherited() const;
+  void throw_if_interrupted() const;
   Tasks& queue_of(const Task& task) noexcept;
   void finish(Task& task, std::exception_ptr error = nullptr) noexcept;
   void finish_first(Tasks& tasks, std::exception_ptr error = nullptr) noexcept;

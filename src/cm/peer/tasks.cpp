@@ -31,7 +31,6 @@ constinit thread_local const PeerState* entered_peer = nullptr;
 bool PeerState::interrupted() const noexcept { return entered_peer == this; }
 
 PeerState::Lock::Lock(PeerState& peer) : peer_(peer), outer_(entered_peer) {
-  if (peer.interrupted()) throw Error(EDEADLK, "a signal has interrupted another call on the connection");
   entered_peer = &peer;
   std::atomic_signal_fence(std::memory_order_seq_cst);
   peer.mutex_.lock();
@@ -50,6 +49,10 @@ void PeerState::throw_if_inherited() const {
   if (inherited()) throw Error(EINVAL, "the connection belongs to the process that this one was forked from");
 }
 
+void PeerState::throw_if_interrupted() const {
+  if (interrupted()) throw Error(EDEADLK, "a signal has interrupted another call on the connection");
+}
+
 PeerState::Tasks& PeerState::queue_of(const Task& task) noexcept {
   switch (task.kind) {
     case Kind::connect: return connects_;
@@ -62,6 +65,7 @@ PeerState::Tasks& PeerState::queue_of(const Task& task) noexcept {
 
 void PeerState::start(const std::shared_ptr<Task>& task) {
   throw_if_inherited();
+  throw_if_interrupted();
   const Lock lock(*this);
   try {
     if (tasks_ > 0 && !doorbell_) doorbell_.emplace(events_);
@@ -137,6 +141,7 @@ void PeerState::prepare_to_sleep() noexcept {
 
 bool PeerState::poll(Task& task, Effort effort) {
   if (effort == Effort::all) throw_if_inherited();
+  throw_if_interrupted();
   const Lock lock(*this);
   if (!task.done && effort == Effort::completions) advance();
   if (!task.done && effort == Effort::all) prepare_to_sleep();
@@ -215,6 +220,7 @@ void PeerState::release(Task& task) noexcept {
 
 int PeerState::watch_fd() {
   throw_if_inherited();
+  throw_if_interrupted();
   const Lock lock(*this);
   if (!watch_) {
     auto watch = std::make_unique<Watch>();
@@ -227,6 +233,7 @@ int PeerState::watch_fd() {
 }
 
 std::string PeerState::failure() {
+  throw_if_interrupted();
   const Lock lock(*this);
   try {
     if (failure_) std::rethrow_exception(failure_);
