@@ -11,20 +11,24 @@ using namespace detail;
 
 namespace {
 
+/// Only what is sure to be scattered is refused: a longer receive does no harm while its messages are long.
+bool is_small(const ibv_sge* entries, int count) {
+  std::uint64_t length = 0;
+  for (int index = 0; index < count; ++index) length += entries[index].length;
+  return length <= room_in_mlx5_entry / 2;
+}
+
 void check_receives(const ibv_context* context, const ibv_recv_wr& first) {
   for (const ibv_recv_wr* request = &first; request != nullptr; request = request->next) {
-    refuse_scatter_to_iova(context, request->sg_list, request->num_sge, "a receive");
+    if (!is_small(request->sg_list, request->num_sge)) continue;
+    refuse_scatter_to_iova(context, request->sg_list, request->num_sge, "a small receive");
   }
 }
 
-/// Unlike that of a message, the length of an answer is known.
 bool has_small_answer(const ibv_send_wr& request) {
   if (request.opcode == IBV_WR_ATOMIC_CMP_AND_SWP || request.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
     return true;
-  if (request.opcode != IBV_WR_RDMA_READ) return false;
-  std::uint64_t length = 0;
-  for (int index = 0; index < request.num_sge; ++index) length += request.sg_list[index].length;
-  return length <= room_in_mlx5_entry;
+  return request.opcode == IBV_WR_RDMA_READ && is_small(request.sg_list, request.num_sge);
 }
 
 }  // namespace

@@ -165,9 +165,9 @@ def check_a_qp_from_before_refuses_a_region_with_an_iova():
     queues = Queues()
     region = MR(queues.pd, 64, e.IBV_ACCESS_LOCAL_WRITE, iova=0x1000)
     with pytest.raises(PyverbsRDMAError, match="MLX5_SCATTER_TO_CQE=0"):
-        queues.qp.post_recv(RecvWR(sg=[SGE(0x1000, 64, region.lkey)]))
+        queues.qp.post_recv(RecvWR(sg=[SGE(0x1000, 32, region.lkey)]))
     with pytest.raises(PyverbsRDMAError, match="MLX5_SCATTER_TO_CQE=0"):
-        queues.qp.post_recv_many(0x1000, 64, region.lkey)
+        queues.qp.post_recv_many(0x1000, 32, region.lkey)
 
 
 def check_a_forked_child_cannot_reach_pages_that_were_kept_from_it():

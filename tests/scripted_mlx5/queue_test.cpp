@@ -422,18 +422,18 @@ TEST_F(OnMlx5, AQpFromBeforeRefusesWhatItWouldScatterToAnIova) {
   const MemoryRegion relocated = pd.allocate(128, Access::local_write, {.iova = 0x1000});
   const RemoteSlice remote = relocated.remote();
 
-  EXPECT_ERROR(older.post_recv(relocated.slice()), EINVAL, "MLX5_SCATTER_TO_CQE=0");
-  EXPECT_ERROR(older.post_recv({ordinary.slice(0, 8), relocated.slice()}), EINVAL, "iova");
-  EXPECT_ERROR(srq.post_recv(relocated.slice()), EINVAL, "MLX5_SCATTER_TO_CQE=0");
+  EXPECT_ERROR(older.post_recv(relocated.slice(0, 32)), EINVAL, "MLX5_SCATTER_TO_CQE=0");
+  EXPECT_ERROR(older.post_recv({ordinary.slice(0, 8), relocated.slice(0, 8)}), EINVAL, "iova");
+  EXPECT_ERROR(srq.post_recv(relocated.slice(0, 32)), EINVAL, "MLX5_SCATTER_TO_CQE=0");
   EXPECT_ERROR(older.post_read(relocated.slice(0, 8), remote), EINVAL, "small read");
   EXPECT_ERROR(older.post_fetch_add(relocated.slice(0, 8), remote, 1), EINVAL, "iova");
 
   older.post_recv(ordinary.slice());
-  older.post_recv({ordinary.slice(), relocated.slice()});
+  older.post_recv(relocated.slice(0, 33));
   older.post_send(relocated.slice(0, 8));
   older.post_read(relocated.slice(), remote);
   qp.post_read(relocated.slice(0, 8), remote);
-  pd.create_srq({.max_wr = 4}).post_recv(relocated.slice());
+  pd.create_srq({.max_wr = 4}).post_recv(relocated.slice(0, 8));
 }
 
 TEST_F(OnMlx5, TheSettingThatTheRefusalNamesLiftsIt) {
@@ -442,7 +442,7 @@ TEST_F(OnMlx5, TheSettingThatTheRefusalNamesLiftsIt) {
   unsetenv("MLX5_SCATTER_TO_CQE");
   EXPECT_FALSE(scripted_scatters_to_cq(older.number()));
   const MemoryRegion relocated = pd.allocate(64, Access::local_write, {.iova = 0x1000});
-  older.post_recv(relocated.slice());
+  older.post_recv(relocated.slice(0, 8));
 }
 
 TEST_F(OnMlx5, OnlyAQpWithOperationsTakesBatches) {
