@@ -121,7 +121,7 @@ TEST_F(Wire, ARepeatedAtomicGetsItsFirstResultAndIsAppliedOnce) {
           .address = side.memory.iova()},
          std::as_bytes(std::span(operands)));
     const Header response = next();
-    EXPECT_EQ(response.operation, PacketType::atomic_response);
+    EXPECT_EQ(response.type, PacketType::atomic_response);
     EXPECT_EQ(response.address, found);
   }
   EXPECT_EQ(word_at(side.memory, 0), 10U);
@@ -178,7 +178,7 @@ TEST_F(Wire, ASendThatGetsNoAckIsSentAgain) {
 }
 
 TEST_F(Wire, ARefusalResumesALongMessageWhereItNames) {
-  // In pieces too small to lend.
+  // In pieces too small for a single-copy transfer.
   const MemoryRegion& memory = side.memory;
   side.qp.post_send({memory.slice(0, soft::max_fragment), memory.slice(0, soft::max_fragment),
                      memory.slice(0, soft::max_fragment)});
@@ -192,16 +192,16 @@ TEST_F(Wire, ARefusalResumesALongMessageWhereItNames) {
 }
 
 TEST_F(Wire, ALoanIsWithdrawnWhenItsQpOrItsRegionGoes) {
-  const auto lend = [&](const MemoryRegion& region) {
+  const auto write_from = [&](const MemoryRegion& region) {
     side.qp.post_write(region.slice(0, soft::min_single_copy), {.size = soft::min_single_copy});
   };
-  commit_single_copy(side.memory);
+  write_from(side.memory);
   side.qp.modify({.state = QpState::error});
   next();
   EXPECT_EQ(std::exchange(payload_was_readable, std::nullopt), false);
 
   connect_side();
-  commit_single_copy(side.pd.allocate(soft::min_single_copy));
+  write_from(side.pd.allocate(soft::min_single_copy));
   next();
   EXPECT_EQ(payload_was_readable, false);
 }
@@ -245,7 +245,7 @@ TEST_F(Wire, GarbageTouchesNothingOutsideTheRegionOrTheConnection) {
     for (std::uint32_t psn = 0; psn < 4; ++psn) {
       const std::uint32_t length =
           any_of({0, 8, 16, 4096, 4097, soft::max_fragment}) % (soft::max_fragment + 1);
-      send({.type = static_cast<Operation>(random() % 9),
+      send({.type = static_cast<PacketType>(random() % 15),
             .flags = static_cast<std::uint8_t>(random()),
             .psn = any_of({0, psn}),
             .total = any_of({length, 8, ~0U}),

@@ -189,7 +189,7 @@ TEST(Batch, WritesAWordAtomically) {
   EXPECT_EQ(word_at(pair.server.memory, 8), 0x1122334455667788U);
 }
 
-struct Flush : testing::Test {
+struct FlushRequest : testing::Test {
   static constexpr Access rights = Access::remote_write | Access::flush_global;
   const SideOptions setup{.qp = {.operations = Operations::write | Operations::flush}, .connect = {.access = rights}};
 
@@ -208,7 +208,7 @@ struct Flush : testing::Test {
   }
 };
 
-TEST_F(Flush, CompletesAfterTheWritesBeforeIt) {
+TEST_F(FlushRequest, CompletesAfterTheWritesBeforeIt) {
   const Pair pair(setup);
   const MemoryRegion region = pair.server.pd.allocate(64, Access::local_write | rights);
   const std::uint64_t word = 0x1122334455667788;
@@ -225,7 +225,7 @@ TEST_F(Flush, CompletesAfterTheWritesBeforeIt) {
   }
 }
 
-TEST_F(Flush, NeedsItsRightAndItsRange) {
+TEST_F(FlushRequest, NeedsItsRightAndItsRange) {
   EXPECT_EQ(flush_with(rights, FlushPlacement::global, 64), Status::success);
   EXPECT_EQ(flush_with(Access::remote_write, FlushPlacement::global, 64), Status::remote_access_error);
   EXPECT_EQ(flush_with(rights, FlushPlacement::global, 65), Status::remote_access_error);
