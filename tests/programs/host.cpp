@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include <array>
+#include <atomic>
 #include <cstdlib>
 #include <filesystem>
 #include <optional>
@@ -79,6 +80,25 @@ void exit_in_a_handler() {
     REQUIRE(ibv_alloc_pd(interrupted->context) == nullptr && errno == EDEADLK);
     REQUIRE(rdma_create_event_channel() == nullptr && errno == EDEADLK);
     interrupted->close();
+    std::puts("the handlers ran");
+  });
+  interrupt_a_post([](int) { std::exit(0); });
+  REQUIRE(false);
+}
+
+void exit_joins_a_poller() {
+  interrupted = looped_back();
+  static const Connection own = looped_back();
+  static std::atomic<bool> stops = false;
+  static std::thread poller([] {
+    ibv_wc completion{};
+    while (!stops) REQUIRE(ibv_poll_cq(own.cq, 1, &completion) == 0);
+    // By now the other thread holds the device's lock, for good.
+    REQUIRE(ibv_poll_cq(own.cq, 1, &completion) == 0);
+  });
+  std::atexit([] {
+    stops = true;
+    poller.join();
     std::puts("the handlers ran");
   });
   interrupt_a_post([](int) { std::exit(0); });
@@ -253,6 +273,7 @@ int main(int count, char** arguments) {
       {"main_thread_ends_first", main_thread_ends_first},
       {"exit_in_a_handler", exit_in_a_handler<0>},
       {"exit_in_a_busy_threads_handler", exit_in_a_handler<100'000>},
+      {"exit_joins_a_poller", exit_joins_a_poller},
       {"fork_in_a_handler", fork_in_a_handler},
       {"own_fault_handler", own_fault_handler},
       {"closefrom_with_everything_open", closefrom_with_everything_open},

@@ -12,3 +12,7 @@ extern "C" [[gnu::visibility("default")]] void work() {
   } catch (const verbsmith::Error&) {  // NOLINT(bugprone-empty-catch)
   }
 }
+
+extern "C" [[gnu::visibility("default")]] void keep_a_qp() {
+  static const auto qp = verbsmith::Context::open().create_pd().create_qp({});
+}

@@ -2,6 +2,7 @@
 
 import os
 import resource
+import shutil
 import subprocess
 import sys
 
@@ -31,6 +32,7 @@ def packet_count(capture):
         ("main_thread_ends_first", "the other thread finished\n"),
         ("exit_in_a_handler", "the handlers ran\n"),
         ("exit_in_a_busy_threads_handler", "the handlers ran\n"),
+        ("exit_joins_a_poller", "the handlers ran\n"),
         ("fork_in_a_handler", ""),
         ("own_fault_handler", ""),
         ("closefrom_with_everything_open", ""),
@@ -60,6 +62,18 @@ thread = threading.Thread(target=use_and_unload)
 thread.start()
 thread.join()
 use_and_unload()
+"""
+    environment = os.environ | {"VERBSMITH_DRIVER": "soft"}
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True, timeout=60)
+
+
+def test_a_process_with_two_copies_of_the_device_ends_with_its_last_thread(tmp_path):
+    copies = [shutil.copy(PROGRAMS / "libplugin.so", tmp_path / name) for name in ("one.so", "other.so")]
+    script = f"""
+import ctypes
+for copy in {list(map(str, copies))}:
+    ctypes.CDLL(copy).keep_a_qp()
+ctypes.CDLL(None).pthread_exit(None)
 """
     environment = os.environ | {"VERBSMITH_DRIVER": "soft"}
     subprocess.run([sys.executable, "-c", script], env=environment, check=True, timeout=60)

@@ -89,7 +89,7 @@ class Wire : public testing::Test {
     EXPECT_EQ(soft::psn_distance(first_psn, header.psn), psn);
   }
 
-  // Each test has a slot of its own: the node may not have noticed yet that the last one's has gone.
+  // Each test has a slot of its own: the process may not have noticed yet that the last one's has gone.
   static inline std::uint32_t tests_so_far = 0;
 
   Side side{{.size = 1 << 17}};
@@ -177,7 +177,73 @@ TEST_F(Wire, ASendThatGetsNoAckIsSentAgain) {
   EXPECT_EQ(side.sent().id(), 4U);
 }
 
-TEST_F(Wire, ARefusalResumesALongMessageWhereItNames) {
+TEST_F(Wire, AfterAnRnrWaitOnePacketGoesAheadOfTheRest) {
+  for (int count = 0; count < 3; ++count) side.qp.post_send(side.memory.slice(0, 8));
+  const std::uint32_t start = next().psn;
+  next_at(start + 2);
+  for (int round = 0; round < 3; ++round) {
+    send({.type = PacketType::acknowledge,
+          .psn = start - first_psn,
+          .immediate = 1,
+          .key = static_cast<std::uint32_t>(Syndrome::rnr_nak)});
+    EXPECT_EQ(next().psn, start);
+  }
+  reply(Syndrome::ack, start + 1);
+  next_at(start + 2);
+}
+
+TEST_F(Wire, AReceiveThatOneWaiterOfAnSrqLeavesUnusedIsAnnouncedToTheOthers) {
+  const SharedReceiveQueue srq = side.pd.create_srq({.max_wr = 1});
+  std::vector<QueuePair> waiters;
+  for (int count = 0; count < 3; ++count) {
+    const QueuePair& qp = waiters.emplace_back(side.pd.create_qp({.srq = srq}));
+    QpAddress peer = qp.address();
+    peer.qp_num = slot << soft::index_bits | 1;
+    qp.connect(peer);
+    link->post({.mtu = IBV_MTU_4096, .destination = qp.number(), .psn = peer.psn});
+    link->flush();
+    ASSERT_EQ(Syndrome{next().key}, Syndrome::rnr_nak);
+  }
+  srq.post_recv(side.memory.slice());
+  for (const QueuePair& qp : waiters) {
+    const Header notice = next();
+    EXPECT_EQ(Syndrome{notice.key}, Syndrome::receive_posted);
+    EXPECT_EQ(notice.source, qp.number());
+  }
+}
+
+TEST_F(Wire, UnderAFaultRuleASingleCopyTransferGoesAroundTheLostFragment) {
+  const Faults faults("drop:nth=3");
+  const MemoryRegion memory = side.pd.allocate(6 * soft::max_fragment);
+  side.qp.post_write(memory.slice(), {.size = memory.size()});
+  for (const auto& [offset, fragments] : {std::pair{0U, 2U}, {3U, 3U}}) {
+    const Header header = next();
+    EXPECT_TRUE(header.has(Header::single_copy));
+    EXPECT_EQ(header.offset, offset * soft::max_fragment);
+    EXPECT_EQ(header.length, fragments * soft::max_fragment);
+  }
+  EXPECT_EQ(faults.hits(), 1U);
+}
+
+TEST_F(Wire, UnderAFaultRuleAReplyStillPiggybacksItsAck) {
+  const Faults faults("drop:nth=1000000,op=any");
+  link->set_polling(true);
+  // A tick can send the ACK by itself first.
+  bool has_piggybacked = false;
+  for (std::uint32_t psn = 0; psn < 50 && !has_piggybacked; ++psn) {
+    side.qp.post_recv(side.memory.slice());
+    link->post({.mtu = IBV_MTU_4096, .destination = side.qp.number(), .psn = (first_psn + psn) & soft::psn_mask});
+    for (const Wait limit = Wait(patience).started(); !side.qp.recv_cq().poll_one();) ASSERT_FALSE(limit.expired());
+    side.qp.post_send(side.memory.slice(0, 8));
+    unsigned packets = 0;
+    const unsigned entries = link->read(soft::Link::whole_ring, [&](const soft::Packet&) { ++packets; });
+    link->flush();
+    has_piggybacked = packets > entries;
+  }
+  EXPECT_TRUE(has_piggybacked);
+}
+
+TEST_F(Wire, ANakResumesALongMessageWhereItNames) {
   // In pieces too small for a single-copy transfer.
   const MemoryRegion& memory = side.memory;
   side.qp.post_send({memory.slice(0, soft::max_fragment), memory.slice(0, soft::max_fragment),
@@ -191,7 +257,7 @@ TEST_F(Wire, ARefusalResumesALongMessageWhereItNames) {
   EXPECT_EQ(side.sent().byte_len(), 3 * soft::max_fragment);
 }
 
-TEST_F(Wire, ALoanIsWithdrawnWhenItsQpOrItsRegionGoes) {
+TEST_F(Wire, ASingleCopyPayloadIsRevokedWhenItsQpOrItsRegionGoes) {
   const auto write_from = [&](const MemoryRegion& region) {
     side.qp.post_write(region.slice(0, soft::min_single_copy), {.size = soft::min_single_copy});
   };
@@ -206,7 +272,7 @@ TEST_F(Wire, ALoanIsWithdrawnWhenItsQpOrItsRegionGoes) {
   EXPECT_EQ(payload_was_readable, false);
 }
 
-TEST_F(Wire, ALoanThatCannotBeReadIsAskedForAgainAndEndsTheLending) {
+TEST_F(Wire, AnUnreadablePayloadIsAskedForAgainAndEndsSingleCopyTransfers) {
   Header header{.type = PacketType::write,
                 .flags = Header::single_copy,
                 .mtu = IBV_MTU_4096,

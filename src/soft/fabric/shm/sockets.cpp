@@ -24,7 +24,7 @@ struct Address {
   [[nodiscard]] const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage); }
 };
 
-// Read once, so that a process's ports and its node are on the same fabric.
+// Read once, so that a process's ports and its slot are on the same fabric.
 const std::string& fabric_name() {
   static const auto* const name = [] {
     const std::string_view text = support::setting("VERBSMITH_FABRIC");
