@@ -9,7 +9,8 @@ namespace vs = verbsmith;
 
 namespace {
 
-constexpr std::uint64_t rounds = 20'000;
+constexpr std::uint64_t rounds = 200;
+constexpr int calls = 200;
 constexpr std::uint32_t message_size = 8;
 
 struct Loopback {
@@ -127,6 +128,7 @@ int main() {
   const vs::ExtendedCompletionQueue extended_cq = context.create_extended_cq();
   const Loopback plain(plain_cq, vs::Operations::none);
   const Loopback extended(extended_cq, vs::Operations::send);
+  for (int call = 0; call < calls; ++call) {
   for (const std::uint64_t bytes :
        {loop_plain_c(plain.qp.native(), plain.outbox.native(), plain.inbox.native()),
         loop_plain_cpp(plain, plain_cq),
@@ -136,6 +138,7 @@ int main() {
     if (bytes == rounds * message_size) continue;
     std::fputs("a loop lost messages\n", stderr);
     return 1;
+  }
   }
   std::printf("%d\n", static_cast<int>(rounds));
 }

@@ -70,7 +70,7 @@ vs::QpAddress exchange(int socket, vs::QpAddress address) {
 
 void receive_all(int socket, int threads, long count) {
   const vs::ProtectionDomain pd = vs::Context::open().create_pd();
-  const vs::CompletionQueue cq = pd.context().create_cq({.entries = static_cast<std::uint32_t>(threads * depth)});
+  const vs::CompletionQueue cq = pd.context().create_cq({.entries = static_cast<int>(threads * depth)});
   std::deque<Lane> lanes;
   for (int index = 0; index < threads; ++index) {
     const Lane& lane = lanes.emplace_back(pd, cq);

@@ -31,16 +31,7 @@ bool Runtime::is_interrupted() noexcept {
   return runtime != nullptr && (runtime->is_held_by_caller() || runtime->lock_.is_abandoned());
 }
 
-bool Runtime::is_held_by_caller() const noexcept {
-  bool is_held = lock_.is_held_by_caller();
-  shards_.for_each_lock([&](const BiasedLock& lock) { is_held |= lock.is_held_by_caller(); });
-  return is_held;
-}
-
-bool Runtime::lock_unmerged() noexcept { return !is_held_by_caller() && lock_.lock(); }
-
-bool Runtime::merge_shards() noexcept {
-  if (!shards_.is_split()) return true;
+bool Runtime::merge_split_shards() noexcept {
   if (!shards_.merge()) return false;
   lock_.suspend_bias(false);
   return true;

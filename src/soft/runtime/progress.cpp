@@ -18,7 +18,8 @@ constexpr timespec longest_nap = as_timespec(millisecond);
 }  // namespace
 
 void Runtime::poll_links(bool has_completions) noexcept {
-  if (fabric_.has_links() && policy_.begins_polling()) fabric_.begin_polling();
+  // Even with no link: the ticks are then left to the poller, and do not cost it the lock's bias.
+  if (policy_.begins_polling()) fabric_.begin_polling();
   if (policy_.keep_polling()) [[unlikely]] {
     run_timers();
   }

@@ -69,7 +69,7 @@ class Runtime final : private Clock, private ShmFabric::Host {
   /// Takes the lock of the whole engine. False if it `is_interrupted`.
   [[nodiscard]] bool lock_engine() noexcept { return lock_.try_lock_biased() || (lock_unmerged() && merge_shards()); }
   /// The same, but the shards may be split.
-  [[nodiscard]] bool lock_unmerged() noexcept;
+  [[nodiscard]] bool lock_unmerged() noexcept { return !shards_.is_held_by_caller() && lock_.lock(); }
   [[nodiscard]] bool is_split() const noexcept { return shards_.is_split(); }
 
   /// Takes whichever lock guards a QP or a CQ. While the engine's is biased, there are no shards.
@@ -78,7 +78,7 @@ class Runtime final : private Clock, private ShmFabric::Host {
   }
   static void unlock(Shard& shard) noexcept;
 
-  [[nodiscard]] bool is_held_by_caller() const noexcept;
+  [[nodiscard]] bool is_held_by_caller() const noexcept { return lock_.is_held_by_caller() || shards_.is_held_by_caller(); }
   void abandon_locks() noexcept;
 
   // Membership, in runtime.cpp.
@@ -144,7 +144,8 @@ class Runtime final : private Clock, private ShmFabric::Host {
   static void sleep_interruptibly(Time duration) noexcept;
   static void watch_for_exit() noexcept;
   Hold lock_contended(const ShardMember& object) noexcept;
-  bool merge_shards() noexcept;
+  bool merge_shards() noexcept { return !shards_.is_split() || merge_split_shards(); }
+  bool merge_split_shards() noexcept;
   [[gnu::cold]] void try_to_split() noexcept;
   void relock() noexcept;
   void start_child() noexcept;

@@ -58,7 +58,12 @@ class Shards {
   /// False if a shard's lock is abandoned.
   [[nodiscard]] bool merge() noexcept;
 
-  /// Needs no lock.
+  // These need no lock.
+  [[nodiscard]] bool is_held_by_caller() const noexcept {
+    bool is_held = false;
+    for_each_lock([&](const BiasedLock& lock) { is_held |= lock.is_held_by_caller(); });
+    return is_held;
+  }
   void for_each_lock(auto visit) const noexcept {
     for (const auto& shard : std::span(shards_).first(made_.load(std::memory_order_acquire))) visit(shard->lock());
   }
