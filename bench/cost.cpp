@@ -63,11 +63,11 @@ extern "C" {
   return bytes;
 }
 
-[[gnu::noinline]] std::uint64_t loop_plain_cpp(const Loopback& loop, const vs::CompletionQueue& cq) {
+[[gnu::noinline]] std::uint64_t loop_plain_cpp(const vs::QueuePair& qp, const vs::CompletionQueue& cq, vs::Slice outbox, vs::Slice inbox) {
   std::uint64_t bytes = 0;
   for (std::uint64_t id = 0; id < rounds; ++id) {
-    loop.qp.post_recv(loop.inbox, id);
-    loop.qp.post_send(loop.outbox, {.id = id});
+    qp.post_recv(inbox, id);
+    qp.post_send(outbox, {.id = id});
     for (int outstanding = 2; outstanding > 0;) {
       for (const auto& completion : cq.poll()) {
         if (completion.check().opcode() == vs::CompletionOpcode::recv) bytes += completion.byte_len();
@@ -103,13 +103,13 @@ extern "C" {
   return bytes;
 }
 
-[[gnu::noinline]] std::uint64_t loop_extended_cpp(const Loopback& loop,
-                                                  const vs::ExtendedCompletionQueue& cq) {
+[[gnu::noinline]] std::uint64_t loop_extended_cpp(const vs::QueuePair& qp,
+                                                  const vs::ExtendedCompletionQueue& cq, vs::Slice outbox, vs::Slice inbox) {
   std::uint64_t bytes = 0;
   for (std::uint64_t id = 0; id < rounds; ++id) {
-    loop.qp.post_recv(loop.inbox, id);
-    auto batch = loop.qp.batch();
-    batch.send(loop.outbox).signaled(id);
+    qp.post_recv(inbox, id);
+    auto batch = qp.batch();
+    batch.send(outbox).signaled(id);
     batch.submit();
     for (int outstanding = 2; outstanding > 0;) {
       for (const auto completion : cq.poll()) {
@@ -131,10 +131,10 @@ int main() {
   for (int call = 0; call < calls; ++call) {
   for (const std::uint64_t bytes :
        {loop_plain_c(plain.qp.native(), plain.outbox.native(), plain.inbox.native()),
-        loop_plain_cpp(plain, plain_cq),
+        loop_plain_cpp(plain.qp, plain_cq, plain.outbox, plain.inbox),
         loop_extended_c(extended.qp.native_ex(), extended_cq.native_ex(), extended.outbox.native(),
                         extended.inbox.native()),
-        loop_extended_cpp(extended, extended_cq)}) {
+        loop_extended_cpp(extended.qp, extended_cq, extended.outbox, extended.inbox)}) {
     if (bytes == rounds * message_size) continue;
     std::fputs("a loop lost messages\n", stderr);
     return 1;
