@@ -71,7 +71,7 @@ TEST(Profile, AnnouncesNothingThatIsBuiltOnARemovedFeature) {
       device(R"("atomic_cap": "NONE", "max_srq": 0, "device_cap_flags": ["MEM_WINDOW_TYPE_2B"])").attributes;
   EXPECT_EQ(found.odp_caps.per_transport_caps.rc_odp_caps, IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV |
                                                                IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ |
-                                                               0x80U);
+                                                               0x40U | 0x80U);
   EXPECT_EQ(found.xrc_odp_caps, 0U);
   EXPECT_EQ(found.orig_attr.device_cap_flags, 0U);
 }
@@ -79,7 +79,7 @@ TEST(Profile, AnnouncesNothingThatIsBuiltOnARemovedFeature) {
 TEST(Profile, AFlagThatHasGainedANameIsStillReadAsANumber) {
   for (const std::string flag : {"0x80", "ATOMIC_WRITE"}) {
     const auto found = device(R"("xrc_odp_caps": ["SEND", ")" + flag + R"("])").attributes;
-    EXPECT_EQ(found.xrc_odp_caps, IBV_ODP_SUPPORT_SEND | 0x80U);
+    EXPECT_EQ(found.xrc_odp_caps, IBV_ODP_SUPPORT_SEND | 0x40U | 0x80U);
   }
 }
 

@@ -28,7 +28,7 @@ Connection::Connection(Host& client, Host& server, bool must_succeed)
   client.after(random.below(100 * microsecond), [this] { client_.connect(); });
   if (must_succeed) return;
   for (Side* side : {&client_, &server_}) {
-    const Time time = random.below(random.percent(50) ? 300 * microsecond : 30 * millisecond);
+    const Time time = random.below(random.percent(70) ? 600 * microsecond : 30 * millisecond);
     if (random.percent(8)) {
       side->endpoint.host.after(time, [side] { side->disconnect(); });
     } else if (random.percent(4)) {

@@ -35,7 +35,7 @@ bool same(std::span<const std::byte> one, std::span<const std::byte> other) {
 std::uint32_t random_length(Random& random) {
   if (random.percent(60)) return random.below(max_inline + 20);
   if (random.percent(40)) return (256U << random.below(5)) + random.below(3) - 1;
-  if (random.percent(80)) return random.below(10'000);
+  if (random.percent(70)) return random.below(10'000);
   return random.between(1, 4) * soft::max_fragment + (random.percent(50) ? 0 : random.below(5000));
 }
 

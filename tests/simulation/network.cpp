@@ -9,8 +9,6 @@ namespace {
 
 using soft::Header;
 
-constexpr Time latency = 5 * microsecond;
-
 void count_kind(World& world, const Header& header) {
   if (header.has(Header::single_copy)) world.count("single-copy transfer");
   if (header.psn == 0) world.count("PSN 0");
@@ -64,7 +62,9 @@ void SimulatedPath::commit(const Header& header, const std::byte* payload) noexc
 
 std::uint32_t SimulatedPath::single_copy_size(const Header& /*next*/, std::uint32_t available,
                                               std::uint32_t rest) noexcept {
-  return from_.network.conditions.has_single_copy ? soft::usual_single_copy_size(available, rest) : 0;
+  // A real path changes its mind with the load, so a retry may cut the message differently.
+  if (from_.world.random.percent(prefers_single_copy_ ? 10 : 40)) prefers_single_copy_ = !prefers_single_copy_;
+  return from_.network.conditions.has_single_copy && prefers_single_copy_ ? soft::usual_single_copy_size(available, rest) : 0;
 }
 
 void SimulatedPath::commit_single_copy(const Header& header, const std::byte* payload, std::uint32_t key) noexcept {
@@ -96,7 +96,7 @@ void SimulatedPath::send(const Header& header, const std::byte* payload, std::ui
     const bool is_lost = befalls(conditions.loss, "loss");
     const Time extra = befalls(conditions.reordering, "reordering") ? world.random.below(conditions.longest_reordering) : 0;
     const auto flight = in_flight_.emplace(in_flight_.end(), header, payload, key);
-    world.after(latency + extra, [this, flight, is_lost] { land(flight, is_lost); });
+    world.after(conditions.latency + extra, [this, flight, is_lost] { land(flight, is_lost); });
   }
 }
 

@@ -20,6 +20,7 @@ struct Conditions {
 
   /// How many packets in all may meet one of those.
   unsigned mishaps = ~0U;
+  Time latency = 5 * microsecond;
   Time longest_reordering = 200 * microsecond;
   /// The packets that a path holds before its senders must wait.
   unsigned window = 1000;
@@ -84,6 +85,7 @@ class SimulatedPath final : public soft::Path {
   Host& to_;
   std::list<Flight> in_flight_;
   soft::List<soft::Sender> waiting_;
+  bool prefers_single_copy_ = false;
 };
 
 class Host final : private soft::Fabric, private soft::Clock {

@@ -16,6 +16,7 @@ Conditions random_conditions(Random& random, bool is_mild) {
   Conditions conditions{.loss = random.below(12),
                         .duplication = random.below(12),
                         .reordering = random.below(12),
+                        .latency = random.percent(50) ? 5 * microsecond : 60 * microsecond,
                         .window = random.percent(30) ? random.between(1, 6) : 1000,
                         .has_single_copy = random.percent(50)};
   // Too few to use up a QP's seven retries.

@@ -10,7 +10,22 @@ TEST(Announced, AreExactlyTheFeaturesThatTheDeviceHas) {
   EXPECT_EQ(Context::open().features(), bad_qkey_counter | change_port | current_qp_state |
                                             port_active_event | system_image_guid | rc_rnr_nak | srq_resize |
                                             memory_window | xrc | memory_extensions | memory_window_2b |
-                                            raw_ip_checksum | flow_steering | atomic_write);
+                                            raw_ip_checksum | flow_steering | flush_global | atomic_write);
+}
+
+TEST(Announced, FlushReachesAnOnDemandRegionButNoPersistentMemory) {
+  constexpr Access flushes = Access::flush_global | Access::flush_persistent;
+  const Pair pair({.qp = {.operations = Operations::flush},
+                   .connect = {.access = flushes},
+                   .access = full_access | flushes | Access::on_demand});
+  const ibv_device_attr_ex device = pair.server.context.query_device_ex();
+  EXPECT_NE(device.odp_caps.per_transport_caps.rc_odp_caps & newer::IBV_ODP_SUPPORT_FLUSH, 0U);
+  auto batch = pair.client.qp.batch();
+  batch.flush(pair.client.remote).signaled();
+  batch.flush(pair.client.remote, FlushPlacement::persistent);
+  batch.submit();
+  EXPECT_EQ(pair.client.next_send().status(), Status::success);
+  EXPECT_EQ(pair.client.next_send().status(), Status::remote_access_error);
 }
 
 TEST(Announced, AtomicWriteReachesAnOnDemandRegion) {
@@ -19,7 +34,6 @@ TEST(Announced, AtomicWriteReachesAnOnDemandRegion) {
   const ibv_device_attr_ex device = pair.server.context.query_device_ex();
   EXPECT_NE(device.odp_caps.per_transport_caps.rc_odp_caps & newer::IBV_ODP_SUPPORT_ATOMIC_WRITE, 0U);
   EXPECT_NE(device.xrc_odp_caps & newer::IBV_ODP_SUPPORT_ATOMIC_WRITE, 0U);
-  EXPECT_EQ(device.odp_caps.per_transport_caps.rc_odp_caps & newer::IBV_ODP_SUPPORT_FLUSH, 0U);
   auto batch = pair.client.qp.batch();
   const std::uint64_t value = 42;
   batch.atomic_write(value, pair.client.remote).signaled();

@@ -32,6 +32,14 @@ void Responder::receive_general(const Packet& packet) noexcept {
     has_fast_path_ = service_ == Service::reliable && !qp_.counters().any() && qp_.engine().has_fast_paths();
     if (qp_.state() == IBV_QPS_RTR) qp_.raise(IBV_EVENT_COMM_EST);
   }
+  if (overlaps_received(header)) [[unlikely]] {
+    const std::uint32_t known = received_ - header.offset;
+    Header rest = header;
+    rest.psn = expected_psn_;
+    rest.offset = received_;
+    rest.length -= known;
+    return receive_general({rest, packet.payload.subspan(known), packet.remote});
+  }
   if (!is_in_sequence(packet)) return;
 
   if (is_rnr_nak_forced(header)) return refuse_request(Syndrome::rnr_nak);
@@ -64,6 +72,13 @@ void Responder::receive_general(const Packet& packet) noexcept {
   } else if (received_ == 0 && service_ != Service::unreliable) {
     acknowledge_message(header);
   }
+}
+
+// A retry may cut a message differently, so that a packet begins with bytes that have come and goes on with new ones.
+bool Responder::overlaps_received(const Header& header) const noexcept {
+  const std::uint32_t known = received_ - header.offset;
+  return header.offset < received_ && known < header.length && is_reliable(service_) &&
+         psn_distance(header.psn, expected_psn_) == psn_count(known, qp_.attributes().path_mtu);
 }
 
 bool Responder::is_in_sequence(const Packet& packet) noexcept {

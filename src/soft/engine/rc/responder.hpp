@@ -49,6 +49,7 @@ class Responder final : private ReceiveWaiter {
 
   bool receive_fast(const Packet& packet) noexcept;
   void receive_general(const Packet& packet) noexcept;
+  [[nodiscard]] bool overlaps_received(const Header& header) const noexcept;
   [[nodiscard]] bool is_in_sequence(const Packet& packet) noexcept;
   [[nodiscard]] bool is_well_formed(const Header& header) const noexcept;
   [[nodiscard]] std::optional<Target> target_of(const Header& header) const noexcept;
