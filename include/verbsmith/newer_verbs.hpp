@@ -36,14 +36,23 @@ inline constexpr std::uint32_t IBV_ODP_SUPPORT_ATOMIC_WRITE = 1 << 7;
 /// The `comp_mask` bit behind `ParentDomainOptions::allow_unprotected_memory`.
 inline constexpr std::uint32_t IBV_PARENT_DOMAIN_INIT_ATTR_ALLOW_CC_UNPROTECTED_ALLOC = 1 << 2;
 
+/// The opcode of a FLUSH.
 inline constexpr int IBV_WR_FLUSH = 14;
+/// That of its completion.
 inline constexpr int IBV_WC_FLUSH = 8;
+/// The bit of `send_ops_flags` that gives a QP `wr_flush`.
 inline constexpr std::uint32_t IBV_QP_EX_WITH_FLUSH = 1 << 11;
+/// Lets a peer flush to global visibility.
 inline constexpr std::uint32_t IBV_ACCESS_FLUSH_GLOBAL = 1 << 8;
+/// Lets a peer flush to persistent memory.
 inline constexpr std::uint32_t IBV_ACCESS_FLUSH_PERSISTENT = 1 << 9;
+/// A FLUSH's placement: global visibility.
 inline constexpr std::uint8_t IBV_FLUSH_GLOBAL = 1 << 0;
+/// A FLUSH's placement: persistent memory.
 inline constexpr std::uint8_t IBV_FLUSH_PERSISTENT = 1 << 1;
+/// A FLUSH's selectivity: the range that it names.
 inline constexpr std::uint8_t IBV_FLUSH_RANGE = 0;
+/// A FLUSH's selectivity: the whole region.
 inline constexpr std::uint8_t IBV_FLUSH_MR = 1;
 
 /// The type of `ibv_qp_ex::wr_flush`.

@@ -177,6 +177,25 @@ TEST_F(Wire, ASendThatGetsNoAckIsSentAgain) {
   EXPECT_EQ(side.sent().id(), 4U);
 }
 
+TEST_F(Wire, ARetryThatIsCutDifferentlyGoesOnWhereTheMessageBrokeOff) {
+  constexpr std::uint32_t size = 3 * soft::max_fragment;
+  const MemoryRegion target = side.pd.allocate(size);
+  std::vector<std::byte> message(size);
+  fill(message, 1);
+  side.qp.post_recv(target.slice());
+  send({.total = size}, std::span(message).first(soft::max_fragment));
+  link->commit_single_copy({.flags = Header::single_copy,
+                            .mtu = IBV_MTU_4096,
+                            .destination = side.qp.number(),
+                            .psn = first_psn,
+                            .length = size,
+                            .total = size},
+                           message.data(), 0);
+  link->flush();
+  EXPECT_EQ(side.received().byte_len(), size);
+  EXPECT_TRUE(holds(target.bytes(), 1));
+}
+
 TEST_F(Wire, AfterAnRnrWaitOnePacketGoesAheadOfTheRest) {
   for (int count = 0; count < 3; ++count) side.qp.post_send(side.memory.slice(0, 8));
   const std::uint32_t start = next().psn;
