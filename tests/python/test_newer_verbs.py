@@ -173,10 +173,12 @@ def test_a_firmware_version_prints_as_text():
 
 def test_on_an_old_kernel_a_child_lacks_the_pages_of_an_open_region(monkeypatch):
     # The scripted kernel has no netlink, so libibverbs takes it for one that does not copy pinned pages.
-    monkeypatch.setenv("LD_PRELOAD", str(SCRIPTED_CARD / "libscripted_mlx5_kernel.so"))
+    kernel = SCRIPTED_CARD / "libscripted_mlx5_kernel.so"
+    # After ASan's runtime, which must be the first.
+    monkeypatch.setenv("LD_PRELOAD", f"{os.environ.get('LD_PRELOAD', '')} {kernel}")
     monkeypatch.setenv("SYSFS_PATH", str(SCRIPTED_CARD / "sysfs"))
     monkeypatch.setenv("VERBSMITH_DRIVER", "system")
-    if not os.path.exists(os.environ["LD_PRELOAD"]):
+    if not kernel.exists():
         pytest.skip("the C++ tests are not built")
     program = """
         import pathlib, re

@@ -366,6 +366,7 @@ resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
 
 @soft_only
 @pytest.mark.parametrize("serve", ["blocking()", "asyncio.run(awaiting())"])
+@pytest.mark.skipif("UBSAN_OPTIONS" in os.environ, reason="UBSan needs a pipe to check a virtual call")
 def test_a_server_out_of_descriptors_turns_a_client_away_and_goes_on(serve):
     command = [sys.executable, "-c", SERVER_OUT_OF_DESCRIPTORS + serve]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
