@@ -35,7 +35,7 @@ class SpinPolicy {
         next_skip_.store(0, order);
         if (found == Polled::done) return true;
         was_fruitful = true;
-        before_yielding = whole.at_most(spin_time);
+        before_yielding = whole.at_most(transfer_yield_time);
         before_sleeping = whole.at_most(transfer_spin_time);
       }
       if (!before_yielding.expired()) continue;
@@ -53,6 +53,8 @@ class SpinPolicy {
   /// After progress. Within a long transfer more is sure to follow, and if one side sleeps, the other runs
   /// out of work and sleeps too.
   static constexpr std::chrono::microseconds transfer_spin_time{400};
+  /// A transfer that stalls for this long may be waiting for a thread that needs this CPU.
+  static constexpr std::chrono::microseconds transfer_yield_time{50};
   /// How late a busy transfer notices a signal or a cancellation.
   static constexpr std::chrono::milliseconds longest_spin{10};
   static constexpr int polls_between_clock_reads = 32;
