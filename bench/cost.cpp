@@ -63,7 +63,8 @@ extern "C" {
   return bytes;
 }
 
-[[gnu::noinline]] std::uint64_t loop_plain_cpp(const vs::QueuePair& qp, const vs::CompletionQueue& cq, vs::Slice outbox, vs::Slice inbox) {
+[[gnu::noinline]] std::uint64_t loop_plain_cpp(const vs::QueuePair& qp, const vs::CompletionQueue& cq,
+                                               vs::Slice outbox, vs::Slice inbox) {
   std::uint64_t bytes = 0;
   for (std::uint64_t id = 0; id < rounds; ++id) {
     qp.post_recv(inbox, id);
@@ -104,7 +105,8 @@ extern "C" {
 }
 
 [[gnu::noinline]] std::uint64_t loop_extended_cpp(const vs::QueuePair& qp,
-                                                  const vs::ExtendedCompletionQueue& cq, vs::Slice outbox, vs::Slice inbox) {
+                                                  const vs::ExtendedCompletionQueue& cq, vs::Slice outbox,
+                                                  vs::Slice inbox) {
   std::uint64_t bytes = 0;
   for (std::uint64_t id = 0; id < rounds; ++id) {
     qp.post_recv(inbox, id);
@@ -129,16 +131,16 @@ int main() {
   const Loopback plain(plain_cq, vs::Operations::none);
   const Loopback extended(extended_cq, vs::Operations::send);
   for (int call = 0; call < calls; ++call) {
-  for (const std::uint64_t bytes :
-       {loop_plain_c(plain.qp.native(), plain.outbox.native(), plain.inbox.native()),
-        loop_plain_cpp(plain.qp, plain_cq, plain.outbox, plain.inbox),
-        loop_extended_c(extended.qp.native_ex(), extended_cq.native_ex(), extended.outbox.native(),
-                        extended.inbox.native()),
-        loop_extended_cpp(extended.qp, extended_cq, extended.outbox, extended.inbox)}) {
-    if (bytes == rounds * message_size) continue;
-    std::fputs("a loop lost messages\n", stderr);
-    return 1;
-  }
+    for (const std::uint64_t bytes :
+         {loop_plain_c(plain.qp.native(), plain.outbox.native(), plain.inbox.native()),
+          loop_plain_cpp(plain.qp, plain_cq, plain.outbox, plain.inbox),
+          loop_extended_c(extended.qp.native_ex(), extended_cq.native_ex(), extended.outbox.native(),
+                          extended.inbox.native()),
+          loop_extended_cpp(extended.qp, extended_cq, extended.outbox, extended.inbox)}) {
+      if (bytes == rounds * message_size) continue;
+      std::fputs("a loop lost messages\n", stderr);
+      return 1;
+    }
   }
   std::printf("%d\n", static_cast<int>(rounds));
 }

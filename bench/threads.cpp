@@ -1,9 +1,10 @@
-// Streams of 8-byte sends from threads that each have their own QP and CQ. Prints the microseconds for one message,
-// of all threads together.
+// Streams of 8-byte sends from threads that each have their own QP and CQ. Prints the microseconds for one
+// message, of all threads together.
 //
 //   bench-threads local|remote THREADS COUNT
 //
-// With `local`, each thread also receives its messages. With `remote`, one thread of another process receives all.
+// With `local`, each thread also receives its messages. With `remote`, one thread of another process receives
+// all.
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -28,7 +29,8 @@ constexpr std::uint32_t size = 8;
 struct Lane {
   Lane(const vs::ProtectionDomain& pd, const vs::CompletionQueue& queue)
       : cq(queue),
-        qp(pd.create_qp({.send_cq = cq, .recv_cq = cq, .capacity = {.max_send_wr = depth, .max_recv_wr = depth}})),
+        qp(pd.create_qp(
+            {.send_cq = cq, .recv_cq = cq, .capacity = {.max_send_wr = depth, .max_recv_wr = depth}})),
         memory(pd.allocate(2 * size)),
         outbox(memory.slice(0, size)),
         inbox(memory.slice(size)) {}
@@ -101,7 +103,8 @@ double measure(int socket, int threads, long count) {
   const auto start = std::chrono::steady_clock::now();
   {
     std::deque<std::jthread> senders;
-    for (const Lane& lane : lanes) senders.emplace_back(socket < 0 ? send_to_itself : send_stream, std::cref(lane), count);
+    for (const Lane& lane : lanes)
+      senders.emplace_back(socket < 0 ? send_to_itself : send_stream, std::cref(lane), count);
   }
   const std::chrono::duration<double, std::micro> time = std::chrono::steady_clock::now() - start;
   if (socket >= 0) exchange(socket, {});

@@ -262,9 +262,9 @@ class Batch {
     detail::check_fits(sizeof(std::uint64_t), remote);
     return add(nullptr, qp_->wr_atomic_write, "atomic_write", remote.rkey, remote.address, &value);
   }
-  /// Adds a FLUSH, which completes once the earlier writes to `remote` have reached `placement`. The peer's QP
-  /// and region need the matching `Access::flush_global` or `Access::flush_persistent`.
-  /// Throws: EOPNOTSUPP if the QP lacks `Operations::flush`.
+  /// Adds a FLUSH, which completes once the earlier writes to `remote` have reached `placement`. The peer's
+  /// QP and region need the matching `Access::flush_global` or `Access::flush_persistent`. Throws: EOPNOTSUPP
+  /// if the QP lacks `Operations::flush`.
   auto flush(const RemoteSlice& remote, FlushPlacement placement = FlushPlacement::global) {
     return add(nullptr, detail::flush_builder(qp_, state_), "flush", remote.rkey, remote.address,
                std::size_t{remote.size}, to_native(placement), newer::IBV_FLUSH_RANGE);
@@ -336,7 +336,8 @@ class Batch {
   ibv_qp_ex* qp_;
   detail::EarlierKey* earlier_keys_ = nullptr;
   const char* fault_ = nullptr;
-  /// Null if requests need no care at all: neither this state, nor an address, nor a pause of this thread's poll.
+  /// Null if requests need no care at all: neither this state, nor an address, nor a pause of this thread's
+  /// poll.
   detail::BatchState* state_;
   bool open_ = true;
   bool adding_ = false;

@@ -122,7 +122,7 @@ VERBSMITH_ENUM(MigrationState, VERBSMITH_MIGRATION_STATE_MEMBERS)
   X(bind_window, IBV_WR_BIND_MW)                      \
   X(send_with_invalidate, IBV_WR_SEND_WITH_INV)       \
   X(tso, IBV_WR_TSO)                                  \
-  X(flush, newer::IBV_WR_FLUSH) \
+  X(flush, newer::IBV_WR_FLUSH)                       \
   X(atomic_write, IBV_WR_ATOMIC_WRITE)
 /// What a request on a send queue does.
 /// Man: ibv_post_send(3).
@@ -137,7 +137,7 @@ VERBSMITH_ENUM(Opcode, VERBSMITH_OPCODE_MEMBERS)
   X(bind_window, IBV_WC_BIND_MW)                          \
   X(local_invalidate, IBV_WC_LOCAL_INV)                   \
   X(tso, IBV_WC_TSO)                                      \
-  X(flush, newer::IBV_WC_FLUSH) \
+  X(flush, newer::IBV_WC_FLUSH)                           \
   X(atomic_write, IBV_WC_ATOMIC_WRITE)                    \
   X(recv, IBV_WC_RECV)                                    \
   X(recv_write_with_immediate, IBV_WC_RECV_RDMA_WITH_IMM) \

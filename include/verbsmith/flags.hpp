@@ -8,16 +8,16 @@
 
 namespace verbsmith {
 
-#define VERBSMITH_ACCESS_MEMBERS(X)          \
-  X(local_write, IBV_ACCESS_LOCAL_WRITE)     \
-  X(remote_write, IBV_ACCESS_REMOTE_WRITE)   \
-  X(remote_read, IBV_ACCESS_REMOTE_READ)     \
-  X(remote_atomic, IBV_ACCESS_REMOTE_ATOMIC) \
-  X(window_bind, IBV_ACCESS_MW_BIND)         \
-  X(zero_based, IBV_ACCESS_ZERO_BASED)       \
-  X(on_demand, IBV_ACCESS_ON_DEMAND)         \
-  X(huge_pages, IBV_ACCESS_HUGETLB)          \
-  X(flush_global, newer::IBV_ACCESS_FLUSH_GLOBAL) \
+#define VERBSMITH_ACCESS_MEMBERS(X)                       \
+  X(local_write, IBV_ACCESS_LOCAL_WRITE)                  \
+  X(remote_write, IBV_ACCESS_REMOTE_WRITE)                \
+  X(remote_read, IBV_ACCESS_REMOTE_READ)                  \
+  X(remote_atomic, IBV_ACCESS_REMOTE_ATOMIC)              \
+  X(window_bind, IBV_ACCESS_MW_BIND)                      \
+  X(zero_based, IBV_ACCESS_ZERO_BASED)                    \
+  X(on_demand, IBV_ACCESS_ON_DEMAND)                      \
+  X(huge_pages, IBV_ACCESS_HUGETLB)                       \
+  X(flush_global, newer::IBV_ACCESS_FLUSH_GLOBAL)         \
   X(flush_persistent, newer::IBV_ACCESS_FLUSH_PERSISTENT) \
   X(relaxed_ordering, IBV_ACCESS_RELAXED_ORDERING)
 /// What the device and its peers may do with memory, and how it is registered. `remote_write` and
@@ -84,17 +84,17 @@ VERBSMITH_FLAGS(CqFlags, std::uint32_t, VERBSMITH_CQ_FLAGS_MEMBERS)
   X(bind_window, IBV_QP_EX_WITH_BIND_MW)                      \
   X(send_with_invalidate, IBV_QP_EX_WITH_SEND_WITH_INV)       \
   X(tso, IBV_QP_EX_WITH_TSO)                                  \
-  X(flush, newer::IBV_QP_EX_WITH_FLUSH) \
+  X(flush, newer::IBV_QP_EX_WITH_FLUSH)                       \
   X(atomic_write, IBV_QP_EX_WITH_ATOMIC_WRITE)
 /// What the batches of an extended QP may hold.
 /// Man: ibv_wr_post(3).
 VERBSMITH_FLAGS(Operations, std::uint64_t, VERBSMITH_OPERATIONS_MEMBERS)
 
 #define VERBSMITH_PLACEMENT_MEMBERS(X) \
-  X(global, newer::IBV_FLUSH_GLOBAL) \
+  X(global, newer::IBV_FLUSH_GLOBAL)   \
   X(persistent, newer::IBV_FLUSH_PERSISTENT)
-/// How far a FLUSH takes earlier writes: to where all of the peer's readers see them, or to persistent memory.
-/// Man: ibv_wr_post(3).
+/// How far a FLUSH takes earlier writes: to where all of the peer's readers see them, or to persistent
+/// memory. Man: ibv_wr_post(3).
 VERBSMITH_FLAGS(FlushPlacement, std::uint8_t, VERBSMITH_PLACEMENT_MEMBERS)
 
 #define VERBSMITH_COUNTED_OPERATIONS_MEMBERS(X)                      \

@@ -1,4 +1,5 @@
-// ThreadSanitizer cannot see a NIC's DMA, and it does see a provider's locks. The device makes itself look the same.
+// ThreadSanitizer cannot see a NIC's DMA, and it does see a provider's locks. The device makes itself look
+// the same.
 #pragma once
 
 #include "support/race_detector.hpp"

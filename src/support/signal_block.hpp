@@ -5,8 +5,8 @@
 
 namespace verbsmith::support {
 
-/// Blocks all of this thread's signals but those that report a fault: Linux kills a thread that has blocked the
-/// signal of its fault, without running the program's handler.
+/// Blocks all of this thread's signals but those that report a fault: Linux kills a thread that has blocked
+/// the signal of its fault, without running the program's handler.
 void block_signals(sigset_t& previous) noexcept;
 
 /// Defers this thread's signals, for two system calls. A handler that calls `exit` runs the destructors of

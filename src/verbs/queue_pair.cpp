@@ -185,7 +185,7 @@ QueuePair Context::create_qp(ibv_qp_init_attr_ex& attributes, Parents parents) c
     state.extended = is_extended ? verbs().qp_to_qp_ex(qp) : nullptr;
     state.batches.has_flush = is_extended && (attributes.send_ops_flags & newer::IBV_QP_EX_WITH_FLUSH) != 0;
     state.batches.awaits_first_request = state.provider.overflows_batches && qp->qp_type != IBV_QPT_DRIVER &&
-                                 (qp->qp_type != IBV_QPT_UD || attributes.cap.max_send_sge > 0);
+                                         (qp->qp_type != IBV_QPT_UD || attributes.cap.max_send_sge > 0);
     if (scatter == Scatter::on) note_scatter(state, attributes);
     return QueuePair(std::move(resource));
   }

@@ -37,7 +37,8 @@ void detail::refuse_batch(ibv_qp_ex* qp, const char* fault) {
 newer::FlushBuilder detail::flush_builder(const ibv_qp_ex* qp, const BatchState* state) noexcept {
   newer::FlushBuilder builder = nullptr;
   if (state != nullptr && state->has_flush) {
-    std::memcpy(static_cast<void*>(&builder), reinterpret_cast<const std::byte*>(qp) + newer::wr_flush_offset, sizeof builder);
+    std::memcpy(static_cast<void*>(&builder), reinterpret_cast<const std::byte*>(qp) + newer::wr_flush_offset,
+                sizeof builder);
   }
   return builder;
 }
@@ -153,7 +154,8 @@ void RequestBuilder::atomic_write(std::uint32_t rkey, std::uint64_t address, con
 void RequestBuilder::flush(std::uint32_t rkey, std::uint64_t address, std::size_t length,
                            std::uint8_t placement, std::uint8_t selectivity) {
   check_open();
-  add<Takes::address>(flush_builder(ex_, qp_.batch_state_), "flush", rkey, address, length, placement, selectivity);
+  add<Takes::address>(flush_builder(ex_, qp_.batch_state_), "flush", rkey, address, length, placement,
+                      selectivity);
 }
 
 void RequestBuilder::bind(const MemoryWindow& window, std::uint32_t rkey, const ibv_mw_bind_info& binding) {

@@ -7,8 +7,8 @@
 #include <array>
 
 #include "fuzz/fuzz.hpp"
-#include "soft/frontend/rdmacm/sockets.hpp"
 #include "soft/frontend/rdmacm/manager.hpp"
+#include "soft/frontend/rdmacm/sockets.hpp"
 #include "soft/soft.hpp"
 
 namespace {

@@ -3,10 +3,10 @@
 #include <vector>
 
 #include "fuzz/fuzz.hpp"
+#include "soft/refusal.hpp"
 #include "soft/wire/ethernet/checksum.hpp"
 #include "soft/wire/ethernet/flow_rule.hpp"
 #include "soft/wire/ethernet/tso.hpp"
-#include "soft/refusal.hpp"
 
 namespace {
 

@@ -123,7 +123,8 @@ void read_from_peer(Input& input, const Victims& victims) {
                       peer.payload(room));
     peer.commit(header, piggybacked_ack);
     link.read(1, [&](const Packet& packet) {
-      Directory::handles(packet.header.type) ? directory.receive(link, packet) : guard.engine().receive(packet);
+      Directory::handles(packet.header.type) ? directory.receive(link, packet)
+                                             : guard.engine().receive(packet);
     });
     guard.engine().scheduler().settle();
   }

@@ -18,7 +18,10 @@ std::uint32_t first_psn(Random& random) {
 }  // namespace
 
 Connection::Connection(Host& client, Host& server, bool must_succeed)
-    : must_succeed_(must_succeed), listens_from_(client.world.now()), client_(*this, client), server_(*this, server) {
+    : must_succeed_(must_succeed),
+      listens_from_(client.world.now()),
+      client_(*this, client),
+      server_(*this, server) {
   Random& random = client.world.random;
   if (random.percent(10)) listens_from_ += random.below((must_succeed ? 50 : 600) * millisecond);
   client_.peer = &server_;
@@ -49,7 +52,8 @@ Connection::Side::Side(Connection& connection, simulation::Host& host)
       handshake_(*this, false, first_psn(world_.random)),
       mtu_(world_.random.between(IBV_MTU_256, IBV_MTU_4096)) {
   host.pollers.emplace_back([this] {
-    if (!endpoint.is_done() || !peer->endpoint.is_done() || std::exchange(has_asked_to_disconnect_, true)) return;
+    if (!endpoint.is_done() || !peer->endpoint.is_done() || std::exchange(has_asked_to_disconnect_, true))
+      return;
     endpoint.host.after(world_.random.below(10 * microsecond), [this] { disconnect(); });
   });
   host.on_death.emplace_back([this] { hang_up(); });
@@ -92,11 +96,13 @@ void Connection::Side::connect() {
 }
 
 void Connection::Side::on_request(const Message& request) {
-  require(request.kind == Message::Kind::request && request.private_data.front() == greeting, "a request comes first");
+  require(request.kind == Message::Kind::request && request.private_data.front() == greeting,
+          "a request comes first");
   handshake_.on_request(request);
   endpoint.host.after(world_.random.below(100 * microsecond), [this] {
     if (handshake_.state() != State::requested) return;
-    if (!connection_.must_succeed_ && world_.random.percent(5)) return handshake_.reject(soft::cm::Reason::consumer);
+    if (!connection_.must_succeed_ && world_.random.percent(5))
+      return handshake_.reject(soft::cm::Reason::consumer);
     handshake_.set_terms(make_offer());
     make_qp_ready();
     handshake_.accept({greeting});
@@ -105,7 +111,9 @@ void Connection::Side::on_request(const Message& request) {
 
 void Connection::Side::disconnect() {
   const State state = handshake_.state();
-  if (has_vanished_ || (state != State::accepted && state != State::established && state != State::disconnecting)) return;
+  if (has_vanished_ ||
+      (state != State::accepted && state != State::established && state != State::disconnecting))
+    return;
   endpoint.fail();
   handshake_.disconnect();
 }
@@ -154,7 +162,8 @@ void Connection::Side::set_alarm(Time delay) {
 void Connection::Side::report(const soft::cm::Handshake::Report& report) {
   world_.record({report.type, static_cast<std::uint64_t>(report.status)});
   require(++events_.at(report.type) == 1, "the connection manager reports each event once");
-  require(report.type != RDMA_CM_EVENT_CONNECT_RESPONSE || report.data->front() == greeting, "private data arrives");
+  require(report.type != RDMA_CM_EVENT_CONNECT_RESPONSE || report.data->front() == greeting,
+          "private data arrives");
   endpoint.host.after(world_.random.below(20 * microsecond), [this, type = report.type] { on_event(type); });
 }
 
@@ -182,7 +191,8 @@ void Connection::Side::check_outcome() {
   const bool was_asked = this == &connection_.client_ || handshake_.own().qp_num != 0;
   require(!was_asked || times(RDMA_CM_EVENT_REJECTED) + times(RDMA_CM_EVENT_DISCONNECTED) == 1,
           "a connection ends with either a rejection or a disconnect");
-  require(times(RDMA_CM_EVENT_TIMEWAIT_EXIT) == times(RDMA_CM_EVENT_DISCONNECTED), "the time wait follows a disconnect");
+  require(times(RDMA_CM_EVENT_TIMEWAIT_EXIT) == times(RDMA_CM_EVENT_DISCONNECTED),
+          "the time wait follows a disconnect");
   require(!is_open_, "no channel is left open");
 }
 

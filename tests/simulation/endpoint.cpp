@@ -85,13 +85,14 @@ Endpoint::~Endpoint() {
 
 Endpoint::Request Endpoint::make_request(std::uint32_t offset, std::uint64_t counter) {
   static constexpr auto opcodes = std::to_array<unsigned>(
-      {IBV_WR_SEND, IBV_WR_SEND, IBV_WR_SEND, IBV_WR_SEND_WITH_IMM, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM,
-       IBV_WR_RDMA_READ, IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WR_ATOMIC_CMP_AND_SWP, IBV_WR_ATOMIC_WRITE,
-       newer::IBV_WR_FLUSH});
+      {IBV_WR_SEND, IBV_WR_SEND, IBV_WR_SEND, IBV_WR_SEND_WITH_IMM, IBV_WR_RDMA_WRITE,
+       IBV_WR_RDMA_WRITE_WITH_IMM, IBV_WR_RDMA_READ, IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD,
+       IBV_WR_ATOMIC_CMP_AND_SWP, IBV_WR_ATOMIC_WRITE, newer::IBV_WR_FLUSH});
   Random& random = world_.random;
   Request request{.opcode = opcodes.at(random.below(opcodes.size())), .offset = offset, .before = counter};
   const rules::Opcode& info = request.info();
-  if (info.list != rules::Opcode::List::none) request.length = info.is_one_word ? word : random_length(random);
+  if (info.list != rules::Opcode::List::none)
+    request.length = info.is_one_word ? word : random_length(random);
   if (info.kind == Kind::atomic) request.addend = random.between(1, 1000);
   if (!info.is_one_word && random.percent(30)) request.pieces = random.between(2, 3);
   if (random.percent(50)) request.flags |= IBV_SEND_SIGNALED;
@@ -100,8 +101,8 @@ Endpoint::Request Endpoint::make_request(std::uint32_t offset, std::uint64_t cou
   return request;
 }
 
-// After the counter come an area for this end's own requests, one that the peer's sends and writes fill, and one
-// that the peer reads.
+// After the counter come an area for this end's own requests, one that the peer's sends and writes fill, and
+// one that the peer reads.
 std::span<std::byte> Endpoint::bytes(Area area, const Request& request) {
   if (area == Area::counter) return std::span(memory_).first(word);
   std::size_t start = counter_size + request.offset;
@@ -126,8 +127,8 @@ void Endpoint::pair_with(Endpoint& peer) {
       std::ranges::copy(pattern(request.offset, request.length), bytes(Area::readable, request).begin());
   }
   const auto address = reinterpret_cast<std::uintptr_t>(memory_.data());
-  region_ = soft::Region::register_memory(*host.context, *domain_,
-                                          {host.context->device(), address, memory_.size(), address, all_rights});
+  region_ = soft::Region::register_memory(
+      *host.context, *domain_, {host.context->device(), address, memory_.size(), address, all_rights});
 }
 
 std::vector<ibv_sge> Endpoint::entries(std::span<std::byte> bytes, std::uint32_t pieces) const {
@@ -144,7 +145,8 @@ void Endpoint::start_receiving() {
   // Some ends have all their receives ready, and others keep their peer waiting.
   const bool is_prompt = world_.random.percent(50);
   for (std::size_t count = expected_.size(); count != 0; --count) {
-    is_prompt ? post_next_receive() : host.after(world_.random.below(3 * millisecond), [this] { post_next_receive(); });
+    is_prompt ? post_next_receive()
+              : host.after(world_.random.below(3 * millisecond), [this] { post_next_receive(); });
   }
 }
 
@@ -153,7 +155,8 @@ void Endpoint::post_next_receive() {
   auto list = entries(bytes(Area::written, request), world_.random.percent(70) ? 1 : 3);
   ibv_recv_wr receive{receives_posted_++, nullptr, list.data(), static_cast<int>(list.size())};
   ibv_recv_wr* bad = nullptr;
-  require((srq_ ? srq_->post(&receive, &bad) : qp_->post_receives(&receive, &bad)) == 0, "a receive is taken");
+  require((srq_ ? srq_->post(&receive, &bad) : qp_->post_receives(&receive, &bad)) == 0,
+          "a receive is taken");
 }
 
 void Endpoint::start_sending() {
@@ -163,16 +166,20 @@ void Endpoint::start_sending() {
 soft::WorkRequest Endpoint::work_request(std::size_t index, std::span<const ibv_sge> list) {
   const Request& request = requests_[index];
   const Kind kind = request.info().kind;
-  const Area target = kind == Kind::atomic ? Area::counter : kind == Kind::read ? Area::readable : Area::written;
-  soft::WorkRequest work{.id = index,
-                         .opcode = request.opcode,
-                         .flags = request.flags,
-                         .entries = list,
-                         .immediate = static_cast<std::uint32_t>(index),
-                         .remote_address = reinterpret_cast<std::uintptr_t>(peer_->bytes(target, request).data()),
-                         .remote_key = peer_->region_->key()};
+  const Area target = kind == Kind::atomic ? Area::counter
+                      : kind == Kind::read ? Area::readable
+                                           : Area::written;
+  soft::WorkRequest work{
+      .id = index,
+      .opcode = request.opcode,
+      .flags = request.flags,
+      .entries = list,
+      .immediate = static_cast<std::uint32_t>(index),
+      .remote_address = reinterpret_cast<std::uintptr_t>(peer_->bytes(target, request).data()),
+      .remote_key = peer_->region_->key()};
   if (request.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) work.operands = {request.addend, 0};
-  if (request.opcode == IBV_WR_ATOMIC_CMP_AND_SWP) work.operands = {request.before, request.before + request.addend};
+  if (request.opcode == IBV_WR_ATOMIC_CMP_AND_SWP)
+    work.operands = {request.before, request.before + request.addend};
   if (request.opcode == newer::IBV_WR_FLUSH) work.operands = {word, newer::IBV_FLUSH_GLOBAL};
   return work;
 }
@@ -183,7 +190,8 @@ void Endpoint::post_next_sends() {
     const Request& request = requests_[posted_];
     const auto local = bytes(Area::local, request);
     const rules::Opcode::List use = request.info().list;
-    if (use == rules::Opcode::List::gather) std::ranges::copy(pattern(request.offset, request.length), local.begin());
+    if (use == rules::Opcode::List::gather)
+      std::ranges::copy(pattern(request.offset, request.length), local.begin());
     const auto list = entries(local, use == rules::Opcode::List::none ? 0 : request.pieces);
     const soft::WorkRequest work = work_request(posted_++, list);
     qp_->check_send(work);
@@ -194,7 +202,9 @@ void Endpoint::post_next_sends() {
   if (posted_ != requests_.size()) start_sending();
 }
 
-void Endpoint::fail() { if (qp_->state() != IBV_QPS_RESET) qp_->modify({.qp_state = IBV_QPS_ERR}, IBV_QP_STATE); }
+void Endpoint::fail() {
+  if (qp_->state() != IBV_QPS_RESET) qp_->modify({.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
+}
 
 void Endpoint::on_event(ibv_event_type event) noexcept {
   has_fatal_event_ |= event != IBV_EVENT_COMM_EST && event != IBV_EVENT_QP_LAST_WQE_REACHED;
@@ -204,14 +214,16 @@ void Endpoint::poll() {
   require(!has_fatal_event_, "a correct peer causes no error event");
   while (!cq_->empty()) {
     const ibv_wc completion = cq_->pop().plain;
-    world_.record({completion.wr_id, completion.status, completion.opcode, completion.byte_len, completion.imm_data,
-                   completion.qp_num, completion.src_qp, completion.wc_flags});
-    (completion.opcode & IBV_WC_RECV) != 0 ? on_receive_completion(completion) : on_send_completion(completion);
+    world_.record({completion.wr_id, completion.status, completion.opcode, completion.byte_len,
+                   completion.imm_data, completion.qp_num, completion.src_qp, completion.wc_flags});
+    (completion.opcode & IBV_WC_RECV) != 0 ? on_receive_completion(completion)
+                                           : on_send_completion(completion);
   }
 }
 
 void Endpoint::on_send_completion(const ibv_wc& completion) {
-  require(completion.wr_id >= completed_ && completion.wr_id < posted_, "requests complete once, and in order");
+  require(completion.wr_id >= completed_ && completion.wr_id < posted_,
+          "requests complete once, and in order");
   const bool had_failed = succeeded_ != completed_;
   // The unsignaled requests before it have succeeded.
   for (; completed_ <= completion.wr_id; ++completed_) {
@@ -233,7 +245,8 @@ void Endpoint::on_send_completion(const ibv_wc& completion) {
   }
   require(!must_succeed_, "a few mishaps fail no request");
   world_.count(completion.status == IBV_WC_WR_FLUSH_ERR ? "flushed request" : "failed request");
-  const bool is_exhausted = completion.status == IBV_WC_RETRY_EXC_ERR || completion.status == IBV_WC_RNR_RETRY_EXC_ERR;
+  const bool is_exhausted =
+      completion.status == IBV_WC_RETRY_EXC_ERR || completion.status == IBV_WC_RNR_RETRY_EXC_ERR;
   require(completion.status == IBV_WC_WR_FLUSH_ERR || (is_exhausted && !had_failed),
           "a request fails only for want of retries, and the rest are flushed");
 }
@@ -244,7 +257,8 @@ void Endpoint::check_success(const Request& request) {
   world_.count(request.info().name);
   if (kind == Kind::read) require(same(bytes(Area::local, request), expected), "a read brings every byte");
   if (kind == Kind::send || kind == Kind::write)
-    require(same(peer_->bytes(Area::written, request), expected), "every byte has arrived when its request completes");
+    require(same(peer_->bytes(Area::written, request), expected),
+            "every byte has arrived when its request completes");
   if (kind == Kind::atomic) {
     require(same(bytes(Area::local, request), std::as_bytes(std::span(&request.before, 1))),
             "atomics run once, and in order");
@@ -260,9 +274,11 @@ void Endpoint::on_receive_completion(const ibv_wc& completion) {
   const Request& request = peer_->requests_[index];
   const bool has_immediate = request.info().extra == rules::Opcode::Extra::immediate;
   require(index < peer_->posted_ && completion.byte_len == request.length &&
-              ((completion.wc_flags & IBV_WC_WITH_IMM) != 0) == has_immediate && (!has_immediate || completion.imm_data == index),
+              ((completion.wc_flags & IBV_WC_WITH_IMM) != 0) == has_immediate &&
+              (!has_immediate || completion.imm_data == index),
           "messages arrive once, and in order");
-  require(same(bytes(Area::written, request), pattern(request.offset, request.length)), "a message brings every byte");
+  require(same(bytes(Area::written, request), pattern(request.offset, request.length)),
+          "a message brings every byte");
 }
 
 void Endpoint::check_outcome() {
@@ -276,8 +292,11 @@ void Endpoint::check_outcome() {
   const std::span theirs(peer_->requests_);
   const auto consumed = std::ranges::count_if(theirs.first(peer_->succeeded_), &Request::consumes_receive);
   require(std::cmp_greater_equal(received_, consumed), "a message that succeeded was received");
-  const auto is_state_after = [&](const Request& request) { return counter() == request.before + request.addend; };
-  const auto may_be_last = theirs.first(peer_->posted_).subspan(std::max<std::size_t>(peer_->succeeded_, 1) - 1);
+  const auto is_state_after = [&](const Request& request) {
+    return counter() == request.before + request.addend;
+  };
+  const auto may_be_last =
+      theirs.first(peer_->posted_).subspan(std::max<std::size_t>(peer_->succeeded_, 1) - 1);
   require(std::ranges::any_of(may_be_last, is_state_after) || (peer_->succeeded_ == 0 && counter() == 0),
           "the counter has had each atomic at most once");
   for (const Request& request : theirs) {

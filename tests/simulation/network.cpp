@@ -58,23 +58,30 @@ soft::Path* SimulatedPath::admit(soft::Sender& sender, const Header& /*header*/)
   return nullptr;
 }
 
-void SimulatedPath::commit(const Header& header, const std::byte* payload) noexcept { send(header, payload, 0); }
+void SimulatedPath::commit(const Header& header, const std::byte* payload) noexcept {
+  send(header, payload, 0);
+}
 
 std::uint32_t SimulatedPath::single_copy_size(const Header& /*next*/, std::uint32_t available,
                                               std::uint32_t rest) noexcept {
   // A real path changes its mind with the load, so a retry may cut the message differently.
-  if (from_.world.random.percent(prefers_single_copy_ ? 10 : 40)) prefers_single_copy_ = !prefers_single_copy_;
-  return from_.network.conditions.has_single_copy && prefers_single_copy_ ? soft::usual_single_copy_size(available, rest) : 0;
+  if (from_.world.random.percent(prefers_single_copy_ ? 10 : 40))
+    prefers_single_copy_ = !prefers_single_copy_;
+  return from_.network.conditions.has_single_copy && prefers_single_copy_
+             ? soft::usual_single_copy_size(available, rest)
+             : 0;
 }
 
-void SimulatedPath::commit_single_copy(const Header& header, const std::byte* payload, std::uint32_t key) noexcept {
+void SimulatedPath::commit_single_copy(const Header& header, const std::byte* payload,
+                                       std::uint32_t key) noexcept {
   send(header, payload, key);
 }
 
 void SimulatedPath::revoke(std::uint32_t requester, std::uint32_t key) {
   for (Flight& flight : in_flight_) {
     const Header& header = flight.header;
-    flight.is_revoked |= flight.key == key || (soft::is_request(header.type) ? header.source : header.destination) == requester;
+    flight.is_revoked |= flight.key == key ||
+                         (soft::is_request(header.type) ? header.source : header.destination) == requester;
   }
 }
 
@@ -89,12 +96,13 @@ bool SimulatedPath::befalls(unsigned percent, const char* mishap) {
 void SimulatedPath::send(const Header& header, const std::byte* payload, std::uint32_t key) {
   World& world = from_.world;
   const Conditions& conditions = from_.network.conditions;
-  world.record({static_cast<std::uint64_t>(header.type), header.flags, header.destination, header.psn, header.length,
-                header.offset, header.total, header.immediate, header.key});
+  world.record({static_cast<std::uint64_t>(header.type), header.flags, header.destination, header.psn,
+                header.length, header.offset, header.total, header.immediate, header.key});
   count_kind(world, header);
   for (int copies = befalls(conditions.duplication, "duplicate") ? 2 : 1; copies != 0; --copies) {
     const bool is_lost = befalls(conditions.loss, "loss");
-    const Time extra = befalls(conditions.reordering, "reordering") ? world.random.below(conditions.longest_reordering) : 0;
+    const Time extra =
+        befalls(conditions.reordering, "reordering") ? world.random.below(conditions.longest_reordering) : 0;
     const auto flight = in_flight_.emplace(in_flight_.end(), header, payload, key);
     world.after(conditions.latency + extra, [this, flight, is_lost] { land(flight, is_lost); });
   }
@@ -105,7 +113,8 @@ void SimulatedPath::land(std::list<Flight>::iterator flight, bool is_lost) {
   if (!is_lost && !is_cut && !to_.is_dead()) {
     flight->is_revoked |= from_.is_dead();
     const Header& header = flight->header;
-    to_.engine.receive({header, {flight->bytes, header.length}, header.has(Header::single_copy) ? &*flight : nullptr});
+    to_.engine.receive(
+        {header, {flight->bytes, header.length}, header.has(Header::single_copy) ? &*flight : nullptr});
     to_.finish_call();
   }
   in_flight_.erase(flight);

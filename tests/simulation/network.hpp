@@ -55,8 +55,10 @@ class SimulatedPath final : public soft::Path {
 
   Path* admit(soft::Sender& sender, const soft::Header& header) noexcept override;
   void commit(const soft::Header& header, const std::byte* payload) noexcept override;
-  std::uint32_t single_copy_size(const soft::Header& next, std::uint32_t available, std::uint32_t rest) noexcept override;
-  void commit_single_copy(const soft::Header& header, const std::byte* payload, std::uint32_t key) noexcept override;
+  std::uint32_t single_copy_size(const soft::Header& next, std::uint32_t available,
+                                 std::uint32_t rest) noexcept override;
+  void commit_single_copy(const soft::Header& header, const std::byte* payload,
+                          std::uint32_t key) noexcept override;
   void revoke_single_copies(std::uint32_t requester) noexcept override { revoke(requester, 0); }
 
   void revoke(std::uint32_t requester, std::uint32_t key);
@@ -122,7 +124,9 @@ class Host final : private soft::Fabric, private soft::Clock {
   bool start_ticking() noexcept override;
 
   soft::Path& find_path(std::uint32_t number, bool may_connect) noexcept override;
-  bool connect(std::uint32_t number) override { return soft::slot_of(number) != slot && is_connected(number); }
+  bool connect(std::uint32_t number) override {
+    return soft::slot_of(number) != slot && is_connected(number);
+  }
   [[nodiscard]] bool is_connected(std::uint32_t number) const noexcept override {
     return network.host_at(soft::slot_of(number)) != nullptr;
   }

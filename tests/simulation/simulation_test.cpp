@@ -1,5 +1,5 @@
-// Several engines and their connection managers in one thread, on a simulated clock and a network that misbehaves.
-// A run depends on nothing but its seed.
+// Several engines and their connection managers in one thread, on a simulated clock and a network that
+// misbehaves. A run depends on nothing but its seed.
 #include <gtest/gtest.h>
 
 #include "simulation/connection.hpp"
@@ -28,7 +28,9 @@ Conditions random_conditions(Random& random, bool is_mild) {
 void add_disasters(Network& network) {
   Random& random = network.world.random;
   const auto any_host = [&]() -> Host& { return network.hosts[random.below(network.hosts.size())]; };
-  const auto any_time = [&] { return random.below(random.percent(50) ? 400 * microsecond : 10 * millisecond); };
+  const auto any_time = [&] {
+    return random.below(random.percent(50) ? 400 * microsecond : 10 * millisecond);
+  };
   if (Host& host = any_host(); random.percent(15)) host.after(any_time(), [&host] { host.die(); });
   if (random.percent(25)) {
     Host& one = any_host();
@@ -37,8 +39,9 @@ void add_disasters(Network& network) {
     one.after(any_time(), [&, duration] { network.partition(one, other, duration); });
   }
   if (Host& host = any_host(); random.percent(25)) {
-    host.add_fault_rules("drop:rate=0.04,op=any duplicate:rate=0.04,op=any delay:ms=2,rate=0.04,op=any rnr:rate=0.05",
-                         random.next());
+    host.add_fault_rules(
+        "drop:rate=0.04,op=any duplicate:rate=0.04,op=any delay:ms=2,rate=0.04,op=any rnr:rate=0.05",
+        random.next());
   }
 }
 
@@ -73,7 +76,8 @@ std::optional<std::uint64_t> number_in(const char* setting) {
 std::string violation_of(std::uint64_t seed, Tally& tally) {
   try {
     const std::uint64_t trace = simulate(seed, FastPaths::yes, tally);
-    require(simulate(seed, FastPaths::no, tally) == trace, "the fast paths and the general paths do the same");
+    require(simulate(seed, FastPaths::no, tally) == trace,
+            "the fast paths and the general paths do the same");
     return {};
   } catch (const Violation& violation) {
     return violation.what();
@@ -89,14 +93,36 @@ TEST(Simulation, KeepsEveryInvariant) {
   Tally tally;
   for (std::uint64_t seed = first; seed != first + count; ++seed) {
     const std::string violation = violation_of(seed, tally);
-    ASSERT_TRUE(violation.empty()) << "broken: " << violation << "\nreplay it with VERBSMITH_SIMULATION_SEED=" << seed;
+    ASSERT_TRUE(violation.empty()) << "broken: " << violation
+                                   << "\nreplay it with VERBSMITH_SIMULATION_SEED=" << seed;
   }
   if (only) return;
-  for (const char* kind :
-       {"loss", "duplicate", "reordering", "partition", "death", "fault rules", "full path", "PSN 0", "RNR NAK",
-        "sequence NAK", "single-copy transfer", "revoked payload", "failed request", "flushed request", "connection",
-        "rejection", "disconnect", "SEND", "SEND_WITH_IMM", "RDMA_WRITE", "RDMA_WRITE_WITH_IMM", "RDMA_READ",
-        "ATOMIC_FETCH_AND_ADD", "ATOMIC_CMP_AND_SWP", "ATOMIC_WRITE", "FLUSH"}) {
+  for (const char* kind : {"loss",
+                           "duplicate",
+                           "reordering",
+                           "partition",
+                           "death",
+                           "fault rules",
+                           "full path",
+                           "PSN 0",
+                           "RNR NAK",
+                           "sequence NAK",
+                           "single-copy transfer",
+                           "revoked payload",
+                           "failed request",
+                           "flushed request",
+                           "connection",
+                           "rejection",
+                           "disconnect",
+                           "SEND",
+                           "SEND_WITH_IMM",
+                           "RDMA_WRITE",
+                           "RDMA_WRITE_WITH_IMM",
+                           "RDMA_READ",
+                           "ATOMIC_FETCH_AND_ADD",
+                           "ATOMIC_CMP_AND_SWP",
+                           "ATOMIC_WRITE",
+                           "FLUSH"}) {
     EXPECT_GT(tally[kind], 0U) << "no run had any " << kind;
   }
 }

@@ -23,7 +23,8 @@ inline void require(bool holds, const char* invariant) {
   if (!holds) throw Violation(invariant);
 }
 
-/// SplitMix64. The standard library's distributions differ between implementations, so a seed would not replay.
+/// SplitMix64. The standard library's distributions differ between implementations, so a seed would not
+/// replay.
 class Random {
  public:
   explicit Random(std::uint64_t seed) : state_(seed) {}

@@ -13,9 +13,9 @@
 namespace verbsmith::test {
 namespace {
 
-using soft::Syndrome;
 using soft::Header;
 using soft::PacketType;
+using soft::Syndrome;
 
 soft::Descriptor connect_to_process_of(const QueuePair& qp) {
   return soft::connect_name(support::format("node/{}", soft::slot_of(qp.number())));
@@ -56,7 +56,9 @@ class Wire : public testing::Test {
   }
 
   void reply(Syndrome syndrome, std::uint32_t psn) {
-    send({.type = PacketType::acknowledge, .psn = psn - first_psn, .key = static_cast<std::uint32_t>(syndrome)});
+    send({.type = PacketType::acknowledge,
+          .psn = psn - first_psn,
+          .key = static_cast<std::uint32_t>(syndrome)});
   }
 
   Header next() {
@@ -94,7 +96,8 @@ class Wire : public testing::Test {
 
   Side side{{.size = 1 << 17}};
   std::uint32_t slot = 1 + (soft::slot_of(side.qp.number()) + tests_so_far++) % (soft::slot_count - 2);
-  std::optional<soft::Link> link{soft::Link::offer(connect_to_process_of(side.qp), slot, soft::slot_of(side.qp.number())).value()};
+  std::optional<soft::Link> link{
+      soft::Link::offer(connect_to_process_of(side.qp), slot, soft::slot_of(side.qp.number())).value()};
   std::uint32_t first_psn = 0;
   std::optional<bool> payload_was_readable;
   std::array<std::byte, 8> word{std::byte{7}};
@@ -142,8 +145,8 @@ TEST_F(Wire, AGapIsReportedOnceAndClosedByTheMissingPacket) {
   EXPECT_TRUE(untouched(side.bytes(8, 16)));
 }
 
-// A tick finds a missed packet a millisecond later. So this looks as soon as `arm` returns, and often enough that no
-// tick can have stood in each time.
+// A tick finds a missed packet a millisecond later. So this looks as soon as `arm` returns, and often enough
+// that no tick can have stood in each time.
 TEST_F(Wire, ArmingACqTakesInWhatCameWithNoDoorbellAndAsksForTheDoorbell) {
   const CompletionQueue cq = side.qp.recv_cq();
   int events = 0;
@@ -251,8 +254,10 @@ TEST_F(Wire, UnderAFaultRuleAReplyStillPiggybacksItsAck) {
   bool has_piggybacked = false;
   for (std::uint32_t psn = 0; psn < 50 && !has_piggybacked; ++psn) {
     side.qp.post_recv(side.memory.slice());
-    link->post({.mtu = IBV_MTU_4096, .destination = side.qp.number(), .psn = (first_psn + psn) & soft::psn_mask});
-    for (const Wait limit = Wait(patience).started(); !side.qp.recv_cq().poll_one();) ASSERT_FALSE(limit.expired());
+    link->post(
+        {.mtu = IBV_MTU_4096, .destination = side.qp.number(), .psn = (first_psn + psn) & soft::psn_mask});
+    for (const Wait limit = Wait(patience).started(); !side.qp.recv_cq().poll_one();)
+      ASSERT_FALSE(limit.expired());
     side.qp.post_send(side.memory.slice(0, 8));
     unsigned packets = 0;
     const unsigned entries = link->read(soft::Link::whole_ring, [&](const soft::Packet&) { ++packets; });

@@ -1,4 +1,5 @@
-// Both ends of a ring at once. They share one mapping here, so that ThreadSanitizer can check their memory order.
+// Both ends of a ring at once. They share one mapping here, so that ThreadSanitizer can check their memory
+// order.
 #include "soft/fabric/shm/ring.hpp"
 
 #include <gtest/gtest.h>

@@ -29,7 +29,8 @@ Completion spin_for(const CompletionQueue& cq) {
   throw std::runtime_error("no completion came");
 }
 
-/// A thread that sends numbered messages over a pair of its own, and runs `errand` between two of them when asked.
+/// A thread that sends numbered messages over a pair of its own, and runs `errand` between two of them when
+/// asked.
 class Worker {
  public:
   Worker() : thread_([this](const std::stop_token& stop) { run(stop); }) {}

@@ -191,7 +191,8 @@ TEST(Batch, WritesAWordAtomically) {
 
 struct FlushRequest : testing::Test {
   static constexpr Access rights = Access::remote_write | Access::flush_global;
-  const SideOptions setup{.qp = {.operations = Operations::write | Operations::flush}, .connect = {.access = rights}};
+  const SideOptions setup{.qp = {.operations = Operations::write | Operations::flush},
+                          .connect = {.access = rights}};
 
   void SetUp() override { REQUIRE_SUPPORT(Side(setup)); }
 

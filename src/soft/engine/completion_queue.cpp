@@ -20,7 +20,8 @@ Cq::Cq(Context& context, const Options& options, Storage& storage, CqListener& l
       device_(context.device()),
       listener_(listener),
       quota_(device_.claim(Device::Resource::cq)) {
-  device_.require(!wants_timestamps_ || device_.features().completion_timestamp_mask != 0, "completion timestamps");
+  device_.require(!wants_timestamps_ || device_.features().completion_timestamp_mask != 0,
+                  "completion timestamps");
   if (options.parent_domain != nullptr) {
     if (!options.parent_domain->is_parent()) refuse(EINVAL, "parent_domain is a plain protection domain");
     parent_domain_ = options.parent_domain->use(context);
@@ -49,7 +50,8 @@ QueueMemory Cq::retire() noexcept {
 void Cq::moderate(std::uint32_t count, std::uint32_t period_us) {
   const auto [max_count, max_period] = device_.features().cq_mod_caps;
   if (count > max_count || period_us > max_period) {
-    refuse(EINVAL, "cq_count {} and cq_period {} must be within {} and {}", count, period_us, max_count, max_period);
+    refuse(EINVAL, "cq_count {} and cq_period {} must be within {} and {}", count, period_us, max_count,
+           max_period);
   }
   moderation_count_ = period_us == 0 ? 0 : count;
   moderation_period_ = period_us * microsecond;

@@ -31,7 +31,8 @@ class Cq final : public Usable, public ShardMember, private Timer {
   class Storage {
    public:
     Storage() = default;
-    /// Refuses a size that the device does not allow. Gives one less than a power of two, as most hardware does.
+    /// Refuses a size that the device does not allow. Gives one less than a power of two, as most hardware
+    /// does.
     Storage(const Device& device, std::int64_t wanted, const Allocator& allocator);
 
    private:

@@ -29,7 +29,8 @@ Limit limit_of(Device::Resource resource, const ibv_device_attr_ex& features) no
     case srq: return {limits.max_srq, "max_srq"};
     case ah: return {limits.max_ah, "max_ah"};
     case wq: return {features.max_wq_type_rq, "max_wq_type_rq"};
-    case indirection_table: return {features.rss_caps.max_rwq_indirection_tables, "max_rwq_indirection_tables"};
+    case indirection_table:
+      return {features.rss_caps.max_rwq_indirection_tables, "max_rwq_indirection_tables"};
     case completion_counter: break;
   }
   return {Device::max_completion_counters, "max_counters"};
@@ -56,10 +57,12 @@ Port::Port(const ibv_port_attr& attributes, std::uint32_t number, __be64 node_gu
   }
 }
 
-Device::Device(Engine& engine, const DeviceProfile& profile, int index, std::span<const ibv_gid_entry> addresses)
+Device::Device(Engine& engine, const DeviceProfile& profile, int index,
+               std::span<const ibv_gid_entry> addresses)
     : engine_(engine), profile_(profile), index_(index) {
   for (const auto& attributes : profile.ports) {
-    ports_.emplace_back(attributes, static_cast<std::uint32_t>(ports_.size() + 1), limits().node_guid, addresses);
+    ports_.emplace_back(attributes, static_cast<std::uint32_t>(ports_.size() + 1), limits().node_guid,
+                        addresses);
   }
 }
 
@@ -76,7 +79,8 @@ void Device::require(bool supported, const char* feature) const {
 
 Quota Device::claim(Resource resource) {
   const Limit limit = limit_of(resource, features());
-  if (in_use(resource) >= limit.value) refuse(ENOMEM, "the device's {} of {} is reached", limit.name, limit.value);
+  if (in_use(resource) >= limit.value)
+    refuse(ENOMEM, "the device's {} of {} is reached", limit.name, limit.value);
   return Quota(&populations_[static_cast<std::size_t>(resource)]);
 }
 

@@ -24,7 +24,9 @@ class Port {
   [[nodiscard]] const ibv_port_attr& attributes() const noexcept { return attributes_; }
   /// The filled slots, from index 0 on.
   [[nodiscard]] const std::vector<ibv_gid_entry>& gids() const noexcept { return gids_; }
-  [[nodiscard]] bool is_ethernet() const noexcept { return attributes_.link_layer == IBV_LINK_LAYER_ETHERNET; }
+  [[nodiscard]] bool is_ethernet() const noexcept {
+    return attributes_.link_layer == IBV_LINK_LAYER_ETHERNET;
+  }
   /// True while a fault rule holds it down.
   [[nodiscard]] bool is_down() const noexcept { return outages_ != 0; }
 
@@ -40,7 +42,18 @@ class Port {
 
 class Device {
  public:
-  enum class Resource : std::uint8_t { pd, mr, mw, cq, qp, srq, ah, wq, indirection_table, completion_counter };
+  enum class Resource : std::uint8_t {
+    pd,
+    mr,
+    mw,
+    cq,
+    qp,
+    srq,
+    ah,
+    wq,
+    indirection_table,
+    completion_counter
+  };
 
   static constexpr std::uint32_t max_completion_counters = 1 << 16;
 

@@ -24,7 +24,8 @@ std::shared_ptr<DeviceMemory> DeviceMemory::allocate(Context& context, std::size
 
 std::span<std::byte> DeviceMemory::range(std::uint64_t offset, std::size_t length, int code) {
   if (offset > bytes_.size() || length > bytes_.size() - offset) {
-    refuse(code, "{} bytes at offset {} do not fit in {} bytes of device memory", length, offset, bytes_.size());
+    refuse(code, "{} bytes at offset {} do not fit in {} bytes of device memory", length, offset,
+           bytes_.size());
   }
   return std::span(bytes_).subspan(offset, length);
 }
@@ -32,8 +33,8 @@ std::span<std::byte> DeviceMemory::range(std::uint64_t offset, std::size_t lengt
 std::span<std::byte> DeviceMemory::words(std::uint64_t offset, std::size_t length) {
   constexpr std::size_t word_size = 4;
   if (offset % word_size != 0 || length % word_size != 0) {
-    refuse(EINVAL, "device memory is copied in words: offset {} and length {} must be multiples of {}", offset,
-           length, word_size);
+    refuse(EINVAL, "device memory is copied in words: offset {} and length {} must be multiples of {}",
+           offset, length, word_size);
   }
   return range(offset, length, EFAULT);
 }

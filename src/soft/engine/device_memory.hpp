@@ -11,7 +11,8 @@ class DeviceMemory final : public Shareable {
  public:
   static constexpr const char* kind = "device memory";
 
-  static std::shared_ptr<DeviceMemory> allocate(Context& context, std::size_t size, std::uint32_t log_alignment);
+  static std::shared_ptr<DeviceMemory> allocate(Context& context, std::size_t size,
+                                                std::uint32_t log_alignment);
 
   /// Refuses with `code` a range that does not lie within it.
   [[nodiscard]] std::span<std::byte> range(std::uint64_t offset, std::size_t length, int code);

@@ -61,8 +61,7 @@ std::string remote_fault(const Qp& qp, const Header& request, const MemoryAccess
   if (access.right.flag == IBV_ACCESS_REMOTE_ATOMIC && request.address % 8 != 0) {
     return format("an atomic's address must be a multiple of 8, and {:#x} is not", request.address);
   }
-  if (auto fault = key_fault(access, {request.address, request.total, request.key}, memory);
-      !fault.empty())
+  if (auto fault = key_fault(access, {request.address, request.total, request.key}, memory); !fault.empty())
     return fault;
   if (memory.remote_region(request.key, qp.number()) == nullptr) {
     return format("rkey {:#x} is of a window that another QP bound", request.key);
@@ -75,8 +74,8 @@ std::string send_fault(const Qp& qp, SendRequest& request, ibv_wc_status status)
   const std::uint32_t peer = qp.attributes().dest_qp_num;
   switch (status) {
     case IBV_WC_LOC_PROT_ERR:
-      return list_fault(request.info().list == rules::Opcode::List::scatter ? local_write : local_read, request.entries(),
-                        qp.memory_access());
+      return list_fault(request.info().list == rules::Opcode::List::scatter ? local_write : local_read,
+                        request.entries(), qp.memory_access());
     case IBV_WC_LOC_LEN_ERR:
       return format("{} bytes are not a length that this operation allows", request.length);
     case IBV_WC_RETRY_EXC_ERR:

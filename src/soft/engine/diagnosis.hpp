@@ -6,7 +6,8 @@
 namespace verbsmith::soft {
 
 /// A peer's use of a key that was refused.
-[[gnu::cold]] void log_remote_access(const Qp& qp, const Header& request, const MemoryAccess& memory) noexcept;
+[[gnu::cold]] void log_remote_access(const Qp& qp, const Header& request,
+                                     const MemoryAccess& memory) noexcept;
 
 /// A receive that a message of `length` bytes could not go into.
 [[gnu::cold]] void log_failed_receive(const Qp& qp, const Receive& receive, std::uint32_t length) noexcept;

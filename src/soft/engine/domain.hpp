@@ -27,7 +27,8 @@ class Domain final : public Shareable {
   }
 
   /// `thread_domain` may be null.
-  static std::shared_ptr<Domain> allocate_parent(Context& context, const Domain& base, ThreadDomain* thread_domain) {
+  static std::shared_ptr<Domain> allocate_parent(Context& context, const Domain& base,
+                                                 ThreadDomain* thread_domain) {
     auto parent = std::make_shared<Domain>();
     parent->base_ = base.use(context);
     parent->thread_domain_ = Use(thread_domain);
@@ -37,7 +38,9 @@ class Domain final : public Shareable {
   }
 
   /// Refuses a domain that is gone, or that is another context's.
-  [[nodiscard]] DomainUse use(const Context& context) const { return DomainUse(context.find<Domain>(handle(), kind)); }
+  [[nodiscard]] DomainUse use(const Context& context) const {
+    return DomainUse(context.find<Domain>(handle(), kind));
+  }
 
   /// Keys and queues go together if this is equal. A parent domain has that of its base.
   [[nodiscard]] std::uint32_t protection() const noexcept { return protection_; }

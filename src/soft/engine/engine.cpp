@@ -9,7 +9,8 @@ namespace {
 [[gnu::cold, gnu::noinline]] void log_undelivered(const Header& header, const Qp* qp) noexcept {
   if (!is_request(header.type)) return;
   if (qp == nullptr) {
-    log_error("dropped a message of QP {:#x}: this process has no QP {:#x}", header.source, header.destination);
+    log_error("dropped a message of QP {:#x}: this process has no QP {:#x}", header.source,
+              header.destination);
   } else {
     log_error("QP {:#x} dropped a message of QP {:#x}: it is in {}", qp->number(), header.source,
               rules::qp_state_name(qp->state()));

@@ -1,7 +1,7 @@
 // An RDMA device in software: its objects, and the transports that move their data.
 //
-// An engine knows no process, thread, socket or ABI. Front ends call its objects, packets come and go through a
-// Fabric, and time comes from a Clock. It has no lock either: its owner lets one thread in at a time.
+// An engine knows no process, thread, socket or ABI. Front ends call its objects, packets come and go through
+// a Fabric, and time comes from a Clock. It has no lock either: its owner lets one thread in at a time.
 #pragma once
 
 #include <deque>
@@ -25,7 +25,11 @@ class Engine {
 
   /// Its objects must be destroyed before it is. The arguments need not be constructed yet.
   Engine(Clock& clock, Fabric& fabric, FastPaths fast_paths = FastPaths::yes) noexcept
-      : router_(&fabric), scheduler_(clock, scratch_), clock_(clock), fabric_(fabric), fast_paths_(fast_paths) {}
+      : router_(&fabric),
+        scheduler_(clock, scratch_),
+        clock_(clock),
+        fabric_(fabric),
+        fast_paths_(fast_paths) {}
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
 
@@ -46,7 +50,9 @@ class Engine {
 
   /// Calls the timers that are due, and returns when the next one is.
   std::optional<Time> run_timers() noexcept;
-  [[nodiscard]] bool has_timers() const noexcept { return scheduler_.has_started_timers() || !timers_.empty(); }
+  [[nodiscard]] bool has_timers() const noexcept {
+    return scheduler_.has_started_timers() || !timers_.empty();
+  }
 
   /// Returns an id for `unsubscribe`.
   std::uint32_t subscribe(const Subscription& subscription);

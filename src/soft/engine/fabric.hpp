@@ -8,8 +8,8 @@ namespace verbsmith::soft {
 
 class Fabric : public Router {
  public:
-  /// Sets up the path to a QP number ahead of its traffic. False if no other engine has that slot. Throws a Refusal
-  /// if resources have run out.
+  /// Sets up the path to a QP number ahead of its traffic. False if no other engine has that slot. Throws a
+  /// Refusal if resources have run out.
   virtual bool connect(std::uint32_t number) = 0;
   /// True if a packet for `number` would reach an engine, which may be this one.
   [[nodiscard]] virtual bool is_connected(std::uint32_t number) const noexcept = 0;

@@ -13,8 +13,8 @@ bool shares_state_between_qps(Engine& engine) {
 }
 
 bool is_self_contained(const Qp& qp) {
-  return (qp.type() == IBV_QPT_RC || qp.type() == IBV_QPT_UC) && qp.srq() == nullptr && !qp.counters().any() &&
-         !qp.transport().is_sending();
+  return (qp.type() == IBV_QPT_RC || qp.type() == IBV_QPT_UC) && qp.srq() == nullptr &&
+         !qp.counters().any() && !qp.transport().is_sending();
 }
 
 class Finder {
@@ -65,9 +65,13 @@ class Finder {
   }
 
   bool is_closed(const Island& group) {
-    const auto stays_inside = [&](const Qp* qp) { return is_self_contained(*qp) && !reach_outside_.contains(qp); };
+    const auto stays_inside = [&](const Qp* qp) {
+      return is_self_contained(*qp) && !reach_outside_.contains(qp);
+    };
     // Its other users would be SRQs or work queues.
-    const auto is_private = [&](const Cq* cq) { return !cq->is_armed() && cq->users() == neighbours_[cq].size(); };
+    const auto is_private = [&](const Cq* cq) {
+      return !cq->is_armed() && cq->users() == neighbours_[cq].size();
+    };
     return std::ranges::all_of(group.qps, stays_inside) && std::ranges::all_of(group.cqs, is_private);
   }
 

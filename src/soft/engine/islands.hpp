@@ -1,4 +1,5 @@
-// Groups of QPs and CQs that have nothing to do with any other, so that threads can work on them side by side.
+// Groups of QPs and CQs that have nothing to do with any other, so that threads can work on them side by
+// side.
 #pragma once
 
 #include <vector>
@@ -7,8 +8,8 @@
 
 namespace verbsmith::soft {
 
-/// RC and UC QPs that are connected only to each other, and the CQs that only they use. Posting to those QPs and polling
-/// those CQs changes nothing outside the island, but for the QPs' Scheduler and the listeners.
+/// RC and UC QPs that are connected only to each other, and the CQs that only they use. Posting to those QPs
+/// and polling those CQs changes nothing outside the island, but for the QPs' Scheduler and the listeners.
 struct Island {
   std::vector<Qp*> qps;
   std::vector<Cq*> cqs;

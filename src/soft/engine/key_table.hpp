@@ -1,4 +1,5 @@
-// Finds a region by its key. A key is an index and an 8-bit tag, and serves as both the local and the remote one.
+// Finds a region by its key. A key is an index and an 8-bit tag, and serves as both the local and the remote
+// one.
 #pragma once
 
 #include <deque>

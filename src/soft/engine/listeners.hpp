@@ -1,5 +1,5 @@
-// How the engine's objects tell a front end of their events. A listener is called in the middle of the engine's
-// work, so it must not call back into it.
+// How the engine's objects tell a front end of their events. A listener is called in the middle of the
+// engine's work, so it must not call back into it.
 #pragma once
 
 #include <infiniband/verbs.h>

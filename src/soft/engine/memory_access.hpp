@@ -1,5 +1,5 @@
-// The one way in which transports reach the application's memory: by key, within a protection domain. Keys are
-// looked up at each access, as on hardware, so a region may be deregistered while a request names it.
+// The one way in which transports reach the application's memory: by key, within a protection domain. Keys
+// are looked up at each access, as on hardware, so a region may be deregistered while a request names it.
 #pragma once
 
 #include "soft/engine/key_table.hpp"
@@ -9,7 +9,8 @@ namespace verbsmith::soft {
 class MemoryAccess {
  public:
   MemoryAccess() = default;
-  MemoryAccess(const KeyTable& keys, std::uint32_t protection) noexcept : keys_(&keys), protection_(protection) {}
+  MemoryAccess(const KeyTable& keys, std::uint32_t protection) noexcept
+      : keys_(&keys), protection_(protection) {}
 
   [[nodiscard]] const KeyTable& keys() const noexcept { return *keys_; }
   [[nodiscard]] std::uint32_t protection() const noexcept { return protection_; }
@@ -28,8 +29,8 @@ class MemoryAccess {
   }
 
   /// The memory that a peer names. Empty on an access error.
-  [[nodiscard]] Extent remote(std::uint32_t key, std::uint32_t qp_number, unsigned rights, std::uint64_t address,
-                              std::uint64_t length) const noexcept {
+  [[nodiscard]] Extent remote(std::uint32_t key, std::uint32_t qp_number, unsigned rights,
+                              std::uint64_t address, std::uint64_t length) const noexcept {
     const Region* region = remote_region(key, qp_number);
     return region == nullptr ? Extent{} : region->extent(protection_, rights, address, length);
   }
@@ -43,7 +44,8 @@ class MemoryAccess {
 
   [[nodiscard]] bool invalidate_window(std::uint32_t key) const noexcept {
     Region* window = keys_->find(key);
-    if (window == nullptr || window->kind() != Region::Kind::window_type_2 || window->protection() != protection_) {
+    if (window == nullptr || window->kind() != Region::Kind::window_type_2 ||
+        window->protection() != protection_) {
       return false;
     }
     window->unbind();

@@ -1,5 +1,6 @@
-// The engine's side of the fabric. A transport asks the Router for the Path to a QP number, and sends on it. What
-// lies behind (this engine, shared memory, a simulated network, a layer that injects faults) it never learns.
+// The engine's side of the fabric. A transport asks the Router for the Path to a QP number, and sends on it.
+// What lies behind (this engine, shared memory, a simulated network, a layer that injects faults) it never
+// learns.
 #pragma once
 
 #include <array>
@@ -24,8 +25,8 @@ class RemotePayload {
   ~RemotePayload() = default;
 };
 
-/// An arriving packet. The header is a private copy. The peer may still be able to change the payload, so copy
-/// what is to be parsed.
+/// An arriving packet. The header is a private copy. The peer may still be able to change the payload, so
+/// copy what is to be parsed.
 struct Packet {
   [[nodiscard]] bool is_lost() const noexcept { return remote != nullptr && remote->is_lost(); }
 
@@ -50,15 +51,15 @@ class Sender {
 /// may lose, repeat, delay or reorder packets; the reliable transport recovers.
 class Path {
  public:
-  /// The path on which to commit the packet: this one, or one that drops it. Null if there is no room, and the
-  /// path then calls the sender's `transmit` when there is.
+  /// The path on which to commit the packet: this one, or one that drops it. Null if there is no room, and
+  /// the path then calls the sender's `transmit` when there is.
   [[nodiscard]] virtual Path* admit(Sender& /*sender*/, const Header& /*header*/) noexcept { return this; }
 
   /// Where to gather the payload so that `commit` need not copy it. Null if any memory does as well.
   [[nodiscard]] virtual std::byte* reserve(const Header& /*header*/) noexcept { return nullptr; }
 
-  /// Sends `header.length` bytes. Within one engine the receiver runs before this returns, so the sender's state
-  /// must be up to date.
+  /// Sends `header.length` bytes. Within one engine the receiver runs before this returns, so the sender's
+  /// state must be up to date.
   virtual void commit(const Header& header, const std::byte* payload) noexcept = 0;
 
   /// Sends a packet that cannot wait for `admit`, such as a NAK.
@@ -71,8 +72,8 @@ class Path {
   /// Makes what was committed visible to the peer. A path that needs this queues itself with the scheduler.
   virtual void flush() noexcept {}
 
-  /// How much of the message at `next` could go as a single-copy transfer, or 0. `available` of its bytes lie in
-  /// one piece, and `rest` remain.
+  /// How much of the message at `next` could go as a single-copy transfer, or 0. `available` of its bytes lie
+  /// in one piece, and `rest` remain.
   [[nodiscard]] virtual std::uint32_t single_copy_size(const Header& /*next*/, std::uint32_t /*available*/,
                                                        std::uint32_t /*rest*/) noexcept {
     return 0;
@@ -90,8 +91,8 @@ class Path {
   /// A mark just behind the latest packet, for `is_peer_behind`.
   [[nodiscard]] virtual std::uint32_t position() const noexcept { return 0; }
 
-  /// True if the peer has yet to read the packets before `position`, or has had no room for its responses. It has
-  /// then lost nothing, so a requester need not time out.
+  /// True if the peer has yet to read the packets before `position`, or has had no room for its responses. It
+  /// has then lost nothing, so a requester need not time out.
   [[nodiscard]] virtual bool is_peer_behind(std::uint32_t /*destination*/, std::uint32_t /*position*/,
                                             bool /*awaits_responses*/) const noexcept {
     return false;

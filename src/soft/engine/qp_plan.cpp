@@ -7,7 +7,8 @@
 
 namespace verbsmith::soft {
 
-QpPlan::QpPlan(const Device& device, QpOptions options, const Allocator& allocator) : options_(std::move(options)) {
+QpPlan::QpPlan(const Device& device, QpOptions options, const Allocator& allocator)
+    : options_(std::move(options)) {
   drop_unused();
   check_features(device);
   check_parents();
@@ -53,8 +54,9 @@ void QpPlan::check_features(const Device& device) const {
     default: refuse(EOPNOTSUPP, "{} has no QPs of type {}", device.name(), static_cast<int>(type));
   }
   refuse_unknown(options_.create_flags, known_flags, "on this type of QP the create_flags");
-  device.require(!options_.max_tso_header || ibv_is_qpt_supported(features.tso_caps.supported_qpts, type) != 0,
-                 "TSO on this type of QP");
+  device.require(
+      !options_.max_tso_header || ibv_is_qpt_supported(features.tso_caps.supported_qpts, type) != 0,
+      "TSO on this type of QP");
   if (options_.table == nullptr && !options_.hash) return;
 
   const ibv_rx_hash_conf hash = options_.hash.value_or(ibv_rx_hash_conf{});
@@ -87,7 +89,8 @@ void QpPlan::grant_capacity(const Device& device) {
   refuse_if(rules::qp_capacity_fault(capacity, has_receive_queue(), device.limits()));
   if (capacity.max_inline_data > max_inline_data) {
     // No query reports this limit, so programs find it by trial.
-    refuse_probe(EINVAL, "max_inline_data is {}, and the device's limit is {}", capacity.max_inline_data, max_inline_data);
+    refuse_probe(EINVAL, "max_inline_data is {}, and the device's limit is {}", capacity.max_inline_data,
+                 max_inline_data);
   }
   if (options_.max_tso_header > TsoSegmenter::max_header_size) {
     refuse(EINVAL, "max_tso_header is {}, and the device's limit is {}", options_.max_tso_header.value_or(0),
@@ -96,8 +99,8 @@ void QpPlan::grant_capacity(const Device& device) {
   if (options_.send_cq != nullptr) {
     capacity.max_send_sge = std::max(capacity.max_send_sge, 1U);
     // Inline data takes the place of the SGEs.
-    capacity.max_inline_data =
-        std::max<std::uint32_t>((capacity.max_inline_data + 7) & ~7U, capacity.max_send_sge * sizeof(ibv_sge));
+    capacity.max_inline_data = std::max<std::uint32_t>((capacity.max_inline_data + 7) & ~7U,
+                                                       capacity.max_send_sge * sizeof(ibv_sge));
   }
   if (!has_receive_queue()) capacity.max_recv_wr = 0;
   capacity.max_recv_sge = has_receive_queue() ? std::max(capacity.max_recv_sge, 1U) : 0;

@@ -1,4 +1,5 @@
-// What a QP is to be made of: options that have been checked against the device, and the memory of its queues.
+// What a QP is to be made of: options that have been checked against the device, and the memory of its
+// queues.
 #pragma once
 
 #include <optional>
@@ -44,7 +45,9 @@ class QpPlan {
   [[nodiscard]] bool has_receive_queue() const noexcept {
     return options_.receive_cq != nullptr && options_.srq == nullptr;
   }
-  [[nodiscard]] bool matches_tags() const noexcept { return options_.srq != nullptr && options_.srq->tags() != nullptr; }
+  [[nodiscard]] bool matches_tags() const noexcept {
+    return options_.srq != nullptr && options_.srq->tags() != nullptr;
+  }
 
   void drop_unused() noexcept;
   void check_features(const Device& device) const;

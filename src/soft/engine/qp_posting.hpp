@@ -1,5 +1,5 @@
-// Posting to a QP, in a header so that a front end can compile a whole post into one function. What hardware's
-// driver can see is refused here; the rest fails in a completion.
+// Posting to a QP, in a header so that a front end can compile a whole post into one function. What
+// hardware's driver can see is refused here; the rest fails in a completion.
 #pragma once
 
 #include "soft/engine/queue_pair.hpp"
@@ -23,7 +23,8 @@ inline void Qp::check_send(const WorkRequest& request, std::uint32_t checked_bef
            static_cast<int>(request.opcode));
   }
   if (sends_.slots_in_use() + checked_before >= capacity.max_send_wr) {
-    refuse(ENOMEM, "the send queue is full: all {} slots are posted or await the poll of a signaled completion",
+    refuse(ENOMEM,
+           "the send queue is full: all {} slots are posted or await the poll of a signaled completion",
            capacity.max_send_wr);
   }
   if ((request.flags & ~common_flags) != 0) [[unlikely]] {
@@ -77,7 +78,8 @@ inline void Qp::enqueue_send(const WorkRequest& request) noexcept {
           .immediate = request.immediate,
           .opcode = request.opcode,
           .flags = static_cast<std::uint8_t>((request.flags & ~unsigned{IBV_SEND_INLINE}) | signaled)};
-  if (request.info().is_one_word ? length != sizeof(std::uint64_t) : length > port_->attributes().max_msg_sz) {
+  if (request.info().is_one_word ? length != sizeof(std::uint64_t)
+                                 : length > port_->attributes().max_msg_sz) {
     slot.status = IBV_WC_LOC_LEN_ERR;
   }
   copy_extra(request, slot);

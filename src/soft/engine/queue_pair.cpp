@@ -92,8 +92,8 @@ int Qp::refusal_of_receives() const noexcept {
 // By value, so that the common path need not have the request in memory.
 void Qp::check_extra(WorkRequest request) const {
   const rules::Opcode& info = request.info();
-  device().require(info.kind != rules::Opcode::Kind::atomic || device().limits().atomic_cap != IBV_ATOMIC_NONE,
-                   "atomics");
+  device().require(
+      info.kind != rules::Opcode::Kind::atomic || device().limits().atomic_cap != IBV_ATOMIC_NONE, "atomics");
   if (info.extra != WorkRequest::Extra::tso_header) return;
   if (request.tso.bytes == nullptr || request.tso.size == 0 || request.tso.mss == 0) {
     refuse(EINVAL, "a TSO request needs a header and an MSS");
@@ -123,12 +123,13 @@ void Qp::complete_send(ibv_wc_status status) noexcept {
 void Qp::complete_rendezvous(const SendRequest& request, ibv_wc_status status) noexcept {
   // A rendezvous that found no slots waits like a message that found no receive.
   if (request.origin != SendRequest::Origin::rendezvous_read) return srq_->queue().wake_waiter();
-  complete(*srq_->cq(), {.plain = {.wr_id = request.id,
-                                   .status = status,
-                                   .opcode = IBV_WC_TM_RECV,
-                                   .byte_len = request.length,
-                                   .qp_num = number_,
-                                   .wc_flags = status == IBV_WC_SUCCESS ? unsigned{IBV_WC_TM_DATA_VALID} : 0}});
+  complete(*srq_->cq(),
+           {.plain = {.wr_id = request.id,
+                      .status = status,
+                      .opcode = IBV_WC_TM_RECV,
+                      .byte_len = request.length,
+                      .qp_num = number_,
+                      .wc_flags = status == IBV_WC_SUCCESS ? unsigned{IBV_WC_TM_DATA_VALID} : 0}});
 }
 
 void Qp::fail_send(ibv_wc_status status) noexcept {

@@ -1,7 +1,7 @@
 // A queue pair: its queues, its attributes and its state. Its Transport moves the data.
 //
-// The members are in queue_pair.cpp (completions and failure), qp_states.cpp (modifying), qp_posting.hpp (the send
-// queue) and qp_subscriptions.cpp (multicast and flow rules).
+// The members are in queue_pair.cpp (completions and failure), qp_states.cpp (modifying), qp_posting.hpp (the
+// send queue) and qp_subscriptions.cpp (multicast and flow rules).
 #pragma once
 
 #include <memory>
@@ -78,11 +78,15 @@ class Qp final : public Sender, public ShardMember, public std::enable_shared_fr
     return type_ == IBV_QPT_RC || type_ == IBV_QPT_XRC_SEND || type_ == IBV_QPT_XRC_RECV;
   }
   [[nodiscard]] bool is_receiving() const noexcept { return state() >= IBV_QPS_RTR && state() < IBV_QPS_ERR; }
-  [[nodiscard]] bool is_in_rts_or_sqd() const noexcept { return state() == IBV_QPS_RTS || state() == IBV_QPS_SQD; }
+  [[nodiscard]] bool is_in_rts_or_sqd() const noexcept {
+    return state() == IBV_QPS_RTS || state() == IBV_QPS_SQD;
+  }
   /// True for a QP that was inherited over fork, or whose context was closed. It can only be destroyed.
   [[nodiscard]] bool is_orphaned() const noexcept { return generation_ != engine_.generation(); }
   [[nodiscard]] bool signals_all() const noexcept { return signals_all_; }
-  [[nodiscard]] bool has_create_flag(ibv_qp_create_flags flag) const noexcept { return (create_flags_ & flag) != 0; }
+  [[nodiscard]] bool has_create_flag(ibv_qp_create_flags flag) const noexcept {
+    return (create_flags_ & flag) != 0;
+  }
   [[nodiscard]] std::uint32_t max_tso_header() const noexcept { return max_tso_header_; }
   [[nodiscard]] std::uint32_t max_burst_size() const noexcept { return max_burst_size_; }
 
@@ -122,7 +126,9 @@ class Qp final : public Sender, public ShardMember, public std::enable_shared_fr
   void queue_ack() noexcept { scheduler_->queue_ack(ack_hook_); }
 
   /// From its SRQ, or from its own queue.
-  bool take_receive(Receive& receive) noexcept { return srq_ ? srq_->take(receive) : receives_.take(receive); }
+  bool take_receive(Receive& receive) noexcept {
+    return srq_ ? srq_->take(receive) : receives_.take(receive);
+  }
 
   /// Completes and removes the oldest send.
   void complete_send(ibv_wc_status status) noexcept;

@@ -108,7 +108,7 @@ class ReceiveQueue {
   bool flush(Cq& cq, std::uint32_t qp_number) noexcept;
 
   /// Forgets all receives. Their completions must have been purged.
-  void clear() noexcept { 
+  void clear() noexcept {
     slots_in_use_ = 0;
     posted_ = taken_ = first_position;
   }

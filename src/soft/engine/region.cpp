@@ -57,7 +57,8 @@ std::shared_ptr<Region> Region::register_device_memory(Context& context, const D
   }
   auto region = std::make_shared<Region>(context.engine(), Kind::memory);
   region->device_memory_ = Use(context.find<DeviceMemory>(memory.handle(), DeviceMemory::kind));
-  region->memory_ = reinterpret_cast<std::uintptr_t>(region->device_memory_->range(offset, length, EINVAL).data());
+  region->memory_ =
+      reinterpret_cast<std::uintptr_t>(region->device_memory_->range(offset, length, EINVAL).data());
   region->length_ = length;
   region->access_ = access;
   region->take_key(context, domain);
@@ -70,9 +71,10 @@ std::shared_ptr<Region> Region::allocate_window(Context& context, const Domain& 
   if (type != IBV_MW_TYPE_1 && type != IBV_MW_TYPE_2) {
     refuse(EINVAL, "a memory window's type must be 1 or 2, not {}", static_cast<int>(type));
   }
-  device.require(type == IBV_MW_TYPE_1 || device.has(IBV_DEVICE_MEM_WINDOW_TYPE_2B), "memory windows of type 2");
-  auto window =
-      std::make_shared<Region>(context.engine(), type == IBV_MW_TYPE_1 ? Kind::window_type_1 : Kind::window_type_2);
+  device.require(type == IBV_MW_TYPE_1 || device.has(IBV_DEVICE_MEM_WINDOW_TYPE_2B),
+                 "memory windows of type 2");
+  auto window = std::make_shared<Region>(context.engine(),
+                                         type == IBV_MW_TYPE_1 ? Kind::window_type_1 : Kind::window_type_2);
   window->take_key(context, domain);
   return window;
 }
@@ -110,7 +112,8 @@ bool Region::may_carry(const WindowBind& bind, std::uint32_t protection) const n
 }
 
 bool Region::bind(const WindowBind& bind, Region* region, std::uint32_t qp_number) noexcept {
-  constexpr unsigned remote_rights = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+  constexpr unsigned remote_rights =
+      IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
   const bool zero_based = (bind.access & IBV_ACCESS_ZERO_BASED) != 0;
   if (kind_ == Kind::memory) return false;
   if (kind_ == Kind::window_type_1 ? zero_based : is_bound() || bind.length == 0) return false;

@@ -35,7 +35,8 @@ class Region final : public Shareable, public std::enable_shared_from_this<Regio
   class Range {
    public:
     /// Refuses one that may not. It faults the pages in, which takes long, so it needs no lock.
-    Range(const Device& device, std::uintptr_t address, std::size_t length, std::uint64_t iova, unsigned access);
+    Range(const Device& device, std::uintptr_t address, std::size_t length, std::uint64_t iova,
+          unsigned access);
 
    private:
     friend class Region;
@@ -72,7 +73,9 @@ class Region final : public Shareable, public std::enable_shared_from_this<Regio
   [[nodiscard]] std::uint64_t start() const noexcept { return start_; }
   [[nodiscard]] std::uint64_t length() const noexcept { return length_; }
   /// Where the byte at an address that it covers lies.
-  [[nodiscard]] std::uintptr_t memory_at(std::uint64_t address) const noexcept { return memory_ + (address - start_); }
+  [[nodiscard]] std::uintptr_t memory_at(std::uint64_t address) const noexcept {
+    return memory_ + (address - start_);
+  }
   [[nodiscard]] bool is_bound() const noexcept { return static_cast<bool>(target_); }
   [[nodiscard]] bool is_on_device() const noexcept { return static_cast<bool>(device_memory_); }
 

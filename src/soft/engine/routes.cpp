@@ -38,7 +38,8 @@ void check_roce_destination(const Engine& engine, const Route& route) {
 
 void check_lid(const Engine& engine, std::uint16_t lid) {
   if (lid >= first_multicast_lid) return;
-  if (!any_port(engine, [&](const Port& port) { return !port.is_ethernet() && port.attributes().lid == lid; })) {
+  if (!any_port(engine,
+                [&](const Port& port) { return !port.is_ethernet() && port.attributes().lid == lid; })) {
     refuse(EHOSTUNREACH, "no port of this host has LID {}, and the soft device reaches no other host", lid);
   }
 }
@@ -59,9 +60,9 @@ Route resolve_route(const Device& device, const ibv_ah_attr& address) {
   const Port& port = device.port(address.port_num);
   refuse_if(rules::address_fault(address, device.limits(), port.attributes()));
   Route route{.source_lid = port.attributes().lid,
-            .service_level = static_cast<std::uint8_t>(address.sl & 0xf),
-            .global = address.is_global != 0,
-            .ethernet = port.is_ethernet()};
+              .service_level = static_cast<std::uint8_t>(address.sl & 0xf),
+              .global = address.is_global != 0,
+              .ethernet = port.is_ethernet()};
   if (route.global) {
     if (address.grh.sgid_index >= port.gids().size()) {
       refuse(ENODATA, "GID slot {} of {} is empty: slots 0 to {} are filled", address.grh.sgid_index,

@@ -69,7 +69,8 @@ class ScatterList {
     return each_piece(offset, to, 0, copy_out);
   }
 
-  [[nodiscard]] bool scatter(std::uint32_t offset, Bytes from, RemotePayload* remote = nullptr) const noexcept {
+  [[nodiscard]] bool scatter(std::uint32_t offset, Bytes from,
+                             RemotePayload* remote = nullptr) const noexcept {
     return each_piece(offset, from, IBV_ACCESS_LOCAL_WRITE,
                       [remote](const Extent& to, Bytes piece) { return copy_in(to, piece, remote); });
   }
@@ -102,8 +103,7 @@ class ScatterList {
       }
       const auto length =
           static_cast<std::uint32_t>(std::min<std::size_t>(entry.length - offset, rest.size()));
-      const auto extent =
-          memory_.local({entry.addr + offset, length, entry.lkey}, needed);
+      const auto extent = memory_.local({entry.addr + offset, length, entry.lkey}, needed);
       if (!extent || !copy(extent, rest.first(length))) return false;
       rest = rest.subspan(length);
       offset = 0;

@@ -1,5 +1,5 @@
-// The work that a call leaves for its end. Within one engine a packet is received inside its sender's `transmit`,
-// so the receiver queues what it has to send, and nothing recurses.
+// The work that a call leaves for its end. Within one engine a packet is received inside its sender's
+// `transmit`, so the receiver queues what it has to send, and nothing recurses.
 #pragma once
 
 #include <algorithm>
@@ -72,8 +72,8 @@ class Scheduler {
   }
   void note_clock_stopped() noexcept { is_ticking_ = false; }
 
-  /// When an endless RNR retry that is due at `deadline` may run. They cost a NIC's host nothing, but cost us CPU
-  /// time, so those of all `qp_count` QPs together keep a distance.
+  /// When an endless RNR retry that is due at `deadline` may run. They cost a NIC's host nothing, but cost us
+  /// CPU time, so those of all `qp_count` QPs together keep a distance.
   Time pace_rnr_retry(Time deadline, Time now, std::uint32_t qp_count) noexcept {
     constexpr Time spacing = 500 * microsecond;
     // A retry that a posted receive made needless has kept its place, so the queue needs a bound.

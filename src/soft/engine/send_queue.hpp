@@ -6,8 +6,8 @@
 
 namespace verbsmith::soft {
 
-/// Followed in its queue by its SGEs or its inline data, then by its extra: a datagram's Route, a WindowBind, or a
-/// TSO header.
+/// Followed in its queue by its SGEs or its inline data, then by its extra: a datagram's Route, a WindowBind,
+/// or a TSO header.
 struct SendRequest {
   /// A tag-matching rendezvous makes the device post requests of its own.
   enum class Origin : std::uint8_t { application, rendezvous_read, rendezvous_finish };
@@ -15,7 +15,9 @@ struct SendRequest {
   [[nodiscard]] const rules::Opcode& info() const noexcept { return rules::opcodes[opcode]; }
   [[nodiscard]] bool has(ibv_send_flags flag) const noexcept { return (flags & flag) != 0; }
   /// False if nothing comes of its success.
-  [[nodiscard]] bool is_reported() const noexcept { return has(IBV_SEND_SIGNALED) || origin != Origin::application; }
+  [[nodiscard]] bool is_reported() const noexcept {
+    return has(IBV_SEND_SIGNALED) || origin != Origin::application;
+  }
   [[nodiscard]] bool has_response() const noexcept { return info().has_response(); }
   /// True if it sends no packet.
   [[nodiscard]] bool is_local() const noexcept { return info().packet == PacketType::none; }
@@ -42,7 +44,8 @@ struct SendRequest {
   }
 
   /// Copies a part of the payload. False on a protection error.
-  [[nodiscard]] bool gather(const MemoryAccess& memory, std::uint32_t offset, std::span<std::byte> to) noexcept {
+  [[nodiscard]] bool gather(const MemoryAccess& memory, std::uint32_t offset,
+                            std::span<std::byte> to) noexcept {
     if (!has(IBV_SEND_INLINE)) return list(memory).gather(offset, to);
     std::memcpy(to.data(), data() + offset, to.size());
     return true;
@@ -75,7 +78,8 @@ class SendQueue {
   SendQueue() = default;
 
   /// Without the engine's lock. `data_size` must be a multiple of 8.
-  SendQueue(const Allocator& allocator, std::uint32_t slots, std::uint32_t data_size, std::uint32_t extra_size)
+  SendQueue(const Allocator& allocator, std::uint32_t slots, std::uint32_t data_size,
+            std::uint32_t extra_size)
       : memory_(allocator, QueueKind::send, slots, sizeof(SendRequest) + data_size + extra_size),
         data_size_(data_size) {}
 
@@ -83,7 +87,9 @@ class SendQueue {
   [[nodiscard]] std::uint32_t posted() const noexcept { return posted_; }
   [[nodiscard]] std::uint32_t completed() const noexcept { return completed_; }
 
-  [[nodiscard]] SendRequest& at(std::uint32_t position) const noexcept { return memory_.at<SendRequest>(position); }
+  [[nodiscard]] SendRequest& at(std::uint32_t position) const noexcept {
+    return memory_.at<SendRequest>(position);
+  }
   [[nodiscard]] SendRequest& front() const noexcept { return at(completed_); }
   [[nodiscard]] bool empty() const noexcept { return completed_ == posted_; }
 
@@ -117,9 +123,12 @@ class SendQueue {
   }
 
   /// Takes off the requests before `position`, which must all be the application's and unsignaled.
-  void pop_unreported(std::uint32_t position) noexcept { unreported_ += position - std::exchange(completed_, position); }
+  void pop_unreported(std::uint32_t position) noexcept {
+    unreported_ += position - std::exchange(completed_, position);
+  }
 
-  /// A completion that, when it is polled, frees the slots of all requests that were popped since the last one.
+  /// A completion that, when it is polled, frees the slots of all requests that were popped since the last
+  /// one.
   [[nodiscard]] Completion completion(const ibv_wc& plain) noexcept {
     return {.plain = plain, .slots_in_use = &slots_in_use_, .slots = std::exchange(unreported_, 0)};
   }

@@ -57,7 +57,8 @@ void Srq::modify(ReceiveQueue::Storage* resized, std::optional<std::uint32_t> li
   limit_ = new_limit;
 }
 
-// A receive is announced to one waiting QP. Its peer may be gone, so one that stays unused is announced to all.
+// A receive is announced to one waiting QP. Its peer may be gone, so one that stays unused is announced to
+// all.
 void Srq::watch_waiters() noexcept {
   constexpr Time patience = 20 * millisecond;
   waiters_deadline_ = engine_.now() + patience;

@@ -21,8 +21,8 @@ class Srq final : public Usable, private Timer {
   static void check_type(const Device& device, ibv_srq_type type);
 
   /// Refuses a type or a size that the device does not have. Needs no lock.
-  static ReceiveQueue::Storage allocate(const Device& device, const Options& options, const ibv_srq_attr& size,
-                                        const Allocator& allocator);
+  static ReceiveQueue::Storage allocate(const Device& device, const Options& options,
+                                        const ibv_srq_attr& size, const Allocator& allocator);
 
   /// Takes the memory out of `storage`, unless it refuses. For XRC the engine must have its slot.
   Srq(Context& context, const Options& options, ReceiveQueue::Storage& storage, EventListener& listener);

@@ -15,8 +15,8 @@ class Transport {
  public:
   virtual ~Transport() = default;
 
-  /// Packets come only in the states that receive. This may run inside the sender's `transmit`, so it must queue
-  /// any request or ACK of its own with the scheduler.
+  /// Packets come only in the states that receive. This may run inside the sender's `transmit`, so it must
+  /// queue any request or ACK of its own with the scheduler.
   virtual void receive(const Packet& packet) noexcept = 0;
   /// Sends all that can be sent now.
   virtual void transmit() noexcept = 0;
@@ -38,7 +38,8 @@ class Transport {
 
 /// The longest raw frame, jumbo frames included.
 inline constexpr std::uint32_t max_frame_size = 9216;
-/// The longest rendezvous request of tag matching, which the device's own send slots must be able to send back.
+/// The longest rendezvous request of tag matching, which the device's own send slots must be able to send
+/// back.
 inline constexpr std::uint32_t max_rendezvous_header = 64;
 
 std::unique_ptr<Transport> make_connected_transport(Qp& qp);  ///< RC, UC and XRC

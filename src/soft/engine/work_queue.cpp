@@ -6,7 +6,8 @@ ReceiveQueue::Storage Wq::allocate(const Device& device, std::uint32_t depth, st
                                    const Allocator& allocator) {
   const auto& limits = device.limits();
   device.require(device.features().max_wq_type_rq != 0, "work queues");
-  if (depth - 1 >= static_cast<unsigned>(limits.max_qp_wr) || max_entries > static_cast<unsigned>(limits.max_sge)) {
+  if (depth - 1 >= static_cast<unsigned>(limits.max_qp_wr) ||
+      max_entries > static_cast<unsigned>(limits.max_sge)) {
     refuse(EINVAL, "max_wr {} and max_sge {} must be within max_qp_wr {} and max_sge {}", depth, max_entries,
            limits.max_qp_wr, limits.max_sge);
   }
@@ -40,7 +41,8 @@ void Wq::modify(const ibv_wq_attr& wanted) {
     refuse(EINVAL, "curr_wq_state is not the queue's state");
   if (static_cast<unsigned>(to) > IBV_WQS_ERR || (state_ == IBV_WQS_ERR && to == IBV_WQS_RDY) ||
       (state_ == IBV_WQS_RESET && to == IBV_WQS_ERR)) {
-    refuse(EINVAL, "a work queue cannot go from state {} to {}", static_cast<int>(state_), static_cast<int>(to));
+    refuse(EINVAL, "a work queue cannot go from state {} to {}", static_cast<int>(state_),
+           static_cast<int>(to));
   }
   if (has(IBV_WQ_ATTR_FLAGS) && wanted.flags_mask != 0) {
     check_flags(wanted.flags_mask);

@@ -7,8 +7,8 @@
 
 namespace verbsmith::soft {
 
-/// The engine copies all that it points to, but for the memory of SGEs that are not inline. The opcode's row of
-/// rules::opcodes says which members count.
+/// The engine copies all that it points to, but for the memory of SGEs that are not inline. The opcode's row
+/// of rules::opcodes says which members count.
 struct WorkRequest {
   using Extra = rules::Opcode::Extra;
 

@@ -23,7 +23,9 @@ class ForwardingPath : public Path {
                                                std::uint32_t rest) noexcept override {
     return inner_->single_copy_size(next, available, rest);
   }
-  void revoke_single_copies(std::uint32_t requester) noexcept override { inner_->revoke_single_copies(requester); }
+  void revoke_single_copies(std::uint32_t requester) noexcept override {
+    inner_->revoke_single_copies(requester);
+  }
   [[nodiscard]] std::uint32_t position() const noexcept override { return inner_->position(); }
   [[nodiscard]] bool is_peer_behind(std::uint32_t destination, std::uint32_t position,
                                     bool awaits_responses) const noexcept override {
@@ -33,7 +35,8 @@ class ForwardingPath : public Path {
   // A layer must say what it does with each way of sending.
   void post(const Header& header, const std::byte* payload) noexcept override = 0;
   void acknowledge(const Header& ack, bool is_awaited) noexcept override = 0;
-  void commit_single_copy(const Header& header, const std::byte* payload, std::uint32_t key) noexcept override = 0;
+  void commit_single_copy(const Header& header, const std::byte* payload,
+                          std::uint32_t key) noexcept override = 0;
 
  protected:
   ~ForwardingPath() = default;

@@ -11,8 +11,8 @@
 #include <list>
 #include <mutex>
 
-#include "soft/os/interruptions.hpp"
 #include "soft/os/clock.hpp"
+#include "soft/os/interruptions.hpp"
 #include "soft/race_detector.hpp"
 #include "soft/refusal.hpp"
 
@@ -21,9 +21,7 @@ namespace {
 
 constexpr const char* watch_name = "verbsmith-watch";
 
-timespec wall_time_in(Time delay) noexcept {
-  return as_timespec(read_clock(CLOCK_REALTIME) + delay);
-}
+timespec wall_time_in(Time delay) noexcept { return as_timespec(read_clock(CLOCK_REALTIME) + delay); }
 
 /// A process whose `main` has called `pthread_exit` ends with its last thread. This one ends it when only the
 /// device's threads are left. Linux has no event for that, so it looks at intervals.
@@ -130,8 +128,7 @@ class Threads {
 
   void start_watch() noexcept {
     if (has_watch_) return;
-    errno_result(
-        [&] { has_watch_ = start_locked(*std::make_shared<LastThreadWatch>(), watch_name) == 0; });
+    errno_result([&] { has_watch_ = start_locked(*std::make_shared<LastThreadWatch>(), watch_name) == 0; });
   }
 
   std::list<Thread> take_out(const Worker* worker) noexcept {
@@ -158,8 +155,8 @@ bool has_main_ended() noexcept {
   return ::readlink("/proc/self/exe", &first, 1) < 0 && errno == ENOENT;
 }
 
-// True if the process has no thread but the remains of its first, and those of soft devices. Each plugin may hold a
-// copy of the device, so they are told by their names, and the oldest of their watches speaks for all.
+// True if the process has no thread but the remains of its first, and those of soft devices. Each plugin may
+// hold a copy of the device, so they are told by their names, and the oldest of their watches speaks for all.
 bool is_last_to_watch() noexcept {
   bool is_last = false;
   errno_result([&] {

@@ -53,14 +53,16 @@ ibv_odp_caps on_demand_paging() {
   caps.per_transport_caps.ud_odp_caps = messages;
   caps.per_transport_caps.uc_odp_caps = messages | IBV_ODP_SUPPORT_WRITE;
   caps.per_transport_caps.rc_odp_caps = messages | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ |
-                                        IBV_ODP_SUPPORT_ATOMIC | newer::IBV_ODP_SUPPORT_ATOMIC_WRITE | newer::IBV_ODP_SUPPORT_FLUSH;
+                                        IBV_ODP_SUPPORT_ATOMIC | newer::IBV_ODP_SUPPORT_ATOMIC_WRITE |
+                                        newer::IBV_ODP_SUPPORT_FLUSH;
   return caps;
 }
 
 ibv_device_attr_ex extended_attributes() {
   ibv_device_attr_ex device{};
   device.orig_attr = basic_attributes();
-  device.device_cap_flags_ex = device.orig_attr.device_cap_flags | newer::IB_UVERBS_DEVICE_ATOMIC_WRITE | newer::IB_UVERBS_DEVICE_FLUSH_GLOBAL;
+  device.device_cap_flags_ex = device.orig_attr.device_cap_flags | newer::IB_UVERBS_DEVICE_ATOMIC_WRITE |
+                               newer::IB_UVERBS_DEVICE_FLUSH_GLOBAL;
   device.odp_caps = on_demand_paging();
   device.xrc_odp_caps = device.odp_caps.per_transport_caps.rc_odp_caps;
   device.completion_timestamp_mask = std::numeric_limits<std::int64_t>::max();

@@ -52,7 +52,8 @@ bool BiasedLock::lock_unbiased() noexcept {
   if (is_held_by_caller() || is_abandoned()) return false;
   if (first_use_hook_ != nullptr) first_use_hook_();
   if (!try_lock() && !wait_for_holder()) return false;
-  if (Slot* slot = biased_.load(std::memory_order_relaxed); slot != nullptr && !revoke_bias(*slot)) return false;
+  if (Slot* slot = biased_.load(std::memory_order_relaxed); slot != nullptr && !revoke_bias(*slot))
+    return false;
   holders_slot_ = nullptr;
   if (race_detector::needs_hints()) {
     race_detector::acquired(this);

@@ -1,9 +1,9 @@
 // A lock that costs no atomic operation while only one thread uses it.
 //
-// An atomic operation waits until all earlier stores have reached the cache, and after a post these include the
-// ring's slot, which has to be fetched from the reader's core. So the lock becomes biased towards a thread that has
-// long been its only user: that one locks and unlocks with plain stores. Another thread revokes the bias by having
-// the kernel put a barrier into all running threads.
+// An atomic operation waits until all earlier stores have reached the cache, and after a post these include
+// the ring's slot, which has to be fetched from the reader's core. So the lock becomes biased towards a
+// thread that has long been its only user: that one locks and unlocks with plain stores. Another thread
+// revokes the bias by having the kernel put a barrier into all running threads.
 #pragma once
 
 #include <sched.h>
@@ -18,7 +18,8 @@ namespace verbsmith::soft {
 /// A thread that polls in a tight loop cannot keep it from the others.
 class BiasedLock {
  public:
-  /// False if the caller holds the lock already, which means that it is a signal handler; or if it is abandoned.
+  /// False if the caller holds the lock already, which means that it is a signal handler; or if it is
+  /// abandoned.
   bool lock() noexcept { return try_lock_biased() || lock_unbiased(); }
 
   /// False unless the lock is free, and biased towards the caller.
@@ -101,8 +102,8 @@ class BiasedLock {
   bool revoke_bias(Slot& slot) noexcept;
 
   std::atomic<Slot*> biased_ = nullptr;
-  std::atomic<Slot*> last_biased_ = nullptr;  ///< its thread may still be inside
-  std::atomic<const void*> holder_ = nullptr;   ///< a thread that locked without the bias
+  std::atomic<Slot*> last_biased_ = nullptr;   ///< its thread may still be inside
+  std::atomic<const void*> holder_ = nullptr;  ///< a thread that locked without the bias
   Word has_sleeper_ = 0;
   std::atomic<int> waiters_ = 0;
   std::atomic<bool> is_abandoned_ = false;

@@ -1,4 +1,5 @@
-// The process's fault rules, as its front ends meet them. With none in force, each hook costs one test of a flag.
+// The process's fault rules, as its front ends meet them. With none in force, each hook costs one test of a
+// flag.
 #pragma once
 
 #include <atomic>
@@ -18,7 +19,8 @@ inline std::atomic<bool> faults_were_used = false;
 
 inline bool are_faults_in_use() noexcept { return detail::faults_were_used.load(std::memory_order_relaxed); }
 
-/// Refuses if a rule fails this call, or if it `needs_device` and that has been removed. `context` may be null.
+/// Refuses if a rule fails this call, or if it `needs_device` and that has been removed. `context` may be
+/// null.
 [[gnu::cold]] void check_call(const Context* context, std::string_view name, bool needs_device);
 
 }  // namespace verbsmith::soft

@@ -45,7 +45,8 @@ class ControlGuard : private Uninterrupted, public LockGuard {
 /// For a post to a QP, which may touch only the QP, its peer and their CQs.
 class PostGuard {
  public:
-  explicit PostGuard(const ShardMember& qp) noexcept : runtime_(Runtime::get()), hold_(runtime_.lock_for(qp)) {}
+  explicit PostGuard(const ShardMember& qp) noexcept
+      : runtime_(Runtime::get()), hold_(runtime_.lock_for(qp)) {}
   PostGuard(const PostGuard&) = delete;
   PostGuard& operator=(const PostGuard&) = delete;
 

@@ -14,8 +14,8 @@ constexpr unsigned ticks_before_slowing = 16;
 // In a stream, the next packet comes sooner than a sleep and a wake-up would take.
 constexpr unsigned packets_of_a_burst = 4;
 constexpr Time linger_time = 50 * microsecond;
-// If the helper has spun and no request came, the peer may share its CPU, and be unable to send while it spins. It
-// then does not spin after this many requests.
+// If the helper has spun and no request came, the peer may share its CPU, and be unable to send while it
+// spins. It then does not spin after this many requests.
 constexpr unsigned requests_after_a_miss = 64;
 
 }  // namespace
@@ -37,7 +37,8 @@ bool Helper::serve(std::span<const int> readable, bool timer_expired) noexcept {
   std::shared_ptr<ControlPlane> control;
   {
     const LockGuard guard;
-    if (guard.is_nested() || retired_ || !serve_engine(readable, timer_expired && !left_to_poller)) return false;
+    if (guard.is_nested() || retired_ || !serve_engine(readable, timer_expired && !left_to_poller))
+      return false;
     control = runtime_.control_plane();
   }
   // Its lock comes before the engine's.
@@ -116,7 +117,8 @@ void Helper::work(unsigned packets) noexcept {
   runtime_.wake_napping_pollers();
 }
 
-// A peer that follows pointers or spins on a remote lock sends its next read or atomic as soon as it has the response.
+// A peer that follows pointers or spins on a remote lock sends its next read or atomic as soon as it has the
+// response.
 bool Helper::expects_another_request() noexcept {
   if (!fabric_.has_request_for_data() || read_clock() - last_request_for_data_ > linger_time) return false;
   if (requests_to_sleep_through_ == 0) return true;
@@ -124,7 +126,8 @@ bool Helper::expects_another_request() noexcept {
   return false;
 }
 
-// Spins while packets keep coming, but goes back to the sockets and timers once a tick. False if nothing came.
+// Spins while packets keep coming, but goes back to the sockets and timers once a tick. False if nothing
+// came.
 bool Helper::linger() noexcept {
   const Time start = read_clock();
   Time last_work = start;

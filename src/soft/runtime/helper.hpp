@@ -1,4 +1,5 @@
-// What the reactor's threads do: make progress while the application is busy or asleep, accept links, and run timers.
+// What the reactor's threads do: make progress while the application is busy or asleep, accept links, and run
+// timers.
 #pragma once
 
 #include "soft/runtime/reactor.hpp"
@@ -9,7 +10,8 @@ namespace verbsmith::soft {
 /// Its public members need the engine's lock.
 class Helper final : public Reactor {
  public:
-  explicit Helper(Runtime& runtime) : runtime_(runtime), fabric_(runtime.fabric()), policy_(runtime.policy()) {}
+  explicit Helper(Runtime& runtime)
+      : runtime_(runtime), fabric_(runtime.fabric()), policy_(runtime.policy()) {}
 
   void start_ticking() noexcept;
 

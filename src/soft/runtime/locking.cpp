@@ -4,9 +4,9 @@
 namespace verbsmith::soft {
 namespace {
 
-/// `exit` destroys its thread's thread-local objects before it runs any handler. If it was called from a signal
-/// handler in the middle of a verb, the lock is never released, and a handler may go on to join a thread that waits
-/// for it.
+/// `exit` destroys its thread's thread-local objects before it runs any handler. If it was called from a
+/// signal handler in the middle of a verb, the lock is never released, and a handler may go on to join a
+/// thread that waits for it.
 struct ExitWatch {
   ~ExitWatch() {
     if (Runtime::is_interrupted()) Runtime::get().abandon_locks();

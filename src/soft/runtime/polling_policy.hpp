@@ -1,8 +1,8 @@
 // Decides whether the application counts as polling, and what a poll that finds nothing should do.
 //
-// While the application polls, its threads read the links, and peers spare the system call that rings its doorbell.
-// Otherwise it counts as sleeping: peers ring, and the helper threads do the work. This type only counts and
-// decides. Runtime and Helper act on it, under the engine's lock unless a member says otherwise.
+// While the application polls, its threads read the links, and peers spare the system call that rings its
+// doorbell. Otherwise it counts as sleeping: peers ring, and the helper threads do the work. This type only
+// counts and decides. Runtime and Helper act on it, under the engine's lock unless a member says otherwise.
 #pragma once
 
 #include <algorithm>
@@ -40,8 +40,8 @@ class PollingPolicy {
     return false;
   }
 
-  /// While a CQ has completions, packets mostly stay in the rings. There they slow their sender down, instead of
-  /// overrunning the application's receives.
+  /// While a CQ has completions, packets mostly stay in the rings. There they slow their sender down, instead
+  /// of overrunning the application's receives.
   [[nodiscard]] bool reads_links(bool has_completions) const noexcept {
     return !has_completions || polls_ % packets_a_poll == 0;
   }
@@ -56,7 +56,8 @@ class PollingPolicy {
     return is_polling_ = polls_ >= polls_to_begin;
   }
 
-  /// For a poll for which `count_poll` was true. True if the timers are due: a tick has left them to the poller.
+  /// For a poll for which `count_poll` was true. True if the timers are due: a tick has left them to the
+  /// poller.
   bool keep_polling() noexcept {
     if (is_polling_) has_polled_.store(true, std::memory_order_relaxed);
     return timers_are_due_.load(std::memory_order_relaxed);
@@ -71,7 +72,9 @@ class PollingPolicy {
     return idle_polls_ >= idle_polls_to_suspect && std::has_single_bit(idle_polls_);
   }
 
-  [[nodiscard]] bool should_pause() const noexcept { return is_oversubscribed_ && idle_polls_ >= idle_polls_to_pause; }
+  [[nodiscard]] bool should_pause() const noexcept {
+    return is_oversubscribed_ && idle_polls_ >= idle_polls_to_pause;
+  }
 
   /// A yield is cheapest if it hands the CPU to the peer. If a third process takes it for a whole time slice
   /// instead, it is better to sleep: Linux prefers a process that wakes up.
@@ -83,7 +86,9 @@ class PollingPolicy {
   void note_yield(Time duration) noexcept {
     if (duration >= slow_yield) naps_left_.store(naps_after_slow_yield, std::memory_order_relaxed);
   }
-  void note_nap(bool was_woken) noexcept { naps_left_.fetch_sub(was_woken ? 1 : fruitless_nap_cost, std::memory_order_relaxed); }
+  void note_nap(bool was_woken) noexcept {
+    naps_left_.fetch_sub(was_woken ? 1 : fruitless_nap_cost, std::memory_order_relaxed);
+  }
 
   /// A CQ was armed (1), or is so no longer (-1).
   void count_armed(int change) noexcept {
@@ -99,7 +104,8 @@ class PollingPolicy {
 
   // The helper's ticks.
 
-  /// Needs no lock, so that a tick never stalls a poller. False if the application has not polled since the last.
+  /// Needs no lock, so that a tick never stalls a poller. False if the application has not polled since the
+  /// last.
   bool leave_tick_to_poller() noexcept {
     if (!has_polled_.exchange(false, std::memory_order_relaxed)) return false;
     timers_are_due_.store(true, std::memory_order_relaxed);
@@ -126,8 +132,9 @@ class PollingPolicy {
   /// See CallerState.
   [[nodiscard]] bool will_return() const noexcept { return is_polling_ || helper_at_work_; }
 
-  /// The application has time if it would otherwise spin. The helper has time if the peer spins for it, unless it
-  /// stands in for a poller that has paused: it then runs only at ticks, too seldom to keep a ring full.
+  /// The application has time if it would otherwise spin. The helper has time if the peer spins for it,
+  /// unless it stands in for a poller that has paused: it then runs only at ticks, too seldom to keep a ring
+  /// full.
   [[nodiscard]] bool has_time_to_copy(bool peer_polls) const noexcept {
     if (is_oversubscribed_) return false;
     return helper_at_work_ ? !is_polling_ && peer_polls : is_polling_;

@@ -26,7 +26,8 @@ void Runtime::poll_links(bool has_completions) noexcept {
   const bool reads = policy_.reads_links(has_completions) && fabric_.has_links();
   // A reader that watches the very slot being written makes each message wait for a cache line. After a
   // pause the writer is ahead again, and both run at full speed.
-  if (reads && fabric_.take_caught_up_with_stream() && policy_.is_polling()) spin_pause(pauses_behind_a_stream);
+  if (reads && fabric_.take_caught_up_with_stream() && policy_.is_polling())
+    spin_pause(pauses_behind_a_stream);
   if ((reads && fabric_.progress(PollingPolicy::packets_a_poll) != 0) || has_completions) {
     policy_.count_busy_poll();
   } else if (policy_.count_idle_poll()) {
@@ -65,7 +66,8 @@ void Runtime::unlock_and_pause(const Cq& cq) noexcept {
 }
 
 void Runtime::wake_napping_pollers() noexcept {
-  if (has_napping_pollers_.exchange(0) != 0) ::syscall(SYS_futex, &has_napping_pollers_, FUTEX_WAKE_PRIVATE, INT_MAX);
+  if (has_napping_pollers_.exchange(0) != 0)
+    ::syscall(SYS_futex, &has_napping_pollers_, FUTEX_WAKE_PRIVATE, INT_MAX);
 }
 
 void Runtime::prepare_to_sleep() noexcept {

@@ -46,7 +46,8 @@ Reactor::Reactor()
 }
 
 void Reactor::start() {
-  if (const int error = start_thread(thread_name)) refuse(error, "the soft device could not start its helper thread");
+  if (const int error = start_thread(thread_name))
+    refuse(error, "the soft device could not start its helper thread");
   start_thread(thread_name);  // without it, only the worst latency suffers
 }
 
@@ -67,7 +68,9 @@ void Reactor::watch_once(int descriptor) {
   }
 }
 
-void Reactor::unwatch(int descriptor) noexcept { ::epoll_ctl(poller_.get(), EPOLL_CTL_DEL, descriptor, nullptr); }
+void Reactor::unwatch(int descriptor) noexcept {
+  ::epoll_ctl(poller_.get(), EPOLL_CTL_DEL, descriptor, nullptr);
+}
 
 bool Reactor::set_timer(Time first, Time period) noexcept {
   const itimerspec times{as_timespec(period), as_timespec(first)};

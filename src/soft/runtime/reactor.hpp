@@ -1,7 +1,7 @@
 // The threads that wait for all of the device's descriptors, and for its one kernel timer.
 //
-// There are two. Linux lets a thread that wakes preempt a spinning one only if it has not just run; otherwise it
-// waits for a scheduler tick, and then a second ring of the doorbell wakes the other.
+// There are two. Linux lets a thread that wakes preempt a spinning one only if it has not just run; otherwise
+// it waits for a scheduler tick, and then a second ring of the doorbell wakes the other.
 #pragma once
 
 #include <span>

@@ -8,9 +8,9 @@
 #include "soft/fabric/faults/fault_layer.hpp"
 #include "soft/fabric/host_gids.hpp"
 #include "soft/os/clock.hpp"
-#include "soft/stay_loaded.hpp"
 #include "soft/runtime/guards.hpp"
 #include "soft/runtime/helper.hpp"
+#include "soft/stay_loaded.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -89,7 +89,9 @@ void Runtime::leave_after_fork() noexcept {
   }
 }
 
-bool Runtime::has_descriptors() const noexcept { return helper_ && helper_->has_descriptors() && fabric_.has_socket(); }
+bool Runtime::has_descriptors() const noexcept {
+  return helper_ && helper_->has_descriptors() && fabric_.has_socket();
+}
 
 void Runtime::join() {
   if (has_descriptors()) return;
@@ -99,7 +101,8 @@ void Runtime::join() {
   try {
     helper_ = std::make_shared<Helper>(*this);
     fabric_.join(previous);
-    if (control_plane_ && control_plane_->descriptor().get() >= 0) helper_->watch_once(control_plane_->descriptor().get());
+    if (control_plane_ && control_plane_->descriptor().get() >= 0)
+      helper_->watch_once(control_plane_->descriptor().get());
     lock_.allow_bias();
     helper_->start();
   } catch (...) {
@@ -123,7 +126,8 @@ void Runtime::follow_subscriptions() {
 
 std::shared_ptr<Worker> Runtime::leave_if_idle() {
   // Packets that a fault rule delays are on the wire already, and the process may be about to call `_exit`.
-  wait_until([this, deadline = now() + delayed_packets_patience] { return !delays_packets() || now() >= deadline; });
+  wait_until(
+      [this, deadline = now() + delayed_packets_patience] { return !delays_packets() || now() >= deadline; });
   fabric_.catch_up();
   const bool is_idle = !engine_.has_timers() && !fabric_.has_backlog() &&
                        std::ranges::none_of(engine_.devices(), &Device::has_listeners);

@@ -1,5 +1,5 @@
-// What a process has once: an engine on the shared-memory fabric, the lock around it, and the threads that keep it
-// going. Front ends reach the engine through the guards of guards.hpp.
+// What a process has once: an engine on the shared-memory fabric, the lock around it, and the threads that
+// keep it going. Front ends reach the engine through the guards of guards.hpp.
 #pragma once
 
 #include <memory>
@@ -46,8 +46,8 @@ class Runtime final : private Clock, private ShmFabric::Host {
     return runtime != nullptr ? *runtime : create();
   }
 
-  /// True in a signal handler that has interrupted this thread's post or poll, and on every thread once such a
-  /// handler has called `exit`. The engine is then in the middle of a change, and nothing may touch it.
+  /// True in a signal handler that has interrupted this thread's post or poll, and on every thread once such
+  /// a handler has called `exit`. The engine is then in the middle of a change, and nothing may touch it.
   [[nodiscard]] static bool is_interrupted() noexcept;
 
   [[nodiscard]] BiasedLock& lock() noexcept { return lock_; }
@@ -67,7 +67,9 @@ class Runtime final : private Clock, private ShmFabric::Host {
   };
 
   /// Takes the lock of the whole engine. False if it `is_interrupted`.
-  [[nodiscard]] bool lock_engine() noexcept { return lock_.try_lock_biased() || (lock_unmerged() && merge_shards()); }
+  [[nodiscard]] bool lock_engine() noexcept {
+    return lock_.try_lock_biased() || (lock_unmerged() && merge_shards());
+  }
   /// The same, but the shards may be split.
   [[nodiscard]] bool lock_unmerged() noexcept { return !shards_.is_held_by_caller() && lock_.lock(); }
   [[nodiscard]] bool is_split() const noexcept { return shards_.is_split(); }
@@ -78,7 +80,9 @@ class Runtime final : private Clock, private ShmFabric::Host {
   }
   static void unlock(Shard& shard) noexcept;
 
-  [[nodiscard]] bool is_held_by_caller() const noexcept { return lock_.is_held_by_caller() || shards_.is_held_by_caller(); }
+  [[nodiscard]] bool is_held_by_caller() const noexcept {
+    return lock_.is_held_by_caller() || shards_.is_held_by_caller();
+  }
   void abandon_locks() noexcept;
 
   // Membership, in runtime.cpp.
@@ -130,7 +134,8 @@ class Runtime final : private Clock, private ShmFabric::Host {
     relock();
   }
 
-  /// Waits, without the lock, until `done()` holds under it. Only for waits that are rare and on the control path.
+  /// Waits, without the lock, until `done()` holds under it. Only for waits that are rare and on the control
+  /// path.
   void wait_until(auto&& done) {
     for (Time pause = 20 * microsecond; !done(); pause = std::min(2 * pause, 10 * millisecond)) {
       unlocked([pause] { sleep_interruptibly(pause); });

@@ -19,7 +19,8 @@ void Shard::take(const Island& island) {
   members_.insert(members_.end(), island.qps.begin(), island.qps.end());
   members_.insert(members_.end(), island.cqs.begin(), island.cqs.end());
   for (Qp* qp : island.qps) qp->set_scheduler(scheduler_);
-  for (ShardMember* member : std::span(members_).last(island.qps.size() + island.cqs.size())) member->set_shard(this);
+  for (ShardMember* member : std::span(members_).last(island.qps.size() + island.cqs.size()))
+    member->set_shard(this);
 }
 
 void Shard::give_back() noexcept {
@@ -33,7 +34,8 @@ void Shard::give_back() noexcept {
 bool Shards::count_contention() noexcept {
   const void* thread = __builtin_thread_pointer();
   // Finding the islands takes as long as there are QPs.
-  if (std::exchange(last_thread_, thread) == thread || ++handovers_ < handovers_to_split_ + engine_.qps().count())
+  if (std::exchange(last_thread_, thread) == thread ||
+      ++handovers_ < handovers_to_split_ + engine_.qps().count())
     return false;
   handovers_ = 0;
   handovers_to_split_ = std::min(2 * handovers_to_split_, most_handovers);

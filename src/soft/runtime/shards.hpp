@@ -1,8 +1,8 @@
 // Lets threads with their own QPs and CQs post and poll side by side, as on a NIC.
 //
-// When threads keep taking the engine's lock from each other, it is split: each island (engine/islands.hpp) goes to a
-// shard, which has a lock of its own. Any other use of the engine merges the shards again, so only posts and polls
-// know of them.
+// When threads keep taking the engine's lock from each other, it is split: each island (engine/islands.hpp)
+// goes to a shard, which has a lock of its own. Any other use of the engine merges the shards again, so only
+// posts and polls know of them.
 #pragma once
 
 #include <memory>
@@ -50,7 +50,8 @@ class Shards {
 
   [[nodiscard]] bool is_split() const noexcept { return is_split_; }
 
-  /// Counts a post or a poll that had to take the engine's lock without the bias. True if it is time to try `split`.
+  /// Counts a post or a poll that had to take the engine's lock without the bias. True if it is time to try
+  /// `split`.
   bool count_contention() noexcept;
 
   /// Does nothing unless there are several islands. The engine must have no timer.
@@ -65,7 +66,8 @@ class Shards {
     return is_held;
   }
   void for_each_lock(auto visit) const noexcept {
-    for (const auto& shard : std::span(shards_).first(made_.load(std::memory_order_acquire))) visit(shard->lock());
+    for (const auto& shard : std::span(shards_).first(made_.load(std::memory_order_acquire)))
+      visit(shard->lock());
   }
 
  private:

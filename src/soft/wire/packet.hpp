@@ -1,5 +1,5 @@
-// The packets that engines send each other. A change that an older process would misread, here or in the layout
-// of the shared-memory rings, needs a new `wire_version`.
+// The packets that engines send each other. A change that an older process would misread, here or in the
+// layout of the shared-memory rings, needs a new `wire_version`.
 #pragma once
 
 #include <cstddef>
@@ -66,7 +66,8 @@ constexpr bool is_connectionless(Service service) noexcept {
 enum class Syndrome : std::uint32_t {
   ack,
   rnr_nak,
-  /// Ours alone: follows an RNR NAK once a receive is posted, so that the requester need not sit out its timer.
+  /// Ours alone: follows an RNR NAK once a receive is posted, so that the requester need not sit out its
+  /// timer.
   receive_posted,
   sequence_error,
   /// Ours alone: a single-copy payload could not be read. Sending the packet again costs no retry.

@@ -7,8 +7,8 @@
 #include <cstring>
 #include <optional>
 
-#include "soft/wire/roce_frame.hpp"
 #include "soft/wire/gid.hpp"
+#include "soft/wire/roce_frame.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -111,13 +111,12 @@ class Encoder {
     const bool request = is_request(header_.type);
     const bool reliable = is_reliable(header_.service);
     const std::uint32_t destination = is_multicast(route_.destination) ? multicast_qp : header_.destination;
-    constexpr unsigned solicited = 0x80, migrated = 0x40, ack_request = 0x80,
-                       default_partition = 0xffff;
+    constexpr unsigned solicited = 0x80, migrated = 0x40, ack_request = 0x80, default_partition = 0xffff;
     frame_.begin(route_, header_.source, destination);
     frame_.put(opcode_base(header_.service) | opcode, 1);
-    frame_.put(
-        (request && piece.last && header_.has(Header::solicited) ? solicited : 0) | migrated | padding(piece) << 4U,
-        1);
+    frame_.put((request && piece.last && header_.has(Header::solicited) ? solicited : 0) | migrated |
+                   padding(piece) << 4U,
+               1);
     frame_.put(default_partition, 2);
     frame_.put(destination & 0xffffffU, 4);
     frame_.put(request && reliable && piece.last ? ack_request : 0, 1);

@@ -5,9 +5,9 @@
 
 #include <algorithm>
 
-#include "soft/wire/gid.hpp"
-#include "soft/wire/ethernet/checksum.hpp"
 #include "soft/wire/ethernet/byte_order.hpp"
+#include "soft/wire/ethernet/checksum.hpp"
+#include "soft/wire/gid.hpp"
 
 namespace verbsmith::soft {
 namespace {

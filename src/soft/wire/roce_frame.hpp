@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "soft/wire/route.hpp"
 #include "soft/wire/packet.hpp"
+#include "soft/wire/route.hpp"
 
 namespace verbsmith::soft {
 

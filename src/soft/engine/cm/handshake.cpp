@@ -122,7 +122,8 @@ void Handshake::on_reply(const Message& reply) {
 void Handshake::on_reject(Reason reason, const PrivateData& data) {
   finish();
   if (reason == Reason::unanswered) {
-    host_.report({.type = RDMA_CM_EVENT_UNREACHABLE, .status = -ETIMEDOUT, .detail = "a port on the way is down"});
+    host_.report(
+        {.type = RDMA_CM_EVENT_UNREACHABLE, .status = -ETIMEDOUT, .detail = "a port on the way is down"});
   } else if (!is_datagram_) {
     host_.report({RDMA_CM_EVENT_REJECTED, static_cast<int>(reason), &data, private_room::reject});
   } else if (!is_passive_) {

@@ -13,14 +13,17 @@ bool knows_peer(const Handshake& handshake) { return handshake.peer().qp_type !=
 
 // The reply settles both limits; until it is made, the request's stand.
 std::uint8_t responder_resources(const Handshake& handshake) {
-  return handshake.is_passive() && handshake.own().qp_type != 0 ? handshake.own().responder_resources : handshake.peer().initiator_depth;
+  return handshake.is_passive() && handshake.own().qp_type != 0 ? handshake.own().responder_resources
+                                                                : handshake.peer().initiator_depth;
 }
 
 std::uint8_t initiator_depth(const Handshake& handshake) {
-  return handshake.is_passive() && handshake.own().qp_type != 0 ? handshake.own().initiator_depth : handshake.peer().responder_resources;
+  return handshake.is_passive() && handshake.own().qp_type != 0 ? handshake.own().initiator_depth
+                                                                : handshake.peer().responder_resources;
 }
 
-int init_attributes(const Handshake& handshake, const PathTerms& path, ibv_qp_type type, ibv_qp_attr& attributes) {
+int init_attributes(const Handshake& handshake, const PathTerms& path, ibv_qp_type type,
+                    ibv_qp_attr& attributes) {
   constexpr int common = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT;
   attributes.port_num = path.address.port_num;
   if (type == IBV_QPT_UD) {
@@ -36,7 +39,8 @@ int init_attributes(const Handshake& handshake, const PathTerms& path, ibv_qp_ty
   return common | IBV_QP_ACCESS_FLAGS;
 }
 
-int receive_attributes(const Handshake& handshake, const PathTerms& path, ibv_qp_type type, ibv_qp_attr& attributes) {
+int receive_attributes(const Handshake& handshake, const PathTerms& path, ibv_qp_type type,
+                       ibv_qp_attr& attributes) {
   constexpr int common = IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
   attributes.ah_attr = path.address;
   attributes.path_mtu = static_cast<ibv_mtu>(std::min(path.mtu, handshake.peer().mtu));
@@ -49,13 +53,15 @@ int receive_attributes(const Handshake& handshake, const PathTerms& path, ibv_qp
   return common | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
 }
 
-int send_attributes(const Handshake& handshake, const PathTerms& path, ibv_qp_type type, ibv_qp_attr& attributes) {
+int send_attributes(const Handshake& handshake, const PathTerms& path, ibv_qp_type type,
+                    ibv_qp_attr& attributes) {
   constexpr int common = IBV_QP_STATE | IBV_QP_SQ_PSN;
   attributes.sq_psn = handshake.own().psn;
   if (type == IBV_QPT_UC || type == IBV_QPT_UD) return common;
   attributes.timeout = path.ack_timeout;
   if (type == IBV_QPT_XRC_RECV) return common | IBV_QP_TIMEOUT;
-  attributes.retry_cnt = std::min(handshake.is_passive() ? handshake.peer().retry_count : handshake.own().retry_count, max_retry_count);
+  attributes.retry_cnt = std::min(
+      handshake.is_passive() ? handshake.peer().retry_count : handshake.own().retry_count, max_retry_count);
   attributes.rnr_retry = std::min(handshake.peer().rnr_retry_count, max_retry_count);
   attributes.max_rd_atomic = initiator_depth(handshake);
   return common | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
@@ -63,7 +69,8 @@ int send_attributes(const Handshake& handshake, const PathTerms& path, ibv_qp_ty
 
 }  // namespace
 
-int qp_attributes(const Handshake& handshake, const PathTerms& path, ibv_qp_type type, ibv_qp_attr& attributes) {
+int qp_attributes(const Handshake& handshake, const PathTerms& path, ibv_qp_type type,
+                  ibv_qp_attr& attributes) {
   if (handshake.state() == State::finished && type != IBV_QPT_UD)
     refuse(EINVAL, "the connection or its request has ended");
   const ibv_qp_state state = attributes.qp_state;

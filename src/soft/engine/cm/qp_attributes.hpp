@@ -13,6 +13,7 @@ struct PathTerms {
 };
 
 /// Fills in what takes a QP to `attributes.qp_state`, and returns the mask. Refuses what is not known yet.
-int qp_attributes(const Handshake& handshake, const PathTerms& path, ibv_qp_type type, ibv_qp_attr& attributes);
+int qp_attributes(const Handshake& handshake, const PathTerms& path, ibv_qp_type type,
+                  ibv_qp_attr& attributes);
 
 }  // namespace verbsmith::soft::cm

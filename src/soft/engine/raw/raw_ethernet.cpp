@@ -1,9 +1,9 @@
 // Raw packet QPs: frames go where the fabric's flow rules steer them.
-#include "soft/wire/ethernet/checksum.hpp"
-#include "soft/wire/ethernet/tso.hpp"
-#include "soft/engine/ud/connectionless.hpp"
 #include "soft/engine/raw/pacer.hpp"
 #include "soft/engine/transport.hpp"
+#include "soft/engine/ud/connectionless.hpp"
+#include "soft/wire/ethernet/checksum.hpp"
+#include "soft/wire/ethernet/tso.hpp"
 
 namespace verbsmith::soft {
 namespace {

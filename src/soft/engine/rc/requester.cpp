@@ -54,8 +54,7 @@ bool Requester::may_begin(const SendRequest& request) const noexcept {
   // A single-copy response is read late, and must not see what later requests do to the responder's memory.
   if (long_reads_ != 0 && request.opcode != IBV_WR_RDMA_READ) return false;
   // A limit of 0 serves as 1, as on NICs that keep its logarithm.
-  if (request.has_response() &&
-      responses_awaited_ >= std::max<unsigned>(qp_.attributes().max_rd_atomic, 1)) {
+  if (request.has_response() && responses_awaited_ >= std::max<unsigned>(qp_.attributes().max_rd_atomic, 1)) {
     return false;
   }
   return psn_distance(sends_.front().first_psn, next_psn_) +
@@ -94,14 +93,16 @@ const std::byte* Requester::payload_of(SendRequest& request, Path& path, const H
   if (has_operands(request) || header.length == 0) return std::as_bytes(std::span(request.operands)).data();
   std::byte* buffer = path.reserve(header);
   if (buffer == nullptr) {
-    if (const auto* in_place = request.in_place(qp_.memory_access(), header.offset, header.length)) return in_place;
+    if (const auto* in_place = request.in_place(qp_.memory_access(), header.offset, header.length))
+      return in_place;
     buffer = qp_.scheduler().scratch();
   }
   return request.gather(qp_.memory_access(), header.offset, {buffer, header.length}) ? buffer : nullptr;
 }
 
 // Makes the packet a single-copy transfer if it can be one, and then returns its payload.
-const std::byte* Requester::plan_single_copy(SendRequest& request, Path& path, Header& header) const noexcept {
+const std::byte* Requester::plan_single_copy(SendRequest& request, Path& path,
+                                             Header& header) const noexcept {
   const ScatterList list = request.list(qp_.memory_access());
   const std::uint32_t size =
       path.single_copy_size(header, list.piece_at(send_offset_).length, request.length - send_offset_);

@@ -1,5 +1,5 @@
-// The sending half of a connected QP: it cuts requests into packets, and after a NAK or a timeout goes back to the
-// first that is unacknowledged.
+// The sending half of a connected QP: it cuts requests into packets, and after a NAK or a timeout goes back
+// to the first that is unacknowledged.
 #pragma once
 
 #include "soft/engine/queue_pair.hpp"
@@ -8,7 +8,11 @@ namespace verbsmith::soft {
 
 class Requester final : private Timer {
  public:
-  Requester(Qp& qp, Service service) noexcept : qp_(qp), sends_(qp.sends()), service_(service), has_fast_path_(is_reliable(service) && qp.engine().has_fast_paths()) {}
+  Requester(Qp& qp, Service service) noexcept
+      : qp_(qp),
+        sends_(qp.sends()),
+        service_(service),
+        has_fast_path_(is_reliable(service) && qp.engine().has_fast_paths()) {}
 
   void begin() noexcept;
   void halt() noexcept;
@@ -29,7 +33,8 @@ class Requester final : private Timer {
   [[nodiscard]] std::uint32_t next_psn() const noexcept { return next_psn_; }
 
  private:
-  /// When the RNR timer ends, one packet goes first: the responder would drop all behind it if it still had no receive.
+  /// When the RNR timer ends, one packet goes first: the responder would drop all behind it if it still had
+  /// no receive.
   enum class Rnr : std::uint8_t { none, probing, probe_sent, waiting };
 
   [[nodiscard]] bool may_send() const noexcept { return rnr_ <= Rnr::probing; }

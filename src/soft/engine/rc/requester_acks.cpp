@@ -147,7 +147,8 @@ void Requester::retry(std::uint32_t psn) noexcept {
 // A peer that lives but has not read our packets, at a breakpoint say, has lost none of them.
 bool Requester::is_peer_behind() const noexcept {
   return qp_.transmit_hook.linked() ||
-         qp_.existing_path().is_peer_behind(qp_.attributes().dest_qp_num, path_position_, responses_awaited_ != 0);
+         qp_.existing_path().is_peer_behind(qp_.attributes().dest_qp_num, path_position_,
+                                            responses_awaited_ != 0);
 }
 
 std::optional<Time> Requester::on_tick(Time now) noexcept {

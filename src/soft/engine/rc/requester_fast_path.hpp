@@ -1,5 +1,6 @@
-// The fast path for the commonest request: a send or a write of one packet on a reliable connection. It changes
-// nothing until it is sure to succeed, and leaves every other case, and every error, to the general path.
+// The fast path for the commonest request: a send or a write of one packet on a reliable connection. It
+// changes nothing until it is sure to succeed, and leaves every other case, and every error, to the general
+// path.
 #pragma once
 
 #include "soft/engine/rc/requester.hpp"

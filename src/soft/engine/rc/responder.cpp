@@ -74,7 +74,8 @@ void Responder::receive_general(const Packet& packet) noexcept {
   }
 }
 
-// A retry may cut a message differently, so that a packet begins with bytes that have come and goes on with new ones.
+// A retry may cut a message differently, so that a packet begins with bytes that have come and goes on with
+// new ones.
 bool Responder::overlaps_received(const Header& header) const noexcept {
   const std::uint32_t known = received_ - header.offset;
   return header.offset < received_ && known < header.length && is_reliable(service_) &&
@@ -136,7 +137,8 @@ void Responder::log_refusal(const Header& header, Syndrome syndrome) const noexc
   const auto target = target_of(header);
   if (!is_well_formed(header)) {
     log_error("QP {:#x} refused a malformed request of QP {:#x}; its own path MTU is {}, the sender's {}",
-              own, header.source, rules::mtu_bytes(qp_.attributes().path_mtu), 1U << mtu_shift(header.mtu & 7));
+              own, header.source, rules::mtu_bytes(qp_.attributes().path_mtu),
+              1U << mtu_shift(header.mtu & 7));
   } else if (!target) {
     log_error("QP {:#x} refused a request of QP {:#x}: its XRC domain has no SRQ {:#x}", own, header.source,
               header.srq);
@@ -185,8 +187,7 @@ bool Responder::is_access_violation(const Header& header) const noexcept {
 void Responder::fail_consumed_receive(const Header& header, Syndrome syndrome) noexcept {
   const auto target = target_of(header);
   if (service_ == Service::unreliable || qp_.state() == IBV_QPS_ERR || !target) return;
-  const bool is_short_write = syndrome == Syndrome::access_error &&
-                              header.has(Header::with_immediate) &&
+  const bool is_short_write = syndrome == Syndrome::access_error && header.has(Header::with_immediate) &&
                               psn_count(header.total, header.mtu) == 1;
   const bool consumes = header.type == PacketType::send || is_short_write;
   if (!inbound_.is_claimed() && !(consumes && inbound_.claim(qp_, target->srq))) return;
@@ -204,7 +205,7 @@ void Responder::refuse_request(Syndrome syndrome, bool is_access_violation) noex
   queue_reply(syndrome);
   if (!is_fatal(syndrome) || qp_.state() == IBV_QPS_ERR) return;
   qp_.raise(syndrome == Syndrome::access_error || is_access_violation ? IBV_EVENT_QP_ACCESS_ERR
-                                                                  : IBV_EVENT_QP_REQ_ERR);
+                                                                      : IBV_EVENT_QP_REQ_ERR);
   qp_.enter_error();
 }
 
@@ -243,7 +244,8 @@ void Responder::acknowledge() noexcept {
   // An ACK speaks for all requests before it, so it must not overtake their responses.
   if (!responses_.empty()) return;
   // A fault rule could drop the notice.
-  const bool will_notify = (waiter_hook.linked() || has_receive_to_announce_) && qp_.engine().faults() == nullptr;
+  const bool will_notify =
+      (waiter_hook.linked() || has_receive_to_announce_) && qp_.engine().faults() == nullptr;
   const auto send = [&](Syndrome syndrome) {
     const Header header{.type = PacketType::acknowledge,
                         .service = service_,

@@ -81,11 +81,11 @@ class Responder final : private ReceiveWaiter {
   Service service_;
   std::uint32_t expected_psn_ = 0;
   std::uint32_t received_ = 0;  ///< of the message in progress
-  PacketType type_{};       ///< of the message in progress
+  PacketType type_{};           ///< of the message in progress
   std::uint32_t total_ = 0;     ///< of the message in progress
   bool established_ = false;
   bool has_fast_path_ = false;  ///< once it is established
-  bool has_sent_nak_ = false;  ///< after one NAK, what was sent behind that packet is dropped in silence
+  bool has_sent_nak_ = false;   ///< after one NAK, what was sent behind that packet is dropped in silence
   bool has_receive_to_announce_ = false;
   bool ack_requested_ = false;
   std::optional<Syndrome> reply_;  ///< the ACK or NAK that is yet to be sent

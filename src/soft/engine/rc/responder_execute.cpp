@@ -25,10 +25,12 @@ bool write_in_order(const Extent& to, const Packet& packet) noexcept {
 
 // Earlier writes are in memory already, so a flush only orders them before its response. The device has no
 // persistent memory.
-Syndrome execute_flush(const Packet& packet, const Qp& qp, const MemoryAccess& memory, Responses& responses) noexcept {
+Syndrome execute_flush(const Packet& packet, const Qp& qp, const MemoryAccess& memory,
+                       Responses& responses) noexcept {
   const Header& header = packet.header;
   std::array<std::uint64_t, 2> operands{};
-  if (header.length != sizeof operands || header.total != 0 || !responses.make_room()) return Syndrome::invalid_request;
+  if (header.length != sizeof operands || header.total != 0 || !responses.make_room())
+    return Syndrome::invalid_request;
   std::memcpy(operands.data(), packet.payload.data(), sizeof operands);
   const auto [length, options] = operands;
   const std::uint64_t placement = options & 0xf;
@@ -39,7 +41,8 @@ Syndrome execute_flush(const Packet& packet, const Qp& qp, const MemoryAccess& m
   const Region* region = memory.remote_region(header.key, qp.number());
   if (region == nullptr || placement != newer::IBV_FLUSH_GLOBAL) return Syndrome::access_error;
   const bool is_whole = selectivity == newer::IBV_FLUSH_MR;
-  if (!memory.remote(header.key, qp.number(), right, is_whole ? region->start() : header.address, is_whole ? 0 : length))
+  if (!memory.remote(header.key, qp.number(), right, is_whole ? region->start() : header.address,
+                     is_whole ? 0 : length))
     return Syndrome::access_error;
   std::atomic_thread_fence(std::memory_order_seq_cst);
   responses.add_read(header, memory.protection());

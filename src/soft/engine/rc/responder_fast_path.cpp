@@ -1,5 +1,5 @@
-// The fast path for the commonest packet: a whole send, in sequence, into a receive of one SGE. It changes nothing
-// until it is sure to succeed, and leaves every other case, and every error, to the general path.
+// The fast path for the commonest packet: a whole send, in sequence, into a receive of one SGE. It changes
+// nothing until it is sure to succeed, and leaves every other case, and every error, to the general path.
 #include "soft/engine/rc/responder.hpp"
 
 namespace verbsmith::soft {
@@ -27,12 +27,12 @@ namespace verbsmith::soft {
   if (receive.count == 0 || entry.length < length) [[unlikely]] {
     return false;
   }
-  const Extent to =
-      queue.memory_access().local({entry.addr, length, entry.lkey}, IBV_ACCESS_LOCAL_WRITE);
+  const Extent to = queue.memory_access().local({entry.addr, length, entry.lkey}, IBV_ACCESS_LOCAL_WRITE);
   if (!to || to.on_demand) [[unlikely]] {
     return false;
   }
-  if (FaultInjector* faults = qp_.engine().faults(); faults != nullptr && faults->forces_rnr_nak(qp_)) [[unlikely]] {
+  if (FaultInjector* faults = qp_.engine().faults(); faults != nullptr && faults->forces_rnr_nak(qp_))
+      [[unlikely]] {
     refuse_request(Syndrome::rnr_nak);
     return true;
   }

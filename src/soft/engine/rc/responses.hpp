@@ -11,8 +11,8 @@ class Responses {
 
   [[nodiscard]] bool empty() const noexcept { return sent_ == added_; }
 
-  /// False if the requester has more reads and atomics in flight than `max_dest_rd_atomic`. A late duplicate may be
-  /// of a request that it has completed long since, so the response to a duplicate gives way.
+  /// False if the requester has more reads and atomics in flight than `max_dest_rd_atomic`. A late duplicate
+  /// may be of a request that it has completed long since, so the response to a duplicate gives way.
   [[nodiscard]] bool make_room() noexcept {
     const std::uint32_t limit = std::min<std::uint32_t>(qp_.attributes().max_dest_rd_atomic, capacity);
     if (added_ - sent_ == limit && !empty() && queue_[sent_ % capacity].is_repeat) ++sent_;

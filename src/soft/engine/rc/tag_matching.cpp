@@ -64,13 +64,12 @@ TagMatch match_tag(Qp& qp, Srq& srq, const Packet& packet, Inbound& inbound) noe
   const bool can_fetch = !is_eager && total >= offsetof(Heading, rest) && total <= sizeof heading &&
                          be32toh(heading.rendezvous.len) <= tag->entry.length;
   if (can_fetch) {
-    if (qp.state() != IBV_QPS_RTS || !qp.sends().has_device_slots(2))
-      return TagMatch::no_receive;
+    if (qp.state() != IBV_QPS_RTS || !qp.sends().has_device_slots(2)) return TagMatch::no_receive;
     qp.complete(*srq.cq(), {.plain = {.wr_id = tag->receive_id,
-                                    .opcode = IBV_WC_TM_RECV,
-                                    .qp_num = qp.number(),
-                                    .wc_flags = IBV_WC_TM_MATCH},
-                          .tag = info});
+                                      .opcode = IBV_WC_TM_RECV,
+                                      .qp_num = qp.number(),
+                                      .wc_flags = IBV_WC_TM_MATCH},
+                            .tag = info});
     start_rendezvous(qp, *tag, heading, total);
   } else {
     // A rendezvous that the device cannot finish is handed to software, headers and all.

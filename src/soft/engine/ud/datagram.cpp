@@ -1,10 +1,10 @@
 // UD: single packets to any QP or to a multicast group. The route header travels before the payload.
 #include "rules/rules.hpp"
 #include "soft/engine/diagnosis.hpp"
-#include "soft/wire/gid.hpp"
-#include "soft/log.hpp"
-#include "soft/engine/ud/connectionless.hpp"
 #include "soft/engine/transport.hpp"
+#include "soft/engine/ud/connectionless.hpp"
+#include "soft/log.hpp"
+#include "soft/wire/gid.hpp"
 
 namespace verbsmith::soft {
 namespace {

@@ -17,7 +17,8 @@ RoceConnection connection_of(const Qp* sender) {
   const ibv_qp_attr& attributes = sender->attributes();
   const ibv_global_route& route = attributes.ah_attr.grh;
   const auto& gids = sender->port().gids();
-  if (attributes.ah_attr.is_global == 0 || route.sgid_index >= gids.size()) return {loopback_route(), attributes.path_mtu};
+  if (attributes.ah_attr.is_global == 0 || route.sgid_index >= gids.size())
+    return {loopback_route(), attributes.path_mtu};
   return {{.source = gids[route.sgid_index].gid,
            .destination = route.dgid,
            .flow_label = route.flow_label & flow_label_mask,
@@ -43,7 +44,8 @@ void CapturedPath::acknowledge(const Header& ack, bool is_awaited) noexcept {
   inner().acknowledge(ack, is_awaited);
 }
 
-void CapturedPath::commit_single_copy(const Header& header, const std::byte* payload, std::uint32_t key) noexcept {
+void CapturedPath::commit_single_copy(const Header& header, const std::byte* payload,
+                                      std::uint32_t key) noexcept {
   layer->record(header, payload);
   inner().commit_single_copy(header, payload, key);
 }
@@ -73,13 +75,9 @@ void CaptureLayer::add_block(Bytes frame) {
   constexpr std::uint32_t enhanced_packet = 6;
   const auto length = static_cast<std::uint32_t>(frame.size());
   const std::uint32_t size = 8 * sizeof size + (length + 3) / 4 * 4;
-  const std::array<std::uint32_t, 7> head{enhanced_packet,
-                                          size,
-                                          0,
-                                          static_cast<std::uint32_t>(time_ >> 32U),
-                                          static_cast<std::uint32_t>(time_),
-                                          length,
-                                          length};
+  const std::array<std::uint32_t, 7> head{
+      enhanced_packet, size,  0, static_cast<std::uint32_t>(time_ >> 32U), static_cast<std::uint32_t>(time_),
+      length,          length};
   blocks_.resize(blocks_.size() + size);
   const std::span block = std::span(blocks_).last(size);
   std::memcpy(block.data(), head.data(), sizeof head);

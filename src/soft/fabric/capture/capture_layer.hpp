@@ -16,7 +16,8 @@ class CapturedPath final : public ForwardingPath {
   void commit(const Header& header, const std::byte* payload) noexcept override;
   void post(const Header& header, const std::byte* payload) noexcept override;
   void acknowledge(const Header& ack, bool is_awaited) noexcept override;
-  void commit_single_copy(const Header& header, const std::byte* payload, std::uint32_t key) noexcept override;
+  void commit_single_copy(const Header& header, const std::byte* payload,
+                          std::uint32_t key) noexcept override;
 
   CaptureLayer* layer = nullptr;
 };

@@ -26,7 +26,9 @@ class ActiveRule final : private Timer {
   [[nodiscard]] std::uint64_t group() const noexcept { return group_; }
   [[nodiscard]] std::uint64_t hits() const noexcept { return hits_; }
 
-  [[nodiscard]] bool concerns(const Device& device) const { return rule_.device.empty() || rule_.device == device.name(); }
+  [[nodiscard]] bool concerns(const Device& device) const {
+    return rule_.device.empty() || rule_.device == device.name();
+  }
   /// `operations` has bits of FaultRule::operations.
   [[nodiscard]] bool concerns(const Qp& qp, unsigned operations) const;
 
@@ -40,7 +42,8 @@ class ActiveRule final : private Timer {
  private:
   [[nodiscard]] bool strikes_on(std::uint64_t occasion) const noexcept;
   void end_outage() noexcept;
-  void for_each_target(void (Device::*on_port)(std::uint8_t) noexcept, void (Device::*on_device)() noexcept) const;
+  void for_each_target(void (Device::*on_port)(std::uint8_t) noexcept,
+                       void (Device::*on_device)() noexcept) const;
   void start_timer(std::uint32_t ms) noexcept;
   std::optional<Time> on_tick(Time now) noexcept override;
 

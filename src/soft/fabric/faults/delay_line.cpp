@@ -56,7 +56,8 @@ void DelayLine::Lane::transmit() noexcept {
     packets.pop_front();
     bytes -= held.size();
     line.bytes_held_ -= held.size();
-    const bool is_ack = held.header.type == PacketType::acknowledge && Syndrome{held.header.key} == Syndrome::ack;
+    const bool is_ack =
+        held.header.type == PacketType::acknowledge && Syndrome{held.header.key} == Syndrome::ack;
     is_ack ? path->acknowledge(held.header, true) : path->commit(held.header, held.payload.data());
     path_position = path->position();
     while (Sender* sender = waiting_senders.pop_front()) line.engine_.scheduler().queue_transmit(*sender);
@@ -64,8 +65,9 @@ void DelayLine::Lane::transmit() noexcept {
 }
 
 bool DelayLine::Lane::is_unread() const noexcept {
-  return path_position &&
-         line.owner_.next_router().existing_path_to(destination).is_peer_behind(destination, *path_position, false);
+  return path_position && line.owner_.next_router()
+                              .existing_path_to(destination)
+                              .is_peer_behind(destination, *path_position, false);
 }
 
 std::optional<Time> DelayLine::on_tick(Time now) noexcept {

@@ -55,14 +55,18 @@ void FaultyPath::acknowledge(const Header& ack, bool is_awaited) noexcept {
 
 // Rules count each `max_fragment` of a message, however it travels. So a single-copy transfer ends before the
 // fragment that a rule will strike, and that one goes as a packet of its own.
-std::uint32_t FaultyPath::single_copy_size(const Header& next, std::uint32_t available, std::uint32_t rest) noexcept {
-  const std::uint32_t size =
-      layer->delay_line().holds_packets_for(next.destination) ? 0 : inner().single_copy_size(next, available, rest);
-  const std::uint32_t unharmed = std::min(size, layer->packets_before_strike(next, fragments_in(size)) * max_fragment);
+std::uint32_t FaultyPath::single_copy_size(const Header& next, std::uint32_t available,
+                                           std::uint32_t rest) noexcept {
+  const std::uint32_t size = layer->delay_line().holds_packets_for(next.destination)
+                                 ? 0
+                                 : inner().single_copy_size(next, available, rest);
+  const std::uint32_t unharmed =
+      std::min(size, layer->packets_before_strike(next, fragments_in(size)) * max_fragment);
   return unharmed >= min_single_copy ? unharmed : 0;
 }
 
-void FaultyPath::commit_single_copy(const Header& header, const std::byte* payload, std::uint32_t key) noexcept {
+void FaultyPath::commit_single_copy(const Header& header, const std::byte* payload,
+                                    std::uint32_t key) noexcept {
   for (std::uint32_t fragment = fragments_in(header.length); fragment != 0; --fragment) layer->judge(header);
   inner().commit_single_copy(header, payload, key);
 }
@@ -76,7 +80,8 @@ bool FaultyPath::is_peer_behind(std::uint32_t destination, std::uint32_t positio
 const FaultRule* FaultLayer::striking(Kind kind, auto counts) noexcept {
   const FaultRule* first = nullptr;
   for (ActiveRule& active : rules_) {
-    if (active.rule().kind == kind && counts(active) && active.strikes() && first == nullptr) first = &active.rule();
+    if (active.rule().kind == kind && counts(active) && active.strikes() && first == nullptr)
+      first = &active.rule();
   }
   return first;
 }
@@ -141,7 +146,8 @@ void FaultLayer::check_call(const Device* device, std::string_view name) {
     return active.rule().verb == plain_name &&
            (device == nullptr ? active.rule().device.empty() : active.concerns(*device));
   };
-  if (const FaultRule* rule = striking(Kind::verb, counts)) refuse(rule->error, "a fault rule made {} fail", name);
+  if (const FaultRule* rule = striking(Kind::verb, counts))
+    refuse(rule->error, "a fault rule made {} fail", name);
 }
 
 FaultLayer::Fate FaultLayer::judge(const Header& header) noexcept {
@@ -161,7 +167,8 @@ std::uint32_t FaultLayer::packets_before_strike(const Header& header, std::uint3
   for (const ActiveRule& active : rules_) {
     const Kind kind = active.rule().kind;
     const bool acts_on_packets = kind == Kind::drop || kind == Kind::duplicate || kind == Kind::delay;
-    if (acts_on_packets && active.concerns(*qp, bit_of(header))) limit = active.occasions_before_strike(limit);
+    if (acts_on_packets && active.concerns(*qp, bit_of(header)))
+      limit = active.occasions_before_strike(limit);
   }
   return limit;
 }
@@ -173,7 +180,8 @@ void FaultLayer::on_post(const Qp& qp, SendRequest& request) noexcept {
     request.is_rehearsal = true;
   }
   for (ActiveRule& active : rules_) {
-    if (active.rule().is_outage() && active.rule().nth && counts(active) && active.strikes()) active.begin_outage();
+    if (active.rule().is_outage() && active.rule().nth && counts(active) && active.strikes())
+      active.begin_outage();
   }
 }
 

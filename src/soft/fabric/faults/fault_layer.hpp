@@ -21,7 +21,8 @@ class FaultyPath final : public ForwardingPath {
   void acknowledge(const Header& ack, bool is_awaited) noexcept override;
   [[nodiscard]] std::uint32_t single_copy_size(const Header& next, std::uint32_t available,
                                                std::uint32_t rest) noexcept override;
-  void commit_single_copy(const Header& header, const std::byte* payload, std::uint32_t key) noexcept override;
+  void commit_single_copy(const Header& header, const std::byte* payload,
+                          std::uint32_t key) noexcept override;
   [[nodiscard]] bool is_peer_behind(std::uint32_t destination, std::uint32_t position,
                                     bool awaits_responses) const noexcept override;
 
@@ -32,7 +33,9 @@ class FaultyPath final : public ForwardingPath {
   void apply_rules(const Header& header, const std::byte* payload, auto send) noexcept;
 };
 
-class FaultLayer final : public PathLayer<FaultLayer, FaultyPath>, private FaultInjector, private DelayLine::Owner {
+class FaultLayer final : public PathLayer<FaultLayer, FaultyPath>,
+                         private FaultInjector,
+                         private DelayLine::Owner {
  public:
   /// What the rules do to one packet.
   struct Fate {
@@ -41,7 +44,8 @@ class FaultLayer final : public PathLayer<FaultLayer, FaultyPath>, private Fault
     Time delay = 0;
   };
 
-  FaultLayer(Engine& engine, Router& inner) noexcept : PathLayer(inner), engine_(engine), delay_line_(engine, *this) {}
+  FaultLayer(Engine& engine, Router& inner) noexcept
+      : PathLayer(inner), engine_(engine), delay_line_(engine, *this) {}
 
   /// Puts another router below this layer.
   void wrap(Router& inner) noexcept;

@@ -1,4 +1,5 @@
-// A link's traffic: single-copy transfers, delayed ACKs, taking turns at a full ring, and when to ring the doorbell.
+// A link's traffic: single-copy transfers, delayed ACKs, taking turns at a full ring, and when to ring the
+// doorbell.
 #include "soft/fabric/shm/link.hpp"
 
 #include <algorithm>
@@ -14,8 +15,8 @@ constexpr std::size_t max_backlog = 1 << 16;
 
 // Only the reliable services can ask for a packet again, and only these operations have bulk data.
 bool Link::is_valid_single_copy(const Header& header) noexcept {
-  return header.has(Header::single_copy) && header.length >= min_single_copy && header.length <= max_single_copy &&
-         is_reliable(header.service) &&
+  return header.has(Header::single_copy) && header.length >= min_single_copy &&
+         header.length <= max_single_copy && is_reliable(header.service) &&
          (header.type == PacketType::send || header.type == PacketType::write ||
           header.type == PacketType::read_response);
 }
@@ -25,7 +26,8 @@ void Link::commit_single_copy(const Header& header, const std::byte* address, st
       reinterpret_cast<std::uintptr_t>(address), reinterpret_cast<std::uintptr_t>(&secret_), secret_, 0};
   // It is filed under the QP whose request it serves: for a response, the peer's.
   const std::uint32_t requester = is_request(header.type) ? header.source : header.destination;
-  single_copies_[single_copies_sent_++ % single_copies_.size()] = {note, writer_.written() + 1, requester, key};
+  single_copies_[single_copies_sent_++ % single_copies_.size()] = {note, writer_.written() + 1, requester,
+                                                                   key};
   if (single_copies_preferred_ != 0) --single_copies_preferred_;
   commit(header);
 }

@@ -1,5 +1,5 @@
-// The connection between two processes: a ring each way, and a socket that serves as their doorbell and reports
-// the peer's death.
+// The connection between two processes: a ring each way, and a socket that serves as their doorbell and
+// reports the peer's death.
 #pragma once
 
 #include <deque>
@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "soft/engine/path.hpp"
-#include "soft/fabric/shm/sockets.hpp"
 #include "soft/fabric/shm/ring.hpp"
 #include "soft/fabric/shm/single_copy.hpp"
+#include "soft/fabric/shm/sockets.hpp"
 #include "soft/os/cpu.hpp"
 #include "soft/time.hpp"
 
@@ -120,7 +120,8 @@ class Link {
   /// What a single-copy transfer counts as in a budget of packets.
   static constexpr unsigned single_copy_weight = 32;
   /// A budget for all that a ring can hold.
-  static constexpr unsigned whole_ring = RingMemory::slot_count + RingMemory::fragment_count * single_copy_weight;
+  static constexpr unsigned whole_ring =
+      RingMemory::slot_count + RingMemory::fragment_count * single_copy_weight;
 
   /// Hands arrived packets to `handle` until `budget` is spent, and returns what it spent.
   template <typename Handle>
@@ -141,7 +142,8 @@ class Link {
       if (const CompactAck piggybacked{header.destination, reader_.piggybacked_ack()})
         handle(Packet{piggybacked.header(), {}});
       if (single_copy) [[unlikely]] {
-        SingleCopy payload(peer_process_, *reinterpret_cast<const SingleCopyNote*>(reader_.payload(max_fragment).data()));
+        SingleCopy payload(peer_process_,
+                           *reinterpret_cast<const SingleCopyNote*>(reader_.payload(max_fragment).data()));
         handle(Packet{header, payload.bytes(header.length), &payload});
         if (payload.is_unreadable()) reader_.refuse_single_copy();
         spent += single_copy_weight - 1;
@@ -185,8 +187,8 @@ class Link {
   /// Notes a packet that the peer's application has no reason to poll for.
   void expect_no_poll() noexcept { one_sided_ = true; }
 
-  /// Call it at intervals while polling finds nothing. It rings the doorbell of a peer that is marked as polling,
-  /// but has stopped.
+  /// Call it at intervals while polling finds nothing. It rings the doorbell of a peer that is marked as
+  /// polling, but has stopped.
   void check_peer() noexcept;
   /// The same before a sleep, after which there are no more checks.
   void check_peer_before_sleep() noexcept;
@@ -262,7 +264,8 @@ class Link {
   std::uint64_t secret_ = 0;
   std::uint32_t single_copies_sent_ = 0;
   unsigned single_copies_preferred_ = 0;
-  std::array<UnreadCopy, RingMemory::fragment_count> single_copies_{};  ///< the latest, among them all unread ones
+  std::array<UnreadCopy, RingMemory::fragment_count>
+      single_copies_{};  ///< the latest, among them all unread ones
 };
 
 }  // namespace verbsmith::soft

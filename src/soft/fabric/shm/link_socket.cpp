@@ -18,7 +18,8 @@ namespace {
 
 constexpr std::size_t rings_size = 2 * sizeof(RingMemory);
 
-/// Every message on the socket: the offer, which carries the rings' descriptor, and each ring of the doorbell.
+/// Every message on the socket: the offer, which carries the rings' descriptor, and each ring of the
+/// doorbell.
 struct Greeting {
   std::uint32_t version = wire_version;
   std::uint32_t slot = 0;

@@ -40,7 +40,7 @@ struct RingMemory {
   /// A small packet arrives in the very cache line that the reader watches.
   struct alignas(128) Slot {
     std::atomic<std::uint32_t> stamp;  ///< the packet's position plus one, written last
-    std::uint32_t piggybacked_ack;        ///< a CompactAck's `word` for the same QP, or 0
+    std::uint32_t piggybacked_ack;     ///< a CompactAck's `word` for the same QP, or 0
     Header header;
     std::array<std::byte, 72> payload;
   };

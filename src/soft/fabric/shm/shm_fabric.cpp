@@ -84,7 +84,8 @@ bool ShmFabric::has_backlog() const noexcept {
 }
 
 bool ShmFabric::is_idle() const noexcept {
-  return !accept_failed_ && std::ranges::all_of(links_, [](const auto& path) { return path->link().is_idle(); });
+  return !accept_failed_ &&
+         std::ranges::all_of(links_, [](const auto& path) { return path->link().is_idle(); });
 }
 
 bool ShmFabric::reaches(const ibv_gid& address) const {

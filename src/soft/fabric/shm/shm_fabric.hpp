@@ -1,5 +1,5 @@
-// The fabric of one machine. Each process takes a slot, which is the name of a socket, and the upper bits of its QP
-// numbers. Two processes that exchange packets share a Link.
+// The fabric of one machine. Each process takes a slot, which is the name of a socket, and the upper bits of
+// its QP numbers. Two processes that exchange packets share a Link.
 #pragma once
 
 #include <memory>
@@ -58,7 +58,8 @@ class ShmFabric final : public Fabric {
 
   // Progress.
 
-  /// Delivers up to `budget` packets of each link, lets waiting senders go on, and settles. Returns how much it did.
+  /// Delivers up to `budget` packets of each link, lets waiting senders go on, and settles. Returns how much
+  /// it did.
   unsigned progress(unsigned budget) noexcept;
 
   /// Tells the peers that this process polls, so that they need not ring its doorbell.
@@ -105,8 +106,8 @@ class ShmFabric final : public Fabric {
   void mark_polling(bool polling) noexcept;
 
   Engine& engine_;
-  /// Two processes that connect at once have two links. Both are read, but only the one in `routes_` is written,
-  /// which keeps packets in order.
+  /// Two processes that connect at once have two links. Both are read, but only the one in `routes_` is
+  /// written, which keeps packets in order.
   std::vector<std::unique_ptr<ShmPath>> links_;
   unsigned read_since_transmit_ = 0;
   bool has_request_for_data_ = false;

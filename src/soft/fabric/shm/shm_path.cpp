@@ -62,7 +62,8 @@ void ShmPath::acknowledge(const Header& ack, bool is_awaited) noexcept {
   scheduler_.queue_flush(*this);
 }
 
-std::uint32_t ShmPath::single_copy_size(const Header& /*next*/, std::uint32_t available, std::uint32_t rest) noexcept {
+std::uint32_t ShmPath::single_copy_size(const Header& /*next*/, std::uint32_t available,
+                                        std::uint32_t rest) noexcept {
   const std::uint32_t size = usual_single_copy_size(available, rest);
   if (size == 0 || !link_.allows_single_copy()) return 0;
   // Two cores that copy through the ring, one behind the other, are faster than the kernel's one copy.

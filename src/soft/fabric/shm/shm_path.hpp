@@ -27,7 +27,9 @@ class ShmPath final : public Path {
   [[nodiscard]] const Link& link() const noexcept { return link_; }
 
   [[nodiscard]] Path* admit(Sender& sender, const Header& header) noexcept override;
-  [[nodiscard]] std::byte* reserve(const Header& header) noexcept override { return link_.payload(header.length); }
+  [[nodiscard]] std::byte* reserve(const Header& header) noexcept override {
+    return link_.payload(header.length);
+  }
   void commit(const Header& header, const std::byte* payload) noexcept override;
   void post(const Header& header, const std::byte* payload) noexcept override;
   void acknowledge(const Header& ack, bool is_awaited) noexcept override;
@@ -35,8 +37,11 @@ class ShmPath final : public Path {
 
   [[nodiscard]] std::uint32_t single_copy_size(const Header& next, std::uint32_t available,
                                                std::uint32_t rest) noexcept override;
-  void commit_single_copy(const Header& header, const std::byte* payload, std::uint32_t key) noexcept override;
-  void revoke_single_copies(std::uint32_t requester) noexcept override { link_.revoke_single_copies(requester, 0); }
+  void commit_single_copy(const Header& header, const std::byte* payload,
+                          std::uint32_t key) noexcept override;
+  void revoke_single_copies(std::uint32_t requester) noexcept override {
+    link_.revoke_single_copies(requester, 0);
+  }
 
   [[nodiscard]] std::uint32_t position() const noexcept override { return link_.position(); }
   [[nodiscard]] bool is_peer_behind(std::uint32_t /*destination*/, std::uint32_t position,

@@ -21,14 +21,16 @@ unsigned ShmFabric::progress(unsigned budget) noexcept {
     const unsigned packets = link.read(budget, [&](const Packet& packet) {
       const PacketType type = packet.header.type;
       if (type > PacketType::write && type != PacketType::acknowledge) [[unlikely]] {
-        if (Directory::handles(type)) return static_cast<void>(errno_result([&] { directory_.receive(link, packet); }));
+        if (Directory::handles(type))
+          return static_cast<void>(errno_result([&] { directory_.receive(link, packet); }));
         if (request_info(type).has_response()) has_request_for_data_ = true;
       }
       engine_.receive(packet);
     });
     if (packets != 0) {
       read_since_transmit_ = packets + (scheduler.take_transmitted() ? 0 : read_since_transmit_);
-      caught_up_with_stream_ = read_since_transmit_ >= packets_of_a_stream && packets < budget && !link.peer_waits();
+      caught_up_with_stream_ =
+          read_since_transmit_ >= packets_of_a_stream && packets < budget && !link.peer_waits();
     }
     const unsigned done = packets + link.relieve();
     if (done != 0) scheduler.queue_flush(path);

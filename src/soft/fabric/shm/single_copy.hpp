@@ -1,8 +1,9 @@
-// A large payload that stays in its sender's memory, so that it is copied once instead of into the ring and out.
+// A large payload that stays in its sender's memory, so that it is copied once instead of into the ring and
+// out.
 //
-// Only the receiver copies, and only from the sender, so this can never harm the receiver's memory beyond what the
-// packet could. Where the kernel does not let one process read the other, the receiver asks for the packet again,
-// and the link carries all payloads in its ring from then on.
+// Only the receiver copies, and only from the sender, so this can never harm the receiver's memory beyond
+// what the packet could. Where the kernel does not let one process read the other, the receiver asks for the
+// packet again, and the link carries all payloads in its ring from then on.
 #pragma once
 
 #include <sys/types.h>

@@ -1,7 +1,7 @@
 // Address handles.
-#include "soft/wire/gid.hpp"
 #include "soft/frontend/ibverbs/call.hpp"
 #include "soft/soft.hpp"
+#include "soft/wire/gid.hpp"
 
 namespace verbsmith::soft {
 

@@ -18,7 +18,8 @@ class Call {
     teardown,  ///< so does this, and in a signal handler it may do nothing
   };
 
-  /// `name` is the function that the application has called. `subject` is the object that it acts on, or null.
+  /// `name` is the function that the application has called. `subject` is the object that it acts on, or
+  /// null.
   template <typename Subject>
   Call(const char* name, Subject* subject, Kind kind = Kind::ordinary) noexcept
       : name_(name), context_(subject == nullptr ? nullptr : context_of(subject)), kind_(kind) {}
@@ -49,7 +50,9 @@ class Call {
     const race_detector::Hidden hidden;
     return errno_result(name_, [&] {
       refuse_if_interrupted();
-      if (are_faults_in_use()) check_call(context_ == nullptr ? nullptr : &ContextHandle::of(context_).target, name_, kind_ == Kind::ordinary);
+      if (are_faults_in_use())
+        check_call(context_ == nullptr ? nullptr : &ContextHandle::of(context_).target, name_,
+                   kind_ == Kind::ordinary);
       std::forward<Body>(body)();
     });
   }
@@ -63,8 +66,8 @@ class Call {
   Kind kind_;
 };
 
-/// For the data path, which has no time for a Call: the errno with which a fault rule fails it, or 0. What is in the
-/// queues of a removed device can still be had, since that is how an application learns of the flush.
+/// For the data path, which has no time for a Call: the errno with which a fault rule fails it, or 0. What is
+/// in the queues of a removed device can still be had, since that is how an application learns of the flush.
 inline int injected_error(ibv_context* context, const char* name) noexcept {
   if (!are_faults_in_use()) [[likely]] {
     return 0;
@@ -73,7 +76,9 @@ inline int injected_error(ibv_context* context, const char* name) noexcept {
 }
 
 /// The errno of a call of the data path whose guard is nested.
-[[gnu::cold]] inline int interrupted(const char* name) noexcept { return errno_result(name, refuse_if_interrupted); }
+[[gnu::cold]] inline int interrupted(const char* name) noexcept {
+  return errno_result(name, refuse_if_interrupted);
+}
 
 /// For a C function that returns 0 or an errno.
 template <typename Body>

@@ -2,8 +2,8 @@
 #include <cstring>
 
 #include "soft/frontend/ibverbs/call.hpp"
-#include "soft/soft.hpp"
 #include "soft/frontend/ibverbs/operations.hpp"
+#include "soft/soft.hpp"
 
 namespace verbsmith::soft {
 namespace {

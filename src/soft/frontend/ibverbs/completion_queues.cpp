@@ -1,7 +1,7 @@
 // Making, changing and destroying CQs and their channels.
 #include "soft/frontend/ibverbs/call.hpp"
-#include "soft/soft.hpp"
 #include "soft/frontend/ibverbs/operations.hpp"
+#include "soft/soft.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -62,7 +62,8 @@ int modify_cq(ibv_cq* cq, ibv_modify_cq_attr* wanted) {
     device.require(device.features().cq_mod_caps.max_cq_count != 0, "CQ moderation");
     refuse_unknown(wanted->attr_mask, IBV_CQ_ATTR_MODERATE, "attr_mask", EINVAL);
     const LockGuard guard;
-    if (wanted->attr_mask != 0) CqHandle::of(cq).cq.moderate(wanted->moderate.cq_count, wanted->moderate.cq_period);
+    if (wanted->attr_mask != 0)
+      CqHandle::of(cq).cq.moderate(wanted->moderate.cq_count, wanted->moderate.cq_period);
   });
 }
 

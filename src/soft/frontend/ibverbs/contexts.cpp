@@ -3,12 +3,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "soft/frontend/ibverbs/call.hpp"
-#include "soft/log.hpp"
 #include "soft/fabric/faults/fault_layer.hpp"
+#include "soft/frontend/ibverbs/call.hpp"
+#include "soft/frontend/ibverbs/operations.hpp"
+#include "soft/log.hpp"
 #include "soft/soft.hpp"
 #include "support/environment.hpp"
-#include "soft/frontend/ibverbs/operations.hpp"
 
 namespace verbsmith::soft {
 namespace {

@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "soft/frontend/ibverbs/call.hpp"
-#include "soft/soft.hpp"
 #include "soft/frontend/ibverbs/operations.hpp"
+#include "soft/soft.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -17,7 +17,8 @@ struct DmHandle : ibv_dm {
 
 int copy_to(ibv_dm* dm, std::uint64_t offset, const void* from, std::size_t length) {
   return errno_result(Call::local("ibv_memcpy_to_dm", dm), [&] {
-    std::copy_n(static_cast<const std::byte*>(from), length, DmHandle::of(dm).memory->words(offset, length).data());
+    std::copy_n(static_cast<const std::byte*>(from), length,
+                DmHandle::of(dm).memory->words(offset, length).data());
   });
 }
 
@@ -29,8 +30,8 @@ int copy_from(void* to, ibv_dm* dm, std::uint64_t offset, std::size_t length) {
 
 ibv_dm* make_dm_handle(ibv_context* context, const std::shared_ptr<DeviceMemory>& memory) {
   return new DmHandle{{context, copy_to, copy_from, IBV_DM_MASK_HANDLE, memory->handle()},
-                ContextHandle::of(context).share(),
-                memory};
+                      ContextHandle::of(context).share(),
+                      memory};
 }
 
 ibv_dm* alloc_dm(ibv_context* context, ibv_alloc_dm_attr* attributes) {
@@ -38,7 +39,8 @@ ibv_dm* alloc_dm(ibv_context* context, ibv_alloc_dm_attr* attributes) {
     refuse_unknown(attributes->comp_mask, 0, "comp_mask");
     const ControlGuard guard;
     const Owner owner = ContextHandle::of(context).share();
-    return make_dm_handle(context, DeviceMemory::allocate(owner->target, attributes->length, attributes->log_align_req));
+    return make_dm_handle(
+        context, DeviceMemory::allocate(owner->target, attributes->length, attributes->log_align_req));
   });
 }
 
@@ -55,7 +57,8 @@ ibv_mr* reg_dm_mr(ibv_pd* pd, ibv_dm* dm, std::uint64_t offset, std::size_t leng
     PdHandle& parent = PdHandle::of(pd);
     const ControlGuard guard;
     parent.owner->check_owns(dm->context, DeviceMemory::kind);
-    const auto region = Region::register_device_memory(parent.owner->target, *parent.domain, *DmHandle::of(dm).memory, offset, length, access);
+    const auto region = Region::register_device_memory(parent.owner->target, *parent.domain,
+                                                       *DmHandle::of(dm).memory, offset, length, access);
     return make_mr_handle(parent, region, nullptr);
   });
 }
@@ -71,7 +74,8 @@ void offer_device_memory(verbs_context& table) {
 ibv_dm* verbs::import_dm(ibv_context* context, std::uint32_t handle) {
   return pointer_result({"ibv_import_dm", context}, [&] {
     const ControlGuard guard;
-    return make_dm_handle(context, ContextHandle::of(context).target.find<DeviceMemory>(handle, DeviceMemory::kind));
+    return make_dm_handle(context,
+                          ContextHandle::of(context).target.find<DeviceMemory>(handle, DeviceMemory::kind));
   });
 }
 

@@ -5,8 +5,8 @@
 #include <map>
 
 #include "soft/frontend/ibverbs/call.hpp"
-#include "soft/soft.hpp"
 #include "soft/frontend/ibverbs/operations.hpp"
+#include "soft/soft.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -34,9 +34,11 @@ ibv_pd* alloc_parent_domain(ibv_context* context, ibv_parent_domain_init_attr* a
     const ControlGuard guard;
     const PdHandle& base = PdHandle::of(attributes->pd);
     ContextHandle::of(context).check_owns(base.context, Domain::kind);
-    if (attributes->td != nullptr) ContextHandle::of(context).check_owns(attributes->td->context, "thread domain");
+    if (attributes->td != nullptr)
+      ContextHandle::of(context).check_owns(attributes->td->context, "thread domain");
     const Owner owner = ContextHandle::of(context).share();
-    ThreadDomain* threads = attributes->td != nullptr ? &static_cast<TdHandle*>(attributes->td)->domain : nullptr;
+    ThreadDomain* threads =
+        attributes->td != nullptr ? &static_cast<TdHandle*>(attributes->td)->domain : nullptr;
     PdHandle* parent = make_pd_handle(owner, Domain::allocate_parent(owner->target, *base.domain, threads));
     if (allocates) {
       const bool has_context = (attributes->comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT) != 0;
@@ -93,7 +95,7 @@ ibv_xrcd* open_xrcd(ibv_context* context, ibv_xrcd_init_attr* attributes) {
     if (attributes->comp_mask != fields) refuse(EINVAL, "comp_mask must have both the FD and the OFLAGS bit");
     const ControlGuard guard;
     auto domain = attributes->fd == -1 ? std::make_shared<XrcDomain>()
-                                         : domain_of_file(device, attributes->fd, attributes->oflags);
+                                       : domain_of_file(device, attributes->fd, attributes->oflags);
     return new XrcdHandle{{context}, {}, ContextHandle::of(context).share(), std::move(domain)};
   });
 }

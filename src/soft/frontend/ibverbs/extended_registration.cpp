@@ -3,9 +3,9 @@
 #include <unistd.h>
 
 #include "soft/frontend/ibverbs/call.hpp"
+#include "soft/frontend/ibverbs/operations.hpp"
 #include "soft/frontend/ibverbs/regions.hpp"
 #include "soft/soft.hpp"
-#include "soft/frontend/ibverbs/operations.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -133,7 +133,8 @@ ibv_dmah* verbs::alloc_dmah(ibv_context* context, ibv_dmah_init_attr* attributes
   return pointer_result({"ibv_alloc_dmah", context}, [&] {
     check_hints(newer::layout_of<newer::DmahInitAttr>(attributes));
     const ControlGuard guard;
-    auto* handle = new DmahHandle{{context}, ContextHandle::of(context).share(), std::make_shared<DmaHints>()};
+    auto* handle =
+        new DmahHandle{{context}, ContextHandle::of(context).share(), std::make_shared<DmaHints>()};
     return newer::native_of<newer::Dmah>(*handle);
   });
 }

@@ -46,14 +46,18 @@ void ContextHandle::check_owns(const ibv_context* other, const char* what) const
 
 MrHandle* make_mr_handle(PdHandle& pd, const std::shared_ptr<Region>& region, void* address) {
   return new MrHandle{
-      {pd.context, &pd, address, region->length(), region->handle(), region->key(), region->key()}, pd.owner, region};
+      {pd.context, &pd, address, region->length(), region->handle(), region->key(), region->key()},
+      pd.owner,
+      region};
 }
 
-WindowBind window_bind_of(const ibv_mw* window, ibv_mw_type type, std::uint32_t new_key, const ibv_mw_bind_info& info) {
+WindowBind window_bind_of(const ibv_mw* window, ibv_mw_type type, std::uint32_t new_key,
+                          const ibv_mw_bind_info& info) {
   if (window == nullptr || window->type != type) {
     refuse(EINVAL, "this bind needs a memory window of type {}", static_cast<int>(type));
   }
-  return {window->rkey, new_key, info.mr != nullptr ? info.mr->lkey : 0, info.mw_access_flags, info.addr, info.length};
+  return {window->rkey,         new_key,   info.mr != nullptr ? info.mr->lkey : 0,
+          info.mw_access_flags, info.addr, info.length};
 }
 
 void CqHandle::on_event(ibv_event_type event) noexcept {

@@ -99,7 +99,8 @@ struct MrHandle : ibv_mr {
 MrHandle* make_mr_handle(PdHandle& pd, const std::shared_ptr<Region>& region, void* address);
 
 /// Refuses a window that is null or not of the `type` that the call binds.
-WindowBind window_bind_of(const ibv_mw* window, ibv_mw_type type, std::uint32_t new_key, const ibv_mw_bind_info& info);
+WindowBind window_bind_of(const ibv_mw* window, ibv_mw_type type, std::uint32_t new_key,
+                          const ibv_mw_bind_info& info);
 
 struct AhHandle : ibv_ah {
   Owner owner;
@@ -152,8 +153,11 @@ struct SrqHandle final : ibv_srq, EventSource, EventListener {
 };
 
 struct WqHandle final : ibv_wq, EventSource, EventListener {
-  WqHandle(Owner context, const Domain& domain, Cq& completions, std::uint32_t flags, ReceiveQueue::Storage& storage)
-      : ibv_wq{}, wq(context->target, domain, completions, flags, storage, *this), owner(std::move(context)) {}
+  WqHandle(Owner context, const Domain& domain, Cq& completions, std::uint32_t flags,
+           ReceiveQueue::Storage& storage)
+      : ibv_wq{},
+        wq(context->target, domain, completions, flags, storage, *this),
+        owner(std::move(context)) {}
 
   static WqHandle& of(ibv_wq* wq) noexcept { return *static_cast<WqHandle*>(wq); }
 
@@ -170,8 +174,8 @@ struct IndirectionTableHandle : ibv_rwq_ind_table {
   IndirectionTable table;
 };
 
-/// The requests between `ibv_wr_start` and `ibv_wr_complete`. They are staged apart from the send queue, so that
-/// building them needs no lock of the engine.
+/// The requests between `ibv_wr_start` and `ibv_wr_complete`. They are staged apart from the send queue, so
+/// that building them needs no lock of the engine.
 struct SendBatch {
   BatchLock lock;
   QueueMemory memory;

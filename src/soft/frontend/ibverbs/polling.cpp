@@ -6,11 +6,12 @@
 namespace verbsmith::soft {
 namespace {
 
-/// The errno of a poll whose guard is nested. A thread that polls while the process exits just finds nothing, so
-/// that it gets to see its flag to stop.
+/// The errno of a poll whose guard is nested. A thread that polls while the process exits just finds nothing,
+/// so that it gets to see its flag to stop.
 [[gnu::cold]] int interrupted_poll(int if_empty) noexcept {
   Runtime& runtime = Runtime::get();
-  return runtime.lock().is_abandoned() && !runtime.is_held_by_caller() ? if_empty : interrupted("ibv_poll_cq");
+  return runtime.lock().is_abandoned() && !runtime.is_held_by_caller() ? if_empty
+                                                                       : interrupted("ibv_poll_cq");
 }
 
 int poll_cq(ibv_cq* handle, int wanted, ibv_wc* completions) {
@@ -94,7 +95,9 @@ void offer_extended_polling(ibv_cq_ex& cq) {
   cq.read_cvlan = [](ibv_cq_ex* self) { return CqHandle::of(self).current.vlan; };
   cq.read_flow_tag = [](ibv_cq_ex*) { return std::uint32_t{0}; };  // no rule can set one
   cq.read_tm_info = [](ibv_cq_ex* self, ibv_wc_tm_info* info) { *info = CqHandle::of(self).current.tag; };
-  cq.read_completion_ts = [](ibv_cq_ex* self) -> std::uint64_t { return CqHandle::of(self).current.timestamp; };
+  cq.read_completion_ts = [](ibv_cq_ex* self) -> std::uint64_t {
+    return CqHandle::of(self).current.timestamp;
+  };
   cq.read_completion_wallclock_ns = [](ibv_cq_ex* self) -> std::uint64_t {
     // Taken once, so that completions keep their order.
     static const Time offset = read_clock(CLOCK_REALTIME) - read_clock();

@@ -15,7 +15,8 @@ WorkRequest translate(const ibv_send_wr& from, ibv_qp_type type, ibv_mw_type win
       .id = from.wr_id,
       .opcode = from.opcode,
       .flags = from.send_flags,
-      .entries = {from.sg_list, info.list == rules::Opcode::List::none ? 0 : static_cast<std::uint32_t>(from.num_sge)},
+      .entries = {from.sg_list,
+                  info.list == rules::Opcode::List::none ? 0 : static_cast<std::uint32_t>(from.num_sge)},
       .immediate = from.imm_data,
       .remote_address = from.wr.rdma.remote_addr,
       .remote_key = from.wr.rdma.rkey,
@@ -42,7 +43,8 @@ WorkRequest translate(const ibv_send_wr& from, ibv_qp_type type, ibv_mw_type win
   return to;
 }
 
-int post_chain(const char* call, ibv_qp* handle, ibv_send_wr* request, ibv_send_wr** bad, ibv_mw_type window_type) noexcept {
+int post_chain(const char* call, ibv_qp* handle, ibv_send_wr* request, ibv_send_wr** bad,
+               ibv_mw_type window_type) noexcept {
   int error = injected_error(handle->context, "ibv_post_send");
   if (error == 0 && window_type == IBV_MW_TYPE_1) error = injected_error(handle->context, call);
   Qp& qp = QpHandle::target_of(handle);

@@ -6,9 +6,9 @@
 
 #include "schema/schema.hpp"
 #include "soft/frontend/ibverbs/call.hpp"
+#include "soft/frontend/ibverbs/operations.hpp"
 #include "soft/os/clock.hpp"
 #include "soft/soft.hpp"
-#include "soft/frontend/ibverbs/operations.hpp"
 
 namespace verbsmith::soft {
 namespace {

@@ -1,7 +1,7 @@
 // Modifying and querying QPs.
 #include "soft/frontend/ibverbs/call.hpp"
-#include "soft/soft.hpp"
 #include "soft/frontend/ibverbs/operations.hpp"
+#include "soft/soft.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -43,7 +43,7 @@ int verbs::query_qp(ibv_qp* handle, ibv_qp_attr* attributes, int mask, ibv_qp_in
     if ((mask & IBV_QP_STATE) != 0) handle->state = qp.state();
     if (initial != nullptr) {
       *initial = {handle->qp_context, handle->send_cq, handle->recv_cq, handle->srq,
-                  attributes->cap,  qp.type(),       qp.signals_all()};
+                  attributes->cap,    qp.type(),       qp.signals_all()};
     }
   });
 }

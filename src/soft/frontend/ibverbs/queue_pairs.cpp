@@ -1,8 +1,8 @@
 // Making, opening and destroying QPs.
 #include "soft/frontend/ibverbs/call.hpp"
-#include "soft/soft.hpp"
 #include "soft/frontend/ibverbs/operations.hpp"
 #include "soft/frontend/ibverbs/send_batch.hpp"
+#include "soft/soft.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -16,11 +16,13 @@ QpOptions options_of(const ibv_qp_init_attr_ex& given) {
   if (has(IBV_QP_INIT_ATTR_IND_TABLE) &&
       (given.recv_cq != nullptr || given.srq != nullptr || given.cap.max_recv_wr != 0 ||
        given.cap.max_recv_sge != 0 || has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS))) {
-    refuse(EINVAL, "an RSS QP has no queues, so it takes no recv_cq, srq, receive capacity or send_ops_flags");
+    refuse(EINVAL,
+           "an RSS QP has no queues, so it takes no recv_cq, srq, receive capacity or send_ops_flags");
   }
   QpOptions options{.type = given.qp_type, .capacity = given.cap, .signals_all = given.sq_sig_all != 0};
   if (has(IBV_QP_INIT_ATTR_CREATE_FLAGS)) options.create_flags = given.create_flags;
-  if (has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) && (given.send_ops_flags & IBV_QP_EX_WITH_TSO) != 0) options.max_tso_header = 0;
+  if (has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) && (given.send_ops_flags & IBV_QP_EX_WITH_TSO) != 0)
+    options.max_tso_header = 0;
   if (has(IBV_QP_INIT_ATTR_MAX_TSO_HEADER)) options.max_tso_header = given.max_tso_header;
   if (has(IBV_QP_INIT_ATTR_IND_TABLE)) options.hash.emplace();
   if (has(IBV_QP_INIT_ATTR_RX_HASH)) options.hash = given.rx_hash_conf;
@@ -36,7 +38,8 @@ struct Parents {
       return parent;
     };
     if (has(IBV_QP_INIT_ATTR_XRCD)) xrcd = static_cast<XrcdHandle*>(owned(given.xrcd, "domain for XRC"));
-    if (has(IBV_QP_INIT_ATTR_IND_TABLE)) table = static_cast<IndirectionTableHandle*>(owned(given.rwq_ind_tbl, "table of work queues"));
+    if (has(IBV_QP_INIT_ATTR_IND_TABLE))
+      table = static_cast<IndirectionTableHandle*>(owned(given.rwq_ind_tbl, "table of work queues"));
     if (given.qp_type == IBV_QPT_XRC_RECV) return;
     xrcd = nullptr;
     if (has(IBV_QP_INIT_ATTR_PD)) pd = static_cast<PdHandle*>(owned(given.pd, Domain::kind));
@@ -147,8 +150,8 @@ void offer_queue_pairs(verbs_context& table) {
 ibv_qp* verbs::create_qp(ibv_pd* pd, ibv_qp_init_attr* given) {
   return pointer_result({"ibv_create_qp", pd}, [&] {
     return create(PdHandle::of(pd).context,
-                  {given->qp_context, given->send_cq, given->recv_cq, given->srq, given->cap,
-                              given->qp_type, given->sq_sig_all, IBV_QP_INIT_ATTR_PD, pd},
+                  {given->qp_context, given->send_cq, given->recv_cq, given->srq, given->cap, given->qp_type,
+                   given->sq_sig_all, IBV_QP_INIT_ATTR_PD, pd},
                   given->cap);
   });
 }

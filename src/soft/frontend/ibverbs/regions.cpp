@@ -1,10 +1,10 @@
 // Memory regions and windows.
 #include "soft/frontend/ibverbs/regions.hpp"
 
-#include "soft/os/user_memory.hpp"
 #include "soft/frontend/ibverbs/call.hpp"
-#include "soft/soft.hpp"
 #include "soft/frontend/ibverbs/operations.hpp"
+#include "soft/os/user_memory.hpp"
+#include "soft/soft.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -27,7 +27,8 @@ void check_reregistration(const MrHandle& mr, unsigned flags, const void* addres
   }
 }
 
-void reregister(MrHandle& mr, unsigned flags, ibv_pd* pd, void* address, std::size_t length, unsigned access) {
+void reregister(MrHandle& mr, unsigned flags, ibv_pd* pd, void* address, std::size_t length,
+                unsigned access) {
   if (flags == 0) refuse(EINVAL, "the flags ask for no change");
   Region& region = *mr.region;
   if (region.is_on_device()) refuse(EOPNOTSUPP, "a region of device memory cannot be registered again");
@@ -95,14 +96,16 @@ int dealloc_mw(ibv_mw* mw) {
 
 ibv_mr* register_range(PdHandle& pd, void* address, std::size_t length, std::uint64_t iova, unsigned access,
                        const std::shared_ptr<DmaHints>& hints) {
-  const Region::Range range(pd.owner->device, reinterpret_cast<std::uintptr_t>(address), length, iova, access);
+  const Region::Range range(pd.owner->device, reinterpret_cast<std::uintptr_t>(address), length, iova,
+                            access);
   const ControlGuard guard;
   return make_mr_handle(pd, Region::register_memory(pd.owner->target, *pd.domain, range, hints), address);
 }
 
 void refuse_dma_buf(const Device& device, int descriptor) {
   // Programs pass -1 to learn whether the device has dma-bufs.
-  throw Refusal{EOPNOTSUPP, support::format("{} does not support dma-buf registration", device.name()), descriptor < 0};
+  throw Refusal{EOPNOTSUPP, support::format("{} does not support dma-buf registration", device.name()),
+                descriptor < 0};
 }
 
 void offer_regions(verbs_context& table) {
@@ -126,7 +129,8 @@ ibv_mr* verbs::reg_mr(ibv_pd* pd, void* address, std::size_t length, int access)
 }
 
 ibv_mr* verbs::reg_dmabuf_mr(ibv_pd* pd, std::uint64_t, std::size_t, std::uint64_t, int descriptor, int) {
-  errno_result({"ibv_reg_dmabuf_mr", pd}, [&] { refuse_dma_buf(PdHandle::of(pd).owner->device, descriptor); });
+  errno_result({"ibv_reg_dmabuf_mr", pd},
+               [&] { refuse_dma_buf(PdHandle::of(pd).owner->device, descriptor); });
   return nullptr;
 }
 

@@ -36,8 +36,8 @@ class Staged {
     }
     if (batch.error == 0) ++batch.count;
     Staged staged(handle);
-    // By member, since the compiler clears the whole with a slow string instruction. What is left out is read only
-    // for the opcodes whose calls set it.
+    // By member, since the compiler clears the whole with a slow string instruction. What is left out is read
+    // only for the opcodes whose calls set it.
     WorkRequest& request = staged.request;
     request.id = handle->wr_id;
     request.opcode = opcode;
@@ -56,7 +56,9 @@ class Staged {
   }
 
   void set_bind(const ibv_mw* window, std::uint32_t key, const ibv_mw_bind_info& info) noexcept {
-    const auto set = [&] { request.bind = new (extra()) WindowBind(window_bind_of(window, IBV_MW_TYPE_2, key, info)); };
+    const auto set = [&] {
+      request.bind = new (extra()) WindowBind(window_bind_of(window, IBV_MW_TYPE_2, key, info));
+    };
     if (batch_.error == 0) batch_.error = errno_result("ibv_wr_complete", set);
   }
 
@@ -154,8 +156,10 @@ void end_batch(ibv_qp_ex* qp) {
   return errno_result(call, [&] {
     const std::uint32_t count = batch.count;
     qp.check_can_send();
-    for (std::uint32_t index = 0; index < count; ++index) qp.check_send(batch.memory.at<WorkRequest>(index + 1), index);
-    for (std::uint32_t index = 0; index < count; ++index) qp.enqueue_send(batch.memory.at<WorkRequest>(index + 1));
+    for (std::uint32_t index = 0; index < count; ++index)
+      qp.check_send(batch.memory.at<WorkRequest>(index + 1), index);
+    for (std::uint32_t index = 0; index < count; ++index)
+      qp.enqueue_send(batch.memory.at<WorkRequest>(index + 1));
     qp.start_sending();
   });
 }
@@ -163,8 +167,7 @@ void end_batch(ibv_qp_ex* qp) {
 int complete_batch(ibv_qp_ex* qp) {
   const SendBatch& batch = batch_of(qp);
   int error = batch.error;
-  if (error == 0 && batch.count != 0)
-    error = post_all_or_none(qp);
+  if (error == 0 && batch.count != 0) error = post_all_or_none(qp);
   end_batch(qp);
   return error;
 }
@@ -205,9 +208,11 @@ void offer_operations(QpHandle& table) {
   };
   const newer::FlushBuilder flush = [](ibv_qp_ex* qp, uint32_t key, uint64_t address, std::size_t length,
                                        std::uint8_t placement, std::uint8_t selectivity) {
-    Staged::add<newer::IBV_WR_FLUSH>(qp).aim(key, address).operands = {length, uint64_t{selectivity} << 4 | (placement & 0xfU)};
+    Staged::add<newer::IBV_WR_FLUSH>(qp).aim(key, address).operands = {
+        length, uint64_t{selectivity} << 4 | (placement & 0xfU)};
   };
-  std::memcpy(reinterpret_cast<std::byte*>(static_cast<ibv_qp_ex*>(&table)) + newer::wr_flush_offset, static_cast<const void*>(&flush), sizeof flush);
+  std::memcpy(reinterpret_cast<std::byte*>(static_cast<ibv_qp_ex*>(&table)) + newer::wr_flush_offset,
+              static_cast<const void*>(&flush), sizeof flush);
   table.wr_bind_mw = [](ibv_qp_ex* qp, ibv_mw* window, uint32_t key, const ibv_mw_bind_info* info) {
     Staged::add<IBV_WR_BIND_MW>(qp).set_bind(window, key, *info);
   };
@@ -223,9 +228,7 @@ void offer_setters(ibv_qp_ex& table) {
     request.address = address != nullptr ? &static_cast<const AhHandle*>(address)->address : nullptr;
     request.remote_number = qp_number;
   };
-  table.wr_set_xrc_srqn = [](ibv_qp_ex* qp, uint32_t number) {
-    Staged(qp).request.remote_number = number;
-  };
+  table.wr_set_xrc_srqn = [](ibv_qp_ex* qp, uint32_t number) { Staged(qp).request.remote_number = number; };
   table.wr_set_sge = [](ibv_qp_ex* qp, uint32_t key, std::uint64_t address, uint32_t length) {
     const ibv_sge entry{address, length, key};
     Staged(qp).set_entries({&entry, 1});
@@ -244,7 +247,8 @@ void offer_setters(ibv_qp_ex& table) {
 
 }  // namespace
 
-std::unique_ptr<SendBatch> make_send_batch(const Allocator& allocator, const QpOptions& granted, std::uint64_t operations) {
+std::unique_ptr<SendBatch> make_send_batch(const Allocator& allocator, const QpOptions& granted,
+                                           std::uint64_t operations) {
   std::uint64_t supported = 0;
   for (const rules::Opcode& opcode : rules::opcodes) {
     if (opcode.is_for(granted.type)) supported |= opcode.send_ops_flag;
@@ -253,7 +257,8 @@ std::unique_ptr<SendBatch> make_send_batch(const Allocator& allocator, const QpO
   auto batch = std::make_unique<SendBatch>();
   batch->operations = operations;
   // Entry 0 is the spare one.
-  batch->memory = {allocator, QueueKind::send, granted.capacity.max_send_wr + 1, Staged::size(granted.capacity, granted.max_tso_header.value_or(0))};
+  batch->memory = {allocator, QueueKind::send, granted.capacity.max_send_wr + 1,
+                   Staged::size(granted.capacity, granted.max_tso_header.value_or(0))};
   return batch;
 }
 

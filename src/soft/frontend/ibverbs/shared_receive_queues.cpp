@@ -1,7 +1,7 @@
 // SRQs: basic, XRC and tag-matching.
 #include "soft/frontend/ibverbs/call.hpp"
-#include "soft/soft.hpp"
 #include "soft/frontend/ibverbs/operations.hpp"
+#include "soft/soft.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -111,7 +111,8 @@ int verbs::modify_srq(ibv_srq* handle, ibv_srq_attr* wanted, int mask) {
     ReceiveQueue::Storage storage;
     if (resizes) storage = named.srq.allocate_resized(wanted->max_wr, named.allocator);
     const ControlGuard guard;
-    named.srq.modify(resizes ? &storage : nullptr, (mask & IBV_SRQ_LIMIT) != 0 ? std::optional(wanted->srq_limit) : std::nullopt);
+    named.srq.modify(resizes ? &storage : nullptr,
+                     (mask & IBV_SRQ_LIMIT) != 0 ? std::optional(wanted->srq_limit) : std::nullopt);
   });
 }
 

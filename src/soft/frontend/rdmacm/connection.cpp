@@ -43,8 +43,9 @@ Offer make_offer(const Id& id, const rdma_conn_param& terms) {
   offer.responder_resources =
       read_depth("responder_resources", terms.responder_resources, limits.max_qp_rd_atom,
                  id.handshake.is_passive() ? id.handshake.peer().initiator_depth : UINT8_MAX);
-  offer.initiator_depth = read_depth("initiator_depth", terms.initiator_depth, limits.max_qp_init_rd_atom,
-                                     id.handshake.is_passive() ? id.handshake.peer().responder_resources : UINT8_MAX);
+  offer.initiator_depth =
+      read_depth("initiator_depth", terms.initiator_depth, limits.max_qp_init_rd_atom,
+                 id.handshake.is_passive() ? id.handshake.peer().responder_resources : UINT8_MAX);
   offer.flow_control = terms.flow_control != 0;
   offer.retry_count = id.handshake.is_passive() ? 0 : std::min(terms.retry_count, default_terms.retry_count);
   offer.rnr_retry_count = std::min(terms.rnr_retry_count, default_terms.rnr_retry_count);

@@ -1,9 +1,9 @@
 // Event channels, and the work that is done when the application takes an event.
 #include "soft/frontend/rdmacm/events.hpp"
 
-#include "soft/frontend/rdmacm/sockets.hpp"
 #include "soft/frontend/rdmacm/multicast.hpp"
 #include "soft/frontend/rdmacm/queue_pairs.hpp"
+#include "soft/frontend/rdmacm/sockets.hpp"
 #include "soft/log.hpp"
 #include "soft/soft.hpp"
 

@@ -40,7 +40,9 @@ const char* describe(State state) {
 }  // namespace
 
 Id::Id(std::shared_ptr<Channel> events, rdma_port_space space, ibv_qp_type type)
-    : rdma_cm_id{.channel = events.get(), .ps = space, .qp_type = type}, queue(std::move(events)), handshake(*this, type == IBV_QPT_UD, std::random_device()() & psn_mask) {
+    : rdma_cm_id{.channel = events.get(), .ps = space, .qp_type = type},
+      queue(std::move(events)),
+      handshake(*this, type == IBV_QPT_UD, std::random_device()() & psn_mask) {
   for (int spare = 0; spare < spare_event_count; ++spare) spare_events.push_back(std::make_unique<Event>());
 }
 
@@ -161,7 +163,9 @@ Id::Dialing Id::dial() {
   return Dialing::connected;
 }
 
-void Id::send(const Message& message) noexcept { ::send(socket.get(), &message, sizeof message, MSG_NOSIGNAL); }
+void Id::send(const Message& message) noexcept {
+  ::send(socket.get(), &message, sizeof message, MSG_NOSIGNAL);
+}
 
 void Id::set_alarm(Time delay) { Manager::get().set_alarm(*this, delay); }
 

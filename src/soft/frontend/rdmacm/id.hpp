@@ -8,9 +8,9 @@
 #include <optional>
 #include <unordered_map>
 
+#include "soft/engine/cm/handshake.hpp"
 #include "soft/frontend/rdmacm/channel.hpp"
 #include "soft/frontend/rdmacm/devices.hpp"
-#include "soft/engine/cm/handshake.hpp"
 #include "soft/frontend/rdmacm/ports.hpp"
 
 namespace verbsmith::soft::cm {

@@ -69,7 +69,9 @@ Manager::Manager() {
   devices_changed_ = true;  // perhaps since the update
 }
 
-void Manager::on_device_event(ibv_event_type /*event*/, std::uint8_t /*port*/) noexcept { on_device_restored(); }
+void Manager::on_device_event(ibv_event_type /*event*/, std::uint8_t /*port*/) noexcept {
+  on_device_restored();
+}
 
 // This runs under the engine's lock, which must not be held while ours is taken.
 void Manager::on_device_restored() noexcept {

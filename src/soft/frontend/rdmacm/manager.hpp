@@ -1,5 +1,5 @@
-// What a process has once: the lock, the devices, and the sockets and alarms that the runtime's reactor serves
-// in place of a kernel.
+// What a process has once: the lock, the devices, and the sockets and alarms that the runtime's reactor
+// serves in place of a kernel.
 #pragma once
 
 #include <pthread.h>
@@ -9,8 +9,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "soft/frontend/rdmacm/id.hpp"
 #include "soft/frontend/ibverbs/call.hpp"
+#include "soft/frontend/rdmacm/id.hpp"
 
 namespace verbsmith::soft::cm {
 

@@ -67,7 +67,8 @@ void read_request(Id& id) {
 // then finishes. It would see the disconnect first, and destroy its last completions with the QP. On a NIC a
 // disconnect takes long enough to hide that, so here it waits for the next poll.
 bool postpone_disconnect(Id& id) {
-  if (id.state() != State::established || id.postponements == most_postponements || !has_unseen_completions(id))
+  if (id.state() != State::established || id.postponements == most_postponements ||
+      !has_unseen_completions(id))
     return false;
   Manager::get().set_alarm(id, postponement);
   Manager::get().unwatch(id);
@@ -136,7 +137,8 @@ void on_removal(Id& id) {
 void on_alarm(Id& id) {
   // In these states, the alarm only ends a pause in the reading.
   const State state = id.state();
-  const bool is_paused = state == State::listening || state == State::established || state == State::disconnecting;
+  const bool is_paused =
+      state == State::listening || state == State::established || state == State::disconnecting;
   is_paused ? Manager::get().watch(id) : id.handshake.on_alarm();
 }
 

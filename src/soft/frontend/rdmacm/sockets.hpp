@@ -1,4 +1,5 @@
-// Reading the sockets of ids and listeners. Each connection has a socket of its own, which carries its Handshake.
+// Reading the sockets of ids and listeners. Each connection has a socket of its own, which carries its
+// Handshake.
 #pragma once
 
 #include "soft/frontend/rdmacm/id.hpp"

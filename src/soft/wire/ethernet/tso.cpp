@@ -3,8 +3,8 @@
 #include <cstring>
 #include <utility>
 
-#include "soft/wire/ethernet/checksum.hpp"
 #include "soft/wire/ethernet/byte_order.hpp"
+#include "soft/wire/ethernet/checksum.hpp"
 
 namespace verbsmith::soft {
 
