@@ -24,7 +24,8 @@ struct QpQuery {
 /// A QP, which `ProtectionDomain::create_qp` makes. Posting is inline and allocates nothing. The memory of a
 /// request belongs to the device until its completion, or a later one of the same queue, has been polled.
 /// Requests on the send queue need `rts`. One with `SendFlags::inline_data` throws EFAULT if its memory went
-/// with its region, and one without a destination throws EINVAL on a UD QP.
+/// with its region, and one without a destination throws EINVAL on a UD QP. On mlx5, so does a receive, read
+/// or atomic that libmlx5 would scatter to the wrong address, which can happen in a region with an iova.
 /// Threads: any, but one at a time in a thread domain.
 /// Man: ibv_create_qp(3).
 class QueuePair : public Handle<QueuePair, ibv_qp> {
