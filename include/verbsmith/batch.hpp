@@ -263,8 +263,8 @@ class Batch {
     return add(nullptr, qp_->wr_atomic_write, "atomic_write", remote.rkey, remote.address, &value);
   }
   /// Adds a FLUSH, which completes once the earlier writes to `remote` have reached `placement`. The peer's
-  /// QP and region need the matching `Access::flush_global` or `Access::flush_persistent`. Throws: EOPNOTSUPP
-  /// if the QP lacks `Operations::flush`.
+  /// QP and region need the matching `Access::flush_global` or `Access::flush_persistent`.
+  /// Throws: EOPNOTSUPP if the QP lacks `Operations::flush`.
   auto flush(const RemoteSlice& remote, FlushPlacement placement = FlushPlacement::global) {
     return add(nullptr, detail::flush_builder(qp_, state_), "flush", remote.rkey, remote.address,
                std::size_t{remote.size}, to_native(placement), newer::IBV_FLUSH_RANGE);

@@ -94,7 +94,8 @@ VERBSMITH_FLAGS(Operations, std::uint64_t, VERBSMITH_OPERATIONS_MEMBERS)
   X(global, newer::IBV_FLUSH_GLOBAL)   \
   X(persistent, newer::IBV_FLUSH_PERSISTENT)
 /// How far a FLUSH takes earlier writes: to where all of the peer's readers see them, or to persistent
-/// memory. Man: ibv_wr_post(3).
+/// memory.
+/// Man: ibv_wr_post(3).
 VERBSMITH_FLAGS(FlushPlacement, std::uint8_t, VERBSMITH_PLACEMENT_MEMBERS)
 
 #define VERBSMITH_COUNTED_OPERATIONS_MEMBERS(X)                      \

@@ -214,6 +214,29 @@ def test_batch_of_write_and_inline_sends(make_pair):
     assert (receiver.mr.read(4, 100), receiver.mr.read(11, 0)) == (b"cdab", b"inline\0\0bcd")
 
 
+@pytest.mark.parametrize(
+    ("right", "status"), [(e.IBV_ACCESS_FLUSH_GLOBAL, e.IBV_WC_SUCCESS), (0, e.IBV_WC_REM_ACCESS_ERR)]
+)
+def test_a_flush_follows_a_write_and_needs_its_right(make_side, right, status):
+    sender = make_side(operations=e.IBV_QP_EX_WITH_RDMA_WRITE | e.IBV_QP_EX_WITH_FLUSH)
+    receiver = make_side(access=FULL_ACCESS | right)
+    attr = connection_attr(receiver.ctx, sender.qp.qp_num)
+    attr.qp_access_flags |= e.IBV_ACCESS_FLUSH_GLOBAL
+    receiver.qp.to_rts(attr)
+    sender.connect(receiver)
+    sender.mr.write(b"flushed!")
+    qp = sender.qp
+    qp.wr_start()
+    qp.wr_flags = 0
+    qp.wr_rdma_write(receiver.mr.rkey, receiver.mr.buf)
+    qp.wr_set_sge(sender.sge(8))
+    qp.wr_id, qp.wr_flags = 7, e.IBV_SEND_SIGNALED
+    qp.wr_flush(receiver.mr.rkey, receiver.mr.buf, 8, e.IBV_FLUSH_GLOBAL, e.IBV_FLUSH_RANGE)
+    qp.wr_complete()
+    [done] = completions(sender.cq, 1)
+    assert (done.wr_id, done.status, receiver.mr.read(8)) == (7, status, b"flushed!")
+
+
 def test_aborted_batch_posts_nothing(make_pair):
     sender, receiver = make_pair(e.IBV_QPT_UD, operations=e.IBV_QP_EX_WITH_SEND)
     receiver.post_recv()
