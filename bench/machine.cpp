@@ -3,6 +3,7 @@
 #include <sys/eventfd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cstdio>
 #include <cstring>
@@ -17,6 +18,7 @@ namespace {
 constexpr const char* usage = R"(usage: bench-machine TEST SIZE COUNT CPU CPU
   memcpy   copying SIZE bytes on the first CPU
   wakeup   waking a thread that sleeps on the other CPU, through an eventfd
+  line     passing a cache line to a thread that spins on the other CPU
 )";
 
 template <typename Step>
@@ -58,18 +60,38 @@ double wake_up(long count, int other_cpu) {
   return median_microseconds(count, round_trip) / 2;
 }
 
+double pass_cache_line(long count, int other_cpu) {
+  constexpr long round_trips_a_step = 100;  // the clock takes as long as one
+  alignas(128) std::atomic<long> turn = 0;
+  const auto take_turn = [&](long own) {
+    while (turn.load(std::memory_order_acquire) != own) {
+    }
+    turn.store(own + 1, std::memory_order_release);
+  };
+  const std::jthread other([&] {
+    pin(other_cpu);
+    for (long trip = 0; trip < count * round_trips_a_step; ++trip) take_turn(2 * trip + 1);
+  });
+  long trip = 0;
+  const auto step = [&] {
+    for (const long end = trip + round_trips_a_step; trip < end; ++trip) take_turn(2 * trip);
+  };
+  return median_microseconds(count, step) / (2 * round_trips_a_step);
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
   const std::string test = argc == 6 ? argv[1] : "";
-  const long count = test == "memcpy" || test == "wakeup" ? std::atol(argv[3]) : 0;
+  const long count = test == "memcpy" || test == "wakeup" || test == "line" ? std::atol(argv[3]) : 0;
   if (count <= 0) {
     std::fputs(usage, stderr);
     return 2;
   }
   pin(std::stoi(argv[4]));
+  const auto between_cpus = test == "line" ? pass_cache_line : wake_up;
   std::printf("%.6f\n",
-              test == "memcpy" ? copy(std::stoul(argv[2]), count) : wake_up(count, std::stoi(argv[5])));
+              test == "memcpy" ? copy(std::stoul(argv[2]), count) : between_cpus(count, std::stoi(argv[5])));
 } catch (const std::exception& error) {
   std::fprintf(stderr, "bench-machine: %s\n", error.what());
   return 1;

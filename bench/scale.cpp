@@ -169,9 +169,9 @@ Figures cost_of(int count, Make make) {
     for (int index = 0; index < count; ++index) things.push_back(make(end, line));
     const double bytes = (resident_bytes() - before) / count;
     line.meet();
-    const double crowded = round_trip(end, busy, leads);
+    const double loaded = round_trip(end, busy, leads);
     line.meet();
-    return Figures{bytes, crowded / alone};
+    return Figures{bytes, loaded / alone};
   });
 }
 

@@ -28,7 +28,7 @@ std::string describe_rejection(int status, const std::string& peer) {
 
 void detail::throw_cm_failure(int code, std::string_view action, std::string_view hint) {
   const Failure failure(code);
-  throw failure.error(nullptr, action, failure.has_detail() || hint.empty() ? Fault() : Fault(hint));
+  throw failure.error(nullptr, action, failure.has_detail() || hint.empty() ? Problem() : Problem(hint));
 }
 
 std::string detail::describe_failure(const rdma_cm_event& event, std::string detail) {

@@ -13,7 +13,7 @@
 namespace verbsmith::rules {
 
 /// Empty if the request is allowed. Otherwise the field, its value, and what would be right.
-using Fault = std::optional<std::string>;
+using Problem = std::optional<std::string>;
 
 /// "RESET", "RTS" and so on; "unknown" for a value that is no state.
 const char* qp_state_name(ibv_qp_state state) noexcept;
@@ -22,17 +22,18 @@ const char* qp_state_name(ibv_qp_state state) noexcept;
 const char* qp_type_name(ibv_qp_type type) noexcept;
 
 /// `access` holds ibv_access_flags. Optional flags (IBV_ACCESS_OPTIONAL_RANGE) are always allowed.
-Fault mr_access_fault(unsigned access);
+Problem mr_access_problem(unsigned access);
 
-Fault cq_size_fault(std::int64_t entries, const ibv_device_attr& device);
+Problem cq_size_problem(std::int64_t entries, const ibv_device_attr& device);
 
 /// `own_receive_queue` is false for a QP that takes its receives from an SRQ or has none.
-Fault qp_capacity_fault(const ibv_qp_cap& capacity, bool own_receive_queue, const ibv_device_attr& device);
+Problem qp_capacity_problem(const ibv_qp_cap& capacity, bool own_receive_queue,
+                            const ibv_device_attr& device);
 
-Fault srq_capacity_fault(const ibv_srq_attr& capacity, const ibv_device_attr& device);
+Problem srq_capacity_problem(const ibv_srq_attr& capacity, const ibv_device_attr& device);
 
 /// The change of state itself, and attributes that `mask` lacks or must not have.
-Fault qp_transition_fault(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to, int mask);
+Problem qp_transition_problem(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to, int mask);
 
 /// The bits of the mask, IBV_QP_STATE among them, that a change of state needs; 0 if there is no such change.
 int required_attributes(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to) noexcept;
@@ -40,11 +41,11 @@ int required_attributes(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to) no
 /// The values of the attributes in `mask`, the address included. `port` is the port that the QP will use.
 /// Drivers cut PSNs, QP numbers, retry counts, the RNR timer and the service level to the width of their
 /// field, so any value of those is allowed.
-Fault qp_attribute_fault(const ibv_qp_attr& attributes, int mask, const ibv_device_attr& device,
-                         const ibv_port_attr& port);
+Problem qp_attribute_problem(const ibv_qp_attr& attributes, int mask, const ibv_device_attr& device,
+                             const ibv_port_attr& port);
 
 /// The port number, RoCE's need of a global route, and the range of the GID index.
-Fault address_fault(const ibv_ah_attr& address, const ibv_device_attr& device, const ibv_port_attr& port);
+Problem address_problem(const ibv_ah_attr& address, const ibv_device_attr& device, const ibv_port_attr& port);
 
 /// The wait that the 5-bit `min_rnr_timer` code stands for.
 std::int64_t rnr_delay_ns(std::uint8_t code) noexcept;

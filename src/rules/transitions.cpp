@@ -185,7 +185,7 @@ int required_attributes(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to) no
   return attributes ? static_cast<int>(attributes->required | IBV_QP_STATE) : 0;
 }
 
-Fault qp_transition_fault(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to, int mask) {
+Problem qp_transition_problem(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to, int mask) {
   const std::optional<Attributes> attributes = attributes_for(type, from, to);
   if (!attributes) {
     return format("a QP cannot move from {} to {}; from {} it can move to {}", qp_state_name(from),
@@ -198,12 +198,12 @@ Fault qp_transition_fault(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to, 
   const unsigned forbidden = given & ~(attributes->required | attributes->optional);
   if (missing == 0 && forbidden == 0) return std::nullopt;
 
-  std::string fault = format("to move this {} QP from {} to {}, the attribute mask", qp_type_name(type),
-                             qp_state_name(from), qp_state_name(to));
-  if (missing != 0) fault += " also needs " + attribute_list(missing);
-  if (missing != 0 && forbidden != 0) fault += ", and";
-  if (forbidden != 0) fault += " must not have " + attribute_list(forbidden);
-  return fault;
+  std::string problem = format("to move this {} QP from {} to {}, the attribute mask", qp_type_name(type),
+                               qp_state_name(from), qp_state_name(to));
+  if (missing != 0) problem += " also needs " + attribute_list(missing);
+  if (missing != 0 && forbidden != 0) problem += ", and";
+  if (forbidden != 0) problem += " must not have " + attribute_list(forbidden);
+  return problem;
 }
 
 }  // namespace verbsmith::rules

@@ -9,35 +9,35 @@ namespace {
 
 using support::format;
 
-Fault first_of(std::initializer_list<Fault> faults) {
-  for (const Fault& fault : faults) {
-    if (fault) return fault;
+Problem first_of(std::initializer_list<Problem> problems) {
+  for (const Problem& problem : problems) {
+    if (problem) return problem;
   }
   return std::nullopt;
 }
 
-Fault limit_fault(const char* field, std::int64_t value, const char* limit_name, std::int64_t limit) {
+Problem limit_problem(const char* field, std::int64_t value, const char* limit_name, std::int64_t limit) {
   if (value <= limit) return std::nullopt;
   return format("{} is {}, over the device's {} of {}", field, value, limit_name, limit);
 }
 
-Fault port_fault(const char* field, unsigned port, const ibv_device_attr& device) {
+Problem port_problem(const char* field, unsigned port, const ibv_device_attr& device) {
   if (port >= 1 && port <= device.phys_port_cnt) return std::nullopt;
   if (device.phys_port_cnt == 1) return format("{} is {}, but the device has only port 1", field, port);
   return format("{} is {}, but the device has ports 1 to {}", field, port, device.phys_port_cnt);
 }
 
-Fault index_fault(const char* field, int index, const char* table, int length) {
+Problem index_problem(const char* field, int index, const char* table, int length) {
   if (index < length) return std::nullopt;
   return format("{} is {}, but the port's {} table ends at index {}", field, index, table, length - 1);
 }
 
-Fault timeout_fault(const char* field, unsigned code) {
+Problem timeout_problem(const char* field, unsigned code) {
   if (code <= 31) return std::nullopt;
   return format("{} is {}, but must be 0 to 31: the wait is 4.096 us times 2 to that power", field, code);
 }
 
-Fault mtu_fault(ibv_mtu mtu, const ibv_port_attr& port) {
+Problem mtu_problem(ibv_mtu mtu, const ibv_port_attr& port) {
   const auto code = static_cast<unsigned>(mtu);
   if (code < IBV_MTU_256 || code > IBV_MTU_4096) {
     return format("path_mtu is {}, but must be one of IBV_MTU_256 (1) to IBV_MTU_4096 (5)", code);
@@ -47,31 +47,33 @@ Fault mtu_fault(ibv_mtu mtu, const ibv_port_attr& port) {
                 mtu_bytes(port.max_mtu));
 }
 
-Fault alternate_path_fault(const ibv_qp_attr& attributes, const ibv_device_attr& device,
-                           const ibv_port_attr& port) {
-  if (Fault fault = address_fault(attributes.alt_ah_attr, device, port)) return "in alt_ah_attr, " + *fault;
-  return first_of({port_fault("alt_port_num", attributes.alt_port_num, device),
-                   index_fault("alt_pkey_index", attributes.alt_pkey_index, "P_Key", port.pkey_tbl_len),
-                   timeout_fault("alt_timeout", attributes.alt_timeout)});
+Problem alternate_path_problem(const ibv_qp_attr& attributes, const ibv_device_attr& device,
+                               const ibv_port_attr& port) {
+  if (Problem problem = address_problem(attributes.alt_ah_attr, device, port))
+    return "in alt_ah_attr, " + *problem;
+  return first_of({port_problem("alt_port_num", attributes.alt_port_num, device),
+                   index_problem("alt_pkey_index", attributes.alt_pkey_index, "P_Key", port.pkey_tbl_len),
+                   timeout_problem("alt_timeout", attributes.alt_timeout)});
 }
 
-Fault one_attribute_fault(const ibv_qp_attr& attributes, unsigned attribute, const ibv_device_attr& device,
-                          const ibv_port_attr& port) {
+Problem one_attribute_problem(const ibv_qp_attr& attributes, unsigned attribute,
+                              const ibv_device_attr& device, const ibv_port_attr& port) {
   switch (attribute) {
-    case IBV_QP_PORT: return port_fault("port_num", attributes.port_num, device);
+    case IBV_QP_PORT: return port_problem("port_num", attributes.port_num, device);
     case IBV_QP_PKEY_INDEX:
-      return index_fault("pkey_index", attributes.pkey_index, "P_Key", port.pkey_tbl_len);
-    case IBV_QP_PATH_MTU: return mtu_fault(attributes.path_mtu, port);
-    case IBV_QP_TIMEOUT: return timeout_fault("timeout", attributes.timeout);
-    case IBV_QP_ALT_PATH: return alternate_path_fault(attributes, device, port);
+      return index_problem("pkey_index", attributes.pkey_index, "P_Key", port.pkey_tbl_len);
+    case IBV_QP_PATH_MTU: return mtu_problem(attributes.path_mtu, port);
+    case IBV_QP_TIMEOUT: return timeout_problem("timeout", attributes.timeout);
+    case IBV_QP_ALT_PATH: return alternate_path_problem(attributes, device, port);
     case IBV_QP_MAX_QP_RD_ATOMIC:
-      return limit_fault("max_rd_atomic", attributes.max_rd_atomic, "max_qp_init_rd_atom",
-                         device.max_qp_init_rd_atom);
+      return limit_problem("max_rd_atomic", attributes.max_rd_atomic, "max_qp_init_rd_atom",
+                           device.max_qp_init_rd_atom);
     case IBV_QP_MAX_DEST_RD_ATOMIC:
-      return limit_fault("max_dest_rd_atomic", attributes.max_dest_rd_atomic, "max_qp_rd_atom",
-                         device.max_qp_rd_atom);
+      return limit_problem("max_dest_rd_atomic", attributes.max_dest_rd_atomic, "max_qp_rd_atom",
+                           device.max_qp_rd_atom);
     case IBV_QP_AV:
-      if (Fault fault = address_fault(attributes.ah_attr, device, port)) return "in ah_attr, " + *fault;
+      if (Problem problem = address_problem(attributes.ah_attr, device, port))
+        return "in ah_attr, " + *problem;
       return std::nullopt;
     default: return std::nullopt;
   }
@@ -79,7 +81,7 @@ Fault one_attribute_fault(const ibv_qp_attr& attributes, unsigned attribute, con
 
 }  // namespace
 
-Fault mr_access_fault(unsigned access) {
+Problem mr_access_problem(unsigned access) {
   // The two bits above IBV_ACCESS_HUGETLB are the flush rights, which the oldest supported headers lack.
   constexpr unsigned known = ((IBV_ACCESS_HUGETLB << 3U) - 1) | IBV_ACCESS_OPTIONAL_RANGE;
   if ((access & ~known) != 0) return format("the access flags hold the unknown bits {:#x}", access & ~known);
@@ -91,36 +93,39 @@ Fault mr_access_fault(unsigned access) {
   return std::nullopt;
 }
 
-Fault cq_size_fault(std::int64_t entries, const ibv_device_attr& device) {
+Problem cq_size_problem(std::int64_t entries, const ibv_device_attr& device) {
   if (entries < 1) return format("cqe is {}, but a CQ needs at least 1 entry", entries);
-  return limit_fault("cqe", entries, "max_cqe", device.max_cqe);
+  return limit_problem("cqe", entries, "max_cqe", device.max_cqe);
 }
 
-Fault qp_capacity_fault(const ibv_qp_cap& capacity, bool own_receive_queue, const ibv_device_attr& device) {
-  Fault fault = first_of({limit_fault("max_send_wr", capacity.max_send_wr, "max_qp_wr", device.max_qp_wr),
-                          limit_fault("max_send_sge", capacity.max_send_sge, "max_sge", device.max_sge)});
-  if (fault || !own_receive_queue) return fault;
-  return first_of({limit_fault("max_recv_wr", capacity.max_recv_wr, "max_qp_wr", device.max_qp_wr),
-                   limit_fault("max_recv_sge", capacity.max_recv_sge, "max_sge", device.max_sge)});
+Problem qp_capacity_problem(const ibv_qp_cap& capacity, bool own_receive_queue,
+                            const ibv_device_attr& device) {
+  Problem problem =
+      first_of({limit_problem("max_send_wr", capacity.max_send_wr, "max_qp_wr", device.max_qp_wr),
+                limit_problem("max_send_sge", capacity.max_send_sge, "max_sge", device.max_sge)});
+  if (problem || !own_receive_queue) return problem;
+  return first_of({limit_problem("max_recv_wr", capacity.max_recv_wr, "max_qp_wr", device.max_qp_wr),
+                   limit_problem("max_recv_sge", capacity.max_recv_sge, "max_sge", device.max_sge)});
 }
 
-Fault srq_capacity_fault(const ibv_srq_attr& capacity, const ibv_device_attr& device) {
-  return first_of({limit_fault("max_wr", capacity.max_wr, "max_srq_wr", device.max_srq_wr),
-                   limit_fault("max_sge", capacity.max_sge, "max_srq_sge", device.max_srq_sge)});
+Problem srq_capacity_problem(const ibv_srq_attr& capacity, const ibv_device_attr& device) {
+  return first_of({limit_problem("max_wr", capacity.max_wr, "max_srq_wr", device.max_srq_wr),
+                   limit_problem("max_sge", capacity.max_sge, "max_srq_sge", device.max_srq_sge)});
 }
 
-Fault qp_attribute_fault(const ibv_qp_attr& attributes, int mask, const ibv_device_attr& device,
-                         const ibv_port_attr& port) {
+Problem qp_attribute_problem(const ibv_qp_attr& attributes, int mask, const ibv_device_attr& device,
+                             const ibv_port_attr& port) {
   for (auto rest = static_cast<unsigned>(mask); rest != 0; rest &= rest - 1) {
-    if (Fault fault = one_attribute_fault(attributes, rest & -rest, device, port)) return fault;
+    if (Problem problem = one_attribute_problem(attributes, rest & -rest, device, port)) return problem;
   }
   return std::nullopt;
 }
 
-Fault address_fault(const ibv_ah_attr& address, const ibv_device_attr& device, const ibv_port_attr& port) {
-  if (Fault fault = port_fault("port_num", address.port_num, device)) return fault;
+Problem address_problem(const ibv_ah_attr& address, const ibv_device_attr& device,
+                        const ibv_port_attr& port) {
+  if (Problem problem = port_problem("port_num", address.port_num, device)) return problem;
   if (address.is_global != 0)
-    return index_fault("grh.sgid_index", address.grh.sgid_index, "GID", port.gid_tbl_len);
+    return index_problem("grh.sgid_index", address.grh.sgid_index, "GID", port.gid_tbl_len);
   const bool roce = port.link_layer == IBV_LINK_LAYER_ETHERNET;
   if (!roce && (port.flags & IBV_QPF_GRH_REQUIRED) == 0) return std::nullopt;
   return format("is_global is 0, but {} needs a global route: set is_global, grh.dgid and grh.sgid_index",

@@ -52,7 +52,7 @@ AddressHandle ProtectionDomain::create_address_handle(const QpAddress& peer, con
 AddressHandle ProtectionDomain::create_address_handle(ibv_ah_attr route) const {
   if (ibv_ah* handle = verbs().create_ah(live(*this), &route)) return AddressHandle::adopt(handle, {*this});
   throw Failure(see_errno).explained(native()->context, "create an address handle",
-                                     [&] { return route_fault(context(), route); });
+                                     [&] { return route_problem(context(), route); });
 }
 
 ProtectionDomain AddressHandle::pd() const { return parent_of<ProtectionDomain>(*this, live(*this)->pd); }

@@ -52,7 +52,7 @@ void CompletionCounter::attach(const QueuePair& qp, newer::QpAttachCompCntrAttr 
       result != 0) {
     const Failure failure(result);
     throw failure.explained(own, format("attach a completion counter to QP {}", qp.native()->qp_num),
-                            [&]() -> Fault {
+                            [&]() -> Problem {
                               if (failure.has_detail()) return std::nullopt;
                               if (failure.code() == EBUSY)
                                 return "one of the operations has a counter already";

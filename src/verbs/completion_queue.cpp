@@ -71,12 +71,12 @@ std::shared_ptr<Resource> wrap(ibv_cq* native, Ownership ownership, Parents pare
   return wrap_as<CqState>(native, ownership, std::move(parents));
 }
 
-Fault cq_fault(const Context& context, std::int64_t entries, std::int64_t vector) {
+Problem cq_problem(const Context& context, std::int64_t entries, std::int64_t vector) {
   if (vector < 0 || vector >= context.completion_vectors()) {
     return format("the completion vector is {}, but the device has {}, from 0", vector,
                   context.completion_vectors());
   }
-  return rules::cq_size_fault(entries, context.query_device());
+  return rules::cq_size_problem(entries, context.query_device());
 }
 
 void throw_poll_failure(ibv_cq* cq, int result) { fail(result, cq->context, "poll a CQ"); }
@@ -92,7 +92,7 @@ CompletionQueue Context::create_cq(const CqOptions& options) const {
         verbs().create_cq(native(), options.entries, options.user_context, channel.native(), options.vector);
     if (cq != nullptr) return CompletionQueue::adopt(cq, {*this, channel});
     throw Failure(see_errno).explained(native(), "create a CQ",
-                                       [&] { return cq_fault(*this, options.entries, options.vector); });
+                                       [&] { return cq_problem(*this, options.entries, options.vector); });
   });
 }
 
@@ -156,7 +156,7 @@ void CompletionQueue::resize(int entries) const {
   const int result = verbs().resize_cq(cq, entries);
   if (result == 0) return;
   throw Failure(result).explained(cq->context, "resize a CQ",
-                                  [&] { return cq_fault(context(), entries, 0); });
+                                  [&] { return cq_problem(context(), entries, 0); });
 }
 
 void CompletionQueue::moderate(std::uint16_t count, std::chrono::microseconds period) const {

@@ -76,6 +76,6 @@ auto create_with_channel(const Context& context, const Options& options, Create 
   return create(CompletionChannel());
 }
 
-Fault cq_fault(const Context& context, std::int64_t entries, std::int64_t vector);
+Problem cq_problem(const Context& context, std::int64_t entries, std::int64_t vector);
 
 }  // namespace verbsmith::detail

@@ -60,7 +60,7 @@ ibv_port_attr Context::query_port(std::uint8_t port) const {
           ? extended->query_port(context, port, &attributes, sizeof(attributes))
           : verbs().query_port(context, port, reinterpret_cast<_compat_ibv_port_attr*>(&attributes));
   if (result != 0)
-    throw Failure(result).explained(context, "query a port", [&] { return port_fault(*this, port); });
+    throw Failure(result).explained(context, "query a port", [&] { return port_problem(*this, port); });
   return attributes;
 }
 
@@ -68,8 +68,9 @@ std::uint64_t Context::query_port_speed(std::uint32_t port) const {
   std::uint64_t speed = 0;
   if (const int result = verbs().query_port_speed(live(*this), port, &speed); result != 0) {
     const Failure failure(result);
-    throw failure.explained(native(), "query a port's speed",
-                            [&] { return failure.code() == EOPNOTSUPP ? Fault() : port_fault(*this, port); });
+    throw failure.explained(native(), "query a port's speed", [&] {
+      return failure.code() == EOPNOTSUPP ? Problem() : port_problem(*this, port);
+    });
   }
   return speed;
 }
@@ -77,7 +78,7 @@ std::uint64_t Context::query_port_speed(std::uint32_t port) const {
 Gid Context::query_gid(std::uint8_t port, int index) const {
   ibv_gid gid{};
   if (const int result = verbs().query_gid(live(*this), port, index, &gid); result != 0) {
-    throw Failure(result).explained(native(), "query a GID", [&] { return gid_fault(*this, port, index); });
+    throw Failure(result).explained(native(), "query a GID", [&] { return gid_problem(*this, port, index); });
   }
   return Gid::from_native(gid);
 }
@@ -86,7 +87,7 @@ GidEntry Context::query_gid_entry(std::uint32_t port, std::uint32_t index, std::
   ibv_gid_entry entry{};
   if (const int result = verbs().query_gid_ex(live(*this), port, index, &entry, flags, sizeof(entry));
       result != 0) {
-    throw Failure(result).explained(native(), "query a GID", [&] { return gid_fault(*this, port, index); });
+    throw Failure(result).explained(native(), "query a GID", [&] { return gid_problem(*this, port, index); });
   }
   return from_native(entry);
 }
@@ -116,7 +117,7 @@ GidEntry Context::pick_gid(std::uint8_t port, const std::optional<Gid>& peer) co
   std::vector<GidEntry> entries = query_gid_table();
   std::erase_if(entries, [&](const GidEntry& entry) { return entry.port != port; });
   if (entries.empty()) {
-    const Fault cause = port_fault(*this, port);
+    const Problem cause = port_problem(*this, port);
     throw Error(ENODATA, format("port {} of {} has no GID: {}", port, name(),
                                 cause.value_or("bring its network interface up, with an address")));
   }
@@ -133,8 +134,8 @@ GidEntry Context::pick_gid(std::uint8_t port, const std::optional<Gid>& peer) co
 std::uint16_t Context::query_pkey(std::uint8_t port, int index) const {
   __be16 pkey = 0;
   if (const int result = verbs().query_pkey(live(*this), port, index, &pkey); result != 0) {
-    throw Failure(result).explained(native(), "query a P_Key", [&]() -> Fault {
-      if (Fault fault = port_fault(*this, port)) return fault;
+    throw Failure(result).explained(native(), "query a P_Key", [&]() -> Problem {
+      if (Problem problem = port_problem(*this, port)) return problem;
       const int length = query_port(port).pkey_tbl_len;
       if (index >= 0 && index < length) return std::nullopt;
       return format("the index is {}, but the table has {} slots", index, length);

@@ -87,7 +87,7 @@ Context Device::open() const { return open_with(verbs().open_device); }
 Context Device::adopt_opened(ibv_context* opened) const {
   if (opened == nullptr) {
     const Failure failure(see_errno);
-    Fault cause;
+    Problem cause;
     if (failure.code() == EACCES) {
       cause =
           format("this user may not read and write /dev/infiniband/{}", std::string_view(native()->dev_name));

@@ -28,7 +28,7 @@ DeviceMemory Context::allocate_device_memory(std::size_t size, std::uint32_t log
 
 DeviceMemory Context::allocate_device_memory(ibv_alloc_dm_attr attributes) const {
   if (ibv_dm* memory = ibv_alloc_dm(live(*this), &attributes)) return DeviceMemory::adopt(memory, {*this});
-  throw Failure(see_errno).explained(native(), "allocate device memory", [&]() -> Fault {
+  throw Failure(see_errno).explained(native(), "allocate device memory", [&]() -> Problem {
     const std::uint64_t limit = query_device_ex().max_dm_size;
     if (limit == 0 || attributes.length <= limit) return std::nullopt;
     return format("the length is {}, but max_dm_size is {}", attributes.length, limit);

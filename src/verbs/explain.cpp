@@ -10,7 +10,7 @@ namespace verbsmith::detail {
 namespace {
 
 /// Walks this process's mappings, which the kernel lists in order of address.
-Fault mapping_fault(std::uintptr_t start, std::size_t size, bool needs_write) {
+Problem mapping_problem(std::uintptr_t start, std::size_t size, bool needs_write) {
   const std::unique_ptr<FILE, int (*)(FILE*)> maps(std::fopen("/proc/self/maps", "re"), std::fclose);
   if (!maps) return std::nullopt;
   std::uintptr_t next = start;
@@ -37,7 +37,7 @@ const char* protocol_of(GidType type) {
   return type == GidType::roce_v1 ? "RoCE v1" : "RoCE v2";
 }
 
-Fault memlock_fault() {
+Problem memlock_problem() {
   rlimit limit{};
   if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return std::nullopt;
   return format(
@@ -48,14 +48,14 @@ Fault memlock_fault() {
 
 }  // namespace
 
-Fault port_fault(const Context& context, std::uint32_t port) {
+Problem port_problem(const Context& context, std::uint32_t port) {
   const unsigned count = context.query_device().phys_port_cnt;
   if (port >= 1 && port <= count) return std::nullopt;
   return format("there is no port {}; ports count from 1, and the device has {}", port, count);
 }
 
-Fault gid_fault(const Context& context, std::uint32_t port, std::int64_t index) {
-  if (Fault fault = port_fault(context, port)) return fault;
+Problem gid_problem(const Context& context, std::uint32_t port, std::int64_t index) {
+  if (Problem problem = port_problem(context, port)) return problem;
   std::string filled;
   for (const GidEntry& entry : context.query_gid_table()) {
     if (entry.port != port) continue;
@@ -69,17 +69,17 @@ Fault gid_fault(const Context& context, std::uint32_t port, std::int64_t index) 
                 filled.empty() ? "none" : filled);
 }
 
-Fault route_fault(const Context& context, const ibv_ah_attr& route) {
-  if (Fault fault = port_fault(context, route.port_num)) return fault;
+Problem route_problem(const Context& context, const ibv_ah_attr& route) {
+  if (Problem problem = port_problem(context, route.port_num)) return problem;
   if (route.is_global != 0) {
-    if (Fault fault = gid_fault(context, route.port_num, route.grh.sgid_index)) return fault;
+    if (Problem problem = gid_problem(context, route.port_num, route.grh.sgid_index)) return problem;
   }
-  return rules::address_fault(route, context.query_device(), context.query_port(route.port_num));
+  return rules::address_problem(route, context.query_device(), context.query_port(route.port_num));
 }
 
-Fault registration_fault(const Context& context, const Failure& failure, const void* address,
-                         std::size_t size, Access access) {
-  if (Fault fault = rules::mr_access_fault(to_native(access))) return fault;
+Problem registration_problem(const Context& context, const Failure& failure, const void* address,
+                             std::size_t size, Access access) {
+  if (Problem problem = rules::mr_access_problem(to_native(access))) return problem;
   const ibv_device_attr_ex device = context.query_device_ex();
   if (has(access, Access::on_demand)) {
     if ((device.odp_caps.general_caps & IBV_ODP_SUPPORT) == 0) return "the device lacks on-demand paging";
@@ -90,10 +90,11 @@ Fault registration_fault(const Context& context, const Failure& failure, const v
   }
   if (size > device.orig_attr.max_mr_size) return format("max_mr_size is {}", device.orig_attr.max_mr_size);
   const bool needs_write = (access & (Access::local_write | Access::window_bind)) != Access::none;
-  if (Fault fault = mapping_fault(reinterpret_cast<std::uintptr_t>(address), size, needs_write)) return fault;
+  if (Problem problem = mapping_problem(reinterpret_cast<std::uintptr_t>(address), size, needs_write))
+    return problem;
   // Only a guess, so the driver's own reason comes first.
   if (failure.has_detail()) return std::nullopt;
-  return failure.code() == ENOMEM || failure.code() == EPERM ? memlock_fault() : std::nullopt;
+  return failure.code() == ENOMEM || failure.code() == EPERM ? memlock_problem() : std::nullopt;
 }
 
 }  // namespace verbsmith::detail

@@ -16,15 +16,15 @@ void require_own(const ibv_context* context, const Native* object, const char* n
   throw Error(EINVAL, format("the {} belongs to another context", name));
 }
 
-Fault port_fault(const Context& context, std::uint32_t port);
+Problem port_problem(const Context& context, std::uint32_t port);
 
 /// A slot that is out of range or empty.
-Fault gid_fault(const Context& context, std::uint32_t port, std::int64_t index);
+Problem gid_problem(const Context& context, std::uint32_t port, std::int64_t index);
 
-Fault route_fault(const Context& context, const ibv_ah_attr& route);
+Problem route_problem(const Context& context, const ibv_ah_attr& route);
 
 /// Why `size` bytes at `address` could not be registered.
-Fault registration_fault(const Context& context, const Failure& failure, const void* address,
-                         std::size_t size, Access access);
+Problem registration_problem(const Context& context, const Failure& failure, const void* address,
+                             std::size_t size, Access access);
 
 }  // namespace verbsmith::detail

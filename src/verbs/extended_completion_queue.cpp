@@ -71,7 +71,7 @@ ExtendedCompletionQueue Context::create_extended_cq(ibv_cq_init_attr_ex attribut
   const CompletionFields unusual = CompletionFields{attributes.wc_flags} & ~CompletionFields::standard;
   const std::string with_fields = unusual == CompletionFields::none ? "" : " with " + to_string(unusual);
   throw failure.explained(native(), "create an extended CQ" + with_fields, [&] {
-    return cq_fault(*this, static_cast<int>(attributes.cqe), static_cast<int>(attributes.comp_vector));
+    return cq_problem(*this, static_cast<int>(attributes.cqe), static_cast<int>(attributes.comp_vector));
   });
 }
 

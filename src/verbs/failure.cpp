@@ -28,7 +28,7 @@ Failure::Failure(int result) : code_(result == see_errno ? errno : std::abs(resu
   detail_ = support::printable(chosen_driver().take_failure_detail());
 }
 
-Error Failure::error(const ibv_context* context, std::string_view action, const Fault& cause) const {
+Error Failure::error(const ibv_context* context, std::string_view action, const Problem& cause) const {
   std::string message = format("cannot {}", action);
   if (context != nullptr) message += format(" on {}", std::string_view(context->device->name));
   if (cause || !detail_.empty()) {

@@ -11,7 +11,7 @@
 
 namespace verbsmith::detail {
 
-using rules::Fault;
+using rules::Problem;
 using support::format;
 
 /// `driver::get_verbs`, throwing Error if there is none.
@@ -37,7 +37,7 @@ class Failure {
   /// "cannot ACTION on DEVICE: CAUSE". The driver's detail stands in for a missing cause.
   /// `context` may be null.
   [[nodiscard]] Error error(const ibv_context* context, std::string_view action,
-                            const Fault& cause = {}) const;
+                            const Problem& cause = {}) const;
 
   /// The same, with the cause that `explain()` finds. It may query the device, and may fail to.
   template <typename Explain>

@@ -26,7 +26,7 @@ Faults::Faults(std::string_view rules, std::uint64_t seed) {
   const detail::Failure failure(result);
   throw failure.error(
       nullptr, "inject faults",
-      failure.has_detail() ? detail::Fault{} : "only the soft driver can; set VERBSMITH_DRIVER=soft");
+      failure.has_detail() ? detail::Problem{} : "only the soft driver can; set VERBSMITH_DRIVER=soft");
 }
 
 Faults& Faults::operator=(Faults&& other) noexcept {

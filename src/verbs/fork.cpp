@@ -13,7 +13,7 @@ void enable_fork_support() {
   const int result = verbs().fork_init();
   if (result == 0) return;
   throw Failure(result).error(nullptr, "enable fork support",
-                              result == EINVAL ? Fault("memory has been registered already") : Fault());
+                              result == EINVAL ? Problem("memory has been registered already") : Problem());
 }
 
 ForkStatus fork_status() { return static_cast<ForkStatus>(verbs().is_fork_initialized()); }

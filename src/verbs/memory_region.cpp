@@ -76,7 +76,7 @@ std::shared_ptr<void> map_pages(std::size_t size, bool huge, bool pinned) {
 ibv_mr* check_registered(ibv_mr* region, const ibv_pd* pd, const char* action, Access access) {
   if (region != nullptr) return region;
   throw Failure(see_errno).explained(pd->context, action,
-                                     [&] { return rules::mr_access_fault(to_native(access)); });
+                                     [&] { return rules::mr_access_problem(to_native(access)); });
 }
 
 /// Takes the result of registering `size` bytes at `address`, and explains a null one.
@@ -84,8 +84,9 @@ MemoryRegion adopt_mapped(const ProtectionDomain& pd, ibv_mr* native, void* addr
                           std::uint64_t iova, Access access, Parents parents) {
   if (native == nullptr) {
     const Failure failure(see_errno);
-    throw failure.explained(pd.native()->context, format("register {} bytes", size),
-                            [&] { return registration_fault(pd.context(), failure, address, size, access); });
+    throw failure.explained(pd.native()->context, format("register {} bytes", size), [&] {
+      return registration_problem(pd.context(), failure, address, size, access);
+    });
   }
   MemoryRegion region = MemoryRegion::adopt(native, with(std::move(parents), pd));
   RegionState& state = state_of(region);
@@ -95,8 +96,8 @@ MemoryRegion adopt_mapped(const ProtectionDomain& pd, ibv_mr* native, void* addr
   return region;
 }
 
-Fault buffer_fault(const ProtectionDomain& pd, const ProviderBuffer& buffer, const void* address,
-                   std::size_t size) {
+Problem buffer_problem(const ProtectionDomain& pd, const ProviderBuffer& buffer, const void* address,
+                       std::size_t size) {
   if (buffer.pd() != pd) return "the buffer was allocated in another protection domain";
   const std::size_t capacity = buffer.bytes().size();
   const std::size_t offset =
@@ -110,12 +111,13 @@ Fault buffer_fault(const ProtectionDomain& pd, const ProviderBuffer& buffer, con
 void blame_buffer(const ProtectionDomain& pd, const newer::MrInitAttr& attributes, const Parents& parents) {
   const int code = errno;
   const ProviderBuffer buffer(Resource(nullptr, nullptr, parents).ancestor(attributes.buf));
-  const Fault fault = buffer ? buffer_fault(pd, buffer, attributes.addr, attributes.length) : std::nullopt;
+  const Problem problem =
+      buffer ? buffer_problem(pd, buffer, attributes.addr, attributes.length) : std::nullopt;
   errno = code;
-  if (!fault) return;
+  if (!problem) return;
   const Failure failure(see_errno);
   throw failure.explained(pd.native()->context, format("register {} bytes of a buffer", attributes.length),
-                          [&] { return Fault(fault); });
+                          [&] { return Problem(problem); });
 }
 
 int unimport_region(void* region) {
@@ -205,10 +207,12 @@ MemoryRegion ProtectionDomain::register_buffer(const ProviderBuffer& buffer, std
       verbs().reg_buf_mr(live(*this), buffer.native(), address, size, static_cast<int>(access));
   if (registered == nullptr) {
     const Failure failure(see_errno);
-    throw failure.explained(native()->context, format("register {} bytes of a buffer", size), [&]() -> Fault {
-      if (Fault fault = buffer_fault(*this, buffer, address, size)) return fault;
-      return registration_fault(context(), failure, address, size, access);
-    });
+    throw failure.explained(native()->context, format("register {} bytes of a buffer", size),
+                            [&]() -> Problem {
+                              if (Problem problem = buffer_problem(*this, buffer, address, size))
+                                return problem;
+                              return registration_problem(context(), failure, address, size, access);
+                            });
   }
   return adopt_mapped(*this, registered, address, size, has(access, Access::zero_based) ? 0 : start, access,
                       {buffer});
@@ -291,7 +295,7 @@ void MemoryRegion::reregister(int changes, const ProtectionDomain& pd, void* add
   if (result != 0 && result != IBV_REREG_MR_ERR_DO_FORK_OLD) {
     const Failure failure(see_errno);
     throw failure.explained(region->context, "re-register a memory region", [&] {
-      return registration_fault(this->pd().context(), failure, address, length, access);
+      return registration_problem(this->pd().context(), failure, address, length, access);
     });
   }
 

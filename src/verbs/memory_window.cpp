@@ -21,7 +21,7 @@ void bind_type_1(const QueuePair& qp, const MemoryWindow& window, ibv_mw_bind re
   release_cq_lock_for_post();
   const int result = ibv_bind_mw(live(qp), live(window), &request);
   if (result == 0) return;
-  throw Failure(result).explained(qp.native()->context, "bind a memory window", [&]() -> Fault {
+  throw Failure(result).explained(qp.native()->context, "bind a memory window", [&]() -> Problem {
     const ibv_mr* target = request.bind_info.mr;
     if (window.type() != WindowType::type_1) return "a type 2 window is bound by a work request";
     if (target != nullptr && target->pd != window.native()->pd) {

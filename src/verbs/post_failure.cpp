@@ -13,7 +13,7 @@ namespace {
 template <typename Request, typename Explain>
 [[noreturn]] void refuse(const Failure& failure, const ibv_context* context, std::string_view queue,
                          const Request& first, const Request* refused, Explain explain) {
-  // Compared, never followed: a provider may leave `refused` unset when the fault is not one request's.
+  // Compared, never followed: a provider may leave `refused` unset when the problem is not one request's.
   std::size_t position = 0;
   const Request* request = &first;
   for (; request != nullptr && request != refused; request = request->next) ++position;
@@ -28,18 +28,18 @@ template <typename Request, typename Explain>
                   position);
 }
 
-Fault slice_count_fault(int count, std::uint32_t limit, const char* limit_name) {
+Problem slice_count_problem(int count, std::uint32_t limit, const char* limit_name) {
   if (static_cast<std::uint32_t>(count) <= limit) return std::nullopt;
   return format("it has {} SGEs, but {} is {}", count, limit_name, limit);
 }
 
-Fault receive_fault(const ibv_recv_wr& request, int code, std::uint32_t depth, std::uint32_t max_sge) {
-  if (Fault fault = slice_count_fault(request.num_sge, max_sge, "the queue's limit")) return fault;
+Problem receive_problem(const ibv_recv_wr& request, int code, std::uint32_t depth, std::uint32_t max_sge) {
+  if (Problem problem = slice_count_problem(request.num_sge, max_sge, "the queue's limit")) return problem;
   if (code != ENOMEM) return std::nullopt;
   return format("the receive queue is full: it holds {} requests", depth);
 }
 
-Fault send_state_fault(ibv_qp_state state) {
+Problem send_state_problem(ibv_qp_state state) {
   if (state != IBV_QPS_RESET && state != IBV_QPS_INIT && state != IBV_QPS_RTR) return std::nullopt;
   return format("the QP is in {}, and sends need RTS", rules::qp_state_name(state));
 }
@@ -51,17 +51,17 @@ std::string send_queue_full(std::uint32_t depth) {
       depth);
 }
 
-Fault send_fault(const QueuePair& qp, const ibv_send_wr& request, int code) {
+Problem send_problem(const QueuePair& qp, const ibv_send_wr& request, int code) {
   const auto [attributes, creation] = qp.query(IBV_QP_STATE | IBV_QP_CAP);
   const ibv_qp_type type = qp.native()->qp_type;
   if (type == IBV_QPT_XRC_RECV) return "an XRC receive QP has no send queue";
-  if (Fault fault = send_state_fault(attributes.qp_state)) return fault;
+  if (Problem problem = send_state_problem(attributes.qp_state)) return problem;
   if (!rules::supports_opcode(type, request.opcode)) {
     return format("a QP of type {} cannot do {}", rules::qp_type_name(type),
                   to_string(static_cast<Opcode>(request.opcode)));
   }
-  if (Fault fault = slice_count_fault(request.num_sge, creation.cap.max_send_sge, "max_send_sge"))
-    return fault;
+  if (Problem problem = slice_count_problem(request.num_sge, creation.cap.max_send_sge, "max_send_sge"))
+    return problem;
   const bool atomic =
       request.opcode == IBV_WR_ATOMIC_CMP_AND_SWP || request.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
   if (atomic && code == EINVAL && request.wr.atomic.remote_addr % sizeof(std::uint64_t) != 0) {
@@ -75,7 +75,7 @@ Fault send_fault(const QueuePair& qp, const ibv_send_wr& request, int code) {
     return format("it has {} bytes of inline data, but max_inline_data is {}", length,
                   creation.cap.max_inline_data);
   }
-  return code == ENOMEM ? Fault(send_queue_full(creation.cap.max_send_wr)) : std::nullopt;
+  return code == ENOMEM ? Problem(send_queue_full(creation.cap.max_send_wr)) : std::nullopt;
 }
 
 }  // namespace
@@ -83,20 +83,20 @@ Fault send_fault(const QueuePair& qp, const ibv_send_wr& request, int code) {
 void QueuePair::fail(int result, const ibv_send_wr& first, const ibv_send_wr* refused) const {
   const Failure failure(result);
   refuse(failure, native()->context, format("QP {}", number()), first, refused,
-         [&](const ibv_send_wr& request, int code) { return send_fault(*this, request, code); });
+         [&](const ibv_send_wr& request, int code) { return send_problem(*this, request, code); });
 }
 
 void QueuePair::fail(int result, const ibv_recv_wr& first, const ibv_recv_wr* refused) const {
   const Failure failure(result);
   refuse(failure, native()->context, format("QP {}", number()), first, refused,
-         [&](const ibv_recv_wr& request, int code) -> Fault {
+         [&](const ibv_recv_wr& request, int code) -> Problem {
            if (native()->srq != nullptr) return "the QP takes its receives from an SRQ: post them there";
            if (type() == QpType::xrc_send || type() == QpType::xrc_recv)
              return "an XRC QP has no receive queue";
            const auto [attributes, creation] = query(IBV_QP_STATE | IBV_QP_CAP);
            if (attributes.qp_state == IBV_QPS_RESET)
              return "the QP is in RESET, and receives need INIT or later";
-           return receive_fault(request, code, creation.cap.max_recv_wr, creation.cap.max_recv_sge);
+           return receive_problem(request, code, creation.cap.max_recv_wr, creation.cap.max_recv_sge);
          });
 }
 
@@ -109,7 +109,7 @@ void SharedReceiveQueue::fail(int result, const ibv_recv_wr& first, const ibv_re
   refuse(Failure(result), native()->context, "an SRQ", first, refused,
          [&](const ibv_recv_wr& request, int code) {
            const ibv_srq_attr capacity = query();
-           return receive_fault(request, code, capacity.max_wr, capacity.max_sge);
+           return receive_problem(request, code, capacity.max_wr, capacity.max_sge);
          });
 }
 
@@ -120,7 +120,7 @@ void SharedReceiveQueue::post(ibv_ops_wr& first) const {
   if (result == 0) return;
   refuse(Failure(result), native()->context, "the tag matching list of an SRQ", first, refused,
          [](const ibv_ops_wr&, int code) {
-           return code == ENOMEM ? Fault("the list of tags, or the queue of operations, is full")
+           return code == ENOMEM ? Problem("the list of tags, or the queue of operations, is full")
                                  : std::nullopt;
          });
 }
@@ -128,7 +128,7 @@ void SharedReceiveQueue::post(ibv_ops_wr& first) const {
 void WorkQueue::fail(int result, const ibv_recv_wr& first, const ibv_recv_wr* refused) const {
   refuse(Failure(result), native()->context, "a work queue", first, refused,
          [](const ibv_recv_wr&, int code) {
-           return code == ENOMEM ? Fault("the queue is full") : std::nullopt;
+           return code == ENOMEM ? Problem("the queue is full") : std::nullopt;
          });
 }
 
@@ -162,12 +162,12 @@ void throw_batch_failure(ibv_qp_ex* qp, int result) {
   const Failure failure(result);
   throw failure.explained(qp->qp_base.context, format("post a batch to QP {}", qp->qp_base.qp_num), [&] {
     const auto [attributes, creation] = QueuePair::borrow(&qp->qp_base).query(IBV_QP_STATE | IBV_QP_CAP);
-    if (Fault fault = send_state_fault(attributes.qp_state)) return fault;
-    if (failure.has_detail()) return Fault();
-    // The requests are out of reach by now, and providers use these codes for more than one fault.
-    return Fault(format("either a request exceeds max_send_sge ({}) or max_inline_data ({}), or {}",
-                        creation.cap.max_send_sge, creation.cap.max_inline_data,
-                        send_queue_full(creation.cap.max_send_wr)));
+    if (Problem problem = send_state_problem(attributes.qp_state)) return problem;
+    if (failure.has_detail()) return Problem();
+    // The requests are out of reach by now, and providers use these codes for more than one problem.
+    return Problem(format("either a request exceeds max_send_sge ({}) or max_inline_data ({}), or {}",
+                          creation.cap.max_send_sge, creation.cap.max_inline_data,
+                          send_queue_full(creation.cap.max_send_wr)));
   });
 }
 

@@ -49,8 +49,9 @@ int ProviderBuffer::export_dmabuf() const {
   const int descriptor = verbs().export_buf_dmabuf_fd(live(*this));
   if (descriptor >= 0) return descriptor;
   const Failure failure(see_errno);
-  throw failure.error(nullptr, "export a buffer",
-                      failure.code() == ENODATA ? Fault("it is ordinary memory, not a dma-buf") : Fault());
+  throw failure.error(
+      nullptr, "export a buffer",
+      failure.code() == ENODATA ? Problem("it is ordinary memory, not a dma-buf") : Problem());
 }
 
 }  // namespace verbsmith

@@ -14,27 +14,28 @@ namespace {
 constexpr int default_reads_in_flight = 16;
 
 /// A QP and each of its two routes have a `port_num` of their own.
-Fault within(const char* member, const Fault& fault) {
-  return fault ? Fault(format("in {}, {}", member, *fault)) : fault;
+Problem within(const char* member, const Problem& problem) {
+  return problem ? Problem(format("in {}, {}", member, *problem)) : problem;
 }
 
-Fault modification_fault(const QueuePair& qp, const ibv_qp_attr& wanted, int mask) {
+Problem modification_problem(const QueuePair& qp, const ibv_qp_attr& wanted, int mask) {
   const ibv_qp_attr now = qp.query(IBV_QP_STATE | IBV_QP_PORT).attributes;
   const ibv_qp_state from = (mask & IBV_QP_CUR_STATE) != 0 ? wanted.cur_qp_state : now.qp_state;
   const ibv_qp_state to = (mask & IBV_QP_STATE) != 0 ? wanted.qp_state : from;
-  if (Fault fault = rules::qp_transition_fault(qp.native()->qp_type, from, to, mask)) return fault;
+  if (Problem problem = rules::qp_transition_problem(qp.native()->qp_type, from, to, mask)) return problem;
 
   const Context context = qp.context();
   const std::uint8_t port =
       (mask & IBV_QP_PORT) != 0 ? wanted.port_num : std::max<std::uint8_t>(now.port_num, 1);
-  Fault fault = port_fault(context, port);
-  if (!fault && (mask & IBV_QP_AV) != 0) fault = within("ah_attr", route_fault(context, wanted.ah_attr));
-  if (!fault && (mask & IBV_QP_ALT_PATH) != 0)
-    fault = within("alt_ah_attr", route_fault(context, wanted.alt_ah_attr));
-  if (!fault)
-    fault = rules::qp_attribute_fault(wanted, mask, context.query_device(), context.query_port(port));
-  if (!fault) return std::nullopt;
-  return format("from {} to {}, {}", rules::qp_state_name(from), rules::qp_state_name(to), *fault);
+  Problem problem = port_problem(context, port);
+  if (!problem && (mask & IBV_QP_AV) != 0)
+    problem = within("ah_attr", route_problem(context, wanted.ah_attr));
+  if (!problem && (mask & IBV_QP_ALT_PATH) != 0)
+    problem = within("alt_ah_attr", route_problem(context, wanted.alt_ah_attr));
+  if (!problem)
+    problem = rules::qp_attribute_problem(wanted, mask, context.query_device(), context.query_port(port));
+  if (!problem) return std::nullopt;
+  return format("from {} to {}, {}", rules::qp_state_name(from), rules::qp_state_name(to), *problem);
 }
 
 /// Gives each step just the attributes that it needs.
@@ -64,7 +65,7 @@ void QueuePair::modify(const ibv_qp_attr& attributes, int mask) const {
   if (result == 0) return;
   const Failure failure(result);
   throw failure.explained(native()->context, format("modify QP {}", number()),
-                          [&] { return modification_fault(*this, attributes, mask); });
+                          [&] { return modification_problem(*this, attributes, mask); });
 }
 
 void QueuePair::modify(const QpAttributes& attributes) const {

@@ -54,14 +54,14 @@ void require_own_objects(const ibv_context* context, const ibv_qp_init_attr_ex& 
   require_own(context, attributes.srq, "SRQ");
 }
 
-Fault creation_fault(const Context& context, const ibv_qp_init_attr_ex& attributes) {
+Problem creation_problem(const Context& context, const ibv_qp_init_attr_ex& attributes) {
   const ibv_device_attr_ex device = context.query_device_ex();
   if (asks_for(attributes, IBV_QP_INIT_ATTR_MAX_TSO_HEADER) && device.tso_caps.max_tso == 0) {
     return "the device lacks TSO";
   }
   if (attributes.qp_type == IBV_QPT_XRC_RECV) return std::nullopt;
   const bool receives = attributes.srq == nullptr && attributes.qp_type != IBV_QPT_XRC_SEND;
-  return rules::qp_capacity_fault(attributes.cap, receives, device.orig_attr);
+  return rules::qp_capacity_problem(attributes.cap, receives, device.orig_attr);
 }
 
 /// Whether the CPU copies small messages out of a QP's CQ entries.
@@ -101,7 +101,7 @@ ibv_qp* create(ibv_context* context, ibv_qp_init_attr_ex& attributes, Scatter sc
 }
 
 /// No query reports this limit, so it is found by creating QPs.
-Fault inline_fault(ibv_context* context, const ibv_qp_init_attr_ex& wanted) {
+Problem inline_problem(ibv_context* context, const ibv_qp_init_attr_ex& wanted) {
   const auto fits = [&](std::uint32_t size) {
     ibv_qp_init_attr_ex trial = wanted;
     trial.cap.max_inline_data = size;
@@ -120,7 +120,7 @@ Fault inline_fault(ibv_context* context, const ibv_qp_init_attr_ex& wanted) {
                 wanted.cap.max_inline_data, most);
 }
 
-Fault rate_fault(const QueuePair& qp, std::uint32_t rate) {
+Problem rate_problem(const QueuePair& qp, std::uint32_t rate) {
   const ibv_packet_pacing_caps pacing = qp.context().query_device_ex().packet_pacing_caps;
   const ibv_qp_type type = qp.native()->qp_type;
   if (type >= IBV_QPT_DRIVER) return std::nullopt;
@@ -196,9 +196,9 @@ QueuePair Context::create_qp(ibv_qp_init_attr_ex& attributes, Parents parents) c
     action += " for " + to_string(Operations{attributes.send_ops_flags});
   }
   throw failure.explained(native(), action, [&] {
-    const Fault fault = creation_fault(*this, attributes);
-    const bool is_unexplained = !fault && !failure.has_detail() && failure.code() == EINVAL;
-    return is_unexplained ? inline_fault(native(), attributes) : fault;
+    const Problem problem = creation_problem(*this, attributes);
+    const bool is_unexplained = !problem && !failure.has_detail() && failure.code() == EINVAL;
+    return is_unexplained ? inline_problem(native(), attributes) : problem;
   });
 }
 
@@ -292,7 +292,7 @@ QpCapacity QueuePair::capacity() const {
 void QueuePair::attach_multicast(const Gid& group, std::uint16_t lid) const {
   const ibv_gid gid = group.native();
   if (const int result = verbs().attach_mcast(live(*this), &gid, lid); result != 0) {
-    throw Failure(result).explained(native()->context, "attach a QP to a multicast group", [&]() -> Fault {
+    throw Failure(result).explained(native()->context, "attach a QP to a multicast group", [&]() -> Problem {
       if (!group.is_multicast()) return format("{} is not a multicast address", to_string(group));
       if (type() != QpType::ud && type() != QpType::raw_packet)
         return "only a UD or raw packet QP can be attached";
@@ -318,7 +318,7 @@ void QueuePair::set_rate_limit(ibv_qp_rate_limit_attr limit) const {
   const int result = ibv_modify_qp_rate_limit(qp, &limit);
   if (result == 0) return;
   throw Failure(result).explained(qp->context, "limit the rate of a QP",
-                                  [&] { return rate_fault(*this, limit.rate_limit); });
+                                  [&] { return rate_problem(*this, limit.rate_limit); });
 }
 
 ibv_ece QueuePair::query_ece() const {

@@ -28,10 +28,10 @@ bool detail::has_room_for_first_request(ibv_qp_ex* qp, std::atomic<bool>& is_fir
   return !is_full;
 }
 
-void detail::refuse_batch(ibv_qp_ex* qp, const char* fault) {
+void detail::refuse_batch(ibv_qp_ex* qp, const char* problem) {
   ibv_wr_abort(qp);
-  if (fault == no_room) throw_batch_failure(qp, ENOMEM);
-  throw_batch_misuse(fault);
+  if (problem == no_room) throw_batch_failure(qp, ENOMEM);
+  throw_batch_misuse(problem);
 }
 
 newer::FlushBuilder detail::flush_builder(const ibv_qp_ex* qp, const BatchState* state) noexcept {

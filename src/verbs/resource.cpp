@@ -70,7 +70,7 @@ void Resource::close(std::shared_ptr<Resource>& resource) {
   const Failure failure(failed_destroy.code);
   resource = share(closing);
   throw failure.error(nullptr, "destroy the resource",
-                      failure.code() == EBUSY ? Fault("something made from it still exists") : Fault());
+                      failure.code() == EBUSY ? Problem("something made from it still exists") : Problem());
 }
 
 #define VERBSMITH_DESTROY(Native, text, function) \

@@ -13,7 +13,7 @@ namespace {
 [[noreturn]] void fail_to_create(const Context& context, SrqType type, const ibv_srq_attr& capacity) {
   const Failure failure(see_errno);
   throw failure.explained(context.native(), format("create an SRQ of type {}", to_string(type)),
-                          [&] { return rules::srq_capacity_fault(capacity, context.query_device()); });
+                          [&] { return rules::srq_capacity_problem(capacity, context.query_device()); });
 }
 
 /// The first object that the type needs and the struct lacks. Providers would follow the null pointer.
@@ -120,7 +120,7 @@ void SharedReceiveQueue::resize(std::uint32_t max_wr) const { modify({.max_wr = 
 void SharedReceiveQueue::modify(ibv_srq_attr attributes, int mask) const {
   const int result = verbs().modify_srq(live(*this), &attributes, mask);
   if (result == 0) return;
-  throw Failure(result).explained(native()->context, "modify an SRQ", [&]() -> Fault {
+  throw Failure(result).explained(native()->context, "modify an SRQ", [&]() -> Problem {
     ibv_srq_attr wanted = query();
     if ((mask & IBV_SRQ_MAX_WR) != 0) {
       if (!has(context().features(), DeviceFeatures::srq_resize)) return "the device cannot resize an SRQ";
@@ -129,7 +129,7 @@ void SharedReceiveQueue::modify(ibv_srq_attr attributes, int mask) const {
     if ((mask & IBV_SRQ_LIMIT) != 0 && attributes.srq_limit > wanted.max_wr) {
       return format("srq_limit is {}, but max_wr is {}", attributes.srq_limit, wanted.max_wr);
     }
-    return rules::srq_capacity_fault(wanted, context().query_device());
+    return rules::srq_capacity_problem(wanted, context().query_device());
   });
 }
 

@@ -34,8 +34,8 @@ WorkQueue Context::create_work_queue(ibv_wq_init_attr& attributes, Parents paren
     return WorkQueue::adopt(queue, with(std::move(parents), *this));
   }
   throw Failure(see_errno).explained(native(), "create a work queue", [&] {
-    return rules::qp_capacity_fault({.max_recv_wr = attributes.max_wr, .max_recv_sge = attributes.max_sge},
-                                    true, query_device());
+    return rules::qp_capacity_problem({.max_recv_wr = attributes.max_wr, .max_recv_sge = attributes.max_sge},
+                                      true, query_device());
   });
 }
 

@@ -48,10 +48,10 @@ TEST(Transitions, EachTypeNeedsExactlyTheAttributesOfItsManualPage) {
       SCOPED_TRACE(testing::Message() << qp_type_name(type) << ", step " << step);
       const auto from = static_cast<ibv_qp_state>(step);
       const auto to = static_cast<ibv_qp_state>(step + 1);
-      EXPECT_EQ(qp_transition_fault(type, from, to, masks[step]), allowed);
+      EXPECT_EQ(qp_transition_problem(type, from, to, masks[step]), allowed);
       for (int bit = IBV_QP_CUR_STATE; bit <= IBV_QP_DEST_QPN; bit <<= 1) {
         if ((masks[step] & bit) == 0) continue;
-        EXPECT_THAT(qp_transition_fault(type, from, to, masks[step] & ~bit), mentions("also needs"));
+        EXPECT_THAT(qp_transition_problem(type, from, to, masks[step] & ~bit), mentions("also needs"));
       }
     }
   }
@@ -59,8 +59,8 @@ TEST(Transitions, EachTypeNeedsExactlyTheAttributesOfItsManualPage) {
 
 TEST(Transitions, XrcTakesTheMasksOfRc) {
   for (const ibv_qp_type type : {IBV_QPT_XRC_SEND, IBV_QPT_XRC_RECV}) {
-    EXPECT_EQ(qp_transition_fault(type, IBV_QPS_INIT, IBV_QPS_RTR, rc_to_rtr), allowed);
-    EXPECT_EQ(qp_transition_fault(type, IBV_QPS_RTR, IBV_QPS_RTS, rc_to_rts), allowed);
+    EXPECT_EQ(qp_transition_problem(type, IBV_QPS_INIT, IBV_QPS_RTR, rc_to_rtr), allowed);
+    EXPECT_EQ(qp_transition_problem(type, IBV_QPS_RTR, IBV_QPS_RTS, rc_to_rts), allowed);
   }
 }
 
@@ -71,9 +71,9 @@ TEST(Transitions, OnlyTheEdgesOfTheStateMachineExist) {
     std::string found;
     for (int to = IBV_QPS_RESET; to <= IBV_QPS_UNKNOWN; ++to) {
       const auto state = static_cast<ibv_qp_state>(to);
-      const Fault fault =
-          qp_transition_fault(IBV_QPT_UD, static_cast<ibv_qp_state>(from), state, IBV_QP_STATE);
-      if (fault && fault->find("cannot move") != std::string::npos) continue;
+      const Problem problem =
+          qp_transition_problem(IBV_QPT_UD, static_cast<ibv_qp_state>(from), state, IBV_QP_STATE);
+      if (problem && problem->find("cannot move") != std::string::npos) continue;
       found += std::string(found.empty() ? "" : " ") + qp_state_name(state);
     }
     EXPECT_EQ(found, next[from]);
@@ -81,13 +81,13 @@ TEST(Transitions, OnlyTheEdgesOfTheStateMachineExist) {
 }
 
 TEST(Transitions, FaultsNameTheStatesAndTheAttributes) {
-  EXPECT_EQ(qp_transition_fault(IBV_QPT_RC, IBV_QPS_RESET, IBV_QPS_RTS, IBV_QP_STATE),
+  EXPECT_EQ(qp_transition_problem(IBV_QPT_RC, IBV_QPS_RESET, IBV_QPS_RTS, IBV_QP_STATE),
             "a QP cannot move from RESET to RTS; from RESET it can move to INIT or RESET");
-  EXPECT_EQ(qp_transition_fault(IBV_QPT_RC, IBV_QPS_RESET, IBV_QPS_INIT,
+  EXPECT_EQ(qp_transition_problem(IBV_QPT_RC, IBV_QPS_RESET, IBV_QPS_INIT,
                                 IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY),
             "to move this RC QP from RESET to INIT, the attribute mask also needs IBV_QP_ACCESS_FLAGS, and "
             "must not have IBV_QP_QKEY");
-  EXPECT_THAT(qp_transition_fault(IBV_QPT_RC, IBV_QPS_RTS, IBV_QPS_ERR, IBV_QP_RATE_LIMIT | 1 << 30),
+  EXPECT_THAT(qp_transition_problem(IBV_QPT_RC, IBV_QPS_RTS, IBV_QPS_ERR, IBV_QP_RATE_LIMIT | 1 << 30),
               mentions("IBV_QP_RATE_LIMIT", "unknown bit 0x40000000"));
 }
 
@@ -99,17 +99,17 @@ TEST(Attributes, ValuesOutOfRangeAreNamedWithTheirLimit) {
                                .max_dest_rd_atomic = 17,
                                .port_num = 2,
                                .timeout = 32};
-  const auto fault = [&](int mask) { return qp_attribute_fault(attributes, mask, device, roce); };
-  EXPECT_EQ(fault(IBV_QP_STATE), allowed);
-  EXPECT_THAT(fault(IBV_QP_PATH_MTU), mentions("path_mtu is 4096", "1024"));
-  EXPECT_THAT(fault(IBV_QP_AV), mentions("ah_attr", "RoCE needs a global route"));
-  EXPECT_THAT(fault(IBV_QP_ALT_PATH), mentions("alt_ah_attr", "port_num is 0"));
-  EXPECT_THAT(fault(IBV_QP_PKEY_INDEX), mentions("pkey_index is 1", "index 0"));
-  EXPECT_THAT(fault(IBV_QP_MAX_QP_RD_ATOMIC), mentions("max_rd_atomic is 9", "max_qp_init_rd_atom of 8"));
-  EXPECT_THAT(fault(IBV_QP_MAX_DEST_RD_ATOMIC), mentions("is 17", "max_qp_rd_atom of 16"));
-  EXPECT_THAT(fault(IBV_QP_STATE | IBV_QP_PORT), mentions("port_num is 2", "only port 1"));
-  EXPECT_THAT(fault(IBV_QP_TIMEOUT), mentions("timeout is 32"));
-  EXPECT_THAT(qp_attribute_fault({}, IBV_QP_PATH_MTU, device, roce), mentions("path_mtu is 0"));
+  const auto problem = [&](int mask) { return qp_attribute_problem(attributes, mask, device, roce); };
+  EXPECT_EQ(problem(IBV_QP_STATE), allowed);
+  EXPECT_THAT(problem(IBV_QP_PATH_MTU), mentions("path_mtu is 4096", "1024"));
+  EXPECT_THAT(problem(IBV_QP_AV), mentions("ah_attr", "RoCE needs a global route"));
+  EXPECT_THAT(problem(IBV_QP_ALT_PATH), mentions("alt_ah_attr", "port_num is 0"));
+  EXPECT_THAT(problem(IBV_QP_PKEY_INDEX), mentions("pkey_index is 1", "index 0"));
+  EXPECT_THAT(problem(IBV_QP_MAX_QP_RD_ATOMIC), mentions("max_rd_atomic is 9", "max_qp_init_rd_atom of 8"));
+  EXPECT_THAT(problem(IBV_QP_MAX_DEST_RD_ATOMIC), mentions("is 17", "max_qp_rd_atom of 16"));
+  EXPECT_THAT(problem(IBV_QP_STATE | IBV_QP_PORT), mentions("port_num is 2", "only port 1"));
+  EXPECT_THAT(problem(IBV_QP_TIMEOUT), mentions("timeout is 32"));
+  EXPECT_THAT(qp_attribute_problem({}, IBV_QP_PATH_MTU, device, roce), mentions("path_mtu is 0"));
 }
 
 TEST(Attributes, ValuesThatDriversCutToSizeAreAllowed) {
@@ -117,40 +117,40 @@ TEST(Attributes, ValuesThatDriversCutToSizeAreAllowed) {
       .rq_psn = ~0U, .sq_psn = ~0U, .min_rnr_timer = 255, .retry_cnt = 255, .rnr_retry = 255};
   constexpr int mask =
       IBV_QP_RQ_PSN | IBV_QP_SQ_PSN | IBV_QP_MIN_RNR_TIMER | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY;
-  EXPECT_EQ(qp_attribute_fault(attributes, mask, device, roce), allowed);
+  EXPECT_EQ(qp_attribute_problem(attributes, mask, device, roce), allowed);
 }
 
 TEST(Addresses, OnlyInfinibandDoesWithoutAGlobalRoute) {
   ibv_port_attr infiniband{.link_layer = IBV_LINK_LAYER_INFINIBAND};
-  EXPECT_EQ(address_fault({.dlid = 1, .port_num = 1}, device, infiniband), allowed);
+  EXPECT_EQ(address_problem({.dlid = 1, .port_num = 1}, device, infiniband), allowed);
   infiniband.flags = IBV_QPF_GRH_REQUIRED;
-  EXPECT_THAT(address_fault({.dlid = 1, .port_num = 1}, device, infiniband), mentions("global route"));
-  EXPECT_EQ(address_fault({.grh = {.sgid_index = 3}, .is_global = 1, .port_num = 1}, device, roce), allowed);
-  EXPECT_THAT(address_fault({.grh = {.sgid_index = 4}, .is_global = 1, .port_num = 1}, device, roce),
+  EXPECT_THAT(address_problem({.dlid = 1, .port_num = 1}, device, infiniband), mentions("global route"));
+  EXPECT_EQ(address_problem({.grh = {.sgid_index = 3}, .is_global = 1, .port_num = 1}, device, roce), allowed);
+  EXPECT_THAT(address_problem({.grh = {.sgid_index = 4}, .is_global = 1, .port_num = 1}, device, roce),
               mentions("sgid_index is 4", "index 3"));
 }
 
 TEST(Access, RemoteChangesNeedLocalWrite) {
-  EXPECT_EQ(mr_access_fault(IBV_ACCESS_REMOTE_READ | IBV_ACCESS_RELAXED_ORDERING | 1U << 29), allowed);
-  EXPECT_EQ(mr_access_fault(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE), allowed);
-  EXPECT_THAT(mr_access_fault(IBV_ACCESS_REMOTE_WRITE), mentions("REMOTE_WRITE", "LOCAL_WRITE"));
-  EXPECT_THAT(mr_access_fault(IBV_ACCESS_REMOTE_ATOMIC), mentions("REMOTE_ATOMIC", "LOCAL_WRITE"));
-  EXPECT_THAT(mr_access_fault(1U << 15), mentions("0x8000"));
+  EXPECT_EQ(mr_access_problem(IBV_ACCESS_REMOTE_READ | IBV_ACCESS_RELAXED_ORDERING | 1U << 29), allowed);
+  EXPECT_EQ(mr_access_problem(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE), allowed);
+  EXPECT_THAT(mr_access_problem(IBV_ACCESS_REMOTE_WRITE), mentions("REMOTE_WRITE", "LOCAL_WRITE"));
+  EXPECT_THAT(mr_access_problem(IBV_ACCESS_REMOTE_ATOMIC), mentions("REMOTE_ATOMIC", "LOCAL_WRITE"));
+  EXPECT_THAT(mr_access_problem(1U << 15), mentions("0x8000"));
 }
 
 TEST(Capacities, TheLimitIsAllowedAndOneMoreIsNot) {
-  EXPECT_EQ(cq_size_fault(1000, device), allowed);
-  EXPECT_THAT(cq_size_fault(1001, device), mentions("1001", "max_cqe of 1000"));
-  EXPECT_THAT(cq_size_fault(0, device), mentions("at least 1"));
-  EXPECT_EQ(qp_capacity_fault({100, 100, 4, 4}, true, device), allowed);
-  EXPECT_THAT(qp_capacity_fault({~0U, 1, 1, 1}, true, device), mentions("max_send_wr is 4294967295", "100"));
-  EXPECT_THAT(qp_capacity_fault({1, 101, 1, 1}, true, device), mentions("max_recv_wr"));
-  EXPECT_THAT(qp_capacity_fault({1, 1, 5, 1}, true, device), mentions("max_send_sge"));
-  EXPECT_THAT(qp_capacity_fault({1, 1, 1, 5}, true, device), mentions("max_recv_sge"));
-  EXPECT_EQ(qp_capacity_fault({1, 101, 1, 5}, false, device), allowed);
-  EXPECT_EQ(srq_capacity_fault({200, 2}, device), allowed);
-  EXPECT_THAT(srq_capacity_fault({201, 2}, device), mentions("max_srq_wr"));
-  EXPECT_THAT(srq_capacity_fault({200, 3}, device), mentions("max_srq_sge"));
+  EXPECT_EQ(cq_size_problem(1000, device), allowed);
+  EXPECT_THAT(cq_size_problem(1001, device), mentions("1001", "max_cqe of 1000"));
+  EXPECT_THAT(cq_size_problem(0, device), mentions("at least 1"));
+  EXPECT_EQ(qp_capacity_problem({100, 100, 4, 4}, true, device), allowed);
+  EXPECT_THAT(qp_capacity_problem({~0U, 1, 1, 1}, true, device), mentions("max_send_wr is 4294967295", "100"));
+  EXPECT_THAT(qp_capacity_problem({1, 101, 1, 1}, true, device), mentions("max_recv_wr"));
+  EXPECT_THAT(qp_capacity_problem({1, 1, 5, 1}, true, device), mentions("max_send_sge"));
+  EXPECT_THAT(qp_capacity_problem({1, 1, 1, 5}, true, device), mentions("max_recv_sge"));
+  EXPECT_EQ(qp_capacity_problem({1, 101, 1, 5}, false, device), allowed);
+  EXPECT_EQ(srq_capacity_problem({200, 2}, device), allowed);
+  EXPECT_THAT(srq_capacity_problem({201, 2}, device), mentions("max_srq_wr"));
+  EXPECT_THAT(srq_capacity_problem({200, 3}, device), mentions("max_srq_sge"));
 }
 
 TEST(Opcodes, FollowTheTableOfPostSend) {

@@ -62,6 +62,24 @@ void SimulatedPath::commit(const Header& header, const std::byte* payload) noexc
   send(header, payload, 0);
 }
 
+void SimulatedPath::acknowledge(const Header& ack, bool is_awaited) noexcept {
+  if (!from_.network.conditions.delays_acks) return send(ack, nullptr, 0);
+  if (delayed_ack_ && delayed_ack_->destination != ack.destination) send_delayed_ack();
+  if (delayed_ack_) from_.world.count("replaced ACK");
+  delayed_ack_ = ack;
+  from_.world.after(is_awaited ? 10 * microsecond : millisecond, [this] { send_delayed_ack(); });
+}
+
+void SimulatedPath::send_delayed_ack() {
+  if (const auto ack = std::exchange(delayed_ack_, std::nullopt)) send(*ack, nullptr, 0);
+}
+
+void SimulatedPath::send_fast(soft::Requester& requester) noexcept {
+  is_on_fast_path_ = true;
+  Path::send_fast(requester);
+  is_on_fast_path_ = false;
+}
+
 std::uint32_t SimulatedPath::single_copy_size(const Header& /*next*/, std::uint32_t available,
                                               std::uint32_t rest) noexcept {
   // A real path changes its mind with the load, so a retry may cut the message differently.
@@ -96,6 +114,11 @@ bool SimulatedPath::befalls(unsigned percent, const char* mishap) {
 void SimulatedPath::send(const Header& header, const std::byte* payload, std::uint32_t key) {
   World& world = from_.world;
   const Conditions& conditions = from_.network.conditions;
+  if (delayed_ack_ && delayed_ack_->destination == header.destination) {
+    world.count("piggybacked ACK");
+    send_delayed_ack();
+  }
+  if (is_on_fast_path_) world.count("fast path");
   world.record({static_cast<std::uint64_t>(header.type), header.flags, header.destination, header.psn,
                 header.length, header.offset, header.total, header.immediate, header.key});
   count_kind(world, header);

@@ -25,6 +25,8 @@ struct Conditions {
   /// The packets that a path holds before its senders must wait.
   unsigned window = 1000;
   bool has_single_copy = false;
+  /// An ACK then waits for a packet to piggyback it, as on a link in shared memory.
+  bool delays_acks = false;
 };
 
 class Network {
@@ -55,6 +57,8 @@ class SimulatedPath final : public soft::Path {
 
   Path* admit(soft::Sender& sender, const soft::Header& header) noexcept override;
   void commit(const soft::Header& header, const std::byte* payload) noexcept override;
+  void acknowledge(const soft::Header& ack, bool is_awaited) noexcept override;
+  void send_fast(soft::Requester& requester) noexcept override;
   std::uint32_t single_copy_size(const soft::Header& next, std::uint32_t available,
                                  std::uint32_t rest) noexcept override;
   void commit_single_copy(const soft::Header& header, const std::byte* payload,
@@ -80,6 +84,7 @@ class SimulatedPath final : public soft::Path {
   };
 
   void send(const soft::Header& header, const std::byte* payload, std::uint32_t key);
+  void send_delayed_ack();
   bool befalls(unsigned percent, const char* mishap);
   void land(std::list<Flight>::iterator flight, bool is_lost);
 
@@ -87,7 +92,9 @@ class SimulatedPath final : public soft::Path {
   Host& to_;
   std::list<Flight> in_flight_;
   soft::List<soft::Sender> waiting_;
+  std::optional<soft::Header> delayed_ack_;
   bool prefers_single_copy_ = false;
+  bool is_on_fast_path_ = false;
 };
 
 class Host final : private soft::Fabric, private soft::Clock {

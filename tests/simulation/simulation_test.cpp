@@ -1,6 +1,10 @@
 // Several engines and their connection managers in one thread, on a simulated clock and a network that
 // misbehaves. A run depends on nothing but its seed.
 #include <gtest/gtest.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <iostream>
 
 #include "simulation/connection.hpp"
 #include "support/environment.hpp"
@@ -18,7 +22,8 @@ Conditions random_conditions(Random& random, bool is_mild) {
                         .reordering = random.below(12),
                         .latency = random.percent(50) ? 5 * microsecond : 60 * microsecond,
                         .window = random.percent(30) ? random.between(1, 6) : 1000,
-                        .has_single_copy = random.percent(50)};
+                        .has_single_copy = random.percent(50),
+                        .delays_acks = random.percent(50)};
   // Too few to use up a QP's seven retries.
   if (is_mild) conditions.mishaps = 3;
   if (!is_mild && random.percent(30)) conditions.longest_reordering = 40 * millisecond;
@@ -86,45 +91,68 @@ std::string violation_of(std::uint64_t seed, Tally& tally) {
   }
 }
 
-TEST(Simulation, KeepsEveryInvariant) {
+/// What must have happened in some run, or the invariants have held for too little.
+constexpr std::array coverage{"loss",
+                              "duplicate",
+                              "reordering",
+                              "partition",
+                              "death",
+                              "fault rules",
+                              "full path",
+                              "PSN 0",
+                              "RNR NAK",
+                              "sequence NAK",
+                              "single-copy transfer",
+                              "revoked payload",
+                              "failed request",
+                              "flushed request",
+                              "connection",
+                              "rejection",
+                              "disconnect",
+                              "SEND",
+                              "SEND_WITH_IMM",
+                              "RDMA_WRITE",
+                              "RDMA_WRITE_WITH_IMM",
+                              "RDMA_READ",
+                              "ATOMIC_FETCH_AND_ADD",
+                              "ATOMIC_CMP_AND_SWP",
+                              "ATOMIC_WRITE",
+                              "FLUSH",
+                              "fast path",
+                              "piggybacked ACK",
+                              "replaced ACK"};
+
+[[noreturn]] void fail(const std::string& why) {
+  std::cerr << why << '\n';
+  ::_exit(1);
+}
+
+/// Ends the process, with 0 if all is well. `seed` tells how far it got.
+[[noreturn]] void run_seeds(volatile std::uint64_t& seed) {
+  constexpr unsigned seconds_for_a_seed = 60;
   const auto only = number_in("VERBSMITH_SIMULATION_SEED");
-  const std::uint64_t first = only.value_or(1);
   const std::uint64_t count = only ? 1 : number_in("VERBSMITH_SIMULATION_SEEDS").value_or(default_seeds);
   Tally tally;
-  for (std::uint64_t seed = first; seed != first + count; ++seed) {
-    const std::string violation = violation_of(seed, tally);
-    ASSERT_TRUE(violation.empty()) << "broken: " << violation
-                                   << "\nreplay it with VERBSMITH_SIMULATION_SEED=" << seed;
+  for (std::uint64_t done = 0; done != count; ++done) {
+    seed = only.value_or(1 + done);
+    ::alarm(seconds_for_a_seed);
+    if (const std::string violation = violation_of(seed, tally); !violation.empty())
+      fail("broken: " + violation);
   }
-  if (only) return;
-  for (const char* kind : {"loss",
-                           "duplicate",
-                           "reordering",
-                           "partition",
-                           "death",
-                           "fault rules",
-                           "full path",
-                           "PSN 0",
-                           "RNR NAK",
-                           "sequence NAK",
-                           "single-copy transfer",
-                           "revoked payload",
-                           "failed request",
-                           "flushed request",
-                           "connection",
-                           "rejection",
-                           "disconnect",
-                           "SEND",
-                           "SEND_WITH_IMM",
-                           "RDMA_WRITE",
-                           "RDMA_WRITE_WITH_IMM",
-                           "RDMA_READ",
-                           "ATOMIC_FETCH_AND_ADD",
-                           "ATOMIC_CMP_AND_SWP",
-                           "ATOMIC_WRITE",
-                           "FLUSH"}) {
-    EXPECT_GT(tally[kind], 0U) << "no run had any " << kind;
+  for (const char* kind : coverage) {
+    if (!only && tally[kind] == 0) fail(std::string("no run had any ") + kind);
   }
+  std::exit(0);  // NOLINT(concurrency-mt-unsafe): there is one thread, and LeakSanitizer checks at exit
+}
+
+// In a child process, so that a crash or a hang has its seed printed too.
+TEST(Simulation, KeepsEveryInvariant) {
+  void* shared =
+      ::mmap(nullptr, sizeof(std::uint64_t), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  ASSERT_NE(shared, MAP_FAILED);
+  volatile std::uint64_t& seed = *static_cast<std::uint64_t*>(shared);
+  EXPECT_EXIT(run_seeds(seed), testing::ExitedWithCode(0), "")
+      << "replay it with VERBSMITH_SIMULATION_SEED=" << std::to_string(seed);
 }
 
 TEST(Simulation, ReplaysASeedExactly) {

@@ -51,7 +51,7 @@ class Wire : public testing::Test {
     header.mtu = IBV_MTU_4096;
     header.flags = (header.flags | Header::ack_request) & ~Header::single_copy;
     link->post(header, payload);
-    link->relieve();
+    link->resume_senders();
     link->flush();
   }
 
@@ -170,6 +170,23 @@ TEST_F(Wire, ArmingACqTakesInWhatCameWithNoDoorbellAndAsksForTheDoorbell) {
     link->read(soft::Link::whole_ring, [](const soft::Packet&) {});
   }
   EXPECT_GT(events, 50);
+}
+
+// The doorbell is rung only once until its reader sleeps again. Ticks would hide a helper that forgot to ask
+// for the next one, so this looks at the ring's state itself.
+TEST_F(Wire, TheHelperAsksForTheDoorbellAgainBeforeItSleeps) {
+  for (std::uint32_t psn = 0; psn < 100; ++psn) {
+    send({.type = PacketType::write,
+          .psn = psn,
+          .total = 8,
+          .key = side.memory.rkey(),
+          .address = side.memory.iova()},
+         word);
+    expect_reply(Syndrome::ack, psn + 1);
+    const Wait limit = Wait(patience).started();
+    while (link->is_peer_awake() && !limit.expired()) std::this_thread::yield();
+    ASSERT_FALSE(link->is_peer_awake());
+  }
 }
 
 TEST_F(Wire, ASendThatGetsNoAckIsSentAgain) {

@@ -5,6 +5,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <atomic>
 #include <memory>
 #include <random>
 #include <thread>
@@ -45,19 +46,23 @@ TEST(Ring, CarriesEveryByteFromOneThreadToAnother) {
 
 TEST(Ring, GivesADelayedAckToExactlyOneEnd) {
   const auto memory = std::make_unique<RingMemory>();
-  std::uint32_t taken = 0;
+  std::atomic<std::uint32_t> taken = 0;
   std::uint32_t retracted = 0;
+  std::uint32_t published = 0;
   {
     const std::jthread reader([&](const std::stop_token& stop) {
-      for (RingReader end(*memory); !stop.stop_requested();) taken += end.take_delayed_ack() ? 1 : 0;
+      for (RingReader end(*memory); !stop.stop_requested();) {
+        if (end.take_delayed_ack()) taken.fetch_add(1, std::memory_order_relaxed);
+      }
     });
     RingWriter writer(*memory);
-    for (std::uint32_t psn = 0; psn < packets; ++psn) {
-      writer.publish_delayed_ack(CompactAck::of({.psn = psn}));
+    for (; published < packets || taken == 0 || retracted == 0; ++published) {
+      writer.publish_delayed_ack(CompactAck::of({.psn = published & psn_mask}));
+      if (published % 1024 == 0) std::this_thread::yield();
       retracted += writer.retract_delayed_ack() ? 1 : 0;
     }
   }
-  EXPECT_EQ(taken + retracted, packets);
+  EXPECT_EQ(taken + retracted, published);
 }
 
 }  // namespace

@@ -19,7 +19,7 @@ void PeerState::take_receives() {
   const std::span<Completion> completions = recv_cq_.poll(room);
   for (const Completion& completion : completions) {
     if (!completion.ok()) {
-      note_fault(completion);
+      note_problem(completion);
     } else if (completion.id() >= wire::receive_slots) {
       throw Error(EINVAL, "a receive was posted on the QP of a connection that manages its own");
     } else if (!heard_goodbye_) {

@@ -41,7 +41,7 @@ bool PeerState::awaits_sends() const noexcept {
          std::ranges::any_of(requests_, [](const Request& request) { return request.task != nullptr; });
 }
 
-void PeerState::note_fault(const Completion& completion) noexcept {
+void PeerState::note_problem(const Completion& completion) noexcept {
   if (!fault_ || fault_->native().status == IBV_WC_WR_FLUSH_ERR) fault_ = completion;
 }
 
@@ -51,7 +51,7 @@ void PeerState::take_sends() {
   do {
     completions = send_cq_.poll(room);
     for (const Completion& completion : completions) {
-      if (!completion.ok()) note_fault(completion);
+      if (!completion.ok()) note_problem(completion);
       if (!completion.ok() || completion.id() != own_request || requests_.empty()) continue;
       Request& request = requests_.front();
       if (request.task) {

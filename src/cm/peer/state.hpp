@@ -146,7 +146,7 @@ class PeerState {
   // sending.cpp
   void take_sends();
   void complete(const Request& request);
-  void note_fault(const Completion& completion) noexcept;
+  void note_problem(const Completion& completion) noexcept;
   void post_requests();
   void post_packet(wire::Kind kind, std::uint64_t message_size = 0, std::span<const std::byte> payload = {});
   void post_confirmation(std::shared_ptr<Task> task);

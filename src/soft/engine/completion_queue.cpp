@@ -9,7 +9,7 @@ namespace verbsmith::soft {
 
 Cq::Storage::Storage(const Device& device, std::int64_t wanted, const Allocator& allocator)
     : wanted_(static_cast<std::uint32_t>(wanted)) {
-  refuse_if(rules::cq_size_fault(wanted, device.limits()));
+  refuse_if(rules::cq_size_problem(wanted, device.limits()));
   granted_ = std::min(std::bit_ceil(wanted_ + 1) - 1, static_cast<std::uint32_t>(device.limits().max_cqe));
   memory_ = {allocator, QueueKind::completion, granted_, sizeof(Completion)};
 }

@@ -25,7 +25,7 @@ Access access_of(const rules::Opcode& request) {
 }
 
 /// Empty if the key allows it.
-std::string key_fault(const Access& access, const ibv_sge& range, const MemoryAccess& memory) {
+std::string key_problem(const Access& access, const ibv_sge& range, const MemoryAccess& memory) {
   const auto key = format("{} {:#x}", access.key_name, range.lkey);
   const Region* region = memory.keys().find(range.lkey);
   if (region == nullptr) return key + " is not the key of any region or window; it may be deregistered";
@@ -41,14 +41,15 @@ std::string key_fault(const Access& access, const ibv_sge& range, const MemoryAc
                 range.addr - region->start() + range.length);
 }
 
-std::string list_fault(const Access& access, std::span<const ibv_sge> entries, const MemoryAccess& memory) {
+std::string list_problem(const Access& access, std::span<const ibv_sge> entries, const MemoryAccess& memory) {
   for (const auto& entry : entries) {
-    if (auto fault = key_fault(access, entry, memory); entry.length != 0 && !fault.empty()) return fault;
+    if (auto problem = key_problem(access, entry, memory); entry.length != 0 && !problem.empty())
+      return problem;
   }
   return "its memory is not mapped, or its lkey is a window's";
 }
 
-std::string remote_fault(const Qp& qp, const Header& request, const MemoryAccess& memory) {
+std::string remote_problem(const Qp& qp, const Header& request, const MemoryAccess& memory) {
   if (request.type == PacketType::send) {
     return format("rkey {:#x} cannot be invalidated: it is no type 2 window that this QP bound",
                   request.immediate);
@@ -61,8 +62,9 @@ std::string remote_fault(const Qp& qp, const Header& request, const MemoryAccess
   if (access.right.flag == IBV_ACCESS_REMOTE_ATOMIC && request.address % 8 != 0) {
     return format("an atomic's address must be a multiple of 8, and {:#x} is not", request.address);
   }
-  if (auto fault = key_fault(access, {request.address, request.total, request.key}, memory); !fault.empty())
-    return fault;
+  if (auto problem = key_problem(access, {request.address, request.total, request.key}, memory);
+      !problem.empty())
+    return problem;
   if (memory.remote_region(request.key, qp.number()) == nullptr) {
     return format("rkey {:#x} is of a window that another QP bound", request.key);
   }
@@ -70,12 +72,12 @@ std::string remote_fault(const Qp& qp, const Header& request, const MemoryAccess
                 qp.attributes().max_dest_rd_atomic);
 }
 
-std::string send_fault(const Qp& qp, SendRequest& request, ibv_wc_status status) {
+std::string send_problem(const Qp& qp, SendRequest& request, ibv_wc_status status) {
   const std::uint32_t peer = qp.attributes().dest_qp_num;
   switch (status) {
     case IBV_WC_LOC_PROT_ERR:
-      return list_fault(request.info().list == rules::Opcode::List::scatter ? local_write : local_read,
-                        request.entries(), qp.memory_access());
+      return list_problem(request.info().list == rules::Opcode::List::scatter ? local_write : local_read,
+                          request.entries(), qp.memory_access());
     case IBV_WC_LOC_LEN_ERR:
       return format("{} bytes are not a length that this operation allows", request.length);
     case IBV_WC_RETRY_EXC_ERR:
@@ -101,7 +103,7 @@ void log_line(Line line) noexcept {
 void log_remote_access(const Qp& qp, const Header& request, const MemoryAccess& memory) noexcept {
   log_line([&] {
     return format("QP {:#x} refused a request of QP {:#x}: {}", qp.number(), request.source,
-                  remote_fault(qp, request, memory));
+                  remote_problem(qp, request, memory));
   });
 }
 
@@ -110,15 +112,16 @@ void log_failed_receive(const Qp& qp, const Receive& receive, std::uint32_t leng
     return format("QP {:#x} failed the receive with wr_id {}: {}", qp.number(), receive.id,
                   length > receive.capacity()
                       ? format("it holds {} bytes, and {} came", receive.capacity(), length)
-                      : list_fault(local_write, receive.entries(), receive.memory));
+                      : list_problem(local_write, receive.entries(), receive.memory));
   });
 }
 
 void log_failed_send(const Qp& qp, SendRequest& request, ibv_wc_status status) noexcept {
   log_line([&] {
-    return format("QP {:#x} failed the request with wr_id {} with status {}: {}", qp.number(), request.id,
-                  static_cast<int>(status),
-                  request.is_rehearsal ? "a fault rule asked for it" : send_fault(qp, request, status));
+    return format(
+        "QP {:#x} failed the request with wr_id {} with status {}: {}", qp.number(), request.id,
+        static_cast<int>(status),
+        request.has_injected_status ? "a fault rule asked for it" : send_problem(qp, request, status));
   });
 }
 

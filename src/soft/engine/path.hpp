@@ -98,6 +98,9 @@ class Path {
     return false;
   }
 
+  /// False if it drops every packet, as the path to an engine that is gone or not yet connected does.
+  [[nodiscard]] virtual bool has_peer() const noexcept { return true; }
+
   /// Calls Requester::send_fast with this path. An override passes its concrete type, so that the fast path
   /// makes one virtual call for a whole post.
   virtual void send_fast(Requester& requester) noexcept;
@@ -119,7 +122,7 @@ constexpr std::uint32_t usual_single_copy_size(std::uint32_t available, std::uin
 class DroppingPath final : public Path {
  public:
   void commit(const Header& /*header*/, const std::byte* /*payload*/) noexcept override {}
-  void send_fast(Requester& /*requester*/) noexcept override {}
+  [[nodiscard]] bool has_peer() const noexcept override { return false; }
 };
 
 /// Finds paths. One that it returns is good until the engine's lock is released.

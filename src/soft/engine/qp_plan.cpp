@@ -86,7 +86,7 @@ void QpPlan::check_parents() const {
 
 void QpPlan::grant_capacity(const Device& device) {
   ibv_qp_cap& capacity = options_.capacity;
-  refuse_if(rules::qp_capacity_fault(capacity, has_receive_queue(), device.limits()));
+  refuse_if(rules::qp_capacity_problem(capacity, has_receive_queue(), device.limits()));
   if (capacity.max_inline_data > max_inline_data) {
     // No query reports this limit, so programs find it by trial.
     refuse_probe(EINVAL, "max_inline_data is {}, and the device's limit is {}", capacity.max_inline_data,

@@ -48,12 +48,12 @@ void Qp::check_modification(const ibv_qp_attr& wanted, int mask, ibv_qp_state to
     refuse(EINVAL, "cur_qp_state is {}, but the QP is in {}", rules::qp_state_name(wanted.cur_qp_state),
            rules::qp_state_name(state()));
   }
-  refuse_if(rules::qp_transition_fault(type_, state(), to, mask));
+  refuse_if(rules::qp_transition_problem(type_, state(), to, mask));
   if (state() == IBV_QPS_SQD && to == IBV_QPS_SQD && attributes_.sq_draining != 0) {
     refuse(EBUSY, "the send queue has not drained yet");
   }
   const Port& port = (mask & IBV_QP_PORT) != 0 ? device.port(wanted.port_num) : *port_;
-  refuse_if(rules::qp_attribute_fault(wanted, mask, device.limits(), port.attributes()));
+  refuse_if(rules::qp_attribute_problem(wanted, mask, device.limits(), port.attributes()));
   // A NIC takes such an MTU, and then loses every full packet.
   if ((mask & IBV_QP_PATH_MTU) != 0 && wanted.path_mtu > port.attributes().active_mtu) {
     refuse(EINVAL, "path_mtu is {} bytes, over the port's active_mtu of {}",

@@ -10,7 +10,7 @@ namespace verbsmith::soft {
 namespace {
 
 void check_access(const Device& device, unsigned access) {
-  refuse_if(rules::mr_access_fault(access));
+  refuse_if(rules::mr_access_problem(access));
   device.require((access & IBV_ACCESS_ON_DEMAND) == 0 || device.features().odp_caps.general_caps != 0,
                  "on-demand paging");
 }

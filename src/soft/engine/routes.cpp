@@ -58,7 +58,7 @@ std::uint8_t index_answering_for(const Port& port, const ibv_gid& gid) {
 
 Route resolve_route(const Device& device, const ibv_ah_attr& address) {
   const Port& port = device.port(address.port_num);
-  refuse_if(rules::address_fault(address, device.limits(), port.attributes()));
+  refuse_if(rules::address_problem(address, device.limits(), port.attributes()));
   Route route{.source_lid = port.attributes().lid,
               .service_level = static_cast<std::uint8_t>(address.sl & 0xf),
               .global = address.is_global != 0,

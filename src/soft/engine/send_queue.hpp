@@ -67,7 +67,7 @@ struct SendRequest {
   std::uint8_t flags;
   std::uint8_t count;
   Origin origin;
-  bool is_rehearsal;  ///< a fault rule set its status
+  bool has_injected_status;  ///< a fault rule set its status
 };
 
 class SendQueue {

@@ -22,7 +22,7 @@ ReceiveQueue::Storage Srq::allocate(const Device& device, const Options& options
     }
   }
   if (options.type != IBV_SRQT_BASIC && options.cq == nullptr) refuse(EINVAL, "this type of SRQ needs a CQ");
-  refuse_if(rules::srq_capacity_fault({size.max_wr, size.max_sge, 0}, device.limits()));
+  refuse_if(rules::srq_capacity_problem({size.max_wr, size.max_sge, 0}, device.limits()));
   return {allocator, size.max_wr, std::max(size.max_sge, 1U)};
 }
 
@@ -42,7 +42,7 @@ Srq::Srq(Context& context, const Options& options, ReceiveQueue::Storage& storag
 
 ReceiveQueue::Storage Srq::allocate_resized(std::uint32_t depth, const Allocator& allocator) const {
   device_.require(device_.has(IBV_DEVICE_SRQ_RESIZE), "resizing an SRQ");
-  refuse_if(rules::srq_capacity_fault({depth, queue_.max_entries(), 0}, device_.limits()));
+  refuse_if(rules::srq_capacity_problem({depth, queue_.max_entries(), 0}, device_.limits()));
   return {allocator, depth, queue_.max_entries()};
 }
 
@@ -60,8 +60,8 @@ void Srq::modify(ReceiveQueue::Storage* resized, std::optional<std::uint32_t> li
 // A receive is announced to one waiting QP. Its peer may be gone, so one that stays unused is announced to
 // all.
 void Srq::watch_waiters() noexcept {
-  constexpr Time patience = 20 * millisecond;
-  waiters_deadline_ = engine_.now() + patience;
+  constexpr Time longest_wait = 20 * millisecond;
+  waiters_deadline_ = engine_.now() + longest_wait;
   engine_.scheduler().start_timer(*this);
 }
 

@@ -26,6 +26,7 @@ class ForwardingPath : public Path {
   void revoke_single_copies(std::uint32_t requester) noexcept override {
     inner_->revoke_single_copies(requester);
   }
+  [[nodiscard]] bool has_peer() const noexcept override { return inner_->has_peer(); }
   [[nodiscard]] std::uint32_t position() const noexcept override { return inner_->position(); }
   [[nodiscard]] bool is_peer_behind(std::uint32_t destination, std::uint32_t position,
                                     bool awaits_responses) const noexcept override {

@@ -101,7 +101,7 @@ bool BiasedLock::wait_for_holder() noexcept {
 void BiasedLock::wake(Word& word) noexcept { call_kernel(SYS_futex, &word, FUTEX_WAKE_PRIVATE, INT_MAX); }
 
 void BiasedLock::allow_bias() noexcept {
-  // The biased path has no room for the hints.
+  // A program under ThreadSanitizer must be told of each lock and unlock, which the biased path does not do.
   const bool allowed = !race_detector::needs_hints() &&
                        call_kernel(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0);
   locks_until_bias_ = allowed ? fewest_locks_until_bias : 0;

@@ -39,9 +39,8 @@ int add_faults(std::string_view rules, std::uint64_t seed, std::uint64_t& id) no
 }
 
 std::uint64_t count_fault_hits(std::uint64_t id) noexcept {
-  const LockGuard guard;
   std::uint64_t hits = 0;
-  errno_result([&] { hits = guard.runtime().faults().hits(id); });
+  errno_result([&] { hits = CallGuard().runtime().faults().hits(id); });
   return hits;
 }
 
@@ -52,8 +51,7 @@ void remove_faults(std::uint64_t id) noexcept {
 }
 
 void check_call(const Context* context, std::string_view name, bool needs_device) {
-  refuse_if_interrupted();
-  const LockGuard guard;
+  const CallGuard guard;
   if (needs_device && context != nullptr && context->is_dead()) {
     refuse(EIO, "{} has been removed", context->device().name());
   }

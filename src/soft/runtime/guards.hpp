@@ -34,13 +34,16 @@ class LockGuard {
 /// Refuses with EDEADLK if Runtime::is_interrupted.
 void refuse_if_interrupted();
 
-/// For the control path, which makes system calls, and so puts off signals and cancellation.
-class ControlGuard : private Uninterrupted, public LockGuard {
+/// For a call that can fail: it refuses if it does not get the lock.
+class CallGuard : public LockGuard {
  public:
-  ControlGuard() {
+  CallGuard() {
     if (is_nested()) refuse_if_interrupted();
   }
 };
+
+/// The same for a call that makes system calls, and so puts off signals and cancellation.
+class ControlGuard : private Uninterrupted, public CallGuard {};
 
 /// For a post to a QP, which may touch only the QP, its peer and their CQs.
 class PostGuard {

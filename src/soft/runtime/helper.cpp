@@ -13,7 +13,7 @@ constexpr Time slow_tick = 4 * millisecond;
 constexpr unsigned ticks_before_slowing = 16;
 // In a stream, the next packet comes sooner than a sleep and a wake-up would take.
 constexpr unsigned packets_of_a_burst = 4;
-constexpr Time linger_time = 50 * microsecond;
+constexpr Time spin_time = 50 * microsecond;
 // If the helper has spun and no request came, the peer may share its CPU, and be unable to send while it
 // spins. It then does not spin after this many requests.
 constexpr unsigned requests_after_a_miss = 64;
@@ -41,7 +41,7 @@ bool Helper::serve(std::span<const int> readable, bool timer_expired) noexcept {
       return false;
     control = runtime_.control_plane();
   }
-  // Its lock comes before the engine's.
+  // The connection manager takes its own lock before the engine's, so it is served with ours released.
   if (control && std::ranges::count(readable, control->descriptor().number()) != 0) {
     control->serve();
     errno_result([&] { watch_once(control->descriptor().get()); });
@@ -51,9 +51,9 @@ bool Helper::serve(std::span<const int> readable, bool timer_expired) noexcept {
 
 // False if it is time to stop.
 bool Helper::serve_engine(std::span<const int> readable, bool runs_tick) noexcept {
-  // Before the sockets are read, since a peer is waiting. Not for an application that polls: the second
-  // pass would send an ACK that its reply should piggyback.
-  const unsigned packets = fabric_.is_marked_polling() ? 0 : take_in();
+  // The rings come before the sockets, since a peer is waiting. If the application polls, they are read only
+  // once, in `work`: a second reading would send the ACK that the application's reply should piggyback.
+  const unsigned packets = fabric_.is_marked_polling() ? 0 : read_links();
   for (const int descriptor : readable) errno_result([&] { fabric_.on_readable(descriptor); });
   if (runs_tick) tick();
   work(packets);
@@ -93,7 +93,7 @@ void Helper::tick() noexcept {
   }
 }
 
-unsigned Helper::take_in() noexcept {
+unsigned Helper::read_links() noexcept {
   const bool other_at_work = policy_.set_helper_at_work(true);
   const unsigned packets = fabric_.progress(Link::whole_ring);
   policy_.set_helper_at_work(other_at_work);
@@ -105,10 +105,10 @@ void Helper::work(unsigned packets) noexcept {
   if (policy_.set_helper_at_work(true)) return;
   packets += fabric_.progress(Link::whole_ring);
   if (runtime_.has_napping_pollers()) {
-    // They would be kept from the CPU while the helper lingers.
+    // Spinning would keep the pollers that are about to be woken from the CPU.
   } else if (packets >= packets_of_a_burst) {
-    linger();
-  } else if (expects_another_request() && !linger()) {
+    spin();
+  } else if (expects_another_request() && !spin()) {
     requests_to_sleep_through_ = requests_after_a_miss;
   }
   if (fabric_.take_request_for_data()) last_request_for_data_ = read_clock();
@@ -120,7 +120,7 @@ void Helper::work(unsigned packets) noexcept {
 // A peer that follows pointers or spins on a remote lock sends its next read or atomic as soon as it has the
 // response.
 bool Helper::expects_another_request() noexcept {
-  if (!fabric_.has_request_for_data() || read_clock() - last_request_for_data_ > linger_time) return false;
+  if (!fabric_.has_request_for_data() || read_clock() - last_request_for_data_ > spin_time) return false;
   if (requests_to_sleep_through_ == 0) return true;
   --requests_to_sleep_through_;
   return false;
@@ -128,7 +128,7 @@ bool Helper::expects_another_request() noexcept {
 
 // Spins while packets keep coming, but goes back to the sockets and timers once a tick. False if nothing
 // came.
-bool Helper::linger() noexcept {
+bool Helper::spin() noexcept {
   const Time start = read_clock();
   Time last_work = start;
   while (!policy_.is_polling()) {
@@ -139,7 +139,7 @@ bool Helper::linger() noexcept {
     const unsigned more = fabric_.progress(Link::whole_ring);
     const Time now = read_clock();
     if (more != 0) last_work = now;
-    if (now - last_work > linger_time || now - start > millisecond) break;
+    if (now - last_work > spin_time || now - start > millisecond) break;
   }
   return last_work != start;
 }

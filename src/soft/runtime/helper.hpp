@@ -24,10 +24,10 @@ class Helper final : public Reactor {
   bool leave_tick_to_poller() noexcept;
   bool skip_idle_tick() noexcept;
   void tick() noexcept;
-  unsigned take_in() noexcept;
+  unsigned read_links() noexcept;
   void work(unsigned packets) noexcept;
   bool expects_another_request() noexcept;
-  bool linger() noexcept;
+  bool spin() noexcept;
 
   Runtime& runtime_;
   ShmFabric& fabric_;

@@ -132,9 +132,9 @@ class PollingPolicy {
   /// See CallerState.
   [[nodiscard]] bool will_return() const noexcept { return is_polling_ || helper_at_work_; }
 
-  /// The application has time if it would otherwise spin. The helper has time if the peer spins for it,
-  /// unless it stands in for a poller that has paused: it then runs only at ticks, too seldom to keep a ring
-  /// full.
+  /// True if a large message should be copied through the ring, which needs a sender that keeps refilling it.
+  /// A polling application does so. The helper does when doorbells wake it, which is only while the
+  /// application counts as sleeping; and that pays only if the peer polls.
   [[nodiscard]] bool has_time_to_copy(bool peer_polls) const noexcept {
     if (is_oversubscribed_) return false;
     return helper_at_work_ ? !is_polling_ && peer_polls : is_polling_;

@@ -18,7 +18,8 @@ constexpr timespec longest_nap = as_timespec(millisecond);
 }  // namespace
 
 void Runtime::poll_links(bool has_completions) noexcept {
-  // Even with no link: the ticks are then left to the poller, and do not cost it the lock's bias.
+  // Polling matters even in a process with no peer: the helper then leaves the timers to this thread, instead
+  // of revoking its bias of the lock at each tick.
   if (policy_.begins_polling()) fabric_.begin_polling();
   if (policy_.keep_polling()) [[unlikely]] {
     run_timers();

@@ -15,9 +15,10 @@
 namespace verbsmith::soft {
 namespace {
 
-// A process that is stopped in a debugger answers late. Its subscriptions count from then on.
-constexpr Time subscriptions_patience = 2 * second;
-constexpr Time delayed_packets_patience = second;
+// How long to wait for the other processes' multicast joins and flow rules. One that is stopped in a debugger
+// must not block us; it misses our packets until it has replied.
+constexpr Time subscriptions_timeout = 2 * second;
+constexpr Time delayed_packets_timeout = second;
 
 }  // namespace
 
@@ -116,7 +117,7 @@ void Runtime::follow_subscriptions() {
   join();
   if (!fabric_.follows_subscriptions()) {
     fabric_.follow_subscriptions();
-    subscriptions_deadline_ = now() + subscriptions_patience;
+    subscriptions_deadline_ = now() + subscriptions_timeout;
   }
   wait_until([this] {
     fabric_.catch_up();
@@ -127,7 +128,7 @@ void Runtime::follow_subscriptions() {
 std::shared_ptr<Worker> Runtime::leave_if_idle() {
   // Packets that a fault rule delays are on the wire already, and the process may be about to call `_exit`.
   wait_until(
-      [this, deadline = now() + delayed_packets_patience] { return !delays_packets() || now() >= deadline; });
+      [this, deadline = now() + delayed_packets_timeout] { return !delays_packets() || now() >= deadline; });
   fabric_.catch_up();
   const bool is_idle = !engine_.has_timers() && !fabric_.has_backlog() &&
                        std::ranges::none_of(engine_.devices(), &Device::has_listeners);

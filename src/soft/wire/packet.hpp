@@ -1,5 +1,6 @@
 // The packets that engines send each other. A change that an older process would misread, here or in the
-// layout of the shared-memory rings, needs a new `wire_version`.
+// layout of the shared-memory rings, needs a new `wire_version`. A new type of packet needs none: an older
+// process drops it.
 #pragma once
 
 #include <cstddef>

@@ -14,7 +14,10 @@ bool has_operands(const SendRequest& request) noexcept {
 
 }  // namespace
 
-[[gnu::flatten]] void Path::send_fast(Requester& requester) noexcept { requester.send_fast(*this); }
+// Without a peer the request is left to the general path, which tries to connect.
+[[gnu::flatten]] void Path::send_fast(Requester& requester) noexcept {
+  if (has_peer()) requester.send_fast(*this);
+}
 
 void Requester::begin() noexcept {
   halt();

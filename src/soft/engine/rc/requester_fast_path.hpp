@@ -32,7 +32,7 @@ bool Requester::send_one_fast(AnyPath& path) noexcept {
   }
   const std::byte* payload = request.in_place(qp_.memory_access(), 0, length);
   const Header header = header_of(request, psn, 0, length);
-  if (payload == nullptr || !path.admit(qp_, header)) [[unlikely]] {
+  if (payload == nullptr || path.admit(qp_, header) != &path) [[unlikely]] {
     return false;
   }
   request.psn_count = 1;

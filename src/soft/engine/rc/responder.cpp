@@ -132,7 +132,7 @@ void Responder::log_refusal(const Header& header, Syndrome syndrome) const noexc
   if (syndrome == Syndrome::rnr_nak && service_ == Service::unreliable) {
     return log_error("QP {:#x} dropped a message of QP {:#x}: no receive is posted", own, header.source);
   }
-  // A receive that failed has had its line.
+  // A receive that failed has been logged already.
   if (!is_fatal(syndrome) || qp_.state() == IBV_QPS_ERR) return;
   const auto target = target_of(header);
   if (!is_well_formed(header)) {
@@ -243,7 +243,7 @@ void Responder::send_responses() noexcept {
 void Responder::acknowledge() noexcept {
   // An ACK speaks for all requests before it, so it must not overtake their responses.
   if (!responses_.empty()) return;
-  // A fault rule could drop the notice.
+  // An RNR NAK promises a `receive_posted`, unless a fault rule could drop that packet.
   const bool will_notify =
       (waiter_hook.linked() || has_receive_to_announce_) && qp_.engine().faults() == nullptr;
   const auto send = [&](Syndrome syndrome) {

@@ -18,10 +18,13 @@ void Responses::add_atomic(std::uint32_t psn, std::uint64_t original) noexcept {
 }
 
 void Responses::repeat_atomic(std::uint32_t psn) noexcept {
-  const auto known = std::span(atomics_).first(std::min<std::uint64_t>(atomics_done_, capacity));
-  const auto atomic = std::ranges::find(known, psn, &Atomic::psn);
-  if (atomic != known.end() && make_room())
-    queue_[added_++ % capacity] = {.psn = psn, .address = atomic->original};
+  // The newest first: after the PSNs have wrapped, an older atomic may have had the same one.
+  for (std::uint64_t age = 1; age <= std::min<std::uint64_t>(atomics_done_, capacity); ++age) {
+    const Atomic& atomic = atomics_[(atomics_done_ - age) % capacity];
+    if (atomic.psn != psn) continue;
+    if (make_room()) queue_[added_++ % capacity] = {.psn = psn, .address = atomic.original};
+    return;
+  }
 }
 
 void Responses::mark_repeat(std::uint32_t psn) noexcept {

@@ -11,7 +11,7 @@ using Kind = FaultRule::Kind;
 unsigned bit_of(const rules::Opcode& opcode) noexcept { return 1U << static_cast<unsigned>(opcode.kind); }
 
 unsigned bit_of(const Header& header) noexcept {
-  return is_request(header.type) ? bit_of(request_info(header.type)) : FaultRule::answer;
+  return is_request(header.type) ? bit_of(request_info(header.type)) : FaultRule::ack_or_response;
 }
 
 std::uint32_t fragments_in(std::uint32_t size) noexcept { return (size + max_fragment - 1) / max_fragment; }
@@ -177,7 +177,7 @@ void FaultLayer::on_post(const Qp& qp, SendRequest& request) noexcept {
   const auto counts = [&](const ActiveRule& active) { return active.concerns(qp, bit_of(request.info())); };
   if (const FaultRule* rule = striking(Kind::fail, counts)) {
     request.status = rule->status;
-    request.is_rehearsal = true;
+    request.has_injected_status = true;
   }
   for (ActiveRule& active : rules_) {
     if (active.rule().is_outage() && active.rule().nth && counts(active) && active.strikes())

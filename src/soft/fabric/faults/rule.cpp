@@ -41,7 +41,7 @@ constexpr auto operations = std::to_array<Named<unsigned>>({{"send", FaultRule::
                                                             {"write", FaultRule::write},
                                                             {"read", FaultRule::read},
                                                             {"atomic", FaultRule::atomic},
-                                                            {"answer", FaultRule::answer},
+                                                            {"answer", FaultRule::ack_or_response},
                                                             {"any", ~0U}});
 
 #define VERBSMITH_STATUS(name) {#name, IBV_WC_##name}
@@ -154,7 +154,7 @@ FaultRule parse_rule(std::string_view text) {
   if (!shape.needed.empty() && !has(shape.needed)) refuse(EINVAL, "it needs {}=...", shape.needed);
   if (has("nth") && (has("rate") || has("after"))) refuse(EINVAL, "nth goes with neither rate nor after");
   if (has("count") && !has("nth")) refuse(EINVAL, "count needs nth");
-  if (rule.kind == Kind::fail && rule.operations == FaultRule::answer)
+  if (rule.kind == Kind::fail && rule.operations == FaultRule::ack_or_response)
     refuse(EINVAL, "an answer is not a work request");
   return rule;
 }

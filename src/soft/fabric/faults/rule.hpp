@@ -17,7 +17,8 @@ struct FaultRule {
 
   /// Bits for what a packet or a work request does: one for each rules::Opcode::Kind, and one for ACKs and
   /// responses.
-  static constexpr unsigned send = 1, write = 2, read = 4, atomic = 8, local = 16, other = 32, answer = 64;
+  static constexpr unsigned send = 1, write = 2, read = 4, atomic = 8, local = 16, other = 32,
+                            ack_or_response = 64;
 
   [[nodiscard]] bool is_outage() const { return kind == Kind::port_down || kind == Kind::remove_device; }
 

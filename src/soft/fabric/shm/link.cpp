@@ -61,7 +61,7 @@ bool Link::admit_slowly(Sender& sender, std::uint32_t length) noexcept {
   return false;
 }
 
-void Link::put_off(Sender& sender) noexcept {
+void Link::defer(Sender& sender) noexcept {
   congested_ = true;
   writer_.set_waiting(true);
   queue(sender);
@@ -106,7 +106,7 @@ unsigned Link::serve_queue() noexcept {
   serving_ = true;
   List<Sender> turn;
   queued_senders.move_to(turn);
-  while (!turn.empty() && backlog_.empty() && !has_had_enough() &&
+  while (!turn.empty() && backlog_.empty() && !has_spent_budget() &&
          (stalled() || writer_.has_room(max_fragment))) {
     turn.pop_front()->transmit();
   }
@@ -124,7 +124,7 @@ unsigned Link::serve_queue() noexcept {
 void Link::alert_peer() noexcept {
   // Pairs with the fence of a peer that goes to sleep or queues: one of us sees what the other wrote.
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  if (!writer_.is_awake() && send_delayed_ack(false)) std::atomic_thread_fence(std::memory_order_seq_cst);
+  if (!is_peer_awake() && send_delayed_ack(false)) std::atomic_thread_fence(std::memory_order_seq_cst);
   if ((wrote_ || (read_ && reader_.writer_waiting())) && writer_.claim_doorbell()) ring_doorbell();
 }
 

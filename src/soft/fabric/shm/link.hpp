@@ -60,11 +60,11 @@ class Link {
 
   /// True once a ring's worth of fragments has been written since the last `read`. A reader that keeps up
   /// would otherwise let one call copy without end.
-  [[nodiscard]] bool has_had_enough() const noexcept {
+  [[nodiscard]] bool has_spent_budget() const noexcept {
     return fragments_in_a_row_ >= RingMemory::fragment_count;
   }
-  /// Queues a sender although there is room. Only for a caller that is sure to call `relieve`.
-  void put_off(Sender& sender) noexcept;
+  /// Queues a sender although there is room. Only for a caller that is sure to call `resume_senders`.
+  void defer(Sender& sender) noexcept;
 
   [[nodiscard]] std::byte* payload(std::uint32_t length) noexcept { return writer_.payload(length); }
 
@@ -165,7 +165,7 @@ class Link {
   [[nodiscard]] bool peer_waits() const noexcept { return peer_waits_; }
 
   /// Lets queued senders use the room that the peer has made. Returns how many packets they wrote.
-  unsigned relieve() noexcept { return congested_ ? serve_queue() : 0; }
+  unsigned resume_senders() noexcept { return congested_ ? serve_queue() : 0; }
 
   /// Tells the peer of what was written and read, ringing its doorbell if it is not polling.
   void flush() noexcept {
@@ -182,6 +182,8 @@ class Link {
   }
 
   [[nodiscard]] bool is_polled() const noexcept { return writer_.is_polled(); }
+  /// False if the next packet will ring the peer's doorbell.
+  [[nodiscard]] bool is_peer_awake() const noexcept { return writer_.is_awake(); }
   void set_polling(bool polling) noexcept { reader_.set_polling(polling); }
 
   /// Notes a packet that the peer's application has no reason to poll for.
@@ -253,10 +255,10 @@ class Link {
   bool one_sided_ = false;
   bool stalled_ = false;
   std::uint32_t read_at_check_ = 0;
-  // In calls of `check_peer`.
-  unsigned checks_unread_ = 0;   ///< since the peer last moved on towards a one-sided packet
-  unsigned checks_full_ = 0;     ///< since it last made room
-  unsigned checks_starved_ = 0;  ///< since it last wrote, though it has more
+  // For how many calls of `check_peer` the peer has:
+  unsigned checks_unread_ = 0;   ///< read nothing, while a write, read or atomic waits in its ring
+  unsigned checks_full_ = 0;     ///< read nothing, while its ring is full
+  unsigned checks_starved_ = 0;  ///< written nothing, while it says that it has more to send
   std::uint32_t read_at_tick_ = 0;
   std::optional<Time> stall_deadline_;
 

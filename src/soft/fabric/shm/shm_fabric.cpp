@@ -58,7 +58,10 @@ void ShmFabric::join(std::optional<std::uint32_t> preferred) {
 
 void ShmFabric::leave() noexcept {
   listener_.reset();
+  // With no slot, the senders that were waiting at these links make no new ones.
+  const auto slot = std::exchange(slot_, std::nullopt);
   while (has_links()) drop_link(*links_.back());
+  slot_ = slot;
   forget();
 }
 

@@ -12,7 +12,9 @@ bool is_one_sided(const Header& header) noexcept {
 
 /// The link as the fast path uses it. A full ring is left to the general path.
 struct FastLink {
-  bool admit(Sender& /*sender*/, const Header& header) const noexcept { return link.has_room(header.length); }
+  const FastLink* admit(Sender& /*sender*/, const Header& header) const noexcept {
+    return link.has_room(header.length) ? this : nullptr;
+  }
   [[nodiscard]] std::uint32_t position() const noexcept { return link.position(); }
   void flush() const noexcept { link.flush(); }
 
@@ -34,8 +36,8 @@ struct FastLink {
 
 Path* ShmPath::admit(Sender& sender, const Header& header) noexcept {
   if (!is_reliable(header.service) && link_.stalled()) return &overflow_;
-  if (header.length == max_fragment && link_.has_had_enough() && caller_.will_return()) {
-    link_.put_off(sender);
+  if (header.length == max_fragment && link_.has_spent_budget() && caller_.will_return()) {
+    link_.defer(sender);
   } else if (link_.admit(sender, header.length)) {
     return this;
   }

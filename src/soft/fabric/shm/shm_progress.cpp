@@ -32,7 +32,7 @@ unsigned ShmFabric::progress(unsigned budget) noexcept {
       caught_up_with_stream_ =
           read_since_transmit_ >= packets_of_a_stream && packets < budget && !link.peer_waits();
     }
-    const unsigned done = packets + link.relieve();
+    const unsigned done = packets + link.resume_senders();
     if (done != 0) scheduler.queue_flush(path);
     work += done;
   }
@@ -80,7 +80,8 @@ void ShmFabric::begin_polling() noexcept {
 void ShmFabric::prepare_to_sleep() noexcept {
   const bool was_polling = is_marked_polling_;
   mark_polling(false);
-  // Pairs with the fence in Link::flush. What comes after the catching up rings the doorbell.
+  // Pairs with the writer's fence in Link::flush or Link::alert_peer. What comes after the catching up rings
+  // the doorbell.
   std::atomic_thread_fence(std::memory_order_seq_cst);
   // A peer that saw us polling may have used no fence, so its last packet may still be on its way from its
   // core. Should that take longer still, the ticks that follow any polling find it.

@@ -21,7 +21,7 @@ template <typename Access>
 int with_counter(const char* call, ibv_comp_cntr* handle, Access access) noexcept {
   CounterHandle& named = CounterHandle::of(handle);
   return errno_result(Call::local(call, &named), [&] {
-    const LockGuard guard;
+    const CallGuard guard;
     // A program that waits on a counter may never poll, and ACKs that nobody asked for come late.
     guard.runtime().fabric().catch_up();
     access(named.counter.values());

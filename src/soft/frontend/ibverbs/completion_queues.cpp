@@ -61,7 +61,7 @@ int modify_cq(ibv_cq* cq, ibv_modify_cq_attr* wanted) {
     const Device& device = CqHandle::of(cq).owner->device;
     device.require(device.features().cq_mod_caps.max_cq_count != 0, "CQ moderation");
     refuse_unknown(wanted->attr_mask, IBV_CQ_ATTR_MODERATE, "attr_mask", EINVAL);
-    const LockGuard guard;
+    const CallGuard guard;
     if (wanted->attr_mask != 0)
       CqHandle::of(cq).cq.moderate(wanted->moderate.cq_count, wanted->moderate.cq_period);
   });
@@ -132,7 +132,7 @@ int verbs::destroy_comp_channel(ibv_comp_channel* handle) {
 int verbs::get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) {
   const int error = errno_result(Call::local("ibv_get_cq_event", channel), [] {
     // The application may have polled for long since it armed the CQ.
-    const LockGuard guard;
+    const CallGuard guard;
     guard.runtime().prepare_to_sleep();
   });
   if (error != 0) return -1;

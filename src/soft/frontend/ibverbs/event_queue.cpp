@@ -85,6 +85,10 @@ int EventQueue::wait(ibv_async_event& event) {
     std::uint64_t count = 0;
     if (::read(descriptor_.get(), &count, sizeof count) < 0) return -1;
     const LockGuard guard;
+    if (guard.is_nested()) {
+      errno = EDEADLK;
+      return -1;
+    }
     if (taken_ == entries_.size()) continue;
     const Entry& entry = entries_[taken_++];
     entry.source->hand_out();

@@ -26,7 +26,7 @@ void copy_sized(void* to, std::size_t size, const Struct& from) {
 
 int query_port_sized(ibv_context* context, std::uint8_t number, ibv_port_attr* attributes, std::size_t size) {
   return errno_result({"ibv_query_port", context}, [&] {
-    const LockGuard guard;
+    const CallGuard guard;
     copy_sized(attributes, size, device_of(context).port(number).attributes());
   });
 }
@@ -84,7 +84,7 @@ int verbs::query_port(ibv_context* context, std::uint8_t number, _compat_ibv_por
 
 int verbs::query_port_speed(ibv_context* context, std::uint32_t port, std::uint64_t* speed) {
   return errno_result({"ibv_query_port_speed", context}, [&] {
-    const LockGuard guard;
+    const CallGuard guard;
     const ibv_port_attr& attributes = device_of(context).port(port).attributes();
     *speed = attributes.state == IBV_PORT_ACTIVE ? schema::port_speed(attributes) : 0;
   });

@@ -37,7 +37,7 @@ int verbs::modify_qp(ibv_qp* handle, ibv_qp_attr* wanted, int mask) {
 
 int verbs::query_qp(ibv_qp* handle, ibv_qp_attr* attributes, int mask, ibv_qp_init_attr* initial) {
   return errno_result({"ibv_query_qp", handle}, [&] {
-    const LockGuard guard;
+    const CallGuard guard;
     const Qp& qp = QpHandle::target_of(handle);
     *attributes = qp.query();
     if ((mask & IBV_QP_STATE) != 0) handle->state = qp.state();

@@ -49,7 +49,7 @@ void reregister(MrHandle& mr, unsigned flags, ibv_pd* pd, void* address, std::si
 }
 
 std::uintptr_t address_to_prefetch(const PdHandle& pd, const ibv_sge& entry, bool writable) {
-  const LockGuard guard;
+  const CallGuard guard;
   return MemoryAccess(guard.engine().keys(), pd.domain->protection()).address_to_prefetch(entry, writable);
 }
 

@@ -118,7 +118,7 @@ int verbs::modify_srq(ibv_srq* handle, ibv_srq_attr* wanted, int mask) {
 
 int verbs::query_srq(ibv_srq* handle, ibv_srq_attr* attributes) {
   return errno_result({"ibv_query_srq", handle}, [&] {
-    const LockGuard guard;
+    const CallGuard guard;
     *attributes = SrqHandle::of(handle).srq.query();
   });
 }

@@ -130,6 +130,7 @@ void fail_qp(const Id& id) {
 // By its number: the application may manage the QP itself, or have destroyed it behind the id's back.
 bool has_unseen_completions(const Id& id) {
   const LockGuard guard;
+  if (guard.is_nested()) return false;
   guard.runtime().fabric().catch_up();
   const Qp* qp = guard.engine().qps().find(id.handshake.own().qp_num);
   const auto is_unseen = [](const Cq* cq) { return cq != nullptr && cq->has_unseen_completions(); };
