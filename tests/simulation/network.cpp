@@ -137,7 +137,7 @@ void SimulatedPath::land(std::list<Flight>::iterator flight, bool is_lost) {
     flight->is_revoked |= from_.is_dead();
     const Header& header = flight->header;
     to_.engine.receive(
-        {header, {flight->bytes, header.length}, header.has(Header::single_copy) ? &*flight : nullptr});
+        {header, {flight->bytes, header.length}, header.has(Header::single_copy) ? &*flight : nullptr, true});
     to_.finish_call();
   }
   in_flight_.erase(flight);

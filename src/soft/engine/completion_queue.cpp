@@ -68,6 +68,12 @@ void Cq::purge(std::uint32_t qp_number) noexcept {
   skip_holes();
 }
 
+void Cq::publish_and_notify(bool solicited) noexcept {
+  if (wants_timestamps_) next_entry().timestamp = device_.engine().now();
+  ++pushed_;
+  if (is_armed()) notify(solicited);
+}
+
 void Cq::skip_holes() noexcept {
   for (; holes_ != 0 && memory_.at<Completion>(popped_).plain.qp_num == hole; --holes_) ++popped_;
 }

@@ -66,13 +66,20 @@ class Cq final : public Usable, public ShardMember, private Timer {
     return true;
   }
 
-  /// The steps of `push`, for a completion that is built in place.
   [[nodiscard]] bool is_full() const noexcept { return pushed_ - popped_ >= capacity_; }
-  [[nodiscard]] Completion& next_entry() const noexcept { return memory_.at<Completion>(pushed_); }
-  void publish(bool solicited) noexcept {
-    if (wants_timestamps_) next_entry().timestamp = device_.engine().now();
-    ++pushed_;
-    if (armed_ != Armed::no) notify(solicited);
+
+  /// `push` for the fast paths: a success with no VLAN or tag, on a queue that is not full.
+  void push_plain(const ibv_wc& plain, std::uint32_t* slots_in_use, std::uint32_t slots,
+                  bool solicited) noexcept {
+    // By parts, since the compiler clears a whole Completion with a slow string instruction.
+    Completion& entry = next_entry();
+    entry.plain = plain;
+    entry.slots_in_use = slots_in_use;
+    entry.slots = slots;
+    entry.vlan = 0;
+    entry.tag = {};
+    entry.timestamp = 0;
+    publish(solicited);
   }
 
   /// The queue must not be empty. The result is good until the next push.
@@ -131,6 +138,15 @@ class Cq final : public Usable, public ShardMember, private Timer {
     if (completion.slots_in_use != nullptr) *completion.slots_in_use -= completion.slots;
   }
 
+  [[nodiscard]] Completion& next_entry() const noexcept { return memory_.at<Completion>(pushed_); }
+  void publish(bool solicited) noexcept {
+    if (wants_timestamps_ || armed_ != Armed::no) [[unlikely]] {
+      return publish_and_notify(solicited);
+    }
+    ++pushed_;
+  }
+
+  void publish_and_notify(bool solicited) noexcept;
   void skip_holes() noexcept;
   void close_holes() noexcept;
   bool push_when_full(const Completion& completion, bool solicited) noexcept;

@@ -85,6 +85,7 @@ void Scheduler::run_queued() noexcept {
     }
   }
   while (Path* path = to_flush_.pop_front()) path->flush();
+  has_work_ = false;
 }
 
 }  // namespace verbsmith::soft

@@ -33,6 +33,8 @@ struct Packet {
   const Header& header;
   Bytes payload;
   RemotePayload* remote = nullptr;  ///< if set, only this can read the payload
+  /// True if no `transmit` is under way, and the packet is not part of a burst that one ACK could cover.
+  bool allows_immediate_ack = false;
 };
 
 /// Something with packets to send, which may have to wait for room.
@@ -134,7 +136,10 @@ class Router {
     return path != nullptr ? *path : find_path(number, true);
   }
 
-  /// The same without connecting.
+  /// Null if the path would have to be found.
+  [[nodiscard]] Path* cached_path_to(std::uint32_t number) const noexcept { return paths_[slot_of(number)]; }
+
+  /// As `path_to`, without connecting.
   [[nodiscard]] Path& existing_path_to(std::uint32_t number) noexcept {
     Path* path = paths_[slot_of(number)];
     return path != nullptr ? *path : find_path(number, false);

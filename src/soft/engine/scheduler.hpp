@@ -20,7 +20,7 @@ class Scheduler {
   Scheduler(Clock& clock, Scratch& scratch) noexcept : clock_(clock), scratch_(&scratch) {}
 
   void queue_transmit(Sender& sender) noexcept {
-    has_transmitted_ = true;
+    has_transmitted_ = has_work_ = true;
     to_transmit_.push_back(sender.transmit_hook);
   }
 
@@ -31,12 +31,18 @@ class Scheduler {
   }
 
   /// One ACK then stands for all packets that the QP has received in this call.
-  void queue_ack(ListHook<Qp>& hook) noexcept { to_acknowledge_.push_back(hook); }
-  void queue_flush(Path& path) noexcept { to_flush_.push_back(path.flush_hook); }
+  void queue_ack(ListHook<Qp>& hook) noexcept {
+    has_work_ = true;
+    to_acknowledge_.push_back(hook);
+  }
+  void queue_flush(Path& path) noexcept {
+    has_work_ = true;
+    to_flush_.push_back(path.flush_hook);
+  }
 
   /// Does all queued work. Whoever has called into the engine calls this before it unlocks.
   void settle() noexcept {
-    if (!to_acknowledge_.empty() || !to_transmit_.empty() || !to_flush_.empty()) run_queued();
+    if (has_work_) run_queued();
   }
 
   /// True if a QP has been asked to send since the last call.
@@ -95,6 +101,7 @@ class Scheduler {
   List<Timer> started_timers_;
   unsigned ticks_left_ = 0;
   bool is_ticking_ = false;
+  bool has_work_ = false;  ///< false only if the three queues are empty
   bool has_transmitted_ = false;
   Time last_rnr_retry_ = 0;
   Clock& clock_;

@@ -18,6 +18,10 @@ struct SendRequest {
   [[nodiscard]] bool is_reported() const noexcept {
     return has(IBV_SEND_SIGNALED) || origin != Origin::application;
   }
+  /// True if it is the application's, and has not failed.
+  [[nodiscard]] bool is_plain() const noexcept {
+    return origin == Origin::application && status == IBV_WC_SUCCESS;
+  }
   [[nodiscard]] bool has_response() const noexcept { return info().has_response(); }
   /// True if it sends no packet.
   [[nodiscard]] bool is_local() const noexcept { return info().packet == PacketType::none; }

@@ -16,7 +16,7 @@ class Transport {
   virtual ~Transport() = default;
 
   /// Packets come only in the states that receive. This may run inside the sender's `transmit`, so it must
-  /// queue any request or ACK of its own with the scheduler.
+  /// queue any request of its own with the scheduler, and any ACK unless the packet allows otherwise.
   virtual void receive(const Packet& packet) noexcept = 0;
   /// Sends all that can be sent now.
   virtual void transmit() noexcept = 0;

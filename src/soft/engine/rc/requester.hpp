@@ -25,7 +25,10 @@ class Requester final : private Timer {
   template <typename AnyPath>
   void send_fast(AnyPath& path) noexcept;
 
-  void receive(const Packet& packet) noexcept;
+  void receive(const Packet& packet) noexcept {
+    if (!completes_fast(packet.header)) return receive_general(packet);
+    complete_fast();
+  }
 
   [[nodiscard]] bool has_outstanding() const noexcept {
     return qp_.is_in_rts_or_sqd() && sends_.completed() != begun_;
@@ -69,6 +72,22 @@ class Requester final : private Timer {
   template <typename AnyPath>
   bool send_one_fast(AnyPath& path) noexcept;
 
+  /// True for the commonest ACK: that of the only request in the send queue, with nothing special to do.
+  [[nodiscard]] bool completes_fast(const Header& header) const noexcept {
+    return header.type == PacketType::acknowledge && Syndrome{header.key} == Syndrome::ack &&
+           header.psn == next_psn_ && can_send_fast() && sending_ == sends_.posted() &&
+           sends_.completed() + 1 == sending_ && sends_.front().is_plain() && !qp_.counters().any() &&
+           !qp_.send_cq()->is_full();
+  }
+  void complete_fast() noexcept {
+    note_progress();
+    const SendRequest& request = sends_.pop();
+    if (!request.has(IBV_SEND_SIGNALED)) return;
+    const Completion completion = sends_.completion(qp_.completion_of(request, IBV_WC_SUCCESS));
+    qp_.send_cq()->push_plain(completion.plain, completion.slots_in_use, completion.slots, false);
+  }
+
+  void receive_general(const Packet& packet) noexcept;
   void send_in_packets() noexcept;
   [[nodiscard]] bool may_begin(const SendRequest& request) const noexcept;
   void begin_request(SendRequest& request) noexcept;
@@ -87,7 +106,13 @@ class Requester final : private Timer {
   void on_rnr_nak(const Header& header) noexcept;
   void rewind(std::uint32_t psn) noexcept;
   void retry(std::uint32_t psn) noexcept;
-  void note_progress() noexcept;
+  void note_progress() noexcept {
+    retries_left_ = qp_.attributes().retry_cnt;
+    rnr_retries_left_ = qp_.attributes().rnr_retry;
+    rnr_deadline_.reset();
+    rnr_ = Rnr::none;
+    active_since_tick_ = true;
+  }
 
   [[nodiscard]] bool is_idle() const noexcept override { return !has_outstanding(); }
   std::optional<Time> on_tick(Time now) noexcept override;

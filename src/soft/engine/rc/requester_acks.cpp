@@ -12,7 +12,7 @@ constexpr Time stalled_peer_interval = 100 * millisecond;
 
 }  // namespace
 
-void Requester::receive(const Packet& packet) noexcept {
+void Requester::receive_general(const Packet& packet) noexcept {
   if (!has_outstanding()) return;
   if (packet.header.type == PacketType::acknowledge) {
     on_ack_or_nak(packet.header);
@@ -20,14 +20,6 @@ void Requester::receive(const Packet& packet) noexcept {
     on_response(packet);
   }
   if (sending_ != sends_.posted() && may_send()) qp_.queue_transmit();
-}
-
-void Requester::note_progress() noexcept {
-  retries_left_ = qp_.attributes().retry_cnt;
-  rnr_retries_left_ = qp_.attributes().rnr_retry;
-  rnr_deadline_.reset();
-  rnr_ = Rnr::none;
-  active_since_tick_ = true;
 }
 
 // Most of a stream's requests are unsignaled, and need only be counted. The latest that was sent is left to

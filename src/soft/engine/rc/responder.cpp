@@ -247,16 +247,11 @@ void Responder::acknowledge() noexcept {
   const bool will_notify =
       (waiter_hook.linked() || has_receive_to_announce_) && qp_.engine().faults() == nullptr;
   const auto send = [&](Syndrome syndrome) {
-    const Header header{.type = PacketType::acknowledge,
-                        .service = service_,
-                        .flags = will_notify ? Header::will_notify : std::uint8_t{0},
-                        .destination = qp_.attributes().dest_qp_num,
-                        .psn = expected_psn_,
-                        .immediate = qp_.attributes().min_rnr_timer,
-                        .key = static_cast<std::uint32_t>(syndrome),
-                        .source = qp_.number()};
+    Header header = reply_header(syndrome);
     const bool is_awaited = std::exchange(ack_requested_, false);
-    syndrome == Syndrome::ack ? qp_.path().acknowledge(header, is_awaited) : qp_.path().post(header, nullptr);
+    if (syndrome == Syndrome::ack) return qp_.path().acknowledge(header, is_awaited);
+    if (will_notify) header.flags = Header::will_notify;
+    qp_.path().post(header, nullptr);
   };
   if (const auto reply = std::exchange(reply_, std::nullopt)) send(*reply);
   if (std::exchange(has_receive_to_announce_, false)) send(Syndrome::receive_posted);

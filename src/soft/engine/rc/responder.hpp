@@ -47,6 +47,16 @@ class Responder final : private ReceiveWaiter {
     queue_reply(Syndrome::ack);
   }
 
+  [[nodiscard]] Header reply_header(Syndrome syndrome) const noexcept {
+    return {.type = PacketType::acknowledge,
+            .service = service_,
+            .destination = qp_.attributes().dest_qp_num,
+            .psn = expected_psn_,
+            .immediate = qp_.attributes().min_rnr_timer,
+            .key = static_cast<std::uint32_t>(syndrome),
+            .source = qp_.number()};
+  }
+
   bool receive_fast(const Packet& packet) noexcept;
   void receive_general(const Packet& packet) noexcept;
   [[nodiscard]] bool overlaps_received(const Header& header) const noexcept;

@@ -39,25 +39,24 @@ namespace verbsmith::soft {
 
   copy_bytes(to.data, packet.payload.data(), length);
   const bool has_immediate = header.has(Header::with_immediate);
-  // Cleared by parts, since the compiler clears the whole with a slow string instruction.
-  Completion& completion = cq.next_entry();
-  completion.plain = {.wr_id = receive.id,
-                      .opcode = IBV_WC_RECV,
-                      .byte_len = length,
-                      .imm_data = has_immediate ? header.immediate : 0,
-                      .qp_num = qp_.number(),
-                      .src_qp = header.source,
-                      .wc_flags = has_immediate ? unsigned{IBV_WC_WITH_IMM} : 0};
-  completion.slots_in_use = queue.slots_in_use();
-  completion.slots = 1;
-  completion.vlan = 0;
-  completion.tag = {};
-  completion.timestamp = 0;
-  cq.publish(header.has(Header::solicited));
   queue.drop_front();
   expected_psn_ = (expected_psn_ + psn_count(length, header.mtu)) & psn_mask;
   has_receive_to_announce_ = false;
-  acknowledge_message(header);
+  cq.push_plain({.wr_id = receive.id,
+                 .opcode = IBV_WC_RECV,
+                 .byte_len = length,
+                 .imm_data = has_immediate ? header.immediate : 0,
+                 .qp_num = qp_.number(),
+                 .src_qp = header.source,
+                 .wc_flags = has_immediate ? unsigned{IBV_WC_WITH_IMM} : 0},
+                queue.slots_in_use(), 1, header.has(Header::solicited));
+
+  const bool owes_nothing_else = packet.allows_immediate_ack && !reply_ && responses_.empty();
+  if (Path* path = owes_nothing_else ? qp_.cached_path() : nullptr) {
+    path->acknowledge(reply_header(Syndrome::ack), header.has(Header::ack_request));
+  } else {
+    acknowledge_message(header);
+  }
   return true;
 }
 

@@ -46,11 +46,12 @@ void Link::revoke_single_copies(std::uint32_t qp_number, std::uint32_t key) noex
   }
 }
 
-void Link::acknowledge(const Header& ack, bool is_awaited) noexcept {
-  if (delayed_ack_.destination != ack.destination) send_delayed_ack(true);
-  delayed_ack_is_awaited_ = is_awaited || (delayed_ack_ && delayed_ack_is_awaited_);
-  delayed_ack_ = CompactAck::of(ack);
-  writer_.publish_delayed_ack(delayed_ack_);
+bool Link::post_delayed_ack() noexcept {
+  const Header header = std::exchange(delayed_ack_, {}).header();
+  // Sent after the peer has taken it, it could meet a QP that was reset and uses the same PSNs again.
+  if (!writer_.retract_delayed_ack()) return false;
+  post(header);
+  return true;
 }
 
 bool Link::admit_slowly(Sender& sender, std::uint32_t length) noexcept {

@@ -95,16 +95,16 @@ class Link {
 
   /// Sends an ACK. While the peer polls, it is delayed so that a reply can piggyback it: only until the next
   /// `send_delayed_ack`, if it `is_awaited`.
-  void acknowledge(const Header& ack, bool is_awaited) noexcept;
+  void acknowledge(const Header& ack, bool is_awaited) noexcept {
+    if (delayed_ack_ && delayed_ack_.destination != ack.destination) send_delayed_ack(true);
+    delayed_ack_is_awaited_ = is_awaited || (delayed_ack_ && delayed_ack_is_awaited_);
+    delayed_ack_ = CompactAck::of(ack);
+    writer_.publish_delayed_ack(delayed_ack_);
+  }
 
   /// True if there was one to send.
   bool send_delayed_ack(bool even_if_not_awaited) noexcept {
-    if (!delayed_ack_ || !(delayed_ack_is_awaited_ || even_if_not_awaited)) return false;
-    const Header header = std::exchange(delayed_ack_, {}).header();
-    // Sent after the peer has taken it, it could meet a QP that was reset and uses the same PSNs again.
-    if (!writer_.retract_delayed_ack()) return false;
-    post(header);
-    return true;
+    return delayed_ack_ && (delayed_ack_is_awaited_ || even_if_not_awaited) && post_delayed_ack();
   }
 
   /// The ACK that the peer is delaying. It comes after all that the ring holds now.
@@ -148,7 +148,7 @@ class Link {
         if (payload.is_unreadable()) reader_.refuse_single_copy();
         spent += single_copy_weight - 1;
       } else {
-        handle(Packet{header, reader_.payload(header.length)});
+        handle(Packet{header, reader_.payload(header.length), nullptr, spent == 0});
       }
       reader_.advance(ring_room(header));
 
@@ -226,13 +226,14 @@ class Link {
 
   static bool is_valid_single_copy(const Header& header) noexcept;
 
+  [[gnu::noinline]] bool post_delayed_ack() noexcept;
   bool admit_slowly(Sender& sender, std::uint32_t length) noexcept;
   bool congest(std::uint32_t length) noexcept;
   unsigned serve_queue() noexcept;
   void write(const Header& header, Bytes payload) noexcept;
   void queue(Sender& sender) noexcept;
   void wake_passive_target() noexcept;
-  void alert_peer() noexcept;
+  [[gnu::noinline]] void alert_peer() noexcept;
   void ring_doorbell() noexcept;
   void hang_up() noexcept;
 

@@ -61,7 +61,7 @@ void ShmPath::post(const Header& header, const std::byte* payload) noexcept {
 
 void ShmPath::acknowledge(const Header& ack, bool is_awaited) noexcept {
   link_.acknowledge(ack, is_awaited);
-  scheduler_.queue_flush(*this);
+  flush_soon();
 }
 
 std::uint32_t ShmPath::single_copy_size(const Header& /*next*/, std::uint32_t available,

@@ -34,6 +34,10 @@ class ShmPath final : public Path {
   void post(const Header& header, const std::byte* payload) noexcept override;
   void acknowledge(const Header& ack, bool is_awaited) noexcept override;
   void flush() noexcept override { link_.flush(); }
+  /// At once if that is cheap. A doorbell waits for the end of the call, so that one serves all packets.
+  void flush_soon() noexcept {
+    keeps_stores_in_order&& link_.is_polled() ? link_.flush() : scheduler_.queue_flush(*this);
+  }
 
   [[nodiscard]] std::uint32_t single_copy_size(const Header& next, std::uint32_t available,
                                                std::uint32_t rest) noexcept override;

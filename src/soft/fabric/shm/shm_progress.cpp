@@ -33,7 +33,7 @@ unsigned ShmFabric::progress(unsigned budget) noexcept {
           read_since_transmit_ >= packets_of_a_stream && packets < budget && !link.peer_waits();
     }
     const unsigned done = packets + link.resume_senders();
-    if (done != 0) scheduler.queue_flush(path);
+    if (done != 0) path.flush_soon();
     work += done;
   }
   scheduler.settle();

@@ -66,17 +66,18 @@ class Call {
   Kind kind_;
 };
 
-/// For the data path, which has no time for a Call: the errno with which a fault rule fails it, or 0. What is
-/// in the queues of a removed device can still be had, since that is how an application learns of the flush.
-inline int injected_error(ibv_context* context, const char* name) noexcept {
-  if (!are_faults_in_use()) [[likely]] {
-    return 0;
-  }
+[[gnu::cold, gnu::noinline]] inline int consult_fault_rules(ibv_context* context, const char* name) noexcept {
   return errno_result(name, [&] { check_call(&ContextHandle::of(context).target, name, false); });
 }
 
+/// For the data path, which has no time for a Call: the errno with which a fault rule fails it, or 0. What is
+/// in the queues of a removed device can still be had, since that is how an application learns of the flush.
+inline int injected_error(ibv_context* context, const char* name) noexcept {
+  return are_faults_in_use() ? consult_fault_rules(context, name) : 0;
+}
+
 /// The errno of a call of the data path whose guard is nested.
-[[gnu::cold]] inline int interrupted(const char* name) noexcept {
+[[gnu::cold, gnu::noinline]] inline int interrupted(const char* name) noexcept {
   return errno_result(name, refuse_if_interrupted);
 }
 

@@ -43,8 +43,8 @@ WorkRequest translate(const ibv_send_wr& from, ibv_qp_type type, ibv_mw_type win
   return to;
 }
 
-int post_chain(const char* call, ibv_qp* handle, ibv_send_wr* request, ibv_send_wr** bad,
-               ibv_mw_type window_type) noexcept {
+[[gnu::flatten, gnu::noinline]] int post_chain(const char* call, ibv_qp* handle, ibv_send_wr* request,
+                                               ibv_send_wr** bad, ibv_mw_type window_type) noexcept {
   int error = injected_error(handle->context, "ibv_post_send");
   if (error == 0 && window_type == IBV_MW_TYPE_1) error = injected_error(handle->context, call);
   Qp& qp = QpHandle::target_of(handle);
@@ -66,7 +66,38 @@ int post_chain(const char* call, ibv_qp* handle, ibv_send_wr* request, ibv_send_
   return error;
 }
 
-[[gnu::flatten]] int post_send(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** bad) {
+/// `post_chain` for one request of one SGE on an RC QP. With those and the opcode known, the compiler removes
+/// most of the engine's checks.
+template <ibv_wr_opcode opcode>
+[[gnu::flatten, gnu::noinline]] int post_message(Qp& qp, ibv_send_wr& from, ibv_send_wr** bad) noexcept {
+  const PostGuard guard(qp);
+  const WorkRequest request{.id = from.wr_id,
+                            .opcode = opcode,
+                            .flags = from.send_flags,
+                            .entries = {from.sg_list, 1},
+                            .immediate = from.imm_data,
+                            .remote_address = from.wr.rdma.remote_addr,
+                            .remote_key = from.wr.rdma.rkey};
+  const int error = guard.is_nested() ? interrupted("ibv_post_send") : errno_result("ibv_post_send", [&] {
+    qp.check_can_send();
+    qp.check_send(request);
+  });
+  if (error != 0) [[unlikely]] {
+    *bad = &from;
+    return error;
+  }
+  qp.enqueue_send(request);
+  qp.start_sending();
+  return 0;
+}
+
+int post_send(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** bad) {
+  if (Qp& target = QpHandle::target_of(qp); request != nullptr && request->next == nullptr &&
+                                            request->num_sge == 1 && target.type() == IBV_QPT_RC &&
+                                            !are_faults_in_use()) {
+    if (request->opcode == IBV_WR_SEND) return post_message<IBV_WR_SEND>(target, *request, bad);
+    if (request->opcode == IBV_WR_RDMA_WRITE) return post_message<IBV_WR_RDMA_WRITE>(target, *request, bad);
+  }
   return post_chain("ibv_post_send", qp, request, bad, IBV_MW_TYPE_2);
 }
 
