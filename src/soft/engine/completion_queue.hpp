@@ -68,18 +68,22 @@ class Cq final : public Usable, public ShardMember, private Timer {
 
   [[nodiscard]] bool is_full() const noexcept { return pushed_ - popped_ >= capacity_; }
 
-  /// `push` for the fast paths: a success with no VLAN or tag, on a queue that is not full.
-  void push_plain(const ibv_wc& plain, std::uint32_t* slots_in_use, std::uint32_t slots,
-                  bool solicited) noexcept {
+  /// `push` for the fast paths, on a queue that is not full: assign to the result, and then `publish`.
+  [[nodiscard]] ibv_wc& prepare(std::uint32_t* slots_in_use, std::uint32_t slots) noexcept {
     // By parts, since the compiler clears a whole Completion with a slow string instruction.
     Completion& entry = next_entry();
-    entry.plain = plain;
     entry.slots_in_use = slots_in_use;
     entry.slots = slots;
     entry.vlan = 0;
     entry.tag = {};
     entry.timestamp = 0;
-    publish(solicited);
+    return entry.plain;
+  }
+  void publish(bool solicited) noexcept {
+    if (wants_timestamps_ || armed_ != Armed::no) [[unlikely]] {
+      return publish_and_notify(solicited);
+    }
+    ++pushed_;
   }
 
   /// The queue must not be empty. The result is good until the next push.
@@ -139,13 +143,6 @@ class Cq final : public Usable, public ShardMember, private Timer {
   }
 
   [[nodiscard]] Completion& next_entry() const noexcept { return memory_.at<Completion>(pushed_); }
-  void publish(bool solicited) noexcept {
-    if (wants_timestamps_ || armed_ != Armed::no) [[unlikely]] {
-      return publish_and_notify(solicited);
-    }
-    ++pushed_;
-  }
-
   void publish_and_notify(bool solicited) noexcept;
   void skip_holes() noexcept;
   void close_holes() noexcept;

@@ -113,7 +113,11 @@ void Qp::complete_send(ibv_wc_status status) noexcept {
     count_send(counters_, request, status == IBV_WC_SUCCESS);
   }
   if (status == IBV_WC_SUCCESS && !request.has(IBV_SEND_SIGNALED)) return;
-  complete(*send_cq_, sends_.completion(completion_of(request, status)));
+  complete(*send_cq_, sends_.completion({.wr_id = request.id,
+                                         .status = status,
+                                         .opcode = static_cast<ibv_wc_opcode>(request.info().completion),
+                                         .byte_len = request.length,
+                                         .qp_num = number_}));
 }
 
 void Qp::complete_rendezvous(const SendRequest& request, ibv_wc_status status) noexcept {

@@ -136,13 +136,6 @@ class Qp final : public Sender, public ShardMember, public std::enable_shared_fr
 
   /// Completes and removes the oldest send.
   void complete_send(ibv_wc_status status) noexcept;
-  [[nodiscard]] ibv_wc completion_of(const SendRequest& request, ibv_wc_status status) const noexcept {
-    return {.wr_id = request.id,
-            .status = status,
-            .opcode = static_cast<ibv_wc_opcode>(request.info().completion),
-            .byte_len = request.length,
-            .qp_num = number_};
-  }
   /// Fails the oldest send, and with it the send queue or, if it is reliable, the whole QP.
   void fail_send(ibv_wc_status status) noexcept;
 

@@ -127,7 +127,9 @@ class ReceiveQueue {
   }
   [[nodiscard]] bool has_waiters() const noexcept { return !waiters_.empty(); }
   void wake_waiter() noexcept {
-    if (ReceiveWaiter* waiter = waiters_.pop_front()) waiter->receive_posted();
+    if (has_waiters()) [[unlikely]] {
+      waiters_.pop_front()->receive_posted();
+    }
   }
 
  private:

@@ -55,7 +55,14 @@ inline std::uint64_t total_length(std::span<const ibv_sge> entries) noexcept {
 
 /// By member: the application has just written them so, and a wider read would wait for those stores.
 inline void copy_entries(std::span<const ibv_sge> from, ibv_sge* to) noexcept {
-  for (const volatile ibv_sge& entry : from) *to++ = {entry.addr, entry.length, entry.lkey};
+  const auto copy = [](const volatile ibv_sge& entry) {
+    return ibv_sge{entry.addr, entry.length, entry.lkey};
+  };
+  if (from.size() == 1) [[likely]] {
+    *to = copy(from.front());
+  } else {
+    std::ranges::transform(from, to, copy);
+  }
 }
 
 /// The caller sees to it that each range lies within the list.
@@ -86,7 +93,7 @@ class ScatterList {
 
   /// The range itself if it is one piece that cannot fault, or else null.
   [[nodiscard]] const std::byte* in_place(std::uint32_t offset, std::uint32_t length) const noexcept {
-    const ibv_sge piece = piece_at(offset);
+    const ibv_sge piece = offset == 0 && entries_.size() == 1 ? entries_.front() : piece_at(offset);
     if (length > piece.length) return nullptr;
     const auto extent = memory_.local({piece.addr, length, piece.lkey}, 0);
     return extent.on_demand ? nullptr : extent.data;

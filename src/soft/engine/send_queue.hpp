@@ -137,6 +137,11 @@ class SendQueue {
     return {.plain = plain, .slots_in_use = &slots_in_use_, .slots = std::exchange(unreported_, 0)};
   }
 
+  /// The same in place: see Cq::prepare.
+  [[nodiscard]] ibv_wc& prepare_completion(Cq& cq) noexcept {
+    return cq.prepare(&slots_in_use_, std::exchange(unreported_, 0));
+  }
+
   /// Forgets all requests. Their completions must have been purged.
   void clear() noexcept {
     posted_ = completed_ = first_position;

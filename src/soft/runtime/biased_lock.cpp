@@ -9,13 +9,16 @@
 #include <cerrno>
 #include <climits>
 
+#include "soft/os/clock.hpp"
 #include "soft/os/cpu.hpp"
 #include "soft/race_detector.hpp"
 
 namespace verbsmith::soft {
 namespace {
 
-// Revoking a bias interrupts its thread for microseconds, so each time doubles the wait for the next one.
+// Revoking a bias interrupts its thread for microseconds. So one that was revoked before it had repaid that
+// doubles the wait for the next, and one that lasted, as for a thread's time slice, halves it.
+constexpr Time worthwhile_bias = 500 * microsecond;
 constexpr std::uint32_t fewest_locks_until_bias = 1U << 10;
 constexpr std::uint32_t most_locks_until_bias = 1U << 20;
 constexpr int spins_before_sleep = 64;
@@ -114,6 +117,7 @@ void BiasedLock::bias_towards(const void* thread) noexcept {
       slots_, [&](const Slot& each) { return each.thread == thread || each.thread == nullptr; });
   if (slot == slots_.end()) return;
   if (slot->thread == nullptr) slot->thread = thread;
+  biased_at_ = read_clock();
   last_biased_.store(&*slot, std::memory_order_release);
   biased_.store(&*slot, std::memory_order_release);
 }
@@ -129,7 +133,9 @@ bool BiasedLock::revoke_bias(Slot& slot) noexcept {
     if (is_abandoned()) return false;
     sleep_while_set(slot.taken);
   }
-  locks_until_bias_ = has_barrier ? std::min(2 * locks_until_bias_, most_locks_until_bias) : 0;
+  const std::uint32_t next =
+      read_clock() - biased_at_ < worthwhile_bias ? 2 * locks_until_bias_ : locks_until_bias_ / 2;
+  locks_until_bias_ = has_barrier ? std::clamp(next, fewest_locks_until_bias, most_locks_until_bias) : 0;
   locks_in_a_row_ = 0;
   return true;
 }

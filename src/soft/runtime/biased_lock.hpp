@@ -13,6 +13,8 @@
 #include <cstdint>
 #include <utility>
 
+#include "soft/time.hpp"
+
 namespace verbsmith::soft {
 
 /// A thread that polls in a tight loop cannot keep it from the others.
@@ -114,6 +116,7 @@ class BiasedLock {
   const void* last_holder_ = nullptr;
   std::uint32_t locks_in_a_row_ = 0;
   std::uint32_t locks_until_bias_ = 0;  ///< 0 for never
+  Time biased_at_ = 0;
   bool is_bias_suspended_ = false;
   void (*repair_)() noexcept = nullptr;
   std::array<Slot, 64> slots_;

@@ -18,11 +18,8 @@ class Connected final : public Transport {
 
   void receive(const Packet& packet) noexcept override {
     if (packet.header.service != service_) return;
-    if (is_request(packet.header.type)) {
-      if (qp_.type() != IBV_QPT_XRC_SEND) responder_.receive(packet);
-    } else if (qp_.is_reliable() && qp_.is_in_rts_or_sqd()) {
-      requester_.receive(packet);
-    }
+    if (!is_request(packet.header.type)) return requester_.receive(packet);
+    if (qp_.type() != IBV_QPT_XRC_SEND) responder_.receive(packet);
   }
 
   void transmit() noexcept override {

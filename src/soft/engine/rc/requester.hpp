@@ -25,10 +25,7 @@ class Requester final : private Timer {
   template <typename AnyPath>
   void send_fast(AnyPath& path) noexcept;
 
-  void receive(const Packet& packet) noexcept {
-    if (!completes_fast(packet.header)) return receive_general(packet);
-    complete_fast();
-  }
+  [[gnu::noinline]] void receive(const Packet& packet) noexcept;
 
   [[nodiscard]] bool has_outstanding() const noexcept {
     return qp_.is_in_rts_or_sqd() && sends_.completed() != begun_;
@@ -72,23 +69,9 @@ class Requester final : private Timer {
   template <typename AnyPath>
   bool send_one_fast(AnyPath& path) noexcept;
 
-  /// True for the commonest ACK: that of the only request in the send queue, with nothing special to do.
-  [[nodiscard]] bool completes_fast(const Header& header) const noexcept {
-    return header.type == PacketType::acknowledge && Syndrome{header.key} == Syndrome::ack &&
-           header.psn == next_psn_ && can_send_fast() && sending_ == sends_.posted() &&
-           sends_.completed() + 1 == sending_ && sends_.front().is_plain() && !qp_.counters().any() &&
-           !qp_.send_cq()->is_full();
-  }
-  void complete_fast() noexcept {
-    note_progress();
-    const SendRequest& request = sends_.pop();
-    if (!request.has(IBV_SEND_SIGNALED)) return;
-    const Completion completion = sends_.completion(qp_.completion_of(request, IBV_WC_SUCCESS));
-    qp_.send_cq()->push_plain(completion.plain, completion.slots_in_use, completion.slots, false);
-  }
-
-  void receive_general(const Packet& packet) noexcept;
-  void send_in_packets() noexcept;
+  [[nodiscard]] inline bool completes_fast(const Header& header) const noexcept;
+  [[gnu::noinline]] void receive_general(const Packet& packet) noexcept;
+  [[gnu::noinline]] void send_in_packets() noexcept;
   [[nodiscard]] bool may_begin(const SendRequest& request) const noexcept;
   void begin_request(SendRequest& request) noexcept;
   [[nodiscard]] Header next_header(const SendRequest& request) const noexcept;

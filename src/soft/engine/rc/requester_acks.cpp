@@ -12,8 +12,29 @@ constexpr Time stalled_peer_interval = 100 * millisecond;
 
 }  // namespace
 
+// The fast path takes the commonest ACK: that of the only request in the send queue, with nothing else to do.
+bool Requester::completes_fast(const Header& header) const noexcept {
+  return header.type == PacketType::acknowledge && Syndrome{header.key} == Syndrome::ack &&
+         header.psn == next_psn_ && can_send_fast() && sending_ == sends_.posted() &&
+         sends_.completed() + 1 == sending_ && sends_.front().is_plain() && !qp_.counters().any() &&
+         !qp_.send_cq()->is_full();
+}
+
+void Requester::receive(const Packet& packet) noexcept {
+  if (!completes_fast(packet.header)) return receive_general(packet);
+  note_progress();
+  const SendRequest& request = sends_.pop();
+  if (!request.has(IBV_SEND_SIGNALED)) return;
+  Cq& cq = *qp_.send_cq();
+  sends_.prepare_completion(cq) = {.wr_id = request.id,
+                                   .opcode = static_cast<ibv_wc_opcode>(request.info().completion),
+                                   .byte_len = request.length,
+                                   .qp_num = qp_.number()};
+  cq.publish(false);
+}
+
 void Requester::receive_general(const Packet& packet) noexcept {
-  if (!has_outstanding()) return;
+  if (!qp_.is_reliable() || !has_outstanding()) return;
   if (packet.header.type == PacketType::acknowledge) {
     on_ack_or_nak(packet.header);
   } else {

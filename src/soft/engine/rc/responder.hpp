@@ -13,9 +13,7 @@ class Responder final : private ReceiveWaiter {
 
   void begin() noexcept;
   void halt() noexcept;
-  void receive(const Packet& packet) noexcept {
-    if (!receive_fast(packet)) receive_general(packet);
-  }
+  [[gnu::noinline]] void receive(const Packet& packet) noexcept;
 
   void transmit() noexcept {
     if (!responses_.empty()) send_responses();
@@ -57,8 +55,8 @@ class Responder final : private ReceiveWaiter {
             .source = qp_.number()};
   }
 
-  bool receive_fast(const Packet& packet) noexcept;
-  void receive_general(const Packet& packet) noexcept;
+  inline bool receive_fast(const Packet& packet) noexcept;
+  [[gnu::noinline]] void receive_general(const Packet& packet) noexcept;
   [[nodiscard]] bool overlaps_received(const Header& header) const noexcept;
   [[nodiscard]] bool is_in_sequence(const Packet& packet) noexcept;
   [[nodiscard]] bool is_well_formed(const Header& header) const noexcept;
@@ -83,7 +81,7 @@ class Responder final : private ReceiveWaiter {
   void count_remote(const Header& header, bool succeeded) const noexcept;
   [[nodiscard]] bool is_access_violation(const Header& header) const noexcept;
   void fail_consumed_receive(const Header& header, Syndrome syndrome) noexcept;
-  void refuse_request(Syndrome syndrome, bool is_access_violation = false) noexcept;
+  [[gnu::noinline]] void refuse_request(Syndrome syndrome, bool is_access_violation = false) noexcept;
   void send_responses() noexcept;
   void receive_posted() noexcept override;
 

@@ -4,7 +4,7 @@
 
 namespace verbsmith::soft {
 
-[[gnu::flatten]] bool Responder::receive_fast(const Packet& packet) noexcept {
+bool Responder::receive_fast(const Packet& packet) noexcept {
   const Header& header = packet.header;
   const std::uint32_t length = header.length;
   if (!has_fast_path_ || header.type != PacketType::send || header.psn != expected_psn_ ||
@@ -42,14 +42,14 @@ namespace verbsmith::soft {
   queue.drop_front();
   expected_psn_ = (expected_psn_ + psn_count(length, header.mtu)) & psn_mask;
   has_receive_to_announce_ = false;
-  cq.push_plain({.wr_id = receive.id,
-                 .opcode = IBV_WC_RECV,
-                 .byte_len = length,
-                 .imm_data = has_immediate ? header.immediate : 0,
-                 .qp_num = qp_.number(),
-                 .src_qp = header.source,
-                 .wc_flags = has_immediate ? unsigned{IBV_WC_WITH_IMM} : 0},
-                queue.slots_in_use(), 1, header.has(Header::solicited));
+  cq.prepare(queue.slots_in_use(), 1) = {.wr_id = receive.id,
+                                         .opcode = IBV_WC_RECV,
+                                         .byte_len = length,
+                                         .imm_data = has_immediate ? header.immediate : 0,
+                                         .qp_num = qp_.number(),
+                                         .src_qp = header.source,
+                                         .wc_flags = has_immediate ? unsigned{IBV_WC_WITH_IMM} : 0};
+  cq.publish(header.has(Header::solicited));
 
   const bool owes_nothing_else = packet.allows_immediate_ack && !reply_ && responses_.empty();
   if (Path* path = owes_nothing_else ? qp_.cached_path() : nullptr) {
@@ -58,6 +58,10 @@ namespace verbsmith::soft {
     acknowledge_message(header);
   }
   return true;
+}
+
+[[gnu::flatten]] void Responder::receive(const Packet& packet) noexcept {
+  if (!receive_fast(packet)) receive_general(packet);
 }
 
 }  // namespace verbsmith::soft

@@ -69,12 +69,9 @@ class Link {
   [[nodiscard]] std::byte* payload(std::uint32_t length) noexcept { return writer_.payload(length); }
 
   void commit(const Header& header) noexcept {
-    if (delayed_ack_ && delayed_ack_.destination == header.destination) {
-      writer_.commit(header, std::exchange(delayed_ack_, {}).word);
-      writer_.publish_delayed_ack({});
-    } else {
-      writer_.commit(header);
-    }
+    const std::uint32_t ack = delayed_ack_.destination == header.destination ? delayed_ack_.word : 0;
+    writer_.commit(header, ack);
+    if (ack != 0) writer_.publish_delayed_ack(delayed_ack_ = {});
     wrote_ = true;
     // Let the peer copy this fragment out while we copy the next one in.
     if (ring_room(header) == max_fragment) {
@@ -130,33 +127,16 @@ class Link {
     fragments_in_a_row_ = 0;
     for (; spent < budget && reader_.has_packet(); ++spent) {
       const Header header = reader_.header();
-      const bool single_copy = header.has(Header::single_copy);
-      if (header.length > max_fragment || single_copy) [[unlikely]] {
-        if (!is_valid_single_copy(header)) {
-          hang_up();
-          break;
-        }
+      if (header.length >= max_fragment || header.has(Header::single_copy)) [[unlikely]] {
+        if (!read_long(header, handle)) break;
+        spent += header.has(Header::single_copy) ? single_copy_weight - 1 : 0;
+        continue;
       }
       if (spent != 0) reader_.prefetch(4);
-      if (ring_room(header) == max_fragment) reader_.begin_long_copy();
-      if (const CompactAck piggybacked{header.destination, reader_.piggybacked_ack()})
-        handle(Packet{piggybacked.header(), {}});
-      if (single_copy) [[unlikely]] {
-        SingleCopy payload(peer_process_,
-                           *reinterpret_cast<const SingleCopyNote*>(reader_.payload(max_fragment).data()));
-        handle(Packet{header, payload.bytes(header.length), &payload});
-        if (payload.is_unreadable()) reader_.refuse_single_copy();
-        spent += single_copy_weight - 1;
-      } else {
-        handle(Packet{header, reader_.payload(header.length), nullptr, spent == 0});
-      }
-      reader_.advance(ring_room(header));
-
-      peer_waits_ = header.type > PacketType::write || header.has(Header::ack_request) ||
-                    ring_room(header) == max_fragment;
-      read_ = true;
-      checks_starved_ = 0;
-      if (ring_room(header) == max_fragment) flush();
+      deliver_piggybacked_ack(header, handle);
+      handle(Packet{header, reader_.payload(header.length), nullptr, spent == 0});
+      reader_.advance(header.length);
+      note_read(header.type > PacketType::write || header.has(Header::ack_request));
     }
     return spent;
   }
@@ -226,10 +206,44 @@ class Link {
 
   static bool is_valid_single_copy(const Header& header) noexcept;
 
+  void deliver_piggybacked_ack(const Header& header, auto& handle) noexcept {
+    if (const CompactAck ack{header.destination, reader_.piggybacked_ack()}) handle(Packet{ack.header(), {}});
+  }
+
+  void note_read(bool peer_waits) noexcept {
+    peer_waits_ = peer_waits;
+    read_ = true;
+    checks_starved_ = 0;
+  }
+
+  /// Reads a whole fragment or a single-copy transfer, and gives its room back at once. False if it is
+  /// garbage.
+  [[gnu::noinline]] bool read_long(const Header& header, auto& handle) noexcept {
+    const bool single_copy = header.has(Header::single_copy);
+    if (single_copy ? !is_valid_single_copy(header) : header.length != max_fragment) {
+      hang_up();
+      return false;
+    }
+    reader_.begin_long_copy();
+    deliver_piggybacked_ack(header, handle);
+    if (single_copy) {
+      SingleCopy payload(peer_process_,
+                         *reinterpret_cast<const SingleCopyNote*>(reader_.payload(max_fragment).data()));
+      handle(Packet{header, payload.bytes(header.length), &payload});
+      if (payload.is_unreadable()) reader_.refuse_single_copy();
+    } else {
+      handle(Packet{header, reader_.payload(max_fragment)});
+    }
+    reader_.advance(max_fragment);
+    note_read(true);
+    flush();
+    return true;
+  }
+
   [[gnu::noinline]] bool post_delayed_ack() noexcept;
   bool admit_slowly(Sender& sender, std::uint32_t length) noexcept;
   bool congest(std::uint32_t length) noexcept;
-  unsigned serve_queue() noexcept;
+  [[gnu::noinline]] unsigned serve_queue() noexcept;
   void write(const Header& header, Bytes payload) noexcept;
   void queue(Sender& sender) noexcept;
   void wake_passive_target() noexcept;

@@ -102,6 +102,7 @@ class ShmFabric final : public Fabric {
   void set_route(std::uint32_t slot, ShmPath* path) noexcept;
   void accept_links();
   void take_up_offer(int descriptor);
+  [[gnu::noinline]] void deliver_other(Link& link, const Packet& packet) noexcept;
   void take_delayed_acks() noexcept;
   void mark_polling(bool polling) noexcept;
 

@@ -10,7 +10,7 @@ constexpr Time accept_retry = 100 * millisecond;
 
 }  // namespace
 
-unsigned ShmFabric::progress(unsigned budget) noexcept {
+[[gnu::flatten]] unsigned ShmFabric::progress(unsigned budget) noexcept {
   Scheduler& scheduler = engine_.scheduler();
   unsigned work = 0;
   // By index: replying to a packet may add a link.
@@ -21,9 +21,7 @@ unsigned ShmFabric::progress(unsigned budget) noexcept {
     const unsigned packets = link.read(budget, [&](const Packet& packet) {
       const PacketType type = packet.header.type;
       if (type > PacketType::write && type != PacketType::acknowledge) [[unlikely]] {
-        if (Directory::handles(type))
-          return static_cast<void>(errno_result([&] { directory_.receive(link, packet); }));
-        if (request_info(type).has_response()) has_request_for_data_ = true;
+        return deliver_other(link, packet);
       }
       engine_.receive(packet);
     });
@@ -38,6 +36,15 @@ unsigned ShmFabric::progress(unsigned budget) noexcept {
   }
   scheduler.settle();
   return work;
+}
+
+// Any packet but a send, a write or an ACK.
+void ShmFabric::deliver_other(Link& link, const Packet& packet) noexcept {
+  const PacketType type = packet.header.type;
+  if (Directory::handles(type))
+    return static_cast<void>(errno_result([&] { directory_.receive(link, packet); }));
+  if (request_info(type).has_response()) has_request_for_data_ = true;
+  engine_.receive(packet);
 }
 
 void ShmFabric::take_delayed_acks() noexcept {
