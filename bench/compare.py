@@ -25,6 +25,8 @@ SIZES = {
     256 * KIB: "256 KiB",
     2 * MIB: "2 MiB",
 }
+#: Two CPUs count as near if a cache line passes between them in fewer microseconds.
+NEAR = 0.1
 MANUAL = ROOT / "docs/performance.md"
 
 
@@ -45,18 +47,30 @@ def gigabytes_a_second(size: int, times: Sequence[float]) -> list[float]:
 
 
 def latency(bench: Bench) -> str:
-    count, meters = 200_000, bench.meters
-    perftest, ours, ucx = interleave(
-        bench.rounds,
-        lambda: meters.perftest_latency("send", count).mean,
-        partial(meters.pair, "latency", 8, count),
-        partial(meters.ucx, "tag_lat", 8, count),
+    count, meters = 100_000, bench.meters
+
+    def is_near() -> bool:
+        return meters.machine("line", 0, 30) < NEAR
+
+    def placed(measure: Callable[[], float]) -> tuple[bool | None, float]:
+        """With whether the CPUs were near each other, or None if the host moved them meanwhile."""
+        before, result = is_near(), measure()
+        return before if is_near() == before else None, result
+
+    perftest, ucx, library = interleave(
+        6 * bench.rounds,  # in many of them the CPUs move
+        partial(placed, lambda: meters.perftest_latency("send", count).mean),
+        partial(placed, partial(meters.ucx, "tag_lat", 8, count)),
+        partial(placed, partial(meters.pair, "latency", 8, count)),
     )
-    return table(
-        ["8-byte send latency, µs", "soft0", "UCX", "Ratio", "Target"],
-        comparison("`ib_send_lat`", perftest, ucx, Target(at_most=1.2)),
-        comparison("C++ library", ours, ucx, Target()),
-    )
+    rows = [["8-byte send latency, µs", "soft0", "UCX", "Ratio", "Target"]]
+    for place, near in ("near", True), ("far", False):
+        for name, ours in ("`ib_send_lat`", perftest), ("C++ library", library):
+            pairs = [(a[1], b[1]) for a, b in zip(ours, ucx, strict=True) if a[0] == b[0] == near]
+            if pairs:
+                title = f"{name}, {place}, {len(pairs)} rounds"
+                rows.append(comparison(title, [a for a, _ in pairs], [b for _, b in pairs], Target(at_most=1.2)))
+    return table(*rows)
 
 
 def throughput(bench: Bench) -> str:

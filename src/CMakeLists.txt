@@ -3,7 +3,8 @@ verbsmith_layer(rules rules)
 verbsmith_layer(schema schema)
 verbsmith_layer(soft soft)
 # GCC inlines a function of any size into its only caller. In a batch, the data path's functions have several.
-target_compile_options(verbsmith_soft PRIVATE $<$<CXX_COMPILER_ID:GNU>:--param=max-inline-insns-single=300>)
+# Packing their small fields into vectors takes more instructions than it saves.
+target_compile_options(verbsmith_soft PRIVATE "$<$<CXX_COMPILER_ID:GNU>:--param=max-inline-insns-single=300;-fno-tree-slp-vectorize>")
 verbsmith_layer(driver driver)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS verbs/*.cpp cm/*.cpp mlx5/*.cpp print/*.cpp)

@@ -95,8 +95,9 @@ class Link {
   void acknowledge(const Header& ack, bool is_awaited) noexcept {
     if (delayed_ack_ && delayed_ack_.destination != ack.destination) send_delayed_ack(true);
     delayed_ack_is_awaited_ = is_awaited || (delayed_ack_ && delayed_ack_is_awaited_);
-    delayed_ack_ = CompactAck::of(ack);
-    writer_.publish_delayed_ack(delayed_ack_);
+    const CompactAck compact = CompactAck::of(ack);
+    delayed_ack_ = compact;
+    writer_.publish_delayed_ack(compact);
   }
 
   /// True if there was one to send.

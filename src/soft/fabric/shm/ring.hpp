@@ -104,7 +104,12 @@ class RingWriter {
   void commit(const Header& header, std::uint32_t piggybacked_ack = 0) noexcept {
     auto& slot = memory_.slots[slots_written_ % RingMemory::slot_count];
     slot.piggybacked_ack = piggybacked_ack;
-    slot.header = header;
+    // By member, so that the header is built right here. Copying it from the stack would have to wait for
+    // the narrow stores that made it.
+    const auto& [type, service, flags, mtu, destination, psn, length, total, offset, immediate, key, address,
+                 source, srq] = header;
+    slot.header = {type,  service, flags,     mtu, destination, psn,    length,
+                   total, offset,  immediate, key, address,     source, srq};
     if (RingMemory::is_bulk(ring_room(header)))
       bulk_written_ = RingMemory::bulk_end(bulk_written_, ring_room(header));
     slot.stamp.store(++slots_written_, std::memory_order_release);
