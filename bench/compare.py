@@ -103,10 +103,12 @@ def throughput(bench: Bench) -> str:
 
 def threads(bench: Bench) -> str:
     rows = [["8-byte sends, millions/s", "Two threads", "One thread", "Ratio", "Target"]]
-    for place, title, least in ("local", "Within the process", 1.7), ("remote", "To another process", 1):
-        times = interleave(
-            bench.rounds, *(partial(bench.meters.threads, place, count, 4_000_000) for count in (2, 1))
-        )
+    for place, title, count, least in (
+        ("local", "Within the process", 3_000_000, 1.7),
+        ("remote", "To another process", 400_000, 1),
+        ("stream", "A stream to another process", 3_000_000, 1),
+    ):
+        times = interleave(bench.rounds, *(partial(bench.meters.threads, place, each, count) for each in (2, 1)))
         two, one = (per_microsecond(1, each) for each in times)
         rows.append(comparison(title, two, one, Target(at_least=least)))
     return table(*rows)

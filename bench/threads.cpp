@@ -1,10 +1,10 @@
-// Streams of 8-byte sends from threads that each have their own QP and CQ. Prints the microseconds for one
+// 8-byte sends from threads that each have their own QP and CQ. Prints the microseconds for one
 // message, of all threads together.
 //
-//   bench-threads local|remote THREADS COUNT
+//   bench-threads local|remote|stream THREADS COUNT
 //
-// With `local`, each thread also receives its messages. With `remote`, one thread of another process receives
-// all.
+// With `local`, each thread also receives its messages. Otherwise one thread of another process receives
+// all. Only with `stream` does a thread post a send before the last has completed.
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -12,6 +12,7 @@
 #include <chrono>
 #include <cstdio>
 #include <deque>
+#include <map>
 #include <string>
 #include <thread>
 #include <verbsmith/verbsmith.hpp>
@@ -49,6 +50,15 @@ void send_to_itself(const Lane& lane, long count) {
     for (int outstanding = 2; outstanding > 0;) {
       for (const auto& completion : lane.cq.poll()) outstanding -= completion.check().ok() ? 1 : 0;
     }
+  }
+}
+
+void send_one_by_one(const Lane& lane, long count) {
+  for (long sent = 0; sent < count; ++sent) {
+    lane.qp.post_send(lane.outbox);
+    std::optional<vs::Completion> completion;
+    while (!completion) completion = lane.cq.poll_one();
+    completion->check();
   }
 }
 
@@ -91,7 +101,7 @@ void receive_all(int socket, int threads, long count) {
 }
 
 /// `socket` leads to the receiver, or is -1.
-double measure(int socket, int threads, long count) {
+double measure(int socket, void (*send)(const Lane&, long), int threads, long count) {
   const vs::ProtectionDomain pd = vs::Context::open().create_pd();
   std::deque<Lane> lanes;
   for (int index = 0; index < threads; ++index) {
@@ -103,8 +113,7 @@ double measure(int socket, int threads, long count) {
   const auto start = std::chrono::steady_clock::now();
   {
     std::deque<std::jthread> senders;
-    for (const Lane& lane : lanes)
-      senders.emplace_back(socket < 0 ? send_to_itself : send_stream, std::cref(lane), count);
+    for (const Lane& lane : lanes) senders.emplace_back(send, std::cref(lane), count);
   }
   const std::chrono::duration<double, std::micro> time = std::chrono::steady_clock::now() - start;
   if (socket >= 0) exchange(socket, {});
@@ -114,11 +123,14 @@ double measure(int socket, int threads, long count) {
 }  // namespace
 
 int main(int count, char** arguments) try {
-  if (count != 4) throw std::invalid_argument("usage: bench-threads local|remote THREADS COUNT");
+  if (count != 4) throw std::invalid_argument("usage: bench-threads local|remote|stream THREADS COUNT");
   const int threads = std::stoi(arguments[2]);
   const long messages = std::stol(arguments[3]);
   std::array<int, 2> sockets{-1, -1};
-  if (std::string_view(arguments[1]) == "remote") {
+  const std::map<std::string, void (*)(const Lane&, long)> senders{
+      {"local", send_to_itself}, {"remote", send_one_by_one}, {"stream", send_stream}};
+  const auto send = senders.at(arguments[1]);
+  if (send != send_to_itself) {
     require(::socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sockets.data()) == 0, "make a socket pair");
     if (::fork() == 0) {
       ::close(sockets[0]);
@@ -127,7 +139,7 @@ int main(int count, char** arguments) try {
     }
     ::close(sockets[1]);
   }
-  std::printf("%g\n", measure(sockets[0], threads, messages));
+  std::printf("%g\n", measure(sockets[0], send, threads, messages));
   ::wait(nullptr);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

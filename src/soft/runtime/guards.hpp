@@ -49,24 +49,25 @@ class ControlGuard : private Uninterrupted, public CallGuard {};
 class PostGuard {
  public:
   explicit PostGuard(const ShardMember& qp) noexcept
-      : runtime_(Runtime::get()), hold_(runtime_.lock_for(qp)) {}
+      : runtime_(Runtime::get()), qp_(qp), lock_(runtime_.lock_for(qp)) {}
   PostGuard(const PostGuard&) = delete;
   PostGuard& operator=(const PostGuard&) = delete;
 
   ~PostGuard() {
-    if (hold_.shard != nullptr) {
-      Runtime::unlock(*hold_.shard);
-    } else if (hold_.has_lock) [[likely]] {
+    if (lock_ == &runtime_.lock()) [[likely]] {
       runtime_.engine().scheduler().settle();
-      runtime_.lock().unlock();
+      lock_->unlock();
+    } else if (lock_ != nullptr) {
+      Runtime::unlock(*qp_.shard());
     }
   }
 
-  [[nodiscard]] bool is_nested() const noexcept { return !hold_.has_lock; }
+  [[nodiscard]] bool is_nested() const noexcept { return lock_ == nullptr; }
 
  private:
   Runtime& runtime_;
-  Runtime::Hold hold_;
+  const ShardMember& qp_;
+  BiasedLock* lock_;
 };
 
 /// For a poll of a CQ, which is also when the process takes in what its peers have sent.
@@ -74,30 +75,29 @@ class PollGuard {
  public:
   explicit PollGuard(Cq& cq) noexcept : runtime_(Runtime::get()), cq_(cq) {
     runtime_.lock().give_way();
-    hold_ = runtime_.lock_for(cq);
-    if (!hold_.has_lock) [[unlikely]] {
-      return;
+    lock_ = runtime_.lock_for(cq);
+    if (lock_ == &runtime_.lock()) [[likely]] {
+      runtime_.poll(!cq.empty());
     }
-    if (hold_.shard == nullptr) runtime_.poll(!cq.empty());
-    cq.note_poll();
+    if (lock_ != nullptr) cq.note_poll();
   }
   PollGuard(const PollGuard&) = delete;
   PollGuard& operator=(const PollGuard&) = delete;
 
   ~PollGuard() {
-    if (hold_.shard != nullptr) {
-      hold_.shard->lock().unlock();
-    } else if (hold_.has_lock) [[likely]] {
-      runtime_.policy().should_pause() ? runtime_.unlock_and_pause(cq_) : runtime_.lock().unlock();
+    if (lock_ == &runtime_.lock() && runtime_.policy().should_pause()) [[unlikely]] {
+      runtime_.unlock_and_pause(cq_);
+    } else if (lock_ != nullptr) {
+      lock_->unlock();
     }
   }
 
-  [[nodiscard]] bool is_nested() const noexcept { return !hold_.has_lock; }
+  [[nodiscard]] bool is_nested() const noexcept { return lock_ == nullptr; }
 
  private:
   Runtime& runtime_;
   const Cq& cq_;
-  Runtime::Hold hold_;
+  BiasedLock* lock_ = nullptr;
 };
 
 }  // namespace verbsmith::soft

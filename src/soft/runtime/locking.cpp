@@ -37,21 +37,29 @@ bool Runtime::merge_split_shards() noexcept {
   return true;
 }
 
-Runtime::Hold Runtime::lock_contended(const ShardMember& object) noexcept {
+BiasedLock* Runtime::lock_contended(const ShardMember& object) noexcept {
+  if (Shard* shard = object.shard(); shard != nullptr && shard->lock().try_lock_biased()) {
+    if (object.shard() == shard) [[likely]] {
+      return &shard->lock();
+    }
+    shard->lock().unlock();
+  }
+  return lock_slowly(object);
+}
+
+BiasedLock* Runtime::lock_slowly(const ShardMember& object) noexcept {
   for (;;) {
     if (Shard* shard = object.shard()) {
-      if (!shard->lock().lock()) return {};
-      if (object.shard() == shard) [[likely]] {
-        return {shard, true};
-      }
+      if (!shard->lock().lock()) return nullptr;
+      if (object.shard() == shard) return &shard->lock();
       shard->lock().unlock();
       continue;
     }
-    if (!lock_unmerged()) return {};
+    if (!lock_unmerged()) return nullptr;
     if (object.shard() == nullptr) {
-      if (!merge_shards()) return {};
+      if (!merge_shards()) return nullptr;
       if (shards_.count_contention()) try_to_split();
-      if (object.shard() == nullptr) return {nullptr, merge_shards()};
+      if (object.shard() == nullptr) return merge_shards() ? &lock_ : nullptr;
     }
     lock_.unlock();
   }

@@ -60,12 +60,6 @@ class Runtime final : private Clock, private ShmFabric::Host {
 
   // Locking, in locking.cpp. The guards use these.
 
-  /// What a post or a poll has got: a shard's lock, the engine's, or none since it `is_interrupted`.
-  struct Hold {
-    Shard* shard = nullptr;
-    bool has_lock = false;
-  };
-
   /// Takes the lock of the whole engine. False if it `is_interrupted`.
   [[nodiscard]] bool lock_engine() noexcept {
     return lock_.try_lock_biased() || (lock_unmerged() && merge_shards());
@@ -74,9 +68,10 @@ class Runtime final : private Clock, private ShmFabric::Host {
   [[nodiscard]] bool lock_unmerged() noexcept { return !shards_.is_held_by_caller() && lock_.lock(); }
   [[nodiscard]] bool is_split() const noexcept { return shards_.is_split(); }
 
-  /// Takes whichever lock guards a QP or a CQ. While the engine's is biased, there are no shards.
-  [[nodiscard]] Hold lock_for(const ShardMember& object) noexcept {
-    return lock_.try_lock_biased() ? Hold{nullptr, true} : lock_contended(object);
+  /// Takes whichever lock guards a QP or a CQ: the engine's or its shard's. Null if it `is_interrupted`.
+  [[nodiscard]] BiasedLock* lock_for(const ShardMember& object) noexcept {
+    // While the engine's is biased, there are no shards.
+    return lock_.try_lock_biased() ? &lock_ : lock_contended(object);
   }
   static void unlock(Shard& shard) noexcept;
 
@@ -148,7 +143,8 @@ class Runtime final : private Clock, private ShmFabric::Host {
   [[gnu::cold]] static Runtime& create() noexcept;
   static void sleep_interruptibly(Time duration) noexcept;
   static void watch_for_exit() noexcept;
-  Hold lock_contended(const ShardMember& object) noexcept;
+  BiasedLock* lock_contended(const ShardMember& object) noexcept;
+  [[gnu::noinline]] BiasedLock* lock_slowly(const ShardMember& object) noexcept;
   bool merge_shards() noexcept { return !shards_.is_split() || merge_split_shards(); }
   bool merge_split_shards() noexcept;
   [[gnu::cold]] void try_to_split() noexcept;
