@@ -12,7 +12,7 @@
 namespace verbsmith::soft {
 namespace {
 
-constexpr unsigned pauses_behind_a_stream = 96;
+constexpr unsigned pauses_behind_a_stream = 192;
 constexpr timespec longest_nap = as_timespec(millisecond);
 
 }  // namespace

@@ -113,8 +113,7 @@ class RingWriter {
     if (RingMemory::is_bulk(ring_room(header)))
       bulk_written_ = RingMemory::bulk_end(bulk_written_, ring_room(header));
     slot.stamp.store(++slots_written_, std::memory_order_release);
-    // Taking a line from the reader's cache is most of a small packet's cost, so start on a later one.
-    prefetch_to_write(&memory_.slots[(slots_written_ + slots_ahead) % RingMemory::slot_count]);
+    if (slots_written_ % slots_claimed_at_once == 0) claim_cache_lines();
   }
 
   void publish_delayed_ack(CompactAck ack) noexcept {
@@ -151,15 +150,20 @@ class RingWriter {
 
  private:
   using ReaderState = RingMemory::ReaderState;
-  static constexpr std::uint32_t slots_ahead = 7;
+  static constexpr std::uint32_t slots_claimed_at_once = 8;
 
-  static void prefetch_to_write(const void* address) noexcept {
-#if defined(__x86_64__)
-    // The builtin gives this instruction only with a -march that has it; CPUs without it ignore it.
-    asm volatile("prefetchw (%0)" : : "r"(address));
-#else
-    __builtin_prefetch(address, 1);
-#endif
+  /// Taking a slot's cache line from the reader's core is most of a small packet's cost. Stores that follow
+  /// each other closely wait for their lines together, so this writes to several later slots. A prefetch
+  /// would not do: on AMD's CPUs it leaves alone a line that both cores have.
+  void claim_cache_lines() noexcept {
+    const std::uint32_t first = slots_written_ + slots_claimed_at_once;
+    const auto are_free = [&] {
+      return first + slots_claimed_at_once - slots_read_ <= RingMemory::slot_count;
+    };
+    if (!are_free()) slots_read_ = read();
+    if (!are_free()) return;
+    for (auto& slot : std::span(memory_.slots).subspan(first % RingMemory::slot_count, slots_claimed_at_once))
+      slot.piggybacked_ack = 0;
   }
 
   [[nodiscard]] ReaderState reader_state() const noexcept {
