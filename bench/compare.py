@@ -69,7 +69,9 @@ def latency(bench: Bench) -> str:
             pairs = [(a[1], b[1]) for a, b in zip(ours, ucx, strict=True) if a[0] == b[0] == near]
             if pairs:
                 title = f"{name}, {place}, {len(pairs)} rounds"
-                rows.append(comparison(title, [a for a, _ in pairs], [b for _, b in pairs], Target(at_most=1.2)))
+                rows.append(
+                    comparison(title, [a for a, _ in pairs], [b for _, b in pairs], Target(at_most=1.2))
+                )
     return table(*rows)
 
 
@@ -108,7 +110,9 @@ def threads(bench: Bench) -> str:
         ("remote", "To another process", 400_000, 1),
         ("stream", "A stream to another process", 3_000_000, 1),
     ):
-        times = interleave(bench.rounds, *(partial(bench.meters.threads, place, each, count) for each in (2, 1)))
+        times = interleave(
+            bench.rounds, *(partial(bench.meters.threads, place, each, count) for each in (2, 1))
+        )
         two, one = (per_microsecond(1, each) for each in times)
         rows.append(comparison(title, two, one, Target(at_least=least)))
     return table(*rows)
@@ -248,7 +252,21 @@ def build(bench: Bench) -> str:
 
 PARTS: dict[str, Callable[[Bench], str]] = {
     part.__name__: part
-    for part in (cost, python, latency, throughput, threads, oversubscribed, wakeups, overhead, sizes, tso, scale, rxe, build)
+    for part in (
+        cost,
+        python,
+        latency,
+        throughput,
+        threads,
+        oversubscribed,
+        wakeups,
+        overhead,
+        sizes,
+        tso,
+        scale,
+        rxe,
+        build,
+    )
 }
 #: `build` takes longer than all the others together.
 USUAL_PARTS = [name for name in PARTS if name != "build"]

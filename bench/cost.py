@@ -17,7 +17,11 @@ TARGET = Target(at_most=1.02)
 def instructions_per_round(loop: str) -> float:
     """Of the cheapest call of the loop: in others, the device's threads have made it run timers or retake its lock."""
     with tempfile.TemporaryDirectory() as folder:
-        options = [f"--callgrind-out-file={folder}/counts", f"--toggle-collect=loop_{loop}", f"--dump-after=loop_{loop}"]
+        options = [
+            f"--callgrind-out-file={folder}/counts",
+            f"--toggle-collect=loop_{loop}",
+            f"--dump-after=loop_{loop}",
+        ]
         rounds = run("valgrind", "--tool=callgrind", *options, PROGRAMS / "bench-cost").stdout
         dumps = "".join(dump.read_text() for dump in Path(folder).glob("counts.*"))
     totals = [int(total) for total in re.findall(r"^(?:summary|totals): (\d+)", dumps, re.MULTILINE)]

@@ -32,10 +32,10 @@ newer::FlushBuilder flush_builder(const ibv_qp_ex* qp, const BatchState* state) 
 /// Comes before a QP's first batched request, at which libmlx5 crashes if the queue is full. It begins the
 /// open batch anew, and clears `is_first` if there is room.
 bool has_room_for_first_request(ibv_qp_ex* qp, std::atomic<bool>& is_first) noexcept;
-/// The fault of a batch for which there was none.
+/// The problem of a batch for which there was none.
 extern const char* const no_room;
 /// Aborts the batch, and throws.
-[[noreturn, gnu::cold]] void refuse_batch(ibv_qp_ex* qp, const char* fault);
+[[noreturn, gnu::cold]] void refuse_batch(ibv_qp_ex* qp, const char* problem);
 
 /// A list of the keys that windows had before a batch bound them, to restore if it is not posted.
 struct EarlierKey;
@@ -141,17 +141,17 @@ class Batch {
     /// mlx5 would drop a request that lacks its address, and report success.
     [[gnu::always_inline]] bool admit(ibv_qp_type type) const noexcept {
       if (type == IBV_QPT_UD && destination_.route == nullptr) [[unlikely]] {
-        batch_.fault_ = "a request on a UD QP has no destination: add .to(...)";
+        batch_.problem_ = "a request on a UD QP has no destination: add .to(...)";
         return false;
       }
       if (type == IBV_QPT_XRC_SEND && !is_local && !has_remote_srq_) [[unlikely]] {
-        batch_.fault_ = "a request on an XRC QP names no SRQ: add .to_srq(...)";
+        batch_.problem_ = "a request on an XRC QP names no SRQ: add .to_srq(...)";
         return false;
       }
       detail::release_cq_lock_for_post();
       if (batch_.state_->awaits_first_request.load(std::memory_order_relaxed) &&
           !detail::has_room_for_first_request(batch_.qp_, batch_.state_->awaits_first_request)) [[unlikely]] {
-        batch_.fault_ = detail::no_room;
+        batch_.problem_ = detail::no_room;
         return false;
       }
       return true;
@@ -308,7 +308,7 @@ class Batch {
   [[gnu::always_inline]] void submit() {
     check_idle();
     open_ = false;
-    if (fault_ != nullptr) detail::refuse_batch(qp_, fault_);
+    if (problem_ != nullptr) detail::refuse_batch(qp_, problem_);
     const int result = ibv_wr_complete(qp_);
     if (result != 0) detail::throw_batch_failure(qp_, result);
     if (earlier_keys_ != nullptr) detail::release_keys(std::exchange(earlier_keys_, nullptr), false);
@@ -335,7 +335,7 @@ class Batch {
 
   ibv_qp_ex* qp_;
   detail::EarlierKey* earlier_keys_ = nullptr;
-  const char* fault_ = nullptr;
+  const char* problem_ = nullptr;
   /// Null if requests need no care at all: neither this state, nor an address, nor a pause of this thread's
   /// poll.
   detail::BatchState* state_;

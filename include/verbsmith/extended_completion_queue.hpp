@@ -27,6 +27,15 @@ struct ExtendedCqOptions {
 namespace detail {
 [[noreturn, gnu::cold]] void throw_missing_field(const char* field);
 [[noreturn, gnu::cold]] void throw_out_of_order(const char* message);
+[[noreturn, gnu::cold, gnu::noinline]] inline void end_failed_poll(ibv_cq_ex* cq, int result) {
+  ibv_end_poll(cq);
+  throw_poll_failure(ibv_cq_ex_to_cq(cq), result);
+}
+
+/// Tells the compiler that a call into the provider has left the library's state alone.
+[[gnu::always_inline]] inline void assume(bool fact) noexcept {
+  if (!fact) __builtin_unreachable();
+}
 
 /// These two leave the device's batch open exactly if they return true.
 inline bool first_entry(ibv_cq_ex* cq, ibv_poll_cq_attr attributes = {}) {
@@ -37,15 +46,18 @@ inline bool first_entry(ibv_cq_ex* cq, ibv_poll_cq_attr attributes = {}) {
   return false;
 }
 
-/// `ended()` comes between the end of the batch and any exception.
+/// `ended()` is called when the batch ends, before any exception.
 template <typename Ended>
 bool next_entry(ibv_cq_ex* cq, Ended ended) {
   const int result = ibv_next_poll(cq);
   if (result == 0) [[likely]]
     return true;
+  if (result != ENOENT) [[unlikely]] {
+    ended();
+    end_failed_poll(cq, result);
+  }
   ibv_end_poll(cq);
   ended();
-  if (result != ENOENT) throw_poll_failure(ibv_cq_ex_to_cq(cq), result);
   return false;
 }
 
@@ -74,10 +86,12 @@ inline bool start(LoopPoll& poll) {
 inline bool advance(LoopPoll& poll, ibv_cq_ex* cq_for_loops) {
   if (poll.entry != cq_for_loops) [[unlikely]]
     return restart(poll);
-  return next_entry(cq_for_loops, [&] {
+  const bool has_entry = next_entry(cq_for_loops, [&] {
     locking_poll = nullptr;
     poll.entry = nullptr;
   });
+  assume(!has_entry || poll.entry == cq_for_loops);
+  return has_entry;
 }
 }  // namespace detail
 
@@ -101,14 +115,14 @@ class CompletionView {
   /// The kind of request that completed.
   /// Throws: nothing.
   [[nodiscard]] CompletionOpcode opcode() const {
-    return static_cast<CompletionOpcode>(cq()->read_opcode(cq()));
+    return static_cast<CompletionOpcode>(call(cq()->read_opcode));
   }
   /// What came with a received message, such as a GRH or immediate data.
   /// Throws: nothing.
-  [[nodiscard]] CompletionFlags flags() const { return CompletionFlags{cq()->read_wc_flags(cq())}; }
+  [[nodiscard]] CompletionFlags flags() const { return CompletionFlags{call(cq()->read_wc_flags)}; }
   /// The device's own code for a failure.
   /// Throws: nothing.
-  [[nodiscard]] std::uint32_t vendor_error() const { return cq()->read_vendor_err(cq()); }
+  [[nodiscard]] std::uint32_t vendor_error() const { return call(cq()->read_vendor_err); }
   /// The bytes that a receive, a read or an atomic got. For a datagram it includes `grh_size`.
   [[nodiscard]] std::uint32_t byte_len() const { return read(cq()->read_byte_len, "byte_len"); }
   /// The number of the local QP.
@@ -174,7 +188,14 @@ class CompletionView {
   template <typename Value>
   Value read(Value (*reader)(ibv_cq_ex*), const char* field) const {
     if (reader == nullptr) detail::throw_missing_field(field);
-    return reader(cq());
+    return call(reader);
+  }
+  template <typename Value>
+  Value call(Value (*reader)(ibv_cq_ex*)) const {
+    ibv_cq_ex* const entry = cq();
+    const Value value = reader(entry);
+    detail::assume(cq() == entry);
+    return value;
   }
   [[noreturn, gnu::cold]] static void fail(ibv_cq_ex* cq);
 

@@ -36,14 +36,21 @@ def test_forbidden_include_fails_the_build(workshop):
 
 
 def test_soft_folders_follow_the_architecture(refused):
-    section = (ROOT / "docs/architecture.md").read_text().split("## The soft device")[1].split("The engine meets")[0]
+    section = (
+        (ROOT / "docs/architecture.md")
+        .read_text()
+        .split("## The soft device")[1]
+        .split("The engine meets")[0]
+    )
     rows = [re.findall(r"`(\w+)/`", cell) for cell in re.findall(r"^\| (`.*?) \|", section, re.MULTILINE)]
     rank = {folder: number for number, row in enumerate(rows) for folder in row}
     assert set(rank) == {path.name for path in (ROOT / "src/soft").iterdir() if path.is_dir()}
     for user, used in itertools.permutations(rank, 2):
         source, header = (name.replace("frontend", "frontend/ibverbs") for name in (user, used))
         verdict = refused(f"src/soft/{source}/a.cpp", f'"soft/{header}/b.hpp"', f"src/soft/{header}/b.hpp")
-        assert verdict == (rank[used] >= rank[user] or (user, used) == ("engine", "os")), f"{user} uses {used}"
+        assert verdict == (rank[used] >= rank[user] or (user, used) == ("engine", "os")), (
+            f"{user} uses {used}"
+        )
 
 
 @pytest.mark.parametrize(
