@@ -79,7 +79,7 @@ TEST(Profile, AnnouncesNothingThatIsBuiltOnARemovedFeature) {
 TEST(Profile, AFlagThatHasGainedANameIsStillReadAsANumber) {
   for (const std::string flag : {"0x80", "ATOMIC_WRITE"}) {
     const auto found = device(R"("xrc_odp_caps": ["SEND", ")" + flag + R"("])").attributes;
-    EXPECT_EQ(found.xrc_odp_caps, IBV_ODP_SUPPORT_SEND | 0x40U | 0x80U);
+    EXPECT_EQ(found.xrc_odp_caps, IBV_ODP_SUPPORT_SEND | 0x80U);
   }
 }
 

@@ -11,7 +11,7 @@ ROOT = BUILD.parent
 
 
 def test_layouts_values_and_signatures_are_rdma_cores(conda):
-    text = (ROOT / "include/verbsmith/newer_verbs.hpp").read_text()
+    text = re.sub(r"\s*//.*", "", (ROOT / "include/verbsmith/newer_verbs.hpp").read_text())
     claims = [f"{name} == +newer::{name}" for name in re.findall(r"constexpr \S+ (IBV_\w+)", text)]
     for ours, theirs, body in re.findall(
         r"struct (\w+) \{\n  using Native = (\w+);(.*?)\};", text, re.DOTALL

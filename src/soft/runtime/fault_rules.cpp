@@ -14,7 +14,7 @@ std::uint64_t put_in_force(std::string_view text, std::uint64_t seed) {
   const auto rules = parse_fault_rules(text);
   Runtime::get().devices();
   const ControlGuard guard;
-  guard.runtime().join();  // for the timers
+  if (!rules.empty()) guard.runtime().join();  // for the timers
   const std::uint64_t id = guard.runtime().faults().add(rules, seed);
   if (!rules.empty()) detail::faults_were_used = true;
   return id;
