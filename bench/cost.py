@@ -15,7 +15,7 @@ TARGET = Target(at_most=1.02)
 
 
 def instructions_per_round(loop: str) -> float:
-    """Of the cheapest call of the loop: in others, the device's threads have made it run timers or retake its lock."""
+    """Of the loop's cheapest call: in the others, a tick has made it run timers or retake the lock."""
     with tempfile.TemporaryDirectory() as folder:
         options = [
             f"--callgrind-out-file={folder}/counts",

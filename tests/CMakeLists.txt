@@ -8,6 +8,7 @@ function(verbsmith_tests folder)
   target_link_libraries(${folder}_tests PRIVATE verbsmith_settings GTest::gmock_main ${ARGN})
   # Optimising test bodies costs more build time than it saves in running them.
   target_compile_options(${folder}_tests PRIVATE -O0)
+  verbsmith_unity_build(${folder}_tests)
   add_test(NAME ${folder} COMMAND ${folder}_tests)
   set_tests_properties(${folder} PROPERTIES TIMEOUT 600)
 endfunction()

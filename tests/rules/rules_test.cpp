@@ -84,7 +84,7 @@ TEST(Transitions, FaultsNameTheStatesAndTheAttributes) {
   EXPECT_EQ(qp_transition_problem(IBV_QPT_RC, IBV_QPS_RESET, IBV_QPS_RTS, IBV_QP_STATE),
             "a QP cannot move from RESET to RTS; from RESET it can move to INIT or RESET");
   EXPECT_EQ(qp_transition_problem(IBV_QPT_RC, IBV_QPS_RESET, IBV_QPS_INIT,
-                                IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY),
+                                  IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY),
             "to move this RC QP from RESET to INIT, the attribute mask also needs IBV_QP_ACCESS_FLAGS, and "
             "must not have IBV_QP_QKEY");
   EXPECT_THAT(qp_transition_problem(IBV_QPT_RC, IBV_QPS_RTS, IBV_QPS_ERR, IBV_QP_RATE_LIMIT | 1 << 30),
@@ -125,7 +125,8 @@ TEST(Addresses, OnlyInfinibandDoesWithoutAGlobalRoute) {
   EXPECT_EQ(address_problem({.dlid = 1, .port_num = 1}, device, infiniband), allowed);
   infiniband.flags = IBV_QPF_GRH_REQUIRED;
   EXPECT_THAT(address_problem({.dlid = 1, .port_num = 1}, device, infiniband), mentions("global route"));
-  EXPECT_EQ(address_problem({.grh = {.sgid_index = 3}, .is_global = 1, .port_num = 1}, device, roce), allowed);
+  EXPECT_EQ(address_problem({.grh = {.sgid_index = 3}, .is_global = 1, .port_num = 1}, device, roce),
+            allowed);
   EXPECT_THAT(address_problem({.grh = {.sgid_index = 4}, .is_global = 1, .port_num = 1}, device, roce),
               mentions("sgid_index is 4", "index 3"));
 }
@@ -143,7 +144,8 @@ TEST(Capacities, TheLimitIsAllowedAndOneMoreIsNot) {
   EXPECT_THAT(cq_size_problem(1001, device), mentions("1001", "max_cqe of 1000"));
   EXPECT_THAT(cq_size_problem(0, device), mentions("at least 1"));
   EXPECT_EQ(qp_capacity_problem({100, 100, 4, 4}, true, device), allowed);
-  EXPECT_THAT(qp_capacity_problem({~0U, 1, 1, 1}, true, device), mentions("max_send_wr is 4294967295", "100"));
+  EXPECT_THAT(qp_capacity_problem({~0U, 1, 1, 1}, true, device),
+              mentions("max_send_wr is 4294967295", "100"));
   EXPECT_THAT(qp_capacity_problem({1, 101, 1, 1}, true, device), mentions("max_recv_wr"));
   EXPECT_THAT(qp_capacity_problem({1, 1, 5, 1}, true, device), mentions("max_send_sge"));
   EXPECT_THAT(qp_capacity_problem({1, 1, 1, 5}, true, device), mentions("max_recv_sge"));

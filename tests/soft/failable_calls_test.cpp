@@ -57,7 +57,7 @@ class Caller {
 
 using Calls = std::multimap<std::string, std::function<void()>>;
 
-std::string plain_name(std::string name) {
+std::string plain_name(const std::string& name) {
   static const std::map<std::string, std::string> others{
       {"_ibv_query_comp_cntr_caps", "ibv_query_comp_cntr_caps"},
       {"_ibv_query_gid_ex", "ibv_query_gid"},

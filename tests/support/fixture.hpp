@@ -8,6 +8,7 @@
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
 #include <span>
 #include <string>
 
@@ -54,6 +55,15 @@ inline testing::AssertionResult holds(std::span<const std::byte> bytes, unsigned
 
 inline bool untouched(std::span<const std::byte> bytes) {
   return std::ranges::all_of(bytes, [](std::byte byte) { return byte == std::byte{0}; });
+}
+
+inline std::ptrdiff_t open_descriptors() {
+  return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
+}
+
+inline RemoteSlice with_wrong_key(RemoteSlice remote) {
+  remote.rkey ^= 0x55;
+  return remote;
 }
 
 inline std::uint64_t word_at(const MemoryRegion& region, std::size_t offset) {

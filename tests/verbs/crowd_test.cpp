@@ -12,10 +12,6 @@
 namespace verbsmith::test {
 namespace {
 
-std::ptrdiff_t open_descriptors() {
-  return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
-}
-
 class Crowd : public testing::Test {
  protected:
   struct Member {

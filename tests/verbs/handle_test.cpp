@@ -1,6 +1,4 @@
 // Lifetimes, raw handles, and what a context tells about its device.
-#include <dirent.h>
-
 #include <functional>
 #include <random>
 
@@ -9,13 +7,6 @@
 
 namespace verbsmith::test {
 namespace {
-
-int open_descriptors() {
-  const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir("/proc/self/fd"), closedir);
-  int count = 0;
-  while (folder && readdir(folder.get()) != nullptr) ++count;
-  return count;
-}
 
 TEST(Lifetime, AChildKeepsItsParentsAlive) {
   const QueuePair qp = Context::open().create_pd().create_qp({});
@@ -31,7 +22,7 @@ TEST(Lifetime, AChildKeepsItsParentsAlive) {
 
 TEST(Lifetime, EveryOrderOfClosingReleasesEverything) {
   const Pair keeps_the_driver_running;
-  const int descriptors = open_descriptors();
+  const auto descriptors = open_descriptors();
   std::mt19937 random(1);
   for (int round = 0; round < 20; ++round) {
     auto token = std::make_shared<int>();

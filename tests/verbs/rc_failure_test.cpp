@@ -36,11 +36,6 @@ const ConnectOptions impatient = {.timeout = 12, .retry_count = 1};
 /// The specification's status, or the one that rxe gives in its place.
 Status expected(Status specified, Status of_rxe) { return on_rxe() ? of_rxe : specified; }
 
-RemoteSlice with_wrong_key(RemoteSlice remote) {
-  remote.rkey ^= 0x55;
-  return remote;
-}
-
 TEST_P(RcFailure, WriteWithAWrongKey) {
   expect_refusal({}, Status::remote_access_error, [](Side& side) {
     side.qp.post_write(side.memory.slice(0, 64), with_wrong_key(side.remote));

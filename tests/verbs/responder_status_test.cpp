@@ -4,11 +4,6 @@
 namespace verbsmith::test {
 namespace {
 
-RemoteSlice with_wrong_key(RemoteSlice remote) {
-  remote.rkey ^= 0x5500;
-  return remote;
-}
-
 /// Passes over the event that a connection's first message raises.
 ibv_event_type failure_event(const Side& side) {
   for (;;) {

@@ -15,7 +15,10 @@ namespace verbsmith::soft {
 /// As memmove, but with no call for one or two words.
 inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t length) noexcept {
   constexpr std::size_t word = sizeof(std::uint64_t);
-  if (length < word || length > 2 * word) return static_cast<void>(std::memmove(to, from, length));
+  if (length < word || length > 2 * word) {
+    if (length != 0) std::memmove(to, from, length);  // an empty payload may have no address
+    return;
+  }
   std::uint64_t first = 0;
   std::uint64_t last = 0;
   std::memcpy(&first, from, word);

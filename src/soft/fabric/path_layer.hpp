@@ -55,12 +55,14 @@ class PathLayer : public Router {
   [[nodiscard]] Router& inner() const noexcept { return *inner_; }
 
  protected:
-  explicit PathLayer(Router& inner) noexcept : inner_(&inner) {}
   ~PathLayer() = default;
 
   void set_inner(Router& inner) noexcept { inner_ = &inner; }
 
  private:
+  friend Derived;
+  explicit PathLayer(Router& inner) noexcept : inner_(&inner) {}
+
   // Nothing is cached, since the inner path goes when its peer does.
   Path& find_path(std::uint32_t number, bool may_connect) noexcept final {
     Wrapper& wrapper = wrappers_[slot_of(number)];

@@ -33,8 +33,8 @@ class PollingPolicy {
 
   /// Counts a poll. False if it has nothing to do but take completions that are there already.
   bool count_poll(bool has_completions) noexcept {
-    ++polls_;
-    if (!is_polling_ || reads_links(has_completions)) return true;
+    polls_with_completions_ = has_completions ? polls_with_completions_ + 1 : 0;
+    if (!is_polling_ || reads_links()) return true;
     has_polled_.store(true, std::memory_order_relaxed);
     idle_polls_ = 0;
     return false;
@@ -42,9 +42,7 @@ class PollingPolicy {
 
   /// While a CQ has completions, packets mostly stay in the rings. There they slow their sender down, instead
   /// of overrunning the application's receives.
-  [[nodiscard]] bool reads_links(bool has_completions) const noexcept {
-    return !has_completions || polls_ % packets_a_poll == 0;
-  }
+  [[nodiscard]] bool reads_links() const noexcept { return polls_with_completions_ % packets_a_poll == 0; }
 
   /// True at the poll from which on the application counts as polling.
   bool begins_polling() noexcept {
@@ -53,7 +51,7 @@ class PollingPolicy {
       ++polls_while_armed_;
       return false;
     }
-    return is_polling_ = polls_ >= polls_to_begin;
+    return is_polling_ = ++polls_ >= polls_to_begin;
   }
 
   /// For a poll for which `count_poll` was true. True if the timers are due: a tick has left them to the
@@ -161,8 +159,9 @@ class PollingPolicy {
   static constexpr int naps_after_slow_yield = 4096;
   static constexpr int fruitless_nap_cost = 512;
 
-  unsigned polls_ = 0;
-  unsigned idle_polls_ = 0;  ///< in a row
+  unsigned polls_ = 0;                   ///< since the application last slept
+  unsigned polls_with_completions_ = 0;  ///< in a row
+  unsigned idle_polls_ = 0;              ///< in a row
   bool is_polling_ = false;
   bool is_oversubscribed_ = false;  ///< the process and its peers are more than their CPUs
   bool helper_at_work_ = false;

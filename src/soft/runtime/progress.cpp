@@ -24,7 +24,7 @@ void Runtime::poll_links(bool has_completions) noexcept {
   if (policy_.keep_polling()) [[unlikely]] {
     run_timers();
   }
-  const bool reads = policy_.reads_links(has_completions) && fabric_.has_links();
+  const bool reads = policy_.reads_links() && fabric_.has_links();
   // A reader that watches the very slot being written makes each message wait for a cache line. After a
   // pause the writer is ahead again, and both run at full speed.
   if (reads && fabric_.take_caught_up_with_stream() && policy_.is_polling())

@@ -111,8 +111,8 @@ Link::Link(Ends ends)
 }
 
 void Link::cut_off() noexcept {
-  static_cast<void>(::mmap(rings_.get(), rings_size, PROT_READ | PROT_WRITE,
-                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0));
+  // NOLINTNEXTLINE(bugprone-unused-return-value): a forked child in a signal handler has nobody to tell
+  ::mmap(rings_.get(), rings_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
 }
 
 // The raw system call, because send() is a point of cancellation. If the socket is full, the doorbell is

@@ -74,16 +74,16 @@ int post_srq_recv(ibv_srq* srq, ibv_recv_wr* request, ibv_recv_wr** bad) {
 }
 
 int post_srq_ops(ibv_srq* handle, ibv_ops_wr* operation, ibv_ops_wr** bad) {
-  Srq& srq = SrqHandle::of(handle).srq;
+  int result = 0;
   const int error = errno_result(Call::local("ibv_post_srq_ops", handle), [&] {
+    Srq& srq = SrqHandle::of(handle).srq;
     if (srq.tags() == nullptr) refuse(EINVAL, "the SRQ is not of the tag-matching type");
+    const CallGuard guard;
+    result = srq.tags()->post(operation, bad, *srq.cq());
   });
-  if (error != 0) {
-    *bad = operation;
-    return error;
-  }
-  const LockGuard guard;
-  return srq.tags()->post(operation, bad, *srq.cq());
+  if (error == 0) return result;
+  *bad = operation;
+  return error;
 }
 
 }  // namespace
