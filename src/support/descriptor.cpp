@@ -10,6 +10,8 @@
 #include <unordered_map>
 #include <utility>
 
+#include "support/signal_block.hpp"
+
 namespace verbsmith::support {
 
 class DescriptorTable {
@@ -17,15 +19,10 @@ class DescriptorTable {
   using State = Descriptor::State;
 
   /// Holds the table's mutex. A signal handler that calls `exit` or `fork` would deadlock on it, and
-  /// pthread_cancel would unwind from `close`, so both wait. The signals that report a fault stay open: Linux
-  /// kills a thread that blocks them.
+  /// pthread_cancel would unwind from `close`, so both wait.
   class Lock {
    public:
     Lock() noexcept {
-      sigset_t blocked;
-      ::sigfillset(&blocked);
-      for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS}) ::sigdelset(&blocked, fault);
-      ::pthread_sigmask(SIG_BLOCK, &blocked, &mask_);
       ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_);
       get().mutex.lock();
     }
@@ -34,11 +31,10 @@ class DescriptorTable {
     ~Lock() {
       get().mutex.unlock();
       ::pthread_setcancelstate(cancel_state_, nullptr);
-      ::pthread_sigmask(SIG_SETMASK, &mask_, nullptr);
     }
 
    private:
-    sigset_t mask_{};
+    SignalBlock signals_;
     int cancel_state_ = 0;
   };
 

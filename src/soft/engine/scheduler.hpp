@@ -84,7 +84,10 @@ class Scheduler {
     constexpr Time spacing = 500 * microsecond;
     // A retry that a posted receive made needless has kept its place, so the queue needs a bound.
     last_rnr_retry_ = std::clamp(last_rnr_retry_ + spacing, now, now + spacing * qp_count);
-    return std::max(deadline, last_rnr_retry_);
+    if (last_rnr_retry_ <= deadline) return deadline;
+    // Those that must wait go in groups, for each of which the peer wakes once.
+    constexpr Time group = 8 * spacing;
+    return last_rnr_retry_ - last_rnr_retry_ % group + group;
   }
 
   /// Room for one payload that cannot be sent from where it lies.

@@ -78,6 +78,8 @@ class PollingPolicy {
   /// instead, it is better to sleep: Linux prefers a process that wakes up.
   [[nodiscard]] Pause pause() const noexcept {
     if (!should_pause()) return Pause::none;
+    // Among many peers a yield takes long because they all have work, and sleeping only adds wake-ups.
+    if (has_many_peers_) return Pause::yield;
     return naps_left_.load(std::memory_order_relaxed) > 0 ? Pause::nap : Pause::yield;
   }
   /// These two need no lock.
@@ -124,6 +126,7 @@ class PollingPolicy {
 
   void set_peers(long peers, long cpus) noexcept {
     is_oversubscribed_ = peers >= cpus;
+    has_many_peers_ = peers > cpus;
     tick_period_ = std::clamp(millisecond * peers / cpus, millisecond, longest_tick);
   }
 
@@ -164,6 +167,7 @@ class PollingPolicy {
   unsigned idle_polls_ = 0;              ///< in a row
   bool is_polling_ = false;
   bool is_oversubscribed_ = false;  ///< the process and its peers are more than their CPUs
+  bool has_many_peers_ = false;     ///< the peers alone are
   bool helper_at_work_ = false;
   std::atomic<bool> has_polled_ = false;
   std::atomic<bool> timers_are_due_ = false;
