@@ -167,4 +167,4 @@ signal.pause()
     started.wait_until(lambda: "ready" in started.output)
     host = launcher.start(HOST, "write_often", env={"VERBSMITH_LOG": "errors"})
     assert host.status() != 0
-    assert "ibv_create_qp failed" in host.output and "other user" in host.output
+    assert "verbsmith run: some other user or program holds 1022" in host.output

@@ -14,7 +14,8 @@ std::uint64_t put_in_force(std::string_view text, std::uint64_t seed) {
   const auto rules = parse_fault_rules(text);
   Runtime::get().devices();
   const ControlGuard guard;
-  if (!rules.empty()) guard.runtime().join();  // for the timers
+  // For the timers. Even with no rule: `verbsmith run`, `check` and the pytest plugin try the fabric so.
+  guard.runtime().join();
   const std::uint64_t id = guard.runtime().faults().add(rules, seed);
   if (!rules.empty()) detail::faults_were_used = true;
   return id;
