@@ -21,12 +21,12 @@ class AddressRecord {
 
   void withdraw() noexcept;
 
-  bool on_record_ = false;
   const ibv_device* device_ = nullptr;
-  std::uint32_t lkey_ = 0;
   std::uint64_t iova_ = 0;
   std::uint64_t size_ = 0;
+  std::uint32_t lkey_ = 0;
   bool relocated_ = false;
+  bool on_record_ = false;
   AddressRecord* next_ = nullptr;  ///< in its bucket of the directory
 };
 

@@ -31,6 +31,11 @@ void Context::close() noexcept {
       if (qp != nullptr && &qp->context() == this) qp->retire();
     }
   }
+  revoke_objects();
+}
+
+// They point to each other, so none is freed before all have let go.
+void Context::revoke_objects() noexcept {
   for (const auto& entry : objects_) entry.second->revoke();
   objects_.clear();
 }

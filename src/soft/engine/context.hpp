@@ -28,6 +28,9 @@ class Context {
  public:
   /// Refuses a device that is removed.
   explicit Context(Device& device);
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  ~Context() { revoke_objects(); }
 
   [[nodiscard]] Device& device() const noexcept { return device_; }
   [[nodiscard]] Engine& engine() const noexcept { return device_.engine(); }
@@ -52,6 +55,8 @@ class Context {
   void close() noexcept;
 
  private:
+  void revoke_objects() noexcept;
+
   Device& device_;
   unsigned removals_before_;
   bool is_closed_ = false;

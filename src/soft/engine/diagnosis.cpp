@@ -112,7 +112,7 @@ void log_failed_receive(const Qp& qp, const Receive& receive, std::uint32_t leng
     return format("QP {:#x} failed the receive with wr_id {}: {}", qp.number(), receive.id,
                   length > receive.capacity()
                       ? format("it holds {} bytes, and {} came", receive.capacity(), length)
-                      : list_problem(local_write, receive.entries(), receive.memory));
+                      : list_problem(local_write, receive.entries, receive.memory));
   });
 }
 

@@ -10,11 +10,10 @@ inline constexpr std::uint32_t max_entries_a_request = 32;
 
 /// A receive that has left its queue, and is being filled.
 struct Receive {
-  [[nodiscard]] std::span<const ibv_sge> entries() const noexcept { return std::span(list).first(count); }
-  [[nodiscard]] std::uint64_t capacity() const noexcept { return total_length(entries()); }
+  [[nodiscard]] std::uint64_t capacity() const noexcept { return total_length(entries); }
 
   [[nodiscard]] bool fill(std::uint32_t offset, Bytes data, RemotePayload* remote = nullptr) const noexcept {
-    return ScatterList(entries(), memory).scatter(offset, data, remote);
+    return ScatterList(entries, memory).scatter(offset, data, remote);
   }
 
   /// Its completion, with all but the outcome still to be set.
@@ -27,8 +26,8 @@ struct Receive {
   std::uint64_t id;
   std::uint32_t* slots_in_use;
   MemoryAccess memory;
-  std::uint32_t count;
-  std::array<ibv_sge, max_entries_a_request> list;
+  /// As it is taken, these lie in the queue's slot, which the next post may fill again.
+  std::span<const ibv_sge> entries;
 };
 
 /// A responder that has sent an RNR NAK.
@@ -99,8 +98,7 @@ class ReceiveQueue {
     receive.id = request.id;
     receive.slots_in_use = &slots_in_use_;
     receive.memory = access_;
-    receive.count = request.count;
-    copy_entries({request.entries(), request.count}, receive.list.data());
+    receive.entries = {request.entries(), request.count};
     return true;
   }
 

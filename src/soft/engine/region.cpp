@@ -40,12 +40,11 @@ Region::Range::Range(const Device& device, std::uintptr_t address, std::size_t l
 }
 
 std::shared_ptr<Region> Region::register_memory(Context& context, const Domain& domain, const Range& range,
-                                                std::shared_ptr<DmaHints> hints) {
+                                                DmaHints* hints) {
   auto region = std::make_shared<Region>(context.engine(), Kind::memory);
   region->set_range(range);
-  region->dma_hints_ = Use(std::move(hints));
-  region->take_key(context, domain);
-  return region;
+  region->backing_ = Use<Usable*>(hints);
+  return enrol(std::move(region), context, domain);
 }
 
 std::shared_ptr<Region> Region::register_device_memory(Context& context, const Domain& domain,
@@ -56,13 +55,13 @@ std::shared_ptr<Region> Region::register_device_memory(Context& context, const D
     refuse(EINVAL, "a region of device memory needs IBV_ACCESS_ZERO_BASED, and cannot be on demand");
   }
   auto region = std::make_shared<Region>(context.engine(), Kind::memory);
-  region->device_memory_ = Use(context.find<DeviceMemory>(memory.handle(), DeviceMemory::kind));
-  region->memory_ =
-      reinterpret_cast<std::uintptr_t>(region->device_memory_->range(offset, length, EINVAL).data());
+  const auto backing = context.find<DeviceMemory>(memory.handle(), DeviceMemory::kind);
+  region->backing_ = Use<Usable*>(backing.get());
+  region->is_on_device_ = true;
+  region->memory_ = reinterpret_cast<std::uintptr_t>(backing->range(offset, length, EINVAL).data());
   region->length_ = length;
   region->access_ = access;
-  region->take_key(context, domain);
-  return region;
+  return enrol(std::move(region), context, domain);
 }
 
 std::shared_ptr<Region> Region::allocate_window(Context& context, const Domain& domain, ibv_mw_type type) {
@@ -73,10 +72,8 @@ std::shared_ptr<Region> Region::allocate_window(Context& context, const Domain& 
   }
   device.require(type == IBV_MW_TYPE_1 || device.has(IBV_DEVICE_MEM_WINDOW_TYPE_2B),
                  "memory windows of type 2");
-  auto window = std::make_shared<Region>(context.engine(),
-                                         type == IBV_MW_TYPE_1 ? Kind::window_type_1 : Kind::window_type_2);
-  window->take_key(context, domain);
-  return window;
+  const Kind kind = type == IBV_MW_TYPE_1 ? Kind::window_type_1 : Kind::window_type_2;
+  return enrol(std::make_shared<Region>(context.engine(), kind), context, domain);
 }
 
 void Region::set_range(const Range& range) noexcept {
@@ -86,12 +83,15 @@ void Region::set_range(const Range& range) noexcept {
   access_ = range.access_;
 }
 
-void Region::take_key(Context& context, const Domain& domain) {
-  quota_ = context.device().claim(kind_ == Kind::memory ? Device::Resource::mr : Device::Resource::mw);
-  domain_ = domain.use(context);
-  protection_ = domain.protection();
-  key_ = engine_.keys().add(*this);
-  context.add(shared_from_this());
+std::shared_ptr<Region> Region::enrol(std::shared_ptr<Region> region, Context& context,
+                                      const Domain& domain) {
+  region->quota_ =
+      context.device().claim(region->kind_ == Kind::memory ? Device::Resource::mr : Device::Resource::mw);
+  region->domain_ = domain.use(context);
+  region->protection_ = domain.protection();
+  region->key_ = context.engine().keys().add(*region);
+  context.add(region);
+  return region;
 }
 
 void Region::reregister(const Range& range, DomainUse domain) {
@@ -127,7 +127,7 @@ bool Region::bind(const WindowBind& bind, Region* region, std::uint32_t qp_numbe
   length_ = bind.length;
   memory_ = region->memory_at(bind.address);
   bound_by_ = qp_number;
-  target_ = Use(region->shared_from_this());
+  backing_ = Use<Usable*>(region);
   return true;
 }
 
@@ -135,7 +135,7 @@ void Region::unbind() noexcept {
   engine_.fabric().revoke_single_copies(key_);
   access_ = 0;
   length_ = 0;
-  target_ = {};
+  backing_ = {};
 }
 
 void Region::revoke() noexcept {
@@ -143,8 +143,6 @@ void Region::revoke() noexcept {
   unbind();
   quota_ = {};
   domain_ = {};
-  device_memory_ = {};
-  dma_hints_ = {};
 }
 
 }  // namespace verbsmith::soft

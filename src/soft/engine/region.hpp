@@ -27,7 +27,7 @@ struct WindowBind {
   std::uint64_t length;
 };
 
-class Region final : public Shareable, public std::enable_shared_from_this<Region> {
+class Region final : public Shareable {
  public:
   enum class Kind : std::uint8_t { memory, window_type_1, window_type_2 };
 
@@ -48,7 +48,7 @@ class Region final : public Shareable, public std::enable_shared_from_this<Regio
   };
 
   static std::shared_ptr<Region> register_memory(Context& context, const Domain& domain, const Range& range,
-                                                 std::shared_ptr<DmaHints> hints = {});
+                                                 DmaHints* hints = nullptr);
   static std::shared_ptr<Region> register_device_memory(Context& context, const Domain& domain,
                                                         const DeviceMemory& memory, std::uint64_t offset,
                                                         std::size_t length, unsigned access);
@@ -76,8 +76,8 @@ class Region final : public Shareable, public std::enable_shared_from_this<Regio
   [[nodiscard]] std::uintptr_t memory_at(std::uint64_t address) const noexcept {
     return memory_ + (address - start_);
   }
-  [[nodiscard]] bool is_bound() const noexcept { return static_cast<bool>(target_); }
-  [[nodiscard]] bool is_on_device() const noexcept { return static_cast<bool>(device_memory_); }
+  [[nodiscard]] bool is_bound() const noexcept { return kind_ != Kind::memory && backing_; }
+  [[nodiscard]] bool is_on_device() const noexcept { return is_on_device_; }
 
   /// A window of type 2 serves only the QP that bound it.
   [[nodiscard]] bool serves(std::uint32_t qp_number) const noexcept {
@@ -97,7 +97,9 @@ class Region final : public Shareable, public std::enable_shared_from_this<Regio
 
  private:
   void set_range(const Range& range) noexcept;
-  void take_key(Context& context, const Domain& domain);
+  /// Gives a new region its key and its handle.
+  static std::shared_ptr<Region> enrol(std::shared_ptr<Region> region, Context& context,
+                                       const Domain& domain);
   [[nodiscard]] bool may_carry(const WindowBind& bind, std::uint32_t protection) const noexcept;
   void revoke() noexcept override;
 
@@ -105,6 +107,7 @@ class Region final : public Shareable, public std::enable_shared_from_this<Regio
   std::uint32_t protection_ = 0;
   unsigned access_ = 0;
   Kind kind_;
+  bool is_on_device_ = false;
   std::uint64_t start_ = 0;
   std::uint64_t length_ = 0;
   std::uintptr_t memory_ = 0;
@@ -113,9 +116,8 @@ class Region final : public Shareable, public std::enable_shared_from_this<Regio
   Engine& engine_;
   Quota quota_;
   DomainUse domain_;
-  Use<std::shared_ptr<Region>> target_;
-  Use<std::shared_ptr<DeviceMemory>> device_memory_;
-  Use<std::shared_ptr<DmaHints>> dma_hints_;
+  /// A window's region; or a region's device memory or DMA hints. All are of the same context.
+  Use<Usable*> backing_;
 };
 
 }  // namespace verbsmith::soft

@@ -1,6 +1,8 @@
 // The receive that an arriving message is filling, from its claim to its completion.
 #pragma once
 
+#include <vector>
+
 #include "soft/engine/queue_pair.hpp"
 
 namespace verbsmith::soft {
@@ -16,6 +18,8 @@ class Inbound {
     ibv_wc_tm_info tag{};
   };
 
+  explicit Inbound(const Qp& qp) : entries_(most_entries(qp)) {}
+
   [[nodiscard]] bool is_claimed() const noexcept { return cq_ != nullptr; }
 
   /// Takes the next receive of `srq`, or of the QP if that is null. False if there is none. An unreliable
@@ -23,6 +27,7 @@ class Inbound {
   bool claim(Qp& qp, Srq* srq) noexcept {
     if (is_claimed()) return true;
     if (!(srq != nullptr ? srq->take(receive_) : qp.receives().take(receive_))) return false;
+    keep_entries(receive_.entries);
     cq_ = srq != nullptr && srq->cq() != nullptr ? srq->cq() : qp.receive_cq();
     if (qp.type() == IBV_QPT_XRC_RECV) xrc_srq_ = srq->number();
     tagging = {};
@@ -33,8 +38,7 @@ class Inbound {
     receive_.id = tag.receive_id;
     receive_.slots_in_use = nullptr;
     receive_.memory = srq.queue().memory_access();
-    receive_.count = 1;
-    receive_.list[0] = tag.entry;
+    keep_entries({&tag.entry, 1});
     cq_ = srq.cq();
   }
 
@@ -77,6 +81,18 @@ class Inbound {
   Tagging tagging;
 
  private:
+  static std::uint32_t most_entries(const Qp& qp) noexcept {
+    // Each XRC request names its own SRQ.
+    if (qp.type() == IBV_QPT_XRC_RECV) return max_entries_a_request;
+    return qp.srq() != nullptr ? qp.srq()->queue().max_entries() : qp.attributes().cap.max_recv_sge;
+  }
+
+  /// The application may post, or resize an SRQ, between the packets of a message.
+  void keep_entries(std::span<const ibv_sge> entries) noexcept {
+    copy_entries(entries, entries_.data());
+    receive_.entries = std::span(entries_).first(entries.size());
+  }
+
   void finish(Qp& qp, const Completion& completion, bool solicited) noexcept {
     Cq* cq = std::exchange(cq_, nullptr);
     // Nothing ties an XRC SRQ to the QP, so it and its CQ may have gone in the middle of the message.
@@ -87,6 +103,7 @@ class Inbound {
   Cq* cq_ = nullptr;
   std::uint32_t xrc_srq_ = 0;
   Receive receive_{};
+  std::vector<ibv_sge> entries_;
 };
 
 }  // namespace verbsmith::soft

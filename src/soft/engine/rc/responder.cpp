@@ -7,7 +7,7 @@
 
 namespace verbsmith::soft {
 
-using Kind = rules::Opcode::Kind;
+using OpcodeKind = rules::Opcode::Kind;
 
 void Responder::begin() noexcept {
   expected_psn_ = qp_.attributes().rq_psn;
@@ -169,9 +169,9 @@ void Responder::on_duplicate(const Packet& packet) noexcept {
 
 void Responder::count_remote(const Header& header, bool succeeded) const noexcept {
   using Work = AttachedCounters::Work;
-  const Kind kind = request_info(header.type).kind;
-  if (kind == Kind::read) qp_.counters().count(Work::remote_read, succeeded, header.total);
-  if (kind == Kind::write) qp_.counters().count(Work::remote_write, succeeded, header.total);
+  const OpcodeKind kind = request_info(header.type).kind;
+  if (kind == OpcodeKind::read) qp_.counters().count(Work::remote_read, succeeded, header.total);
+  if (kind == OpcodeKind::write) qp_.counters().count(Work::remote_write, succeeded, header.total);
 }
 
 // The specification counts a misaligned atomic, one read or atomic too many, and a write of a wrong length as
@@ -179,7 +179,7 @@ void Responder::count_remote(const Header& header, bool succeeded) const noexcep
 bool Responder::is_access_violation(const Header& header) const noexcept {
   const rules::Opcode& request = request_info(header.type);
   return allows(request.right.flag) &&
-         (request.kind != Kind::atomic || qp_.device().limits().atomic_cap != IBV_ATOMIC_NONE);
+         (request.kind != OpcodeKind::atomic || qp_.device().limits().atomic_cap != IBV_ATOMIC_NONE);
 }
 
 // A request that consumes a receive reports its failure there. On a wire, a write says that it has immediate

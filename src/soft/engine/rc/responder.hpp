@@ -9,7 +9,7 @@ namespace verbsmith::soft {
 
 class Responder final : private ReceiveWaiter {
  public:
-  Responder(Qp& qp, Service service) noexcept : qp_(qp), service_(service), responses_(qp, service) {}
+  Responder(Qp& qp, Service service) : qp_(qp), service_(service), inbound_(qp), responses_(qp, service) {}
 
   void begin() noexcept;
   void halt() noexcept;

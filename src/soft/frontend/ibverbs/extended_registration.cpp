@@ -40,7 +40,7 @@ struct DmahHandle : newer::Dmah {
   }
 
   Owner owner;
-  std::shared_ptr<DmaHints> hints;
+  DmaHints hints;
 };
 
 void check_hints(const newer::DmahInitAttr& wanted) {
@@ -77,13 +77,13 @@ ibv_mr* register_extended(PdHandle& pd, const newer::MrInitAttr& wanted) {
   }
   if (has(newer::IBV_REG_MR_MASK_BUF)) Buffer::of(wanted.buf).check_covers(&pd, wanted.addr, wanted.length);
 
-  std::shared_ptr<DmaHints> hints;
+  DmaHints* hints = nullptr;
   if (has(newer::IBV_REG_MR_MASK_DMAH)) {
-    const auto& handle = DmahHandle::of(wanted.dmah);
+    auto& handle = DmahHandle::of(wanted.dmah);
     pd.owner->check_owns(handle.context, "DMA handle");
     pd.owner->device.require((wanted.access & IBV_ACCESS_ON_DEMAND) == 0,
                              "DMA handles for on-demand regions");
-    hints = handle.hints;
+    hints = &handle.hints;
   }
   const std::uint64_t iova =
       has(newer::IBV_REG_MR_MASK_IOVA) ? wanted.iova : reinterpret_cast<std::uintptr_t>(wanted.addr);
@@ -133,8 +133,7 @@ ibv_dmah* verbs::alloc_dmah(ibv_context* context, ibv_dmah_init_attr* attributes
   return pointer_result({"ibv_alloc_dmah", context}, [&] {
     check_hints(newer::layout_of<newer::DmahInitAttr>(attributes));
     const ControlGuard guard;
-    auto* handle =
-        new DmahHandle{{context}, ContextHandle::of(context).share(), std::make_shared<DmaHints>()};
+    auto* handle = new DmahHandle{{context}, ContextHandle::of(context).share(), {}};
     return newer::native_of<newer::Dmah>(*handle);
   });
 }
@@ -142,7 +141,7 @@ ibv_dmah* verbs::alloc_dmah(ibv_context* context, ibv_dmah_init_attr* attributes
 int verbs::dealloc_dmah(ibv_dmah* handle) {
   return errno_result(Call::teardown("ibv_dealloc_dmah", reinterpret_cast<newer::Dmah*>(handle)), [&] {
     const ControlGuard guard;
-    DmahHandle::of(handle).hints->refuse_if_used("DMA handle");
+    DmahHandle::of(handle).hints.refuse_if_used("DMA handle");
     delete &DmahHandle::of(handle);
   });
 }

@@ -95,7 +95,7 @@ int dealloc_mw(ibv_mw* mw) {
 }  // namespace
 
 ibv_mr* register_range(PdHandle& pd, void* address, std::size_t length, std::uint64_t iova, unsigned access,
-                       const std::shared_ptr<DmaHints>& hints) {
+                       DmaHints* hints) {
   const Region::Range range(pd.owner->device, reinterpret_cast<std::uintptr_t>(address), length, iova,
                             access);
   const ControlGuard guard;

@@ -7,7 +7,7 @@ namespace verbsmith::soft {
 
 /// Checks a range of this process's memory, and registers it. Takes the engine's lock.
 ibv_mr* register_range(PdHandle& pd, void* address, std::size_t length, std::uint64_t iova, unsigned access,
-                       const std::shared_ptr<DmaHints>& hints = {});
+                       DmaHints* hints = nullptr);
 
 [[noreturn]] void refuse_dma_buf(const Device& device, int descriptor);
 
