@@ -139,8 +139,9 @@ constexpr std::array coverage{"loss",
     if (const std::string violation = violation_of(seed, tally); !violation.empty())
       fail("broken: " + violation);
   }
+  // Some are too rare to expect in a shorter run.
   for (const char* kind : coverage) {
-    if (!only && tally[kind] == 0) fail(std::string("no run had any ") + kind);
+    if (count >= default_seeds && tally[kind] == 0) fail(std::string("no run had any ") + kind);
   }
   std::exit(0);  // NOLINT(concurrency-mt-unsafe): there is one thread, and LeakSanitizer checks at exit
 }
