@@ -11,13 +11,13 @@
 namespace verbsmith::python {
 namespace {
 
-class View {
+class ArrayView {
  public:
-  View(PyObject* object, int flags) {
+  ArrayView(PyObject* object, int flags) {
     if (PyObject_GetBuffer(object, &view_, flags) != 0) throw nb::python_error();
   }
-  View(const View&) = delete;
-  ~View() { PyBuffer_Release(&view_); }
+  ArrayView(const ArrayView&) = delete;
+  ~ArrayView() { PyBuffer_Release(&view_); }
   const Py_buffer* operator->() const { return &view_; }
 
  private:
@@ -29,7 +29,7 @@ class Column {
  public:
   Column(PyObject* object, const Parameter& parameter) : object_(object), parameter_(parameter) {
     if (PyLong_Check(object) || !PyObject_CheckBuffer(object)) return;
-    const View& view = view_.emplace(object, PyBUF_RECORDS_RO);
+    const ArrayView& view = view_.emplace(object, PyBUF_RECORDS_RO);
     if (view->ndim == 0) {  // a scalar of numpy
       view_.reset();
       return;
@@ -97,7 +97,7 @@ class Column {
 
   PyObject* object_;
   const Parameter& parameter_;
-  std::optional<View> view_;
+  std::optional<ArrayView> view_;
   bool is_signed_ = false;
 };
 
@@ -155,7 +155,7 @@ void check_send(const Row<ibv_send_wr>& row) {
 }
 
 std::size_t poll_into(const CompletionQueue& cq, nb::handle entries) {
-  const View view(entries.ptr(), PyBUF_WRITABLE | PyBUF_C_CONTIGUOUS);
+  const ArrayView view(entries.ptr(), PyBUF_WRITABLE | PyBUF_C_CONTIGUOUS);
   const auto size = static_cast<std::size_t>(view->len);
   const bool items_fit = view->itemsize == sizeof(ibv_wc) || view->itemsize == 1;
   if (!items_fit || size % sizeof(ibv_wc) != 0 ||

@@ -94,7 +94,7 @@ ConnectionParameters to_parameters(const rdma_conn_param* given, Bytes private_d
 
 std::uintptr_t address_of(const CmId& id) { return reinterpret_cast<std::uintptr_t>(id.native()); }
 
-auto host_and_port(const SocketAddress& address) {
+auto host_and_port_or_none(const SocketAddress& address) {
   return address ? std::optional(std::pair(address.host(), address.port())) : std::nullopt;
 }
 
@@ -138,7 +138,7 @@ void bind_events() {
   });
 }
 
-void bind_creation() {
+void bind_id_creation() {
   def("CMID._create_", [](Resource& self, CmChannel* channel, PortSpace space) {
     open(self, channel ? channel->create_id(space) : CmId::create(space));
   });
@@ -181,8 +181,8 @@ void bind_properties() {
   def("CMID.fileno", [](CmId& self) { return self.fd(); });
   def_property("CMID.qpn",
                [](CmId& self) { return self.has_qp() ? std::optional(self.qp().number()) : std::nullopt; });
-  def_property("CMID.local_address", [](CmId& self) { return host_and_port(self.local_address()); });
-  def_property("CMID.peer_address", [](CmId& self) { return host_and_port(self.peer_address()); });
+  def_property("CMID.local_address", [](CmId& self) { return host_and_port_or_none(self.local_address()); });
+  def_property("CMID.peer_address", [](CmId& self) { return host_and_port_or_none(self.peer_address()); });
   def_property("CMID.private_data", [](CmId& self) {
     const CmEvent event = self.peer_event();
     return checked(to_python(event.private_data().bytes()));
@@ -244,7 +244,7 @@ void bind_steps() {
 
 const Binder cm_binder([] {
   bind_events();
-  bind_creation();
+  bind_id_creation();
   bind_properties();
   bind_steps();
 });

@@ -7,15 +7,15 @@ namespace verbsmith {
 namespace {
 
 using detail::Task;
-using Kind = Task::Kind;
+using TaskKind = Task::Kind;
 
 // The device would refuse these too, but by ending the connection.
-Task transfer(Kind kind, const ConstBuffer& buffer, const RemoteSlice& remote) {
+Task transfer(TaskKind kind, const ConstBuffer& buffer, const RemoteSlice& remote) {
   detail::check_fits(buffer.size(), remote);
   return {.kind = kind, .buffer = buffer, .remote = remote};
 }
 
-Task atomic(Kind kind, const RemoteSlice& remote, std::uint64_t operand, std::uint64_t desired = 0) {
+Task atomic(TaskKind kind, const RemoteSlice& remote, std::uint64_t operand, std::uint64_t desired = 0) {
   detail::check_fits(sizeof operand, remote);
   if (remote.address % sizeof operand != 0) {
     throw Error(EINVAL, support::format("an atomic needs an address that is a multiple of 8, not {:#x}",
@@ -56,20 +56,20 @@ Operation Peer::start(Task task) const {
   return {state_, std::move(shared)};
 }
 
-Operation Peer::start_connect() const { return start({.kind = Kind::connect}); }
+Operation Peer::start_connect() const { return start({.kind = TaskKind::connect}); }
 
 Operation Peer::start_send(const ConstBuffer& message) const {
-  return start({.kind = Kind::send, .buffer = message});
+  return start({.kind = TaskKind::send, .buffer = message});
 }
 
-Operation Peer::start_recv() const { return start({.kind = Kind::recv}); }
+Operation Peer::start_recv() const { return start({.kind = TaskKind::recv}); }
 
 Operation Peer::start_write(const ConstBuffer& source, const RemoteSlice& remote) const {
-  return start(transfer(Kind::write, source, remote));
+  return start(transfer(TaskKind::write, source, remote));
 }
 
 Operation Peer::start_read_into(const MutableBuffer& target, const RemoteSlice& remote) const {
-  return start(transfer(Kind::read, target, remote));
+  return start(transfer(TaskKind::read, target, remote));
 }
 
 Operation Peer::start_read(const RemoteSlice& remote) const {
@@ -80,21 +80,21 @@ Operation Peer::start_read(const RemoteSlice& remote) const {
   }
   Message target = detail::message_with_room(remote.size);
   target.resize(remote.size);
-  Task task = transfer(Kind::read, target, remote);
+  Task task = transfer(TaskKind::read, target, remote);
   task.received = {.message = std::move(target)};
   return start(std::move(task));
 }
 
 Operation Peer::start_fetch_add(const RemoteSlice& remote, std::uint64_t addend) const {
-  return start(atomic(Kind::fetch_add, remote, addend));
+  return start(atomic(TaskKind::fetch_add, remote, addend));
 }
 
 Operation Peer::start_compare_swap(const RemoteSlice& remote, std::uint64_t expected,
                                    std::uint64_t desired) const {
-  return start(atomic(Kind::compare_swap, remote, expected, desired));
+  return start(atomic(TaskKind::compare_swap, remote, expected, desired));
 }
 
-Operation Peer::start_close() const { return start({.kind = Kind::close}); }
+Operation Peer::start_close() const { return start({.kind = TaskKind::close}); }
 
 std::optional<Message> Peer::next_message(const Wait& wait) const {
   try {

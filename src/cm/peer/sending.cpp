@@ -6,7 +6,7 @@
 namespace verbsmith::detail {
 namespace {
 
-using Kind = Task::Kind;
+using TaskKind = Task::Kind;
 
 /// Tells the connection's requests from any that the application posts on the QP.
 constexpr std::uint64_t own_request = 0x7665'7262'736d'6974;
@@ -14,7 +14,7 @@ constexpr std::uint64_t own_request = 0x7665'7262'736d'6974;
 constexpr unsigned most_slots_at_once = wire::window / 4;
 
 bool is_atomic(const Task& task) noexcept {
-  return task.kind == Kind::fetch_add || task.kind == Kind::compare_swap;
+  return task.kind == TaskKind::fetch_add || task.kind == TaskKind::compare_swap;
 }
 
 std::size_t size_of(const Task& task) noexcept {
@@ -71,7 +71,7 @@ void PeerState::complete(const Request& request) {
   const std::byte* answer = &staging_.bytes()[staging_offset(first_slot_)];
   if (is_atomic(task)) {
     std::memcpy(&task.previous, answer, sizeof task.previous);
-  } else if (task.kind == Kind::read && request.staged) {
+  } else if (task.kind == TaskKind::read && request.staged) {
     // A read's buffer was a MutableBuffer.
     std::memcpy(const_cast<std::byte*>(&task.buffer.bytes()[request.offset]), answer, request.length);
   }
@@ -122,13 +122,13 @@ std::exception_ptr PeerState::refusal_of(const Task& task) const {
   const auto refuse = [](int code, const std::string& why) {
     return std::make_exception_ptr(Error(code, why));
   };
-  if (task.kind == Kind::send && task.buffer.size() > peer_.max_message_size) {
+  if (task.kind == TaskKind::send && task.buffer.size() > peer_.max_message_size) {
     return refuse(EMSGSIZE,
                   support::format("a message of {} bytes is too long: the max_message_size of {} is {}",
                                   task.buffer.size(), name_, peer_.max_message_size));
   }
   if (is_atomic(task) && !device_.atomics) return refuse(EOPNOTSUPP, "the device has no atomics");
-  if (task.kind == Kind::read && !device_.reads) return refuse(EOPNOTSUPP, "the device cannot read");
+  if (task.kind == TaskKind::read && !device_.reads) return refuse(EOPNOTSUPP, "the device cannot read");
   if (task.buffer.bytes().size() != task.buffer.size() && !is_direct(task)) {
     return refuse(EINVAL,
                   "a region that the CPU cannot reach serves only for reads and writes, in its own PD");
@@ -158,9 +158,9 @@ bool PeerState::post_fragment() {
 
 bool PeerState::is_direct(const Task& task) const noexcept {
   const ibv_mr* region = task.buffer.region().native();
-  if (task.kind == Kind::send || region == nullptr || region->pd != staging_.native()->pd) return false;
+  if (task.kind == TaskKind::send || region == nullptr || region->pd != staging_.native()->pd) return false;
   // The region may well lack the right that iWARP asks of a read's target.
-  return !device_.iwarp || task.kind != Kind::read || task.buffer.bytes().empty();
+  return !device_.iwarp || task.kind != TaskKind::read || task.buffer.bytes().empty();
 }
 
 /// Whether it got on with a read, a write or an atomic.
@@ -186,7 +186,7 @@ bool PeerState::post_transfer() {
     request.length = std::min({request.length, room, staging_.size() - free_offset()});
     request.slots = (request.length + slot_size_ - 1) / slot_size_;
     local = staging_.slice(free_offset(), request.length);
-    if (task.kind == Kind::write) {
+    if (task.kind == TaskKind::write) {
       std::memcpy(&staging_.bytes()[free_offset()], &task.buffer.bytes()[task.posted], request.length);
     }
   } else {
@@ -195,13 +195,13 @@ bool PeerState::post_transfer() {
 
   const RemoteSlice remote = task.remote.slice(task.posted);
   switch (task.kind) {
-    case Kind::write: qp_.post_write(local, remote, {.id = own_request}); break;
-    case Kind::read: qp_.post_read(local, remote, {.id = own_request}); break;
-    case Kind::fetch_add: qp_.post_fetch_add(local, remote, task.operand, {.id = own_request}); break;
+    case TaskKind::write: qp_.post_write(local, remote, {.id = own_request}); break;
+    case TaskKind::read: qp_.post_read(local, remote, {.id = own_request}); break;
+    case TaskKind::fetch_add: qp_.post_fetch_add(local, remote, task.operand, {.id = own_request}); break;
     default: qp_.post_compare_swap(local, remote, task.operand, task.desired, {.id = own_request});
   }
   task.posted += request.length;
-  const bool last = task.posted == size_of(task) && (task.kind != Kind::write || !needs_confirmation());
+  const bool last = task.posted == size_of(task) && (task.kind != TaskKind::write || !needs_confirmation());
   request.last = last;
   add_request(std::move(request));
   if (last) transfers_.pop_front();

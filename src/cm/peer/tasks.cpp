@@ -8,16 +8,16 @@
 namespace verbsmith::detail {
 namespace {
 
-using Kind = Task::Kind;
+using TaskKind = Task::Kind;
 
-std::string_view awaited_by(Kind kind) noexcept {
+std::string_view awaited_by(TaskKind kind) noexcept {
   switch (kind) {
-    case Kind::connect: return "a connection with";
-    case Kind::send: return "room to send a message to";
-    case Kind::recv: return "a message from";
-    case Kind::write: return "a write to";
-    case Kind::read: return "a read from";
-    case Kind::close: return "the last messages to reach";
+    case TaskKind::connect: return "a connection with";
+    case TaskKind::send: return "room to send a message to";
+    case TaskKind::recv: return "a message from";
+    case TaskKind::write: return "a write to";
+    case TaskKind::read: return "a read from";
+    case TaskKind::close: return "the last messages to reach";
     default: return "an atomic at";
   }
 }
@@ -55,10 +55,10 @@ void PeerState::throw_if_interrupted() const {
 
 PeerState::Tasks& PeerState::queue_of(const Task& task) noexcept {
   switch (task.kind) {
-    case Kind::connect: return connects_;
-    case Kind::send: return sends_;
-    case Kind::recv: return receives_;
-    case Kind::close: return closes_;
+    case TaskKind::connect: return connects_;
+    case TaskKind::send: return sends_;
+    case TaskKind::recv: return receives_;
+    case TaskKind::close: return closes_;
     default: return transfers_;
   }
 }
@@ -71,9 +71,9 @@ void PeerState::start(const std::shared_ptr<Task>& task) {
     if (tasks_ > 0 && !doorbell_) doorbell_.emplace(events_);
   } catch (const Error&) {
     // Closing is the way out of a lack of descriptors, and its disconnect wakes everyone.
-    if (task->kind != Kind::close) throw;
+    if (task->kind != TaskKind::close) throw;
   }
-  if (task->kind == Kind::close) begin_closing();
+  if (task->kind == TaskKind::close) begin_closing();
   queue_of(*task).push_back(task);
   ++tasks_;
   advance();
@@ -155,7 +155,7 @@ bool PeerState::has_task_to_wake() {
 }
 
 std::size_t PeerState::bytes_moved(const Task& task) const noexcept {
-  if (task.kind != Kind::recv) return task.posted;
+  if (task.kind != TaskKind::recv) return task.posted;
   return !receives_.empty() && receives_.front().get() == &task ? inbox_.arrived() : 0;
 }
 
@@ -177,7 +177,7 @@ void PeerState::wait(Task& task, const Wait& wait) {
   std::array<pollfd, 1> events{{{progress_fd(), POLLIN, 0}}};
   try {
     do {
-      if (task.kind != Kind::connect && spin(task, limit)) return;
+      if (task.kind != TaskKind::connect && spin(task, limit)) return;
       if (poll(task, Effort::all)) return;
       // poll returns at once until the thread whose task is done lowers the doorbell, and that may need this
       // CPU.
@@ -201,7 +201,7 @@ bool PeerState::cancel(Task& task) noexcept {
   if (task.done) return false;
   finish(task, std::make_exception_ptr(Error(ECANCELED, "the operation was cancelled")));
   std::erase_if(queue_of(task), [&](const auto& queued) { return queued.get() == &task; });
-  if (task.kind == Kind::connect || task.kind == Kind::close) end(task.error);
+  if (task.kind == TaskKind::connect || task.kind == TaskKind::close) end(task.error);
   advance();
   return true;
 }
@@ -211,7 +211,7 @@ void PeerState::release(Task& task) noexcept {
   cancel(task);
   const Lock lock(*this);
   --tasks_;
-  if (task.kind == Kind::recv && task.received && !closed_) {
+  if (task.kind == TaskKind::recv && task.received && !closed_) {
     inbox_.put(std::move(*task.received));
     advance();
   }

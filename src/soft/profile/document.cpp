@@ -15,7 +15,7 @@
 namespace verbsmith::soft {
 namespace {
 
-using Kind = JsonNode::Kind;
+using JsonKind = JsonNode::Kind;
 using support::format;
 
 std::size_t count_newlines(std::string_view text) { return std::count(text.begin(), text.end(), '\n'); }
@@ -73,24 +73,24 @@ class TreeBuilder final : public nlohmann::json::json_sax_t {
     return std::move(holder_.children.front());
   }
 
-  bool null() override { return add(Kind::other, "null"); }
-  bool boolean(bool value) override { return add(Kind::other, value ? "true" : "false"); }
-  bool number_integer(std::int64_t value) override { return add(Kind::other, std::to_string(value)); }
+  bool null() override { return add(JsonKind::other, "null"); }
+  bool boolean(bool value) override { return add(JsonKind::other, value ? "true" : "false"); }
+  bool number_integer(std::int64_t value) override { return add(JsonKind::other, std::to_string(value)); }
   bool number_unsigned(std::uint64_t value) override {
-    return add(Kind::whole_number, std::to_string(value), value);
+    return add(JsonKind::whole_number, std::to_string(value), value);
   }
-  bool string(std::string& value) override { return add(Kind::string, value); }
+  bool string(std::string& value) override { return add(JsonKind::string, value); }
   bool binary(binary_t& /*value*/) override { return false; }
-  bool start_object(std::size_t /*size*/) override { return open(Kind::object, "an object"); }
-  bool start_array(std::size_t /*size*/) override { return open(Kind::array, "a list"); }
+  bool start_object(std::size_t /*size*/) override { return open(JsonKind::object, "an object"); }
+  bool start_array(std::size_t /*size*/) override { return open(JsonKind::array, "a list"); }
   bool end_object() override { return close(); }
   bool end_array() override { return close(); }
 
   /// Tools that keep numbers as doubles write 4096.0, and round the largest 64-bit value up.
   bool number_float(double value, const std::string& text) override {
-    if (value < 0 || value > 0x1p64 || value != std::floor(value)) return add(Kind::other, text);
+    if (value < 0 || value > 0x1p64 || value != std::floor(value)) return add(JsonKind::other, text);
     return add(
-        Kind::whole_number, text,
+        JsonKind::whole_number, text,
         value == 0x1p64 ? std::numeric_limits<std::uint64_t>::max() : static_cast<std::uint64_t>(value));
   }
 
@@ -127,15 +127,15 @@ class TreeBuilder final : public nlohmann::json::json_sax_t {
     return line_;
   }
 
-  bool add(Kind kind, std::string text, std::uint64_t number = 0) {
+  bool add(JsonKind kind, std::string text, std::uint64_t number = 0) {
     JsonNode& parent = *open_.back().node;
-    const bool keyed = parent.kind == Kind::object;
+    const bool keyed = parent.kind == JsonKind::object;
     parent.children.push_back(
         {kind, keyed ? key_ : "", std::move(text), number, keyed ? key_line_ : line(), {}});
     return true;
   }
 
-  bool open(Kind kind, const char* description) {
+  bool open(JsonKind kind, const char* description) {
     constexpr std::size_t max_depth = 16;
     if (open_.size() > max_depth) throw DocumentError{line(), "the values are nested too deeply"};
     add(kind, description);

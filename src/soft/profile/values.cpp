@@ -20,7 +20,7 @@ using schema::Effect;
 using schema::Field;
 using schema::Notation;
 using support::format;
-using Kind = JsonNode::Kind;
+using JsonKind = JsonNode::Kind;
 
 std::optional<std::uint64_t> parse_digits(std::string_view digits, int base) {
   std::uint64_t value = 0;
@@ -30,8 +30,8 @@ std::optional<std::uint64_t> parse_digits(std::string_view digits, int base) {
 }
 
 std::optional<std::uint64_t> as_number(const JsonNode& node) {
-  if (node.kind == Kind::whole_number) return node.number;
-  if (node.kind != Kind::string) return std::nullopt;
+  if (node.kind == JsonKind::whole_number) return node.number;
+  if (node.kind != JsonKind::string) return std::nullopt;
   const std::string_view text = node.text;
   return text.starts_with("0x") || text.starts_with("0X") ? parse_digits(text.substr(2), 16)
                                                           : parse_digits(text, 10);
@@ -40,7 +40,7 @@ std::optional<std::uint64_t> as_number(const JsonNode& node) {
 std::uint64_t read_name(const ProfileValue& value, std::span<const schema::Name> names) {
   std::string known;
   for (const schema::Name& name : names) {
-    if (value.node.kind == Kind::string && strcasecmp(value.node.text.c_str(), name.text) == 0)
+    if (value.node.kind == JsonKind::string && strcasecmp(value.node.text.c_str(), name.text) == 0)
       return name.value;
     known += format("{}{}", known.empty() ? "" : ", ", name.text);
   }
@@ -52,7 +52,7 @@ std::uint64_t read_flags(const ProfileValue& value, std::span<const schema::Name
     const std::optional<std::uint64_t> number = as_number(flag.node);
     return number ? *number : read_name(flag, names);
   };
-  if (value.node.kind != Kind::array) return read_one(value);
+  if (value.node.kind != JsonKind::array) return read_one(value);
   std::uint64_t flags = 0;
   for (const ProfileValue& flag : value.elements(64)) flags |= read_one(flag);
   return flags;
@@ -62,7 +62,7 @@ std::uint64_t read_guid(const ProfileValue& value) {
   std::string digits = value.node.text;
   std::erase(digits, ':');
   const std::optional<std::uint64_t> guid = parse_digits(digits, 16);
-  if (value.node.kind == Kind::string && digits.size() == 16 && guid) return *guid;
+  if (value.node.kind == JsonKind::string && digits.size() == 16 && guid) return *guid;
   value.fail_expecting("a GUID such as \"0002:c903:0000:0001\"");
 }
 
@@ -97,7 +97,7 @@ std::string printable_within(std::string_view text, std::size_t room) {
 
 void apply_field(const ProfileValue& value, const Field& field, void* record) {
   if (field.notation == Notation::text) {
-    if (value.node.kind != Kind::string || value.node.text.size() >= field.size) {
+    if (value.node.kind != JsonKind::string || value.node.text.size() >= field.size) {
       value.fail_expecting(format("a string of at most {} bytes", field.size - 1));
     }
     const std::string text = printable_within(value.node.text.c_str(), field.size - 1);
@@ -142,7 +142,7 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
 /// `prefix` is the part of a field's key that the enclosing objects have matched.
 void apply_object(const ProfileValue& object, const std::string& prefix, std::span<const Field> fields,
                   void* record, std::initializer_list<std::string_view> other_keys) {
-  if (object.node.kind != Kind::object) object.fail_expecting("an object");
+  if (object.node.kind != JsonKind::object) object.fail_expecting("an object");
   std::vector<std::string_view> known(other_keys);
   for (const Field& field : fields) {
     if (!field.key.starts_with(prefix)) continue;
@@ -169,7 +169,7 @@ void ProfileValue::fail(const std::string& problem) const {
 }
 
 void ProfileValue::fail_expecting(std::string_view expected) const {
-  const char* quote = node.kind == Kind::string ? "\"" : "";
+  const char* quote = node.kind == JsonKind::string ? "\"" : "";
   fail(format("is {0}{1:.80}{0}, but must be {2}", quote, node.text, expected));
 }
 
@@ -178,7 +178,7 @@ ProfileValue ProfileValue::member(const JsonNode& child) const {
 }
 
 std::vector<ProfileValue> ProfileValue::elements(std::size_t at_most) const {
-  if (node.kind != Kind::array) fail_expecting("a list");
+  if (node.kind != JsonKind::array) fail_expecting("a list");
   if (node.children.size() > at_most)
     fail(format("has {} entries, over the limit of {}", node.children.size(), at_most));
   std::vector<ProfileValue> values;

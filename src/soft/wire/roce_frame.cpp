@@ -14,7 +14,7 @@ namespace {
 
 using namespace wire;
 
-constexpr std::uint16_t roce_port = 4791;
+constexpr std::uint16_t roce_udp_port = 4791;
 constexpr std::size_t crc_size = 4;
 
 constexpr auto crc_table = [] {
@@ -68,7 +68,7 @@ void RoceFrame::begin(const Route& route, std::uint32_t source_qp, std::uint32_t
 
   udp_offset_ = bytes_.size();
   put(0xc000U | (source_qp ^ destination_qp), 2);  // one port for both directions of a connection
-  put(roce_port, 2);
+  put(roce_udp_port, 2);
   put(0, 4);
 }
 

@@ -8,7 +8,7 @@ namespace {
 constexpr std::size_t capacity = std::size_t{256} << 20;
 // So that one peer that has stopped reading leaves room for the others.
 constexpr std::size_t lane_capacity = capacity / 4;
-constexpr Time stalled_peer_interval = 10 * millisecond;
+constexpr Time peer_check_interval = 10 * millisecond;
 
 }  // namespace
 
@@ -79,7 +79,7 @@ std::optional<Time> DelayLine::on_tick(Time now) noexcept {
   std::optional<Time> next;
   for (const auto& [destination, lane] : lanes_) {
     const bool awaits_peer = lane.packets.empty() || lane.transmit_hook.linked();
-    const Time due = awaits_peer ? now + stalled_peer_interval : lane.packets.front().due;
+    const Time due = awaits_peer ? now + peer_check_interval : lane.packets.front().due;
     next = std::min(next.value_or(due), due);
   }
   if (!holds_packets()) owner_.on_delay_line_empty();

@@ -6,7 +6,7 @@
 namespace verbsmith::soft {
 namespace {
 
-using Kind = FaultRule::Kind;
+using FaultKind = FaultRule::Kind;
 
 unsigned bit_of(const rules::Opcode& opcode) noexcept { return 1U << static_cast<unsigned>(opcode.kind); }
 
@@ -77,7 +77,7 @@ bool FaultyPath::is_peer_behind(std::uint32_t destination, std::uint32_t positio
          inner().is_peer_behind(destination, position, awaits_responses);
 }
 
-const FaultRule* FaultLayer::striking(Kind kind, auto counts) noexcept {
+const FaultRule* FaultLayer::striking(FaultKind kind, auto counts) noexcept {
   const FaultRule* first = nullptr;
   for (ActiveRule& active : rules_) {
     if (active.rule().kind == kind && counts(active) && active.strikes() && first == nullptr)
@@ -146,7 +146,7 @@ void FaultLayer::check_call(const Device* device, std::string_view name) {
     return active.rule().verb == plain_name &&
            (device == nullptr ? active.rule().device.empty() : active.concerns(*device));
   };
-  if (const FaultRule* rule = striking(Kind::verb, counts))
+  if (const FaultRule* rule = striking(FaultKind::verb, counts))
     refuse(rule->error, "a fault rule made {} fail", name);
 }
 
@@ -155,9 +155,10 @@ FaultLayer::Fate FaultLayer::judge(const Header& header) noexcept {
   if (qp == nullptr || qp->port().is_down()) return {.is_dropped = true};
   if (header.destination == no_qp && is_connectionless(header.service)) return {};
   const auto counts = [&](const ActiveRule& active) { return active.concerns(*qp, bit_of(header)); };
-  Fate fate{.is_dropped = striking(Kind::drop, counts) != nullptr,
-            .is_duplicated = striking(Kind::duplicate, counts) != nullptr};
-  if (const FaultRule* rule = striking(Kind::delay, counts)) fate.delay = rule->ms.value_or(0) * millisecond;
+  Fate fate{.is_dropped = striking(FaultKind::drop, counts) != nullptr,
+            .is_duplicated = striking(FaultKind::duplicate, counts) != nullptr};
+  if (const FaultRule* rule = striking(FaultKind::delay, counts))
+    fate.delay = rule->ms.value_or(0) * millisecond;
   return fate;
 }
 
@@ -165,8 +166,9 @@ std::uint32_t FaultLayer::packets_before_strike(const Header& header, std::uint3
   const Qp* qp = engine_.qps().find(header.source);
   if (qp == nullptr || qp->port().is_down()) return 0;
   for (const ActiveRule& active : rules_) {
-    const Kind kind = active.rule().kind;
-    const bool acts_on_packets = kind == Kind::drop || kind == Kind::duplicate || kind == Kind::delay;
+    const FaultKind kind = active.rule().kind;
+    const bool acts_on_packets =
+        kind == FaultKind::drop || kind == FaultKind::duplicate || kind == FaultKind::delay;
     if (acts_on_packets && active.concerns(*qp, bit_of(header)))
       limit = active.occasions_before_strike(limit);
   }
@@ -175,7 +177,7 @@ std::uint32_t FaultLayer::packets_before_strike(const Header& header, std::uint3
 
 void FaultLayer::on_post(const Qp& qp, SendRequest& request) noexcept {
   const auto counts = [&](const ActiveRule& active) { return active.concerns(qp, bit_of(request.info())); };
-  if (const FaultRule* rule = striking(Kind::fail, counts)) {
+  if (const FaultRule* rule = striking(FaultKind::fail, counts)) {
     request.status = rule->status;
     request.has_injected_status = true;
   }
@@ -186,7 +188,8 @@ void FaultLayer::on_post(const Qp& qp, SendRequest& request) noexcept {
 }
 
 bool FaultLayer::forces_rnr_nak(const Qp& qp) noexcept {
-  return striking(Kind::rnr, [&](const ActiveRule& active) { return active.concerns(qp, ~0U); }) != nullptr;
+  return striking(FaultKind::rnr, [&](const ActiveRule& active) { return active.concerns(qp, ~0U); }) !=
+         nullptr;
 }
 
 void FaultLayer::after_fork() noexcept {

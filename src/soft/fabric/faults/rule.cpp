@@ -12,7 +12,7 @@
 namespace verbsmith::soft {
 namespace {
 
-using Kind = FaultRule::Kind;
+using FaultKind = FaultRule::Kind;
 
 template <typename Value>
 struct Named {
@@ -21,20 +21,20 @@ struct Named {
 };
 
 struct Shape {
-  Kind kind;
+  FaultKind kind;
   std::string_view keys;
   std::string_view needed;
 };
 
 constexpr auto kinds = std::to_array<Named<Shape>>({
-    {"drop", {Kind::drop, "rate nth count op qp device", ""}},
-    {"delay", {Kind::delay, "ms rate nth count op qp device", "ms"}},
-    {"duplicate", {Kind::duplicate, "rate nth count op qp device", ""}},
-    {"rnr", {Kind::rnr, "rate nth count qp device", ""}},
-    {"fail", {Kind::fail, "status rate nth count op qp device", "status"}},
-    {"verb", {Kind::verb, "name errno rate nth count device", "name"}},
-    {"port-down", {Kind::port_down, "ms port nth after device", ""}},
-    {"remove-device", {Kind::remove_device, "nth after device", ""}},
+    {"drop", {FaultKind::drop, "rate nth count op qp device", ""}},
+    {"delay", {FaultKind::delay, "ms rate nth count op qp device", "ms"}},
+    {"duplicate", {FaultKind::duplicate, "rate nth count op qp device", ""}},
+    {"rnr", {FaultKind::rnr, "rate nth count qp device", ""}},
+    {"fail", {FaultKind::fail, "status rate nth count op qp device", "status"}},
+    {"verb", {FaultKind::verb, "name errno rate nth count device", "name"}},
+    {"port-down", {FaultKind::port_down, "ms port nth after device", ""}},
+    {"remove-device", {FaultKind::remove_device, "nth after device", ""}},
 });
 
 constexpr auto operations = std::to_array<Named<unsigned>>({{"send", FaultRule::send},
@@ -154,7 +154,7 @@ FaultRule parse_rule(std::string_view text) {
   if (!shape.needed.empty() && !has(shape.needed)) refuse(EINVAL, "it needs {}=...", shape.needed);
   if (has("nth") && (has("rate") || has("after"))) refuse(EINVAL, "nth goes with neither rate nor after");
   if (has("count") && !has("nth")) refuse(EINVAL, "count needs nth");
-  if (rule.kind == Kind::fail && rule.operations == FaultRule::ack_or_response)
+  if (rule.kind == FaultKind::fail && rule.operations == FaultRule::ack_or_response)
     refuse(EINVAL, "an answer is not a work request");
   return rule;
 }

@@ -8,14 +8,14 @@ namespace {
 
 constexpr std::uint64_t timestamp_fields =
     IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
-constexpr std::uint64_t known_fields =
+constexpr std::uint64_t known_wc_flags =
     std::uint64_t{IBV_WC_STANDARD_FLAGS} | timestamp_fields | IBV_WC_EX_WITH_CVLAN | IBV_WC_EX_WITH_TM_INFO;
 
 void check_attributes(const ContextHandle& context, const ibv_cq_init_attr_ex& wanted) {
   const Device& device = context.device;
   const auto& features = device.features();
   refuse_unknown(wanted.comp_mask, IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD, "comp_mask");
-  refuse_unknown(wanted.wc_flags, known_fields, "wc_flags");
+  refuse_unknown(wanted.wc_flags, known_wc_flags, "wc_flags");
   device.require((wanted.wc_flags & IBV_WC_EX_WITH_TM_INFO) == 0 || features.tm_caps.max_num_tags != 0,
                  "tag matching");
   if (wanted.comp_vector >= static_cast<std::uint32_t>(context.context.num_comp_vectors)) {
