@@ -13,24 +13,15 @@ namespace {
 struct Suspended {
   unsigned depth;
   int cancel_state;
-  sigset_t mask;
 };
 
 constinit thread_local Suspended suspended{};
-
-void suspend() noexcept { support::block_signals(suspended.mask); }
-
-// From a copy, since a handler that was waiting may suspend again.
-void resume() noexcept {
-  const sigset_t mask = suspended.mask;
-  ::pthread_sigmask(SIG_SETMASK, &mask, nullptr);
-}
 
 }  // namespace
 
 Uninterrupted::Uninterrupted() noexcept {
   if (suspended.depth == 0) {
-    suspend();
+    support::SignalBlock::begin();
     ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &suspended.cancel_state);
   }
   ++suspended.depth;
@@ -39,18 +30,21 @@ Uninterrupted::Uninterrupted() noexcept {
 Uninterrupted::~Uninterrupted() {
   if (--suspended.depth != 0) return;
   ::pthread_setcancelstate(suspended.cancel_state, nullptr);
-  resume();
+  support::SignalBlock::end();
 }
 
-void Uninterrupted::stay_so() noexcept { suspended.depth = 1; }
+void Uninterrupted::stay_so() noexcept {
+  support::SignalBlock::begin();
+  suspended.depth = 1;
+}
 
 Interruptible::Interruptible() noexcept
     : depth_(std::exchange(suspended.depth, 0)), cancel_state_(suspended.cancel_state) {
-  if (depth_ != 0) resume();
+  if (depth_ != 0) support::SignalBlock::end();
 }
 
 Interruptible::~Interruptible() {
-  if (depth_ != 0) suspend();
+  if (depth_ != 0) support::SignalBlock::begin();
   suspended.depth = depth_;
   suspended.cancel_state = cancel_state_;
 }

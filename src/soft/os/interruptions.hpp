@@ -1,8 +1,6 @@
 // Signals and thread cancellation, which wait for the end of a control call as they wait for a system call.
 #pragma once
 
-#include <csignal>
-
 namespace verbsmith::soft {
 
 /// Puts off pthread_cancel, which would unwind from a system call made under a lock, and signal handlers,

@@ -13,6 +13,7 @@ namespace verbsmith::soft {
 namespace {
 
 constexpr unsigned pauses_behind_a_stream = 192;
+constexpr Time between_descriptor_checks = 5 * millisecond;
 constexpr timespec longest_nap = as_timespec(millisecond);
 
 }  // namespace
@@ -39,7 +40,11 @@ void Runtime::poll_links(bool has_completions) noexcept {
 
 // On a NIC, connections outlive `closefrom`, since the queues stay mapped.
 void Runtime::rejoin_if_cut_off() noexcept {
-  if (!helper_ || has_descriptors()) return;
+  // Looking takes system calls, which slow the polls after them too.
+  const Time time = now();
+  if (!helper_ || time < next_descriptor_check_) return;
+  next_descriptor_check_ = time + between_descriptor_checks;
+  if (has_descriptors()) return;
   const Uninterrupted uninterrupted;
   errno_result([&] { join(); });
   engine_.scheduler().settle();

@@ -181,6 +181,7 @@ class Runtime final : private Clock, private ShmFabric::Host {
   std::unique_ptr<FaultLayer> faults_;
   std::atomic<std::uint32_t> has_napping_pollers_ = 0;  ///< a futex
   Time subscriptions_deadline_ = 0;
+  Time next_descriptor_check_ = 0;
   List<ForkAware> fork_aware_;
   bool forks_in_handler_ = false;
 };

@@ -64,12 +64,18 @@ Descriptor bind_to(const Address& address) {
   return failed(EADDRINUSE);
 }
 
+/// Returns 0, EAGAIN or ECONNREFUSED. After a failure the socket can try again.
+int try_connect(const Descriptor& socket, const Address& address) {
+  if (::connect(socket.number(), address.get(), address.length) == 0) return 0;
+  if (errno == EAGAIN) return EAGAIN;
+  if (errno != ECONNREFUSED && errno != EPROTOTYPE) refuse_errno("connect a socket");
+  return ECONNREFUSED;
+}
+
 Descriptor connect_to(const Address& address) {
   auto socket = new_socket();
-  if (::connect(socket.number(), address.get(), address.length) == 0) return socket;
-  if (errno == EAGAIN) return failed(EAGAIN);
-  if (errno != ECONNREFUSED && errno != EPROTOTYPE) refuse_errno("connect a socket");
-  return failed(ECONNREFUSED);
+  const int error = try_connect(socket, address);
+  return error == 0 ? std::move(socket) : failed(error);
 }
 
 /// Empty, with errno set, on failure.
@@ -128,6 +134,18 @@ Descriptor connect_name(std::string_view name) {
   const uid_t user = own_user();
   auto socket = connect_to(address_of(user, name));
   return !socket || is_member(user, socket) ? std::move(socket) : failed(ECONNREFUSED);
+}
+
+bool is_any_name_listening(std::span<const std::string> names) {
+  const uid_t user = own_user();
+  auto socket = new_socket();
+  for (const std::string& name : names) {
+    const int error = try_connect(socket, address_of(user, name));
+    if (error == ECONNREFUSED) continue;
+    if (error == EAGAIN || is_member(user, socket)) return true;
+    socket = new_socket();
+  }
+  return false;
 }
 
 Descriptor accept_member(const Descriptor& listener) {

@@ -5,6 +5,8 @@
 // then becomes another user stays on root's fabric.
 #pragma once
 
+#include <span>
+#include <string>
 #include <string_view>
 
 #include "soft/os/descriptor.hpp"
@@ -20,6 +22,9 @@ Descriptor bind_name(std::string_view name);
 /// Connects to `name`. Empty, with errno set, if nobody listens (ECONNREFUSED), the listener is another
 /// user (ECONNREFUSED too), or its backlog is full (EAGAIN).
 Descriptor connect_name(std::string_view name);
+
+/// True if a member listens at any of the names, even with a full backlog.
+bool is_any_name_listening(std::span<const std::string> names);
 
 /// The next waiting connection of this user, or empty if there is none. Other users' are dropped.
 Descriptor accept_member(const Descriptor& listener);

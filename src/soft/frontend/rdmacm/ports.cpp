@@ -9,6 +9,7 @@
 
 #include <sys/socket.h>
 
+#include <array>
 #include <random>
 #include <string>
 
@@ -47,7 +48,7 @@ bool hold(PortClaim& claim, const std::string& name) {
   return true;
 }
 
-bool is_held(const std::string& name) { return connect_name(name) || errno == EAGAIN; }
+bool is_held(const std::string& name) { return is_any_name_listening({&name, 1}); }
 
 void hold_one_of(PortClaim& claim, const std::string& name) {
   for (int number = 0; number < max_holders; ++number) {
@@ -57,10 +58,9 @@ void hold_one_of(PortClaim& claim, const std::string& name) {
 }
 
 bool is_any_held(const std::string& name) {
-  for (int number = 0; number < max_holders; ++number) {
-    if (is_held(numbered(name, number))) return true;
-  }
-  return false;
+  std::array<std::string, max_holders> holders;
+  for (int number = 0; number < max_holders; ++number) holders[number] = numbered(name, number);
+  return is_any_name_listening(holders);
 }
 
 bool claim_in_family(PortClaim& claim, rdma_port_space space, const Address& address, bool shared) {
