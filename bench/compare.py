@@ -68,7 +68,7 @@ def latency(bench: Bench) -> str:
         for name, ours in ("`ib_send_lat`", perftest), ("C++ library", library):
             pairs = [(a[1], b[1]) for a, b in zip(ours, ucx, strict=True) if a[0] == b[0] == near]
             if pairs:
-                title = f"{name}, {place}, {len(pairs)} rounds"
+                title = f"{name}, {place}, {len(pairs)} round{'s' if len(pairs) > 1 else ''}"
                 rows.append(
                     comparison(title, [a for a, _ in pairs], [b for _, b in pairs], Target(at_most=1.2))
                 )
@@ -204,7 +204,9 @@ def sizes(bench: Bench) -> str:
 def rxe(bench: Bench) -> str:
     if not Path("/sys/class/infiniband/rxe0").exists():
         inside = [sys.executable, __file__, "--bare", "--rounds", min(bench.rounds, 3), "rxe"]
-        return run(ROOT / "scripts/rxe-vm", "env", "PYTHONUTF8=1", *inside).stdout
+        console = run(ROOT / "scripts/rxe-vm", "env", "PYTHONUTF8=1", *inside).stdout
+        # A boot that failed and was repeated has left the kernel's messages there too.
+        return "".join(line for line in console.splitlines(keepends=True) if line.startswith("|"))
     meters, size, devices = bench.meters, 64 * KIB, ("soft0", "rxe0")
 
     def median_latency(operation: str, device: str) -> float:
