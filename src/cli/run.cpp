@@ -3,6 +3,8 @@
 #include <unistd.h>
 
 #include <CLI/App.hpp>
+#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
@@ -28,6 +30,8 @@ namespace fs = std::filesystem;
 constexpr int status_usage = 2;
 constexpr int status_not_executable = 126;
 constexpr int status_not_found = 127;
+
+constexpr std::array built_in_profiles{"ib", "mlx5", "connectx6-roce", "connectx6-ib", "e810"};
 
 [[noreturn]] void fail(int status, const std::string& message) {
   complain(message, "verbsmith run");
@@ -64,10 +68,15 @@ void set_default_option(const char* name, const std::string& option) {
 void anchor_profile() {
   const auto profile = variable("VERBSMITH_PROFILE");
   std::error_code ignored;
-  if (profile == "ib" || profile == "mlx5" || !fs::exists(profile, ignored)) return;
+  if (std::ranges::count(built_in_profiles, profile) != 0 || !fs::exists(profile, ignored)) return;
   if (!fs::is_regular_file(profile, ignored))
     fail(status_usage, "profile " + profile + " is not a regular file");
   set_variable("VERBSMITH_PROFILE", fs::canonical(profile));
+}
+
+void anchor_fabric_folder() {
+  const auto folder = variable("VERBSMITH_FABRIC_DIR");
+  if (!folder.empty()) set_variable("VERBSMITH_FABRIC_DIR", fs::absolute(folder));
 }
 
 /// Without the call that failed and its errno, since the user made no such call.
@@ -139,11 +148,18 @@ void add_run_command(CLI::App& app, std::span<char*> tail) {
   };
   run->add_option_function<std::string>(
          "--profile", setter("VERBSMITH_PROFILE"),
-         "What the devices look like: ib, mlx5, or a file from `verbsmith info --json`")
+         "What the devices look like: ib, mlx5, connectx6-roce, connectx6-ib, e810, or a file with the "
+         "output of `verbsmith info --json` or of `ibv_devinfo -v`")
       ->type_name("PROFILE");
   run->add_option_function<std::string>("--fabric", setter("VERBSMITH_FABRIC"),
                                         "Reach only the processes that use the same name")
       ->type_name("NAME");
+  run->add_option_function<std::string>("--fabric-dir", setter("VERBSMITH_FABRIC_DIR"),
+                                        "Share a fabric with all who use this folder, in any container")
+      ->type_name("DIR");
+  run->add_option_function<std::string>("--address", setter("VERBSMITH_ADDRESS"),
+                                        "Be a host of its own, with this address")
+      ->type_name("IP");
   run->add_option_function<std::string>("--fault", setter("VERBSMITH_FAULTS"),
                                         "A failure to rehearse, such as drop:rate=0.05; may be repeated")
       ->type_name("RULE")
@@ -168,6 +184,7 @@ void add_run_command(CLI::App& app, std::span<char*> tail) {
     if (!command.empty() && command.front() == "--") command.erase(command.begin());
     if (command.empty()) fail(status_usage, "no command given; try: verbsmith run -- ibv_devinfo");
     anchor_profile();
+    anchor_fabric_folder();
     check_settings();
     // The check has shown that the file holds nothing but an earlier capture.
     if (*capture && !variable("VERBSMITH_CAPTURE").empty()) fs::resize_file(variable("VERBSMITH_CAPTURE"), 0);
