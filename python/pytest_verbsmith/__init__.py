@@ -9,7 +9,7 @@ import contextlib
 import os
 import signal
 import subprocess
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -33,6 +33,12 @@ def _choose_fabric(config: pytest.Config) -> None:
 
 def _is_wanted(items: Sequence[pytest.Item]) -> bool:
     return any("rdma_fabric" in getattr(item, "fixturenames", ()) for item in items)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", "rdma_qp_pair(qp_type='rc', extended_cq=False, wc_flags=0): the options of that fixture"
+    )
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -67,11 +73,28 @@ def rdma_pair(rdma_fabric: Fabric) -> Iterator[tuple[verbsmith.Peer, verbsmith.P
 
 
 @pytest.fixture
-def rdma_qp_pair(rdma_fabric: Fabric) -> Iterator[tuple[Endpoint, Endpoint]]:
-    """Two connected RC QPs with nothing posted. Each end has pyverbs' `context`, `pd`, `cq` and `qp`."""
-    first, second = rdma_fabric.qp_pair()
+def rdma_qp_pair(rdma_fabric: Fabric, request: pytest.FixtureRequest) -> Iterator[tuple[Endpoint, Endpoint]]:
+    """Two connected QPs with nothing posted. Each end has pyverbs' `context`, `pd`, `cq` and `qp`.
+
+    They are RC, unless the marker `rdma_qp_pair` or an indirect parameter gives `rdma_fabric.qp_pair` other
+    options. The parameter is a QP type or a dict of options, and overrides the marker.
+    """
+    first, second = rdma_fabric.qp_pair(**_qp_pair_options(request))
     with first.context, second.context:
         yield first, second
+
+
+def _qp_pair_options(request: pytest.FixtureRequest) -> dict[str, Any]:
+    def by_name(qp_type: object = None, **options: Any) -> dict[str, Any]:
+        return options if qp_type is None else {"qp_type": qp_type, **options}
+
+    options: dict[str, Any] = {}
+    for marker in reversed(list(request.node.iter_markers("rdma_qp_pair"))):  # the closest comes last
+        if len(marker.args) > 1:
+            pytest.fail("The marker rdma_qp_pair takes one QP type, and then only keywords", pytrace=False)
+        options |= by_name(*marker.args, **marker.kwargs)
+    parameter = getattr(request, "param", None)
+    return options | (by_name(**parameter) if isinstance(parameter, Mapping) else by_name(parameter))
 
 
 @pytest.fixture

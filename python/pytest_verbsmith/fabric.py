@@ -15,25 +15,13 @@ from typing import Any
 import pytest
 
 import verbsmith
+from pytest_verbsmith.queue_pairs import Endpoint, connected_pair
 from pyverbs import libibverbs_enums as e
-from pyverbs.addr import AHAttr, GlobalRoute
-from pyverbs.cq import CQ
 from pyverbs.device import Context, get_device_list
-from pyverbs.pd import PD
-from pyverbs.qp import QP, QPAttr, QPCap, QPInitAttr
+
+__all__ = ["Endpoint", "Fabric"]
 
 _PATIENCE = 60  # seconds
-_DEPTH = 128
-
-
-@dataclasses.dataclass(frozen=True)
-class Endpoint:
-    """One end of `rdma_qp_pair`. Its sends and its receives complete on `cq`."""
-
-    context: Context
-    pd: PD
-    cq: CQ
-    qp: QP
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,20 +52,15 @@ class Fabric:
             client = verbsmith.connect(self.address, server.port, timeout=_PATIENCE, **options)
             return client, accepted.result()
 
-    def qp_pair(self) -> tuple[Endpoint, Endpoint]:
-        """Return the ends of a new RC connection, 128 requests deep, that allows all remote access."""
-        first, second = self._endpoint(), self._endpoint()
-        _connect(first, second)
-        _connect(second, first)
-        return first, second
+    def qp_pair(
+        self, qp_type: str | int = "rc", *, extended_cq: bool = False, wc_flags: int = 0
+    ) -> tuple[Endpoint, Endpoint]:
+        """Return two new ends that lead to each other, 128 requests deep, and allow all remote access.
 
-    def _endpoint(self) -> Endpoint:
-        context = Context(name=self.device)
-        limits = context.query_device()
-        depth, entries = min(_DEPTH, limits.max_qp_wr), min(4, limits.max_sge)
-        pd, cq = PD(context), CQ(context, 2 * depth)
-        shape = QPInitAttr(e.IBV_QPT_RC, scq=cq, rcq=cq, cap=QPCap(depth, depth, entries, entries, 64))
-        return Endpoint(context, pd, cq, QP(pd, shape))
+        `qp_type` is "rc", "uc", "ud" or "xrc", or the IBV_QPT constant of the QP that sends. An extended CQ
+        has the standard fields, and those that `wc_flags` adds.
+        """
+        return connected_pair(self.device, qp_type, extended_cq, wc_flags)
 
     @classmethod
     def _join(cls, name: str) -> Fabric:
@@ -94,20 +77,6 @@ class Fabric:
                     if address and context.query_port(entry.port_num).state == e.IBV_PORT_ACTIVE:
                         return cls(name, device, str(address))
         pytest.fail("VERBSMITH_DRIVER is 'system', but no active RDMA device has an IPv4 GID", pytrace=False)
-
-
-def _connect(end: Endpoint, peer: Endpoint) -> None:
-    port, gid = end.context.query_port(1), end.context.pick_gid()
-    route = GlobalRoute(dgid=end.context.query_gid(1, gid.gid_index), sgid_index=gid.gid_index)
-    attr = QPAttr()
-    attr.ah_attr = AHAttr(dlid=port.lid, is_global=1, gr=route)
-    attr.dest_qp_num, attr.path_mtu = peer.qp.qp_num, port.active_mtu
-    attr.qp_access_flags = e.IBV_ACCESS_REMOTE_WRITE | e.IBV_ACCESS_REMOTE_READ
-    if end.context.query_device().atomic_caps != e.IBV_ATOMIC_NONE:
-        attr.qp_access_flags |= e.IBV_ACCESS_REMOTE_ATOMIC
-    attr.max_rd_atomic = attr.max_dest_rd_atomic = 1
-    attr.timeout, attr.retry_cnt, attr.rnr_retry, attr.min_rnr_timer = 14, 7, 7, 12
-    end.qp.to_rts(attr)
 
 
 def _check_joined(name: str) -> None:

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -90,6 +91,11 @@ def test_pairs_carry_traffic_and_are_closed_afterwards(run):
                 kept[1].read(1)
         """
     ).assert_outcomes(passed=3)
+
+
+def test_options_of_queue_pairs(run):
+    source = Path(__file__).with_name("queue_pair_options.py").read_text()
+    run(source, "--strict-markers").assert_outcomes(passed=17 if ON_SYSTEM else 24, skipped=7 * ON_SYSTEM)
 
 
 @soft_only
