@@ -20,6 +20,7 @@ verbsmith_tests(rules verbsmith_rules verbsmith_support)
 set(soft_layers verbsmith_soft verbsmith_schema verbsmith_rules verbsmith_support)
 verbsmith_tests(ethernet verbsmith ${soft_layers})
 verbsmith_tests(profile verbsmith ${soft_layers})
+target_compile_definitions(profile_tests PRIVATE STORED_PROFILES="${CMAKE_CURRENT_SOURCE_DIR}/profile/stored")
 verbsmith_tests(simulation ${soft_layers} Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(simulation_tests PRIVATE -O1)  # here the running takes longer than the building
 verbsmith_tests(mlx5 verbsmith)

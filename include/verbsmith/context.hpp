@@ -83,6 +83,11 @@ class Context : public Handle<Context, ibv_context> {
   /// The capability flags, plain and extended together.
   /// Man: ibv_query_device_ex(3).
   [[nodiscard]] DeviceFeatures features() const;
+  /// The largest `max_inline_data` that a small QP of that type is granted. No verb reports it, so this
+  /// creates and destroys about 16 QPs. A deep send queue, or an extended QP, can have another limit.
+  /// Throws: as `ProtectionDomain::create_qp` does, if the device makes no such QP at all.
+  /// Man: ibv_create_qp(3).
+  [[nodiscard]] std::uint32_t query_inline_limit(QpType type = QpType::rc) const;
   /// A port's state, LID, MTU and table sizes. Ports count from 1.
   /// Man: ibv_query_port(3).
   [[nodiscard]] ibv_port_attr query_port(std::uint8_t port = 1) const;

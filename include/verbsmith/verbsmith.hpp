@@ -31,6 +31,7 @@
 #include "verbsmith/newer_verbs.hpp"
 #include "verbsmith/parent_domain.hpp"
 #include "verbsmith/print.hpp"
+#include "verbsmith/profile.hpp"
 #include "verbsmith/protection_domain.hpp"
 #include "verbsmith/provider_buffer.hpp"
 #include "verbsmith/qp_options.hpp"

@@ -137,6 +137,10 @@ class Context(Resource, c_type="ibv_context"):
     def query_device_ex(self, ex_input: QueryDeviceExInput | None = None) -> DeviceAttrEx:
         """Return the device's identity, limits and newer features."""
 
+    @native(failure="Failed to find the inline limit")
+    def query_inline_limit(self, qp_type: int = e.IBV_QPT_RC) -> int:
+        """Return the largest `max_inline_data` that a small QP of that type is granted, found by trial."""
+
     @native(failure="Failed to query port")
     def query_port(self, port_num: int) -> PortAttr:
         """Return the state of a port. They count from 1."""

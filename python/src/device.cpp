@@ -10,6 +10,7 @@
 #include "framework/threads.hpp"
 #include "verbsmith/device_memory.hpp"
 #include "verbsmith/faults.hpp"
+#include "verbsmith/profile.hpp"
 
 namespace verbsmith::python {
 namespace {
@@ -26,6 +27,14 @@ void bind_devices() {
   def("Faults._install_",
       [](Resource& self, const std::string& rules, std::uint64_t seed) { hold(self, Faults(rules, seed)); });
   def("Faults._count_", [](Faults& self) { return self.hits(); });
+  def("_convert_profile", [](const std::string& source) {
+    ConvertedProfile profile;
+    {
+      const nb::gil_scoped_release released;  // another thread may be writing to the pipe
+      profile = convert_profile(source);
+    }
+    return std::tuple(std::move(profile.json), std::move(profile.notes));
+  });
   def("fork_init", [] { enable_fork_support(); });
   def("is_fork_initialized", [] { return fork_status(); });
   def("_list_devices", [] {
@@ -50,6 +59,8 @@ void bind_context() {
     return self.query_device_ex(input ? *input : ibv_query_device_ex_input{});
   });
   def("Context.query_port", [](Context& self, std::uint8_t port) { return self.query_port(port); });
+  def("Context.query_inline_limit",
+      [](Context& self, int type) { return self.query_inline_limit(static_cast<QpType>(type)); });
   def("Context.query_port_speed",
       [](Context& self, std::uint32_t port) { return self.query_port_speed(port); });
   def("Context.query_pkey",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from pyverbs import _native
 from pyverbs._binding import native
 from pyverbs.base import Resource
@@ -17,6 +19,7 @@ __all__ = [
     "Server",
     "__version__",
     "connect",
+    "convert_profile",
     "driver_name",
     "listen",
 ]
@@ -27,6 +30,15 @@ __version__: str = _native.version
 @native
 def driver_name() -> str:
     """Return "system" or "soft": the driver that VERBSMITH_DRIVER chose for this process."""
+
+
+def convert_profile(source: str | os.PathLike[str]) -> tuple[str, list[str]]:
+    """Return a profile as JSON, and notes on what it leaves open, as `verbsmith profile` prints them."""
+    return _convert_profile(os.fspath(source))
+
+
+@native
+def _convert_profile(source: str) -> tuple[str, list[str]]: ...
 
 
 class Faults(Resource):

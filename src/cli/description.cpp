@@ -1,6 +1,7 @@
 #include "cli/description.hpp"
 
 #include "check/interfaces.hpp"
+#include "verbsmith/error.hpp"
 
 namespace verbsmith::cli {
 namespace {
@@ -10,6 +11,15 @@ GidDescription describe_gid(const GidEntry& entry) {
   if (entry.type == GidType::roce_v1) type = "RoCE v1";
   if (entry.type == GidType::roce_v2) type = "RoCE v2";
   return {entry.index, to_string(entry.gid), type, check::interface_name(entry.interface_index)};
+}
+
+/// It takes a QP, and a device that refuses one must still be described.
+std::optional<std::uint32_t> find_inline_limit(const Context& context) {
+  try {
+    return context.query_inline_limit();
+  } catch (const Error&) {
+    return std::nullopt;
+  }
 }
 
 }  // namespace
@@ -30,6 +40,8 @@ Description describe(const Device& device) {
     if (!port.gids.empty()) port.default_gid = context.pick_gid(number).index;
     description.ports.push_back(std::move(port));
   }
+  description.completion_vectors = context.completion_vectors();
+  description.inline_limit = find_inline_limit(context);
   if (mlx5::is_supported(device)) description.mlx5 = mlx5::query_device(context);
   return description;
 }

@@ -29,6 +29,8 @@ struct Description {
   ibv_device_attr_ex attributes;
   std::vector<PortDescription> ports;
   std::optional<mlx5dv_context> mlx5;
+  int completion_vectors = 0;
+  std::optional<std::uint32_t> inline_limit;  ///< Of an RC QP. Empty if the device makes none.
 };
 
 Description describe(const Device& device);

@@ -33,8 +33,10 @@ Json with_fields(Json object, std::span<const schema::Field> fields, const void*
 Json to_json(const PortDescription& port) {
   Json gids = Json::array();
   for (const GidDescription& gid : port.gids) {
-    gids.push_back(
-        {{"index", gid.index}, {"gid", gid.address}, {"type", gid.type}, {"interface", gid.interface}});
+    gids.push_back({{key::index, gid.index},
+                    {key::gid, gid.address},
+                    {key::type, gid.type},
+                    {key::interface, gid.interface}});
   }
   Json object = with_fields(Json::object(), schema::port_fields(), &port.attributes);
   object[key::gids] = std::move(gids);
@@ -43,6 +45,8 @@ Json to_json(const PortDescription& port) {
 
 Json to_json(const Description& device) {
   Json object = with_fields({{key::name, device.name}}, schema::device_fields(), &device.attributes);
+  if (device.inline_limit) object[key::max_inline_data] = *device.inline_limit;
+  if (device.completion_vectors > 0) object[key::num_comp_vectors] = device.completion_vectors;
   for (const PortDescription& port : device.ports) object[key::ports].push_back(to_json(port));
   if (device.mlx5) object[key::mlx5] = with_fields(Json::object(), schema::mlx5_fields(), &*device.mlx5);
   return object;

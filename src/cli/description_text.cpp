@@ -94,14 +94,19 @@ std::string port_rows(const PortDescription& description) {
   return description.gids.empty() ? text + row("GIDs", "none") : text;
 }
 
-std::string limit_rows(const ibv_device_attr& device) {
+std::string limit_rows(const Description& description) {
+  const ibv_device_attr& device = description.attributes.orig_attr;
+  const std::optional<std::uint32_t> inlined = description.inline_limit;
   const auto queues = [](int number, int requests, int entries) {
     if (number == 0) return std::string("none");
     return format("{}, each with {} requests of {} SGEs", count(number), count(requests), entries);
   };
   return row("QPs", queues(device.max_qp, device.max_qp_wr, device.max_sge)) +
+         row("Inline data", inlined ? format("{} bytes on an RC QP", count(*inlined))
+                                    : "unknown, since no RC QP can be created") +
          row("SRQs", queues(device.max_srq, device.max_srq_wr, device.max_srq_sge)) +
          row("CQs", format("{}, each with {} entries", count(device.max_cq), count(device.max_cqe))) +
+         row("CQ vectors", count(description.completion_vectors)) +
          row("Memory", format("{} PDs, {} regions, {} windows", count(device.max_pd), count(device.max_mr),
                               count(device.max_mw))) +
          row("Reads, atomics", format("{} in flight on each QP", device.max_qp_rd_atom));
@@ -180,7 +185,7 @@ std::string device_rows(const Description& description) {
   text += row("Firmware", device["fw_ver"]) + row("GUID", device["node_guid"]);
   for (std::size_t index = 0; index < description.ports.size(); ++index)
     text += section(format("Port {}", index + 1), port_rows(description.ports[index]));
-  text += section("Limits", limit_rows(description.attributes.orig_attr));
+  text += section("Limits", limit_rows(description));
   text += section("Features", feature_rows(device, description.attributes));
   return description.mlx5 ? text + section("mlx5 direct verbs", mlx5_rows(*description.mlx5)) : text;
 }

@@ -41,14 +41,15 @@ int run(int argc, char** argv) {
       "\n"
       "Environment:\n"
       "  VERBSMITH_DRIVER   auto (default), system or soft\n"
-      "  VERBSMITH_PROFILE  what the soft devices look like: ib, mlx5, or a file that\n"
-      "                     `verbsmith info --json` wrote\n"
+      "  VERBSMITH_PROFILE  what the soft devices look like: a name or a file, as for\n"
+      "                     `verbsmith profile`\n"
       "  VERBSMITH_FABRIC   soft devices reach those with the same value\n"
       "  NO_COLOR           no colour, even on a terminal");
   app.require_subcommand(0, 1);
   verbsmith::cli::add_check_command(app);
   verbsmith::cli::add_info_command(app);
   verbsmith::cli::add_perf_command(app);
+  verbsmith::cli::add_profile_command(app);
   const bool runs = argc > 1 && argv[1] == "run"sv;
   char** const tail = runs ? std::find(argv, argv + argc, "--"sv) : argv + argc;
   verbsmith::cli::add_run_command(app, {tail, argv + argc});

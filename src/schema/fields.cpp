@@ -138,6 +138,15 @@ constexpr Field device_table[] = {
     BASIC(max_srq_sge, limit),
     BASIC(max_pkeys, none),
     BASIC(local_ca_ack_delay, copied),
+    BASIC(phys_port_cnt, copied),
+    BASIC(max_ee, limit),
+    BASIC(max_ee_rd_atom, limit),
+    BASIC(max_ee_init_rd_atom, limit),
+    BASIC(max_rdd, limit),
+    BASIC(max_raw_ipv6_qp, limit),
+    BASIC(max_raw_ethy_qp, limit),
+    BASIC(max_fmr, limit),
+    BASIC(max_map_per_fmr, limit),
     EXTENDED(max_wq_type_rq, limit),
     EXTENDED(max_dm_size, limit),
     EXTENDED(completion_timestamp_mask, presence, hex),
@@ -155,7 +164,7 @@ constexpr Field device_table[] = {
     EXTENDED(rss_caps.max_rwq_indirection_table_size, limit),
     EXTENDED(rss_caps.rx_hash_fields_mask, features, flags, hash_fields),
     EXTENDED(rss_caps.rx_hash_function, features, flags, hash_functions),
-    EXTENDED(packet_pacing_caps.qp_rate_limit_min, limit),
+    EXTENDED(packet_pacing_caps.qp_rate_limit_min, copied),
     EXTENDED(packet_pacing_caps.qp_rate_limit_max, limit),
     EXTENDED(packet_pacing_caps.supported_qpts, features, flags, qp_types),
     EXTENDED(tm_caps.max_rndv_hdr_size, limit),
@@ -165,10 +174,13 @@ constexpr Field device_table[] = {
     EXTENDED(tm_caps.max_sge, limit),
     EXTENDED(cq_mod_caps.max_cq_count, limit),
     EXTENDED(cq_mod_caps.max_cq_period, limit),
+    EXTENDED(pci_atomic_caps.fetch_add, features, hex),
+    EXTENDED(pci_atomic_caps.swap, features, hex),
+    EXTENDED(pci_atomic_caps.compare_swap, features, hex),
 };
 
 constexpr Field port_table[] = {
-    PORT(state, none, choice, port_states),
+    PORT(state, copied, choice, port_states),
     PORT(link_layer, copied, choice, link_layers),
     PORT(max_mtu, limit, mtu),
     PORT(active_mtu, limit, mtu),
@@ -181,7 +193,15 @@ constexpr Field port_table[] = {
     PORT(gid_tbl_len, limit),
     PORT(pkey_tbl_len, none),
     PORT(port_cap_flags, none, hex),
+    PORT(port_cap_flags2, none, hex),
     PORT(flags, copied, flags, port_flags),
+    PORT(phys_state, copied),
+    PORT(max_vl_num, limit),
+    PORT(sm_sl, copied),
+    PORT(subnet_timeout, copied),
+    PORT(init_type_reply, none),
+    PORT(bad_pkey_cntr, none),
+    PORT(qkey_viol_cntr, none),
 };
 
 constexpr Field mlx5_table[] = {
@@ -203,10 +223,51 @@ constexpr Field mlx5_table[] = {
     MLX5(dc_odp_caps, flags, odp_operations),
 };
 
+/// A number that is checked and dropped, so it needs no place of its own.
+constexpr Field dropped(std::string_view key) { return {key, 0, sizeof(std::uint64_t), none}; }
+
+constexpr Field other_device_table[] = {
+    EXTENDED(device_cap_flags_ex, features, flags, device_flags),
+    EXTENDED(phys_port_cnt_ex, copied),
+    dropped("comp_mask"),
+};
+
+constexpr Field other_port_table[] = {dropped("active_speed_ex")};
+
+constexpr Field other_mlx5_table[] = {
+    dropped("comp_mask"),
+    dropped("hca_core_clock"),
+    dropped("num_lag_ports"),
+    dropped("sig_caps.block_size"),
+    dropped("sig_caps.block_prot"),
+    dropped("sig_caps.t10dif_bg"),
+    dropped("sig_caps.crc_type"),
+    dropped("dci_streams_caps.max_log_num_concurent"),
+    dropped("dci_streams_caps.max_log_num_errored"),
+    dropped("max_wr_memcpy_length"),
+    dropped("crypto_caps.failed_selftests"),
+    dropped("crypto_caps.crypto_engines"),
+    dropped("crypto_caps.wrapped_import_method"),
+    dropped("crypto_caps.log_max_num_deks"),
+    dropped("crypto_caps.flags"),
+    dropped("max_dc_rd_atom"),
+    dropped("max_dc_init_rd_atom"),
+    dropped("reg_c0.value"),
+    dropped("reg_c0.mask"),
+    dropped("ooo_recv_wrs_caps.max_rc"),
+    dropped("ooo_recv_wrs_caps.max_xrc"),
+    dropped("ooo_recv_wrs_caps.max_dct"),
+    dropped("ooo_recv_wrs_caps.max_ud"),
+    dropped("ooo_recv_wrs_caps.max_uc"),
+};
+
 }  // namespace
 
 std::span<const Field> device_fields() noexcept { return device_table; }
 std::span<const Field> port_fields() noexcept { return port_table; }
 std::span<const Field> mlx5_fields() noexcept { return mlx5_table; }
+std::span<const Field> other_device_fields() noexcept { return other_device_table; }
+std::span<const Field> other_port_fields() noexcept { return other_port_table; }
+std::span<const Field> other_mlx5_fields() noexcept { return other_mlx5_table; }
 
 }  // namespace verbsmith::schema

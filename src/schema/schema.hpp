@@ -14,7 +14,7 @@
 
 namespace verbsmith::schema {
 
-constexpr unsigned version = 1;
+constexpr unsigned version = 2;
 
 /// The keys that give the document its shape. All others are in the tables below.
 namespace key {
@@ -24,7 +24,14 @@ constexpr const char* devices = "devices";
 constexpr const char* name = "name";
 constexpr const char* ports = "ports";
 constexpr const char* mlx5 = "mlx5";
+constexpr const char* orig_attr = "orig_attr";
+constexpr const char* max_inline_data = "max_inline_data";
+constexpr const char* num_comp_vectors = "num_comp_vectors";
 constexpr const char* gids = "gids";
+constexpr const char* index = "index";
+constexpr const char* gid = "gid";
+constexpr const char* type = "type";
+constexpr const char* interface = "interface";
 }  // namespace key
 
 /// How a value is written.
@@ -72,6 +79,12 @@ struct Field {
 std::span<const Field> device_fields() noexcept;  ///< Of `ibv_device_attr_ex`.
 std::span<const Field> port_fields() noexcept;    ///< Of `ibv_port_attr`.
 std::span<const Field> mlx5_fields() noexcept;    ///< Of `mlx5dv_context`.
+
+/// The structs' other members, which are read but never written: they repeat a field above, say nothing
+/// about a device, or are missing from the oldest supported headers.
+std::span<const Field> other_device_fields() noexcept;
+std::span<const Field> other_port_fields() noexcept;
+std::span<const Field> other_mlx5_fields() noexcept;
 
 /// What `active_speed` and `active_width` come to, in units of 100 Mb/s. 0 for codes that name no rate.
 unsigned port_speed(const ibv_port_attr& port) noexcept;

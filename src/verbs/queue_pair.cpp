@@ -100,24 +100,33 @@ ibv_qp* create(ibv_context* context, ibv_qp_init_attr_ex& attributes, Scatter sc
   return nullptr;
 }
 
+/// Some providers accept any size, and then grant less.
+bool grants_inline(ibv_context* context, ibv_qp_init_attr_ex trial, std::uint32_t size) {
+  trial.cap.max_inline_data = size;
+  ibv_qp* qp = create(context, trial, scatter_for(context, trial));
+  if (qp == nullptr) {
+    chosen_driver().take_failure_detail();  // or it would explain a later failure
+    return false;
+  }
+  verbs().destroy_qp(qp);
+  return trial.cap.max_inline_data >= size;
+}
+
 /// No query reports this limit, so it is found by creating QPs.
-Problem inline_problem(ibv_context* context, const ibv_qp_init_attr_ex& wanted) {
-  const auto fits = [&](std::uint32_t size) {
-    ibv_qp_init_attr_ex trial = wanted;
-    trial.cap.max_inline_data = size;
-    ibv_qp* qp = create(context, trial, scatter_for(context, trial));
-    if (qp != nullptr) verbs().destroy_qp(qp);
-    return qp != nullptr;
-  };
+std::uint32_t inline_limit(ibv_context* context, const ibv_qp_init_attr_ex& like, std::uint32_t too_much) {
   std::uint32_t most = 0;
-  std::uint32_t too_much = wanted.cap.max_inline_data;
-  if (too_much == 0 || !fits(most)) return std::nullopt;
   while (too_much - most > 1) {
     const std::uint32_t middle = std::midpoint(most, too_much);
-    (fits(middle) ? most : too_much) = middle;
+    (grants_inline(context, like, middle) ? most : too_much) = middle;
   }
-  return format("max_inline_data is {}, over the device's limit of {} for such a QP",
-                wanted.cap.max_inline_data, most);
+  return most;
+}
+
+Problem inline_problem(ibv_context* context, const ibv_qp_init_attr_ex& wanted) {
+  const std::uint32_t size = wanted.cap.max_inline_data;
+  if (size == 0 || !grants_inline(context, wanted, 0)) return std::nullopt;
+  return format("max_inline_data is {}, over the device's limit of {} for such a QP", size,
+                inline_limit(context, wanted, size));
 }
 
 Problem rate_problem(const QueuePair& qp, std::uint32_t rate) {
@@ -200,6 +209,23 @@ QueuePair Context::create_qp(ibv_qp_init_attr_ex& attributes, Parents parents) c
     const bool is_unexplained = !problem && !failure.has_detail() && failure.code() == EINVAL;
     return is_unexplained ? inline_problem(native(), attributes) : problem;
   });
+}
+
+std::uint32_t Context::query_inline_limit(QpType type) const {
+  constexpr std::uint32_t beyond_any_device = 1U << 16U;
+  const ProtectionDomain domain = create_pd();
+  const CompletionQueue cq = create_cq(1);
+  const std::uint32_t receives = type == QpType::xrc_send ? 0 : 1;
+  const ibv_qp_init_attr_ex smallest{.send_cq = cq.native(),
+                                     .recv_cq = receives != 0 ? cq.native() : nullptr,
+                                     .cap = {1, receives, 1, receives, 0},
+                                     .qp_type = static_cast<ibv_qp_type>(type),
+                                     .comp_mask = IBV_QP_INIT_ATTR_PD,
+                                     .pd = domain.native()};
+  // A device that makes no such QP must give its reason, and not a limit of 0.
+  ibv_qp_init_attr_ex plain = smallest;
+  create_qp(plain, {domain, cq}).close();
+  return inline_limit(native(), smallest, beyond_any_device);
 }
 
 QueuePair ProtectionDomain::create_qp(ibv_qp_init_attr& attributes, Parents parents) const {

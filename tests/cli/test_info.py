@@ -5,6 +5,13 @@ import json
 import pytest
 from command import ROOT, Report, run, saved
 
+from pyverbs.cq import CQ
+from pyverbs.device import Context
+from pyverbs.libibverbs_enums import IBV_QPT_RC
+from pyverbs.pd import PD
+from pyverbs.pyverbs_error import PyverbsRDMAError
+from pyverbs.qp import QP, QPCap, QPInitAttr
+
 STORED = ROOT / "tests/profile/stored"
 
 
@@ -20,6 +27,18 @@ def test_text_and_json_describe_the_same_device():
     port = device["ports"][0]
     for fact in device["name"], device["node_guid"], f"MTU {port['active_mtu']}", port["gids"][0]["gid"]:
         assert fact in text
+
+
+def test_the_inline_limit_is_the_largest_that_a_qp_is_granted():
+    device = described()["devices"][0]
+    limit = device["max_inline_data"]
+    assert f"{limit:,} bytes on an RC QP" in run("info", device["name"]).stdout
+    with Context(name=device["name"]) as context:
+        assert context.query_inline_limit() == limit
+        pd, cq = PD(context), CQ(context, 2)
+        QP(pd, QPInitAttr(IBV_QPT_RC, scq=cq, rcq=cq, cap=QPCap(1, 1, max_inline_data=limit)))
+        with pytest.raises(PyverbsRDMAError, match=str(limit)):
+            QP(pd, QPInitAttr(IBV_QPT_RC, scq=cq, rcq=cq, cap=QPCap(1, 1, max_inline_data=limit + 1)))
 
 
 def test_the_first_device_passes_the_check():

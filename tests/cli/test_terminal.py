@@ -11,7 +11,7 @@ from command import COMMAND, once, run
 
 pytestmark = once
 
-SUBCOMMANDS = ["check", "info", "perf", "run"]
+SUBCOMMANDS = ["check", "info", "perf", "profile", "run"]
 COLOUR = re.compile("\033\\[\\d+m")
 
 

@@ -5,7 +5,9 @@
 
 #include <random>
 
+#include "soft/engine/gid_table.hpp"
 #include "soft/refusal.hpp"
+#include "soft/wire/gid.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -14,6 +16,9 @@ using testing::HasSubstr;
 
 std::string with_device(const std::string& members) {
   return R"({"version": 1, "devices": [{)" + members + "}]}";
+}
+std::string with_gids(const std::string& rows) {
+  return R"({"version": 2, "devices": [{"ports": [{"gids": [)" + rows + "]}]}]}";
 }
 DeviceProfile device(const std::string& members) {
   return parse_profile(with_device(members), "p.json").at(0);
@@ -109,6 +114,52 @@ TEST(Profile, GivesEachDeviceAndInfinibandPortAnIdentity) {
   EXPECT_EQ(devices[1].ports[0].active_mtu, IBV_MTU_2048);
 }
 
+TEST(Profile, OnlyVersion2KeepsAPortsStateAndGids) {
+  const std::string devices = R"("devices": [{"max_mw": 0, "packet_pacing_caps": {"qp_rate_limit_min": 50},
+      "ports": [{"state": "DOWN", "gid_tbl_len": 255, "gids": [{"index": 3, "gid": "192.0.2.1"}]}]}]})";
+  for (const char* start : {"{", R"({"version": 1,)"}) {
+    const DeviceProfile old = parse_profile(start + devices, "p").at(0);
+    EXPECT_EQ(old.ports.at(0).state, IBV_PORT_ACTIVE);
+    EXPECT_EQ(old.ports[0].gid_tbl_len, 64);
+    EXPECT_FALSE(old.gid_shapes.at(0));
+    EXPECT_EQ(old.attributes.packet_pacing_caps.qp_rate_limit_min, 1U);
+    EXPECT_NE(old.attributes.device_cap_flags_ex & IBV_DEVICE_MEM_WINDOW, 0U);
+  }
+  const DeviceProfile found = parse_profile(R"({"version": 2,)" + devices, "p").at(0);
+  EXPECT_EQ(found.ports.at(0).state, IBV_PORT_DOWN);
+  EXPECT_EQ(found.ports[0].phys_state, 2);
+  EXPECT_EQ(found.ports[0].gid_tbl_len, 255);
+  EXPECT_EQ(found.gid_shapes.at(0), (GidShape{{3, IBV_GID_TYPE_ROCE_V2, GidKind::ipv4, 0}}));
+  EXPECT_EQ(found.attributes.packet_pacing_caps.qp_rate_limit_min, 50U);
+  EXPECT_EQ(found.attributes.device_cap_flags_ex & IBV_DEVICE_MEM_WINDOW, 0U);
+}
+
+TEST(Profile, MembersThatRepeatOthersHaveTheirEffect) {
+  EXPECT_EQ(device(R"("phys_port_cnt": 3)").ports.size(), 3U);
+  EXPECT_EQ(device(R"("phys_port_cnt_ex": 2)").ports.size(), 2U);
+  EXPECT_EQ(device(R"("phys_port_cnt": 3, "ports": [{}])").ports.size(), 1U);
+  EXPECT_EQ(device(R"("device_cap_flags_ex": ["XRC"])").attributes.orig_attr.device_cap_flags,
+            IBV_DEVICE_XRC);
+  EXPECT_EQ(device(R"("orig_attr": {"device_cap_flags": "XRC"}, "device_cap_flags_ex": "0x4000000000")")
+                .attributes.device_cap_flags_ex,
+            IBV_DEVICE_XRC | 0x4000000000U);
+}
+
+TEST(Profile, ARowOfTheGidTableGetsTheHostsAddressOfTheSameRank) {
+  const DeviceProfile found =
+      parse_profile(with_gids(R"({"gid": "192.0.2.1", "type": "RoCE v1"}, {"gid": "192.0.2.1"},
+                                 {"gid": "192.0.2.2"}, {"gid": "192.0.2.3"}, {"gid": "fe80::9", "index": 5})"),
+                    "p")
+          .at(0);
+  const auto gid = [](const char* text) { return parse_gid(text).value(); };
+  const ibv_gid_entry host[] = {{gid("10.0.0.1")}, {gid("::1")}, {gid("127.0.0.1")}};
+  std::vector<std::string> table;
+  for (const auto& entry : fill_gid_table(found.ports[0], found.gid_shapes[0], gid("fe80::1"), host))
+    table.push_back(gid_text(entry.gid));
+  EXPECT_THAT(table, testing::ElementsAre("::ffff:10.0.0.1", "::ffff:10.0.0.1", "::ffff:127.0.0.1",
+                                          "::ffff:10.0.0.1", "::", "fe80::1"));
+}
+
 TEST(Profile, BuiltInNamesNeedNoFile) {
   EXPECT_EQ(load_profile("ib").at(0).ports.at(0).link_layer, IBV_LINK_LAYER_INFINIBAND);
   const DeviceProfile mlx5 = load_profile("mlx5").at(0);
@@ -166,7 +217,7 @@ TEST(Profile, FaultsNameTheFileAndThePlace) {
       {std::string("{}\n\0{", 5), "line 2: a zero byte"},
       {"[]", "the profile is a list, but must be an object"},
       {std::string(100'000, '['), "nested too deeply"},
-      {R"({"new": 1, "version": 2})", "version is 2, but this release of Verbsmith reads version 1"},
+      {R"({"new": 1, "version": 3})", "version is 3, but this release of Verbsmith reads versions 1 to 2"},
       {R"({"colour of the card": 1})", "colour of the card is an unknown key"},
       {R"({"devices": {}})", "devices is an object, but must be a list"},
       {R"({"devices": [{"name": "soft1"}, {}]})", R"(devices[1] has the name "soft1")"},
@@ -186,6 +237,14 @@ TEST(Profile, FaultsNameTheFileAndThePlace) {
       {with_device(R"("ports": [{"active_mtu": 1500}])"), "256, 512, 1024, 2048 or 4096"},
       {with_device(R"("ports": [{"active_mtu": 1024, "max_mtu": 512}])"), "active_mtu over its max_mtu"},
       {with_device(R"("ports": [{"gid_tbl_len": 0}])"), "gid_tbl_len of 1 or more"},
+      {with_device(R"("phys_port_cnt": 9)"), "phys_port_cnt of 9, but that must be 1 to 8"},
+      {with_device(R"("num_comp_vectors": 0)"), "num_comp_vectors is 0, but must be 1 or more"},
+      {with_device(R"("max_qp": 1, "orig_attr": {"max_qp": 2})"), "max_qp is in orig_attr too"},
+      {with_gids(R"({"index": 1})"), R"(gids[0] needs a "gid")"},
+      {with_gids(R"({"gid": "host"})"), R"(gids[0].gid is "host", but must be a GID)"},
+      {with_gids(R"({"gid": "::1", "type": "RoCE v3"})"), "one of RoCE v1, RoCE v2"},
+      {with_gids(R"({"gid": "::1", "index": 256})"), "the GID table ends at index 255"},
+      {with_gids(R"({"gid": "::1"}, {"gid": "::2", "index": 0})"), "index 0, as an earlier GID does"},
   };
   for (const auto& [text, expected] : cases) EXPECT_THAT(fault(text), HasSubstr(expected));
 }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "soft/engine/gid_table.hpp"
 #include "soft/engine/queue_pair.hpp"
 #include "soft/log.hpp"
 
@@ -38,32 +39,25 @@ Limit limit_of(Device::Resource resource, const ibv_device_attr_ex& features) no
 
 }  // namespace
 
-Port::Port(const ibv_port_attr& attributes, std::uint32_t number, __be64 node_guid,
-           std::span<const ibv_gid_entry> addresses)
-    : attributes_(attributes) {
-  ibv_gid link_local{};
-  link_local.global.subnet_prefix = htobe64(0xfe80ULL << 48);
-  link_local.global.interface_id = htobe64(be64toh(node_guid) + (std::uint64_t{number - 1} << 16));
-  gids_.push_back({.gid = link_local});
-  if (is_ethernet() && !addresses.empty()) {
-    gids_.front().ndev_ifindex = addresses.front().ndev_ifindex;
-    gids_.insert(gids_.end(), addresses.begin(), addresses.end());
-  }
-  gids_.resize(std::min<std::size_t>(gids_.size(), attributes.gid_tbl_len));
+Port::Port(const DeviceProfile& profile, std::uint32_t number, std::span<const ibv_gid_entry> addresses)
+    : attributes_(profile.ports[number - 1]) {
+  const std::uint64_t node_guid = be64toh(profile.attributes.orig_attr.node_guid);
+  link_local_.global.subnet_prefix = htobe64(0xfe80ULL << 48);
+  link_local_.global.interface_id = htobe64(node_guid + (std::uint64_t{number - 1} << 16));
+  const auto& shapes = profile.gid_shapes;
+  gids_ = fill_gid_table(attributes_, number <= shapes.size() ? shapes[number - 1] : std::nullopt,
+                         link_local_, addresses);
   for (std::uint32_t index = 0; auto& entry : gids_) {
     entry.gid_index = index++;
     entry.port_num = number;
-    entry.gid_type = is_ethernet() ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_IB;
   }
 }
 
 Device::Device(Engine& engine, const DeviceProfile& profile, int index,
                std::span<const ibv_gid_entry> addresses)
     : engine_(engine), profile_(profile), index_(index) {
-  for (const auto& attributes : profile.ports) {
-    ports_.emplace_back(attributes, static_cast<std::uint32_t>(ports_.size() + 1), limits().node_guid,
-                        addresses);
-  }
+  for (std::uint32_t number = 1; number <= profile.ports.size(); ++number)
+    ports_.emplace_back(profile, number, addresses);
 }
 
 const Port& Device::port(unsigned number) const {
@@ -84,6 +78,27 @@ Quota Device::claim(Resource resource) {
   return Quota(&populations_[static_cast<std::size_t>(resource)]);
 }
 
+// For this limit and the next, drivers that have none of their own report 0.
+void Device::check_responder_resources(const Qp& qp, unsigned wanted) const {
+  const std::int64_t limit = limits().max_res_rd_atom;
+  if (limit == 0 || std::int64_t{in_use(Resource::qp)} * limits().max_qp_rd_atom <= limit) return;
+  std::int64_t taken = 0;
+  for (const Qp* other : engine_.qps().owners()) {
+    if (other != nullptr && other != &qp && &other->device() == this)
+      taken += other->attributes().max_dest_rd_atomic;
+  }
+  if (taken + wanted > limit) {
+    refuse(ENOMEM, "max_dest_rd_atomic is {}, and other QPs hold {} of the device's max_res_rd_atom of {}",
+           wanted, taken, limit);
+  }
+}
+
+void Device::check_read_entries(std::size_t count) const {
+  const auto limit = static_cast<std::size_t>(limits().max_sge_rd);
+  if (limit != 0 && count > limit)
+    refuse(EINVAL, "a read has {} SGEs, over the device's max_sge_rd of {}", count, limit);
+}
+
 void Device::claim_memory(std::size_t size) {
   if (size > features().max_dm_size - memory_in_use_) {
     refuse(ENOMEM, "{} of the {} bytes of device memory are in use", memory_in_use_, features().max_dm_size);
@@ -97,7 +112,7 @@ void Device::announce(ibv_event_type event, std::uint8_t port) const noexcept {
 
 void Device::take_port_down(std::uint8_t number) noexcept {
   Port& port = ports_[number - 1];
-  if (port.outages_++ != 0) return;
+  if (port.outages_++ != 0 || port.is_down()) return;
   log_error("port {} of {} has been taken down by a fault rule", number, name());
   port.attributes_.state = IBV_PORT_DOWN;
   port.attributes_.phys_state = link_polling;
@@ -106,8 +121,8 @@ void Device::take_port_down(std::uint8_t number) noexcept {
 
 void Device::bring_port_up(std::uint8_t number) noexcept {
   Port& port = ports_[number - 1];
-  if (--port.outages_ != 0) return;
-  port.attributes_.state = profile_.ports[number - 1].state;
+  if (--port.outages_ != 0 || profile_.ports[number - 1].state != IBV_PORT_ACTIVE) return;
+  port.attributes_.state = IBV_PORT_ACTIVE;
   port.attributes_.phys_state = profile_.ports[number - 1].phys_state;
   announce(IBV_EVENT_PORT_ACTIVE, number);
 }

@@ -15,20 +15,22 @@
 namespace verbsmith::soft {
 
 class Engine;
+class Qp;
 
 class Port {
  public:
-  Port(const ibv_port_attr& attributes, std::uint32_t number, __be64 node_guid,
-       std::span<const ibv_gid_entry> addresses);
+  Port(const DeviceProfile& profile, std::uint32_t number, std::span<const ibv_gid_entry> addresses);
 
   [[nodiscard]] const ibv_port_attr& attributes() const noexcept { return attributes_; }
-  /// The filled slots, from index 0 on.
+  /// The slots from index 0 to the last that is filled. An empty one has a GID of zero.
   [[nodiscard]] const std::vector<ibv_gid_entry>& gids() const noexcept { return gids_; }
+  /// The GID that the port's GUID or MAC address stands for. A profile can leave it out of the table.
+  [[nodiscard]] const ibv_gid& link_local_gid() const noexcept { return link_local_; }
   [[nodiscard]] bool is_ethernet() const noexcept {
     return attributes_.link_layer == IBV_LINK_LAYER_ETHERNET;
   }
-  /// True while a fault rule holds it down.
-  [[nodiscard]] bool is_down() const noexcept { return outages_ != 0; }
+  /// It carries no traffic: a fault rule holds it down, or its profile gives it a state other than ACTIVE.
+  [[nodiscard]] bool is_down() const noexcept { return attributes_.state != IBV_PORT_ACTIVE; }
 
   void count_qkey_violation() noexcept { ++attributes_.qkey_viol_cntr; }
 
@@ -36,6 +38,7 @@ class Port {
   friend class Device;
 
   ibv_port_attr attributes_;
+  ibv_gid link_local_{};
   std::vector<ibv_gid_entry> gids_;
   unsigned outages_ = 0;
 };
@@ -83,6 +86,11 @@ class Device {
   [[nodiscard]] unsigned in_use(Resource resource) const noexcept {
     return populations_[static_cast<std::size_t>(resource)].users();
   }
+
+  /// Refuses with ENOMEM if `qp` cannot have that many of the device's `max_res_rd_atom`.
+  void check_responder_resources(const Qp& qp, unsigned wanted) const;
+  /// Refuses a read that scatters to more entries than `max_sge_rd`.
+  void check_read_entries(std::size_t count) const;
 
   void claim_memory(std::size_t size);
   void release_memory(std::size_t size) noexcept { memory_in_use_ -= size; }

@@ -54,6 +54,7 @@ void QpPlan::check_features(const Device& device) const {
     default: refuse(EOPNOTSUPP, "{} has no QPs of type {}", device.name(), static_cast<int>(type));
   }
   refuse_unknown(options_.create_flags, known_flags, "on this type of QP the create_flags");
+  device.require(!matches_tags() || (features.tm_caps.flags & IBV_TM_CAP_RC) != 0, "tag matching on RC");
   device.require(
       !options_.max_tso_header || ibv_is_qpt_supported(features.tso_caps.supported_qpts, type) != 0,
       "TSO on this type of QP");
@@ -64,7 +65,9 @@ void QpPlan::check_features(const Device& device) const {
   if (options_.table == nullptr || hash.rx_hash_key == nullptr || hash.rx_hash_key_len != hash_key_size) {
     refuse(EINVAL, "RSS needs an indirection table and a hash key of {} bytes", hash_key_size);
   }
-  device.require(hash.rx_hash_function == IBV_RX_HASH_FUNC_TOEPLITZ, "that hash function");
+  device.require(
+      hash.rx_hash_function == IBV_RX_HASH_FUNC_TOEPLITZ && features.rss_caps.rx_hash_function != 0,
+      "that hash function");
   refuse_unknown(hash.rx_hash_fields_mask, features.rss_caps.rx_hash_fields_mask, "rx_hash_fields_mask");
 }
 
@@ -87,6 +90,7 @@ void QpPlan::check_parents() const {
 void QpPlan::grant_capacity(const Device& device) {
   ibv_qp_cap& capacity = options_.capacity;
   refuse_if(rules::qp_capacity_problem(capacity, has_receive_queue(), device.limits()));
+  const std::uint32_t max_inline_data = device.profile().max_inline_data;
   if (capacity.max_inline_data > max_inline_data) {
     // No query reports this limit, so programs find it by trial.
     refuse_probe(EINVAL, "max_inline_data is {}, and the device's limit is {}", capacity.max_inline_data,
@@ -99,8 +103,7 @@ void QpPlan::grant_capacity(const Device& device) {
   if (options_.send_cq != nullptr) {
     capacity.max_send_sge = std::max(capacity.max_send_sge, 1U);
     // Inline data takes the place of the SGEs.
-    capacity.max_inline_data = std::max<std::uint32_t>((capacity.max_inline_data + 7) & ~7U,
-                                                       capacity.max_send_sge * sizeof(ibv_sge));
+    capacity.max_inline_data = std::min(data_room(capacity), max_inline_data);
   }
   if (!has_receive_queue()) capacity.max_recv_wr = 0;
   capacity.max_recv_sge = has_receive_queue() ? std::max(capacity.max_recv_sge, 1U) : 0;
@@ -113,9 +116,9 @@ void QpPlan::allocate(const Allocator& allocator) {
   if (options_.type == IBV_QPT_RAW_PACKET) extra = options_.max_tso_header.value_or(0);
   if (matches_tags()) {
     sends_ = {allocator, capacity.max_send_wr + SendQueue::device_slots,
-              std::max(capacity.max_inline_data, max_rendezvous_header), extra};
+              std::max(data_room(capacity), max_rendezvous_header), extra};
   } else {
-    sends_ = {allocator, capacity.max_send_wr, capacity.max_inline_data, extra};
+    sends_ = {allocator, capacity.max_send_wr, data_room(capacity), extra};
   }
   receives_ = {allocator, capacity.max_recv_wr, capacity.max_recv_sge};
 }

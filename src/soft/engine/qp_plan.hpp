@@ -2,6 +2,7 @@
 // queues.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "soft/engine/send_queue.hpp"
@@ -27,10 +28,15 @@ struct QpOptions {
   std::optional<ibv_rx_hash_conf> hash{};
 };
 
+/// The bytes that a request's inline data or its SGEs take, so that what follows them is aligned.
+constexpr std::uint32_t data_room(const ibv_qp_cap& capacity) noexcept {
+  return std::max<std::uint32_t>((capacity.max_inline_data + 7) & ~7U,
+                                 capacity.max_send_sge * sizeof(ibv_sge));
+}
+
 /// Make and destroy it without the engine's lock, since it calls the allocator.
 class QpPlan {
  public:
-  static constexpr std::uint32_t max_inline_data = 1024;
   static constexpr std::size_t hash_key_size = 40;
 
   /// Refuses options that contradict each other, or that the device does not have.

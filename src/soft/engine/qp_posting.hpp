@@ -36,6 +36,9 @@ inline void Qp::check_send(const WorkRequest& request, std::uint32_t checked_bef
     refuse(EINVAL, "num_sge is {}, and max_send_sge is {}", static_cast<int>(request.entries.size()),
            capacity.max_send_sge);
   }
+  if (request.entries.size() > 1 && request.opcode == IBV_WR_RDMA_READ) [[unlikely]] {
+    device().check_read_entries(request.entries.size());
+  }
   if (is_inline(request) && total_length(request.entries) > capacity.max_inline_data) {
     refuse(EINVAL, "{} bytes are too long for inline: max_inline_data is {}", total_length(request.entries),
            capacity.max_inline_data);

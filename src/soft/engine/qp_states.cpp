@@ -64,6 +64,8 @@ void Qp::check_modification(const ibv_qp_attr& wanted, int mask, ibv_qp_state to
   device.require((mask & IBV_QP_ALT_PATH) == 0 &&
                      ((mask & IBV_QP_PATH_MIG_STATE) == 0 || wanted.path_mig_state == IBV_MIG_MIGRATED),
                  "alternate paths");
+  if ((mask & IBV_QP_MAX_DEST_RD_ATOMIC) != 0)
+    device.check_responder_resources(*this, wanted.max_dest_rd_atomic);
   if ((mask & IBV_QP_RATE_LIMIT) != 0) check_rate_limit(*this, wanted.rate_limit);
   if ((mask & IBV_QP_AV) != 0) resolve_route(device, wanted.ah_attr);
 }

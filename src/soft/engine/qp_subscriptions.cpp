@@ -17,11 +17,14 @@ std::optional<std::uint32_t> find_join(const Qp& qp, const ibv_gid& group) {
   return std::nullopt;
 }
 
-void check_group_limits(const Subscriptions& all, const ibv_device_attr& limits, const ibv_gid& group) {
+void check_group_limits(const Device& device, const ibv_gid& group) {
+  const ibv_device_attr& limits = device.limits();
   std::vector<std::pair<__be64, __be64>> groups;
   int members = 0;
-  for (const auto& entry : all.entries()) {
-    if (!is_own_join(entry)) continue;
+  for (const auto& entry : device.engine().subscriptions().entries()) {
+    const Qp* member =
+        is_own_join(entry) ? device.engine().qps().find(entry.subscription.qp_number) : nullptr;
+    if (member == nullptr || &member->device() != &device) continue;
     const ibv_gid& joined = entry.subscription.group;
     groups.emplace_back(joined.global.subnet_prefix, joined.global.interface_id);
     members += same_gid(joined, group) ? 1 : 0;
@@ -49,7 +52,7 @@ void Qp::join_group(const ibv_gid& group) {
   if (type_ != IBV_QPT_UD) refuse(EINVAL, "only a UD QP can join a multicast group");
   if (!is_multicast(group)) refuse(EINVAL, "{} is not a multicast GID", gid_text(group));
   if (find_join(*this, group)) return;
-  check_group_limits(engine_.subscriptions(), device().limits(), group);
+  check_group_limits(device(), group);
   subscribe({Subscription::Kind::group, number_, group});
 }
 

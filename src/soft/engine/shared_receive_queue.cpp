@@ -35,7 +35,8 @@ Srq::Srq(Context& context, const Options& options, ReceiveQueue::Storage& storag
       listener_(listener),
       quota_(context.device().claim(Device::Resource::srq)),
       domain_(options.domain->use(context)) {
-  if (options.type == IBV_SRQT_TM) tags_.emplace(options.tags.max_num_tags, options.tags.max_ops);
+  if (options.type == IBV_SRQT_TM)
+    tags_.emplace(options.tags.max_num_tags, options.tags.max_ops, device_.features().tm_caps.max_sge);
   if (options.type == IBV_SRQT_XRC) number_ = engine_.xrc_srqs().add(*this);
   queue_.move_to(storage);
 }

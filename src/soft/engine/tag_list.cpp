@@ -2,8 +2,8 @@
 
 namespace verbsmith::soft {
 
-TagList::TagList(std::uint32_t max_tags, std::uint32_t max_operations)
-    : max_tags_(max_tags), max_operations_(max_operations) {
+TagList::TagList(std::uint32_t max_tags, std::uint32_t max_operations, std::uint32_t max_entries)
+    : max_tags_(max_tags), max_operations_(max_operations), max_entries_(max_entries) {
   tags_.reserve(max_tags);
 }
 
@@ -56,8 +56,8 @@ void TagList::run(ibv_ops_wr& operation, Cq& cq) {
 
 void TagList::add(ibv_ops_wr& operation) {
   const auto& wanted = operation.tm.add;
-  if (wanted.num_sge < 0 || wanted.num_sge > 1) {
-    refuse(EINVAL, "num_sge is {}, and a tagged receive allows 1", wanted.num_sge);
+  if (static_cast<std::uint32_t>(wanted.num_sge) > max_entries_) {
+    refuse(EINVAL, "num_sge is {}, and a tagged receive allows {}", wanted.num_sge, max_entries_);
   }
   if (tags_.size() == max_tags_) refuse(ENOMEM, "the tag list is full: max_num_tags is {}", max_tags_);
   operation.tm.handle = ++last_handle_;

@@ -20,7 +20,7 @@ class TagList {
     bool active;
   };
 
-  TagList(std::uint32_t max_tags, std::uint32_t max_operations);
+  TagList(std::uint32_t max_tags, std::uint32_t max_operations, std::uint32_t max_entries);
 
   /// Runs a chain, as `ibv_post_srq_ops` does.
   int post(ibv_ops_wr* operation, ibv_ops_wr** bad, Cq& cq) noexcept;
@@ -43,6 +43,7 @@ class TagList {
   std::vector<Tag> tags_;
   std::uint32_t max_tags_;
   std::uint32_t max_operations_;
+  std::uint32_t max_entries_;  ///< 0 or 1
   std::uint32_t operations_unpolled_ = 0;
   std::uint32_t last_handle_ = 0;
   std::uint32_t unexpected_delivered_ = 0;

@@ -48,20 +48,6 @@ std::string from_utf16(std::string bytes, bool big_endian) {
   return text;
 }
 
-std::string decode(std::string_view bytes) {
-  // A document starts with an ASCII character, so a zero byte gives away UTF-16 that has no mark.
-  const bool big_endian = bytes.starts_with("\xfe\xff") || bytes.starts_with('\0');
-  const bool little_endian = bytes.starts_with("\xff\xfe") || (bytes.size() > 1 && bytes[1] == '\0');
-  std::string text =
-      big_endian || little_endian ? from_utf16(std::string(bytes), big_endian) : std::string(bytes);
-  // The parser would take a zero byte for the end, and drop the rest in silence.
-  if (const std::size_t zero = text.find('\0'); zero != std::string::npos) {
-    throw DocumentError{count_newlines(text.substr(0, zero)) + 1,
-                        "a zero byte: this is not UTF-8 or UTF-16 text"};
-  }
-  return text;
-}
-
 class TreeBuilder final : public nlohmann::json::json_sax_t {
  public:
   explicit TreeBuilder(const std::string& text) : text_(text), input_(text) {}
@@ -158,16 +144,75 @@ class TreeBuilder final : public nlohmann::json::json_sax_t {
   std::size_t counted_ = 0;
 };
 
+std::string json_string(const std::string& text) {
+  return nlohmann::json(text).dump(-1, ' ', /*ensure_ascii=*/true, nlohmann::json::error_handler_t::replace);
+}
+
+std::string json_text(const JsonNode& node, const std::string& indent) {
+  if (node.kind == JsonKind::string) return json_string(node.text);
+  if (node.kind == JsonKind::whole_number) return std::to_string(node.number);
+  if (node.kind == JsonKind::other) return node.text;
+  const bool is_object = node.kind == JsonKind::object;
+  const std::string inner = indent + "  ";
+  std::string members;
+  for (const JsonNode& child : node.children) {
+    members += format("{}\n{}{}{}", members.empty() ? "" : ",", inner,
+                      is_object ? json_string(child.key) + ": " : "", json_text(child, inner));
+  }
+  if (!members.empty()) members += '\n' + indent;
+  return is_object ? '{' + members + '}' : '[' + members + ']';
+}
+
 }  // namespace
+
+JsonNode JsonNode::of_text(std::string_view text, std::size_t line) {
+  return {.kind = Kind::string, .text = std::string(text), .line = line};
+}
+
+JsonNode JsonNode::of_number(std::uint64_t number, std::size_t line) {
+  return {.kind = Kind::whole_number, .text = std::to_string(number), .number = number, .line = line};
+}
+
+JsonNode JsonNode::empty_object(std::size_t line) {
+  return {.kind = Kind::object, .text = "an object", .line = line};
+}
+
+JsonNode JsonNode::empty_list(std::size_t line) {
+  return {.kind = Kind::array, .text = "a list", .line = line};
+}
 
 const JsonNode* JsonNode::find(std::string_view child_key) const {
   const auto found = std::ranges::find(children, child_key, &JsonNode::key);
   return found == children.end() ? nullptr : &*found;
 }
 
-JsonNode parse_json(std::string_view bytes) {
-  const std::string text = decode(bytes);
-  return TreeBuilder(text).build();
+void JsonNode::put(std::string_view path, JsonNode value) {
+  const std::size_t dot = path.find('.');
+  const std::string_view name = path.substr(0, dot);
+  if (dot == std::string_view::npos) {
+    children.emplace_back(std::move(value)).key = name;
+    return;
+  }
+  if (find(name) == nullptr) put(name, empty_object(value.line));
+  std::ranges::find(children, name, &JsonNode::key)->put(path.substr(dot + 1), std::move(value));
 }
+
+std::string decode_text(std::string_view bytes) {
+  // A document starts with an ASCII character, so a zero byte gives away UTF-16 that has no mark.
+  const bool big_endian = bytes.starts_with("\xfe\xff") || bytes.starts_with('\0');
+  const bool little_endian = bytes.starts_with("\xff\xfe") || (bytes.size() > 1 && bytes[1] == '\0');
+  std::string text =
+      big_endian || little_endian ? from_utf16(std::string(bytes), big_endian) : std::string(bytes);
+  // The parser would take a zero byte for the end, and drop the rest in silence.
+  if (const std::size_t zero = text.find('\0'); zero != std::string::npos) {
+    throw DocumentError{count_newlines(text.substr(0, zero)) + 1,
+                        "a zero byte: this is not UTF-8 or UTF-16 text"};
+  }
+  return text;
+}
+
+JsonNode parse_json(const std::string& text) { return TreeBuilder(text).build(); }
+
+std::string write_json(const JsonNode& root) { return json_text(root, "") + '\n'; }
 
 }  // namespace verbsmith::soft

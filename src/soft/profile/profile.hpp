@@ -10,6 +10,8 @@
 #include <string_view>
 #include <vector>
 
+#include "soft/profile/gid_shape.hpp"
+
 namespace verbsmith::soft {
 
 struct DeviceProfile {
@@ -21,14 +23,26 @@ struct DeviceProfile {
   std::vector<ibv_port_attr> ports;
   /// What `mlx5dv_query_device` reports, but for `comp_mask`. Empty for a device that is not mlx5.
   std::optional<mlx5dv_context> mlx5{};
+  /// For each port. One that has none here gets a RoCE v2 GID for each address of the host.
+  std::vector<std::optional<GidShape>> gid_shapes{};
+  std::uint32_t max_inline_data = 1024;
+  std::uint32_t completion_vectors = 4;
 };
 
 /// `soft0`: everything that the device implements, at the largest limits that it can honour.
 DeviceProfile default_profile();
 
-/// The devices that `bytes` describes, in UTF-8 or UTF-16. Throws a Refusal that names `origin` and the
-/// place.
+/// The devices that `bytes` describes, as JSON or as `ibv_devinfo` does, in UTF-8 or UTF-16. Throws a Refusal
+/// that names `origin` and the place.
 std::vector<DeviceProfile> parse_profile(std::string_view bytes, const std::string& origin);
+
+/// The same profile as JSON, with the values that it states. `notes` gets what it leaves open. Throws as
+/// `parse_profile` does.
+std::string profile_as_json(std::string_view bytes, const std::string& origin,
+                            std::vector<std::string>& notes);
+
+/// The text of a built-in profile, of a file, or for "-" of standard input. Throws a Refusal.
+std::string profile_bytes(const std::string& source);
 
 /// The devices of a built-in profile or of a file. Throws a Refusal.
 std::vector<DeviceProfile> load_profile(const std::string& name_or_path);

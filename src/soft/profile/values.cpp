@@ -31,26 +31,13 @@ std::optional<std::uint64_t> parse_digits(std::string_view digits, int base) {
 
 std::optional<std::uint64_t> as_number(const JsonNode& node) {
   if (node.kind == JsonKind::whole_number) return node.number;
-  if (node.kind != JsonKind::string) return std::nullopt;
-  const std::string_view text = node.text;
-  return text.starts_with("0x") || text.starts_with("0X") ? parse_digits(text.substr(2), 16)
-                                                          : parse_digits(text, 10);
-}
-
-std::uint64_t read_name(const ProfileValue& value, std::span<const schema::Name> names) {
-  std::string known;
-  for (const schema::Name& name : names) {
-    if (value.node.kind == JsonKind::string && strcasecmp(value.node.text.c_str(), name.text) == 0)
-      return name.value;
-    known += format("{}{}", known.empty() ? "" : ", ", name.text);
-  }
-  value.fail_expecting("one of " + known);
+  return node.kind == JsonKind::string ? parse_whole(node.text) : std::nullopt;
 }
 
 std::uint64_t read_flags(const ProfileValue& value, std::span<const schema::Name> names) {
   const auto read_one = [&](const ProfileValue& flag) {
     const std::optional<std::uint64_t> number = as_number(flag.node);
-    return number ? *number : read_name(flag, names);
+    return number ? *number : flag.choice(names);
   };
   if (value.node.kind != JsonKind::array) return read_one(value);
   std::uint64_t flags = 0;
@@ -59,10 +46,8 @@ std::uint64_t read_flags(const ProfileValue& value, std::span<const schema::Name
 }
 
 std::uint64_t read_guid(const ProfileValue& value) {
-  std::string digits = value.node.text;
-  std::erase(digits, ':');
-  const std::optional<std::uint64_t> guid = parse_digits(digits, 16);
-  if (value.node.kind == JsonKind::string && digits.size() == 16 && guid) return *guid;
+  const std::optional<std::uint64_t> guid = parse_guid(value.node.text);
+  if (value.node.kind == JsonKind::string && guid) return *guid;
   value.fail_expecting("a GUID such as \"0002:c903:0000:0001\"");
 }
 
@@ -77,7 +62,7 @@ std::uint64_t read_number(const ProfileValue& value, const Field& field) {
   switch (field.notation) {
     case Notation::guid: return read_guid(value);
     case Notation::mtu: return read_mtu(value);
-    case Notation::choice: return read_name(value, field.names);
+    case Notation::choice: return value.choice(field.names);
     case Notation::flags: return read_flags(value, field.names);
     default: return value.number();
   }
@@ -164,6 +149,17 @@ void apply_object(const ProfileValue& object, const std::string& prefix, std::sp
 
 }  // namespace
 
+std::optional<std::uint64_t> parse_whole(std::string_view text) {
+  return text.starts_with("0x") || text.starts_with("0X") ? parse_digits(text.substr(2), 16)
+                                                          : parse_digits(text, 10);
+}
+
+std::optional<std::uint64_t> parse_guid(std::string_view text) {
+  std::string digits(text);
+  std::erase(digits, ':');
+  return digits.size() == 16 ? parse_digits(digits, 16) : std::nullopt;
+}
+
 void ProfileValue::fail(const std::string& problem) const {
   throw DocumentError{node.line, format("{} {}", path.empty() ? "the profile" : path, problem)};
 }
@@ -191,6 +187,15 @@ std::vector<ProfileValue> ProfileValue::elements(std::size_t at_most) const {
 std::uint64_t ProfileValue::number() const {
   if (const std::optional<std::uint64_t> value = as_number(node)) return *value;
   fail_expecting("a whole number, 0 or more");
+}
+
+std::uint64_t ProfileValue::choice(std::span<const schema::Name> names) const {
+  std::string known;
+  for (const schema::Name& name : names) {
+    if (node.kind == JsonKind::string && strcasecmp(node.text.c_str(), name.text) == 0) return name.value;
+    known += format("{}{}", known.empty() ? "" : ", ", name.text);
+  }
+  fail_expecting("one of " + known);
 }
 
 void ProfileValue::apply(std::span<const Field> fields, void* record,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -11,6 +12,13 @@
 #include "soft/profile/document.hpp"
 
 namespace verbsmith::soft {
+
+inline constexpr std::size_t max_profile_devices = 128;
+
+/// Decimal, or hexadecimal after "0x".
+std::optional<std::uint64_t> parse_whole(std::string_view text);
+/// "0002:c903:0000:0001", with or without its colons.
+std::optional<std::uint64_t> parse_guid(std::string_view text);
 
 /// A value with its path, such as `devices[0].ports[1].lid`. Every fault throws a DocumentError that names
 /// it.
@@ -24,6 +32,8 @@ struct ProfileValue {
   [[nodiscard]] ProfileValue member(const JsonNode& child) const;
   [[nodiscard]] std::vector<ProfileValue> elements(std::size_t at_most) const;
   [[nodiscard]] std::uint64_t number() const;
+  /// The value of the name that this is, in any case.
+  [[nodiscard]] std::uint64_t choice(std::span<const schema::Name> names) const;
 
   /// Applies each member of this object to `record`, which holds the soft device's own values. Members named
   /// in `other_keys` are left to the caller, and any others are faults.

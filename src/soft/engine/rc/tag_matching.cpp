@@ -61,7 +61,8 @@ TagMatch match_tag(Qp& qp, Srq& srq, const Packet& packet, Inbound& inbound) noe
     return TagMatch::claimed;
   }
 
-  const bool can_fetch = !is_eager && total >= offsetof(Heading, rest) && total <= sizeof heading &&
+  const bool can_fetch = !is_eager && total >= offsetof(Heading, rest) &&
+                         total <= qp.device().features().tm_caps.max_rndv_hdr_size &&
                          be32toh(heading.rendezvous.len) <= tag->entry.length;
   if (can_fetch) {
     if (qp.state() != IBV_QPS_RTS || !qp.sends().has_device_slots(2)) return TagMatch::no_receive;

@@ -44,7 +44,7 @@ int verbs::resolve_eth_l2_from_gid(ibv_context* context, ibv_ah_attr* address, s
     Device& device = ContextHandle::of(context).device;
     const ControlGuard guard;
     device.require(resolve_route(device, *address).ethernet, "MAC addresses on an InfiniBand port");
-    const auto& gid = device.port(address->port_num).gids().front().gid.raw;
+    const auto& gid = device.port(address->port_num).link_local_gid().raw;
     constexpr std::uint8_t locally_administered = 2;
     std::copy_n(&gid[8], 3, mac);
     std::copy_n(&gid[13], 3, mac + 3);

@@ -13,8 +13,6 @@
 namespace verbsmith::soft {
 namespace {
 
-constexpr int completion_vectors = 4;
-
 std::vector<std::shared_ptr<OpenContext>>& open_contexts() {
   static auto& contexts = *new std::vector<std::shared_ptr<OpenContext>>;
   return contexts;
@@ -48,7 +46,7 @@ ibv_context* open_context(const std::shared_ptr<OpenContext>& shared, Open open_
   opened->sz = sizeof(verbs_context);
   opened->context.device = &DeviceHandle::all().at(opened->device.index());
   opened->context.async_fd = opened->events.descriptor();
-  opened->context.num_comp_vectors = completion_vectors;
+  opened->context.num_comp_vectors = static_cast<int>(opened->device.profile().completion_vectors);
   opened->context.abi_compat = __VERBS_ABI_IS_EXTENDED;
   for (const auto offer : {offer_queries, offer_domains, offer_regions, offer_device_memory,
                            offer_completion_queues, offer_polling, offer_queue_pairs, offer_rate_limits,

@@ -49,13 +49,15 @@ int query_rt_values(ibv_context* context, ibv_values_ex* values) {
   });
 }
 
+bool is_filled(const ibv_gid_entry& slot) { return kind_of(slot.gid) != GidKind::empty; }
+
 /// Null for an empty slot.
 const ibv_gid_entry* gid_slot(ibv_context* context, std::uint32_t port_number, std::uint32_t index) {
   const Port& port = device_of(context).port(port_number);
   if (index >= static_cast<std::uint32_t>(port.attributes().gid_tbl_len)) {
     refuse(EINVAL, "GID index {} is past the table's {} slots", index, port.attributes().gid_tbl_len);
   }
-  return index < port.gids().size() ? &port.gids()[index] : nullptr;
+  return index < port.gids().size() && is_filled(port.gids()[index]) ? &port.gids()[index] : nullptr;
 }
 
 void check_gid_query(std::uint32_t flags, std::size_t entry_size) {
@@ -114,6 +116,7 @@ ssize_t verbs::query_gid_table(ibv_context* context, ibv_gid_entry* entries, std
     check_gid_query(flags, entry_size);
     for (const auto& port : device_of(context).ports()) {
       for (const auto& entry : port.gids()) {
+        if (!is_filled(entry)) continue;
         if (count == capacity) refuse(EINVAL, "the device has more than {} GIDs", capacity);
         copy_sized(reinterpret_cast<std::byte*>(entries) + count++ * entry_size, entry_size, entry);
       }

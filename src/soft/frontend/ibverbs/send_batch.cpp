@@ -11,7 +11,7 @@ namespace {
 class Staged {
  public:
   static std::size_t size(const ibv_qp_cap& capacity, std::uint32_t max_tso_header) noexcept {
-    return sizeof(WorkRequest) + capacity.max_send_sge * sizeof(ibv_sge) + capacity.max_inline_data +
+    return sizeof(WorkRequest) + capacity.max_send_sge * sizeof(ibv_sge) + data_room(capacity) +
            std::max<std::size_t>(max_tso_header, sizeof(WindowBind));
   }
 
@@ -115,7 +115,7 @@ class Staged {
     return reinterpret_cast<std::byte*>(entries() + capacity().max_send_sge);
   }
 
-  [[nodiscard]] std::byte* extra() const noexcept { return inline_data() + capacity().max_inline_data; }
+  [[nodiscard]] std::byte* extra() const noexcept { return inline_data() + data_room(capacity()); }
 
   const Qp& qp_;
   SendBatch& batch_;
