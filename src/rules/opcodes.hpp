@@ -11,7 +11,7 @@
 
 namespace verbsmith::rules {
 
-/// The values travel between processes. 9 to 12 are taken by messages of the fabric itself.
+/// The values travel between processes. 9 to 12, and 128, are taken by messages of the fabric itself.
 enum class PacketType : std::uint8_t {
   send,
   write,

@@ -11,6 +11,8 @@ template <typename T>
 class ListHook {
  public:
   explicit ListHook(T* owner) noexcept : owner_(owner) {}
+  /// For a place that the owner keeps for life.
+  ListHook(T* owner, List<T>& list) noexcept : owner_(owner) { list.push_back(*this); }
   ListHook(const ListHook&) = delete;
   ListHook& operator=(const ListHook&) = delete;
   ~ListHook() { unlink(); }
@@ -66,6 +68,10 @@ class List {
     first->previous_->next_ = first;
     last->next_ = &other.head_;
     other.head_.previous_ = last;
+  }
+
+  void for_each(auto&& visit) const {
+    for (const ListHook<T>* hook = head_.next_; hook != &head_; hook = hook->next_) visit(*hook->owner_);
   }
 
   void clear() noexcept {

@@ -8,6 +8,7 @@
 
 #include "abi/cm.hpp"
 #include "abi/verbs.hpp"
+#include "soft/counters.hpp"
 
 namespace verbsmith::soft {
 
@@ -28,5 +29,8 @@ std::string take_failure_detail();
 int add_faults(std::string_view rules, std::uint64_t seed, std::uint64_t& id) noexcept;
 std::uint64_t count_fault_hits(std::uint64_t id) noexcept;
 void remove_faults(std::uint64_t id) noexcept;
+
+/// The sum over the running processes of this host, which it asks. Returns an errno.
+int read_port_counters(std::string_view device, unsigned port, Counters& counters) noexcept;
 
 }  // namespace verbsmith::soft

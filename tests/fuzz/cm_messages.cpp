@@ -80,7 +80,7 @@ struct Lasting {
   rdma_cm_id* bystander = nullptr;
   std::array<rdma_cm_id*, 2> listeners{listening(channel, RDMA_PS_TCP, victim_port),
                                        listening(channel, RDMA_PS_UDP, victim_port)};
-  std::array<Descriptor, 2> peer_listeners{cm::listen_at({RDMA_PS_TCP, address_at(peer_port)}),
+  std::array<ListeningSocket, 2> peer_listeners{cm::listen_at({RDMA_PS_TCP, address_at(peer_port)}),
                                            cm::listen_at({RDMA_PS_UDP, address_at(peer_port)})};
 };
 
@@ -90,10 +90,10 @@ class Conversation {
   Conversation(const Lasting& lasting, bool is_datagram, bool is_passive)
       : channel_(lasting.channel), listener_(lasting.listeners.at(is_datagram ? 1 : 0)) {
     if (is_passive) {
-      peer_ = cm::dial(listener_->ps, address_at(victim_port));
+      peer_ = cm::dial(default_host, listener_->ps, address_at(victim_port));
     } else {
       id_ = connecting(channel_, listener_->ps, peer_port);
-      peer_ = accept_member(lasting.peer_listeners.at(is_datagram ? 1 : 0));
+      peer_ = names().accept(lasting.peer_listeners.at(is_datagram ? 1 : 0).socket);
     }
     require(static_cast<bool>(peer_), "the peer is let in");
   }

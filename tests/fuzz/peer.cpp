@@ -112,7 +112,8 @@ void read_from_peer(Input& input, const Victims& victims) {
   const LockGuard guard;
   Link link({Descriptor(), Link::Rings(rings), false, 1, peer_slot});
   Subscriptions subscriptions;
-  Directory directory(subscriptions);
+  SharedQps shared_qps(guard.engine());
+  Directory directory(subscriptions, shared_qps);
   while (!input.rest.empty()) {
     auto header = input.take<Header>();
     victims.aim(header);

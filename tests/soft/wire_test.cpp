@@ -6,6 +6,7 @@
 #include <random>
 #include <thread>
 
+#include "soft/fabric/names/names.hpp"
 #include "soft/fabric/shm/directory.hpp"
 #include "soft/refusal.hpp"
 #include "support/fixture.hpp"
@@ -18,7 +19,7 @@ using soft::PacketType;
 using soft::Syndrome;
 
 soft::Descriptor connect_to_process_of(const QueuePair& qp) {
-  return soft::connect_name(support::format("node/{}", soft::slot_of(qp.number())));
+  return soft::names().connect(support::format("node/{}", soft::slot_of(qp.number())));
 }
 
 bool is_hung_up(int socket) {

@@ -132,6 +132,10 @@ class Cq final : public Usable, public ShardMember, private Timer {
   /// True if it has completions, though the latest poll found none.
   [[nodiscard]] bool has_unseen_completions() const noexcept { return was_found_empty_ && size() != 0; }
 
+  [[nodiscard]] const Device& device() const noexcept { return device_; }
+  [[nodiscard]] bool has_overrun() const noexcept { return has_overrun_; }
+  [[nodiscard]] std::uint32_t handle() const noexcept { return handle_; }
+
  private:
   enum class Armed : std::uint8_t { no, solicited, any };
 
@@ -172,6 +176,8 @@ class Cq final : public Usable, public ShardMember, private Timer {
   CqListener& listener_;
   Quota quota_;
   DomainUse parent_domain_;
+  std::uint32_t handle_ = device_.engine().new_handle();
+  ListHook<Cq> engine_hook_{this, device_.engine().cqs()};
 };
 
 }  // namespace verbsmith::soft

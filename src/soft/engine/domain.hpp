@@ -1,4 +1,4 @@
-// Protection, parent, thread and XRC domains.
+// Protection, parent and thread domains.
 #pragma once
 
 #include "soft/engine/context.hpp"
@@ -7,9 +7,6 @@ namespace verbsmith::soft {
 
 /// A promise that lets a device drop locks. This one makes no use of it.
 class ThreadDomain : public Usable {};
-
-/// Only its identity counts: a receive QP reaches the SRQs that have the same one.
-class XrcDomain {};
 
 class Domain;
 using DomainUse = Use<std::shared_ptr<Domain>>;

@@ -20,6 +20,10 @@ namespace {
 }  // namespace
 
 Device& Engine::add_device(const DeviceProfile& profile, std::span<const ibv_gid_entry> addresses) {
+  past_counters_.resize(devices_.size());
+  past_counters_.emplace_back(profile.ports.size());
+  for (const ibv_port_attr& port : profile.ports) has_dead_port_ |= port.state != IBV_PORT_ACTIVE;
+  set_faults(faults_);
   return devices_.emplace_back(*this, profile, static_cast<int>(devices_.size()), addresses);
 }
 
@@ -33,6 +37,8 @@ void Engine::set_slot(std::uint32_t slot) noexcept {
 void Engine::forget_traffic() noexcept {
   set_slot(0);
   subscriptions_.clear();
+  shared_qps_.clear();
+  for (auto& ports : past_counters_) std::ranges::fill(ports, Counters{});
   scheduler_.started_timers().clear();
   scheduler_.note_clock_stopped();
   timers_.clear();
@@ -40,14 +46,42 @@ void Engine::forget_traffic() noexcept {
 
 void Engine::receive(const Packet& packet) noexcept {
   Qp* qp = qps_.find(packet.header.destination);
-  // Only a fault rule takes a port down.
-  if (faults_ != nullptr && qp != nullptr && qp->port().is_down()) [[unlikely]] {
-    return;
-  }
-  if (qp == nullptr || !qp->is_receiving()) [[unlikely]] {
-    return log_undelivered(packet.header, qp);
+  if (may_block_arrivals_ || qp == nullptr || !qp->is_receiving()) [[unlikely]] {
+    return receive_slowly(qp, packet);
   }
   qp->transport().receive(packet);
+}
+
+void Engine::receive_slowly(Qp* qp, const Packet& packet) noexcept {
+  const Header& header = packet.header;
+  if (qp == nullptr && header.service == Service::xrc && is_request(header.type)) {
+    qp = shared_qps_.receiver_of(header);
+    if (qp == nullptr && slot_of(header.destination) != slot_) refuse_unknown_srq(header);
+  }
+  if (qp != nullptr && (qp->port().is_down() || (faults_ != nullptr && faults_->is_cut_off(*qp, header))))
+    return;
+  if (qp == nullptr || !qp->is_receiving()) return log_undelivered(header, qp);
+  qp->transport().receive(packet);
+}
+
+// The request has come here for its SRQ's sake. If that is in a shared domain, the notice of the QP may still
+// be on its way, and the requester's retry will find it.
+void Engine::refuse_unknown_srq(const Header& request) noexcept {
+  const Srq* srq = xrc_srqs_.find(request.srq);
+  if (slot_of(request.source) == slot_ || (srq != nullptr && srq->xrc_domain()->name)) return;
+  router_->existing_path_to(request.source)
+      .post({.type = PacketType::acknowledge,
+             .service = Service::xrc,
+             .destination = request.source,
+             .psn = request.psn,
+             .key = static_cast<std::uint32_t>(Syndrome::invalid_request),
+             .source = request.destination},
+            nullptr);
+}
+
+Qp* Engine::find_qp(std::uint32_t number) const noexcept {
+  Qp* qp = qps_.find(number);
+  return qp != nullptr ? qp : shared_qps_.copy_of(number);
 }
 
 std::optional<Time> Engine::run_timers() noexcept {

@@ -6,6 +6,7 @@
 
 #include <deque>
 
+#include "soft/counters.hpp"
 #include "soft/engine/device.hpp"
 #include "soft/engine/fabric.hpp"
 #include "soft/engine/fault_injector.hpp"
@@ -15,6 +16,7 @@
 
 namespace verbsmith::soft {
 
+class Cq;
 class Srq;
 class Wq;
 
@@ -65,7 +67,25 @@ class Engine {
 
   /// Null while no fault rule is in force.
   [[nodiscard]] FaultInjector* faults() const noexcept { return faults_; }
-  void set_faults(FaultInjector* faults) noexcept { faults_ = faults; }
+  void set_faults(FaultInjector* faults) noexcept {
+    faults_ = faults;
+    may_block_arrivals_ = faults != nullptr || has_dead_port_;
+  }
+
+  /// `witness` is called from any thread that moves data, at least the first time that it does. Set it before
+  /// there are QPs.
+  void set_witness(void (*witness)() noexcept) noexcept { witness_ = witness; }
+  [[nodiscard]] bool has_witness() const noexcept { return witness_ != nullptr; }
+  void note_traffic() const noexcept {
+    if (witness_ != nullptr) [[unlikely]] {
+      witness_();
+    }
+  }
+
+  /// What a port's QPs had counted when they were reset or destroyed.
+  [[nodiscard]] Counters& past_counters(const Device& device, const Port& port) noexcept {
+    return past_counters_[device.index()][&port - device.ports().data()];
+  }
 
   [[nodiscard]] Time now() const noexcept { return clock_.now(); }
   [[nodiscard]] Fabric& fabric() const noexcept { return fabric_; }
@@ -74,6 +94,11 @@ class Engine {
 
   [[nodiscard]] KeyTable& keys() noexcept { return keys_; }
   [[nodiscard]] NumberTable<Qp>& qps() noexcept { return qps_; }
+  /// Also finds the copies of other engines' QPs.
+  [[nodiscard]] Qp* find_qp(std::uint32_t number) const noexcept;
+  [[nodiscard]] SharedQps& shared_qps() noexcept { return shared_qps_; }
+  [[nodiscard]] List<Cq>& cqs() noexcept { return cqs_; }
+  [[nodiscard]] List<Srq>& srqs() noexcept { return srqs_; }
   [[nodiscard]] NumberTable<Srq>& xrc_srqs() noexcept { return xrc_srqs_; }
   /// These numbers are in slot 0, which no engine has, so none is that of a QP on the same CQ.
   [[nodiscard]] NumberTable<Wq>& work_queues() noexcept { return work_queues_; }
@@ -82,8 +107,14 @@ class Engine {
   std::uint32_t new_handle() noexcept { return ++last_handle_; }
 
  private:
+  [[gnu::noinline]] void receive_slowly(Qp* qp, const Packet& packet) noexcept;
+  void refuse_unknown_srq(const Header& request) noexcept;
+
   Router* router_;
   FaultInjector* faults_ = nullptr;
+  bool may_block_arrivals_ = false;
+  bool has_dead_port_ = false;
+  void (*witness_)() noexcept = nullptr;
   std::uint32_t generation_ = 1;
   std::uint32_t slot_ = 0;
   KeyTable keys_;
@@ -100,6 +131,10 @@ class Engine {
   NumberTable<Wq> work_queues_;
   Subscriptions subscriptions_;
   TimerWheel timers_;
+  List<Cq> cqs_;
+  List<Srq> srqs_;
+  std::vector<std::vector<Counters>> past_counters_;
+  SharedQps shared_qps_{*this};
   alignas(64) Scheduler::Scratch scratch_;
 };
 

@@ -4,6 +4,7 @@
 namespace verbsmith::soft {
 
 class Qp;
+struct Header;
 struct SendRequest;
 
 class FaultInjector {
@@ -13,6 +14,9 @@ class FaultInjector {
 
   /// Asked once for each arriving message that needs a receive: whether to act as if there were none.
   virtual bool forces_rnr_nak(const Qp& qp) noexcept = 0;
+
+  /// Whether a partition keeps an arriving packet from its QP.
+  virtual bool is_cut_off(const Qp& qp, const Header& header) noexcept = 0;
 
  protected:
   ~FaultInjector() = default;

@@ -47,6 +47,9 @@ class KeyTable {
     return region != nullptr && region->key() == key ? region : nullptr;
   }
 
+  /// Has null for the indices that are free.
+  [[nodiscard]] const std::vector<Region*>& regions() const noexcept { return regions_; }
+
  private:
   /// A freed index waits behind this many others, so that a stale key stays invalid for long.
   static constexpr std::size_t reuse_distance = 1024;

@@ -1,5 +1,8 @@
 // Modifying and querying a QP.
 #include "soft/engine/queue_pair.hpp"
+#include "soft/engine/routes.hpp"
+#include "soft/log.hpp"
+#include "soft/wire/gid.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -67,7 +70,6 @@ void Qp::check_modification(const ibv_qp_attr& wanted, int mask, ibv_qp_state to
   if ((mask & IBV_QP_MAX_DEST_RD_ATOMIC) != 0)
     device.check_responder_resources(*this, wanted.max_dest_rd_atomic);
   if ((mask & IBV_QP_RATE_LIMIT) != 0) check_rate_limit(*this, wanted.rate_limit);
-  if ((mask & IBV_QP_AV) != 0) resolve_route(device, wanted.ah_attr);
 }
 
 void Qp::modify(const ibv_qp_attr& wanted, int mask) {
@@ -75,15 +77,66 @@ void Qp::modify(const ibv_qp_attr& wanted, int mask) {
   engine_.fabric().catch_up();
   const ibv_qp_state to = (mask & IBV_QP_STATE) != 0 ? wanted.qp_state : state();
   check_modification(wanted, mask, to);
+  const Route route = (mask & IBV_QP_AV) != 0 ? resolve_route(device(), wanted.ah_attr) : route_;
   // Now, so that the first post makes no system call, and a lack of descriptors is an error.
   if ((mask & IBV_QP_DEST_QPN) != 0) engine_.fabric().connect(wanted.dest_qp_num);
   copy_attributes(attributes_, wanted, mask);
   if ((mask & IBV_QP_PORT) != 0) port_ = &device().port(wanted.port_num);
+  route_ = route;
+  if ((mask & (IBV_QP_AV | IBV_QP_DEST_QPN)) != 0) aim_at_peer();
   enter(to, (mask & IBV_QP_EN_SQD_ASYNC_NOTIFY) != 0 && wanted.en_sqd_async_notify != 0);
+  if (to != IBV_QPS_ERR) engine_.shared_qps().on_changed(*this, std::nullopt);
+}
+
+// The other copy has checked the transition. The values are checked again, since they come from outside.
+void Qp::follow(const ibv_qp_attr& shared) {
+  constexpr int from_init = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
+  constexpr int from_rtr = from_init | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                           IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER | IBV_QP_TIMEOUT | IBV_QP_SQ_PSN;
+  const ibv_qp_state to = shared.qp_state;
+  if (to == IBV_QPS_RESET || to == IBV_QPS_ERR) return enter(to, false);
+  if (to != IBV_QPS_INIT && to != IBV_QPS_RTR && to != IBV_QPS_RTS && to != IBV_QPS_SQD) return;
+  const int mask = to == IBV_QPS_INIT ? from_init : from_rtr;
+  Port& port = device().port(shared.port_num);
+  refuse_if(rules::qp_attribute_problem(shared, mask, device().limits(), port.attributes()));
+  const Route route = to == IBV_QPS_INIT ? Route{} : resolve_route(device(), shared.ah_attr);
+  if (state() == IBV_QPS_ERR || (to == IBV_QPS_INIT && is_receiving())) enter(IBV_QPS_RESET, false);
+  const bool was_receiving = is_receiving();
+  copy_attributes(attributes_, shared, mask);
+  attributes_.qp_state = to;
+  port_ = &port;
+  route_ = route;
+  if (!is_receiving()) return;
+  aim_at_peer();
+  if (!was_receiving) transport_->begin_receiving();
+}
+
+bool Qp::leads_to(std::uint32_t number) const noexcept {
+  return !route_.is_dead && engine_.fabric().leads_to(route_, number);
+}
+
+void Qp::aim_at_peer() noexcept {
+  const std::uint32_t peer = attributes_.dest_qp_num;
+  next_hop_ = leads_to(peer) ? peer : no_qp;
+  if (next_hop_ == peer || route_.is_dead) return;
+  log_error("QP {:#x} will reach nobody: its peer {:#x} is not at {}", number_, peer,
+            route_.ethernet ? "GID " + gid_text(route_.destination)
+                            : support::format("LID {}", route_.destination_lid));
+}
+
+void Qp::aim_at_srq(std::uint32_t number) noexcept {
+  if (engine_.router().path_to(number).has_peer() && leads_to(number)) {
+    next_hop_ = number;
+  } else {
+    aim_at_peer();
+  }
 }
 
 void Qp::enter(ibv_qp_state to, bool tell_when_drained) noexcept {
-  if (to == IBV_QPS_RESET) return reset();
+  if (to == IBV_QPS_RESET) {
+    hand_in_counters();
+    return reset();
+  }
   if (to == IBV_QPS_ERR) return enter_error();
   const ibv_qp_state from = std::exchange(attributes_.qp_state, to);
   if (to == IBV_QPS_RTR) transport_->begin_receiving();
@@ -117,6 +170,9 @@ void Qp::reset() noexcept {
   has_overrun_ = false;
   attributes_ = {.cap = attributes_.cap};
   port_ = &device().port(1);
+  next_hop_ = no_qp;
+  first_failure_ = IBV_WC_SUCCESS;
+  error_event_.reset();
 }
 
 ibv_qp_attr Qp::query() const noexcept {

@@ -22,7 +22,8 @@ void count_send(const AttachedCounters& counters, const SendRequest& request, bo
 
 }  // namespace
 
-Qp::Qp(std::shared_ptr<Context> context, QpPlan& plan, EventListener& listener)
+Qp::Qp(std::shared_ptr<Context> context, QpPlan& plan, EventListener& listener,
+       std::optional<std::uint32_t> number)
     : engine_(context->engine()),
       scheduler_(&engine_.scheduler()),
       port_(&context->device().port(1)),
@@ -50,7 +51,7 @@ Qp::Qp(std::shared_ptr<Context> context, QpPlan& plan, EventListener& listener)
     attributes_.qp_state = IBV_QPS_RTS;
   }
   transport_ = make_transport(*this);
-  number_ = engine_.qps().add(*this);
+  number_ = number ? *number : engine_.qps().add(*this);
 
   // Nothing below can fail, so no allocator's memory is freed under the lock.
   generation_ = engine_.generation();
@@ -61,6 +62,8 @@ Qp::Qp(std::shared_ptr<Context> context, QpPlan& plan, EventListener& listener)
 void Qp::retire() noexcept {
   if (!is_orphaned()) {
     for (const auto id : subscriptions_) engine_.unsubscribe(id);
+    engine_.shared_qps().on_retired(*this);
+    hand_in_counters();
   }
   generation_ = 0;
   engine_.qps().remove(number_, *this);
@@ -132,7 +135,18 @@ void Qp::complete_rendezvous(const SendRequest& request, ibv_wc_status status) n
                       .wc_flags = status == IBV_WC_SUCCESS ? unsigned{IBV_WC_TM_DATA_VALID} : 0}});
 }
 
+void Qp::hand_in_counters() noexcept {
+  engine_.past_counters(device(), *port_) += std::exchange(traffic_, {});
+}
+
+void Qp::note_failure(ibv_wc_status status, std::uint64_t& counter) noexcept {
+  if (status == IBV_WC_WR_FLUSH_ERR) return;
+  ++counter;
+  if (first_failure_ == IBV_WC_SUCCESS) first_failure_ = status;
+}
+
 void Qp::fail_send(ibv_wc_status status) noexcept {
+  note_failure(status, traffic_.requester_errors);
   log_failed_send(*this, sends_.front(), status);
   complete_send(status);
   if (is_reliable()) return enter_error();
@@ -155,9 +169,13 @@ void Qp::enter_error() noexcept {
   transport_->halt();
   flush();
   if (srq_) raise(IBV_EVENT_QP_LAST_WQE_REACHED);
+  engine_.shared_qps().on_changed(*this, error_event_);
 }
 
 void Qp::raise(ibv_event_type event) noexcept {
+  if (event == IBV_EVENT_QP_FATAL || event == IBV_EVENT_QP_REQ_ERR || event == IBV_EVENT_QP_ACCESS_ERR) {
+    error_event_ = event;
+  }
   for (EventListener* listener : listeners_) listener->on_event(event);
 }
 

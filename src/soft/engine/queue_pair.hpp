@@ -23,8 +23,10 @@ class Qp final : public Sender, public ShardMember, public std::enable_shared_fr
     std::array<std::uint8_t, QpPlan::hash_key_size> key{};
   };
 
-  /// Takes the memory out of `plan`, unless it refuses. The engine must have its slot.
-  Qp(std::shared_ptr<Context> context, QpPlan& plan, EventListener& listener);
+  /// Takes the memory out of `plan`, unless it refuses. The engine must have its slot. Only the copy of a
+  /// shared QP is given a `number`.
+  Qp(std::shared_ptr<Context> context, QpPlan& plan, EventListener& listener,
+     std::optional<std::uint32_t> number = std::nullopt);
   Qp(const Qp&) = delete;
   Qp& operator=(const Qp&) = delete;
   ~Qp() { retire(); }
@@ -37,6 +39,8 @@ class Qp final : public Sender, public ShardMember, public std::enable_shared_fr
 
   /// `mask` has ibv_qp_attr_mask bits.
   void modify(const ibv_qp_attr& wanted, int mask);
+  /// Takes on the state and attributes that another copy of a shared QP has.
+  void follow(const ibv_qp_attr& shared);
   [[nodiscard]] ibv_qp_attr query() const noexcept;
   void set_rate_limit(const ibv_qp_rate_limit_attr& wanted);
   /// `work` has a bit for each AttachedCounters::Work.
@@ -102,7 +106,15 @@ class Qp final : public Sender, public ShardMember, public std::enable_shared_fr
   [[nodiscard]] const ReceiveScaling& scaling() const noexcept { return scaling_; }
   [[nodiscard]] const AttachedCounters& counters() const noexcept { return counters_; }
 
+  /// What has gone wrong since it was last reset: the first failed completion that was no flush, and the latest
+  /// event that reported an error.
+  [[nodiscard]] ibv_wc_status first_failure() const noexcept { return first_failure_; }
+  [[nodiscard]] std::optional<ibv_event_type> error_event() const noexcept { return error_event_; }
+
   // For its transport.
+
+  /// Since it was last reset.
+  [[nodiscard]] Counters& traffic() noexcept { return traffic_; }
 
   [[nodiscard]] Transport& transport() const noexcept { return *transport_; }
   [[nodiscard]] SendQueue& sends() noexcept { return sends_; }
@@ -111,14 +123,14 @@ class Qp final : public Sender, public ShardMember, public std::enable_shared_fr
   [[nodiscard]] Scheduler& scheduler() const noexcept { return *scheduler_; }
 
   /// The path to the peer of a connected QP.
-  [[nodiscard]] Path& path() const noexcept { return engine_.router().path_to(attributes_.dest_qp_num); }
-  [[nodiscard]] Path& existing_path() const noexcept {
-    return engine_.router().existing_path_to(attributes_.dest_qp_num);
-  }
+  [[nodiscard]] Path& path() const noexcept { return engine_.router().path_to(next_hop_); }
+  [[nodiscard]] Path& existing_path() const noexcept { return engine_.router().existing_path_to(next_hop_); }
+  [[nodiscard]] Path* cached_path() const noexcept { return engine_.router().cached_path_to(next_hop_); }
 
-  [[nodiscard]] Path* cached_path() const noexcept {
-    return engine_.router().cached_path_to(attributes_.dest_qp_num);
-  }
+  /// A number of the engine that gets its packets: the peer's, or `no_qp` if its address leads elsewhere.
+  [[nodiscard]] std::uint32_t next_hop() const noexcept { return next_hop_; }
+  /// Has an XRC QP send to the engine of an SRQ, if its address leads there, or else to that of its peer.
+  void aim_at_srq(std::uint32_t number) noexcept;
 
   void transmit() noexcept override {
     if (has_overrun_) [[unlikely]] {
@@ -148,6 +160,9 @@ class Qp final : public Sender, public ShardMember, public std::enable_shared_fr
   void complete_receive(Cq& cq, const Completion& completion, bool solicited = false) noexcept {
     counters_.count(AttachedCounters::Work::receive, completion.plain.status == IBV_WC_SUCCESS,
                     completion.plain.byte_len);
+    if (completion.plain.status != IBV_WC_SUCCESS) [[unlikely]] {
+      note_failure(completion.plain.status, traffic_.responder_errors);
+    }
     complete(cq, completion, solicited);
   }
 
@@ -166,6 +181,10 @@ class Qp final : public Sender, public ShardMember, public std::enable_shared_fr
   [[noreturn, gnu::cold]] void refuse_use(ibv_qp_state lowest_state) const;
   [[gnu::cold]] int refusal_of_receives() const noexcept;
   void check_modification(const ibv_qp_attr& wanted, int mask, ibv_qp_state to) const;
+  void aim_at_peer() noexcept;
+  [[nodiscard]] bool leads_to(std::uint32_t number) const noexcept;
+  void hand_in_counters() noexcept;
+  void note_failure(ibv_wc_status status, std::uint64_t& counter) noexcept;
   void enter(ibv_qp_state to, bool tell_when_drained) noexcept;
   void reset() noexcept;
   void end_draining() noexcept;
@@ -188,6 +207,7 @@ class Qp final : public Sender, public ShardMember, public std::enable_shared_fr
   bool signals_all_;
   bool has_receive_queue_;
   bool has_overrun_ = false;
+  std::uint32_t next_hop_ = no_qp;
   ibv_qp_attr attributes_{};
   SendQueue sends_;
   ReceiveQueue receives_;
@@ -196,7 +216,11 @@ class Qp final : public Sender, public ShardMember, public std::enable_shared_fr
   Use<Srq*> srq_;
   ListHook<Qp> ack_hook_{this};
   AttachedCounters counters_;
+  Counters traffic_;
 
+  Route route_{};
+  ibv_wc_status first_failure_ = IBV_WC_SUCCESS;
+  std::optional<ibv_event_type> error_event_;
   std::uint32_t create_flags_;
   std::uint32_t max_tso_header_;
   std::uint32_t max_burst_size_ = 0;  ///< under a rate limit

@@ -72,6 +72,9 @@ class Srq final : public Usable, private Timer {
   /// Null unless it is an XRC SRQ, which alone has a number.
   [[nodiscard]] const XrcDomain* xrc_domain() const noexcept { return xrc_domain_.get(); }
   [[nodiscard]] std::uint32_t number() const noexcept { return number_; }
+  [[nodiscard]] const std::shared_ptr<const XrcDomain>& shared_xrc_domain() const noexcept { return xrc_domain_; }
+  [[nodiscard]] const Device& device() const noexcept { return device_; }
+  [[nodiscard]] std::uint32_t handle() const noexcept { return handle_; }
 
  private:
   void watch_waiters() noexcept;
@@ -89,6 +92,8 @@ class Srq final : public Usable, private Timer {
   EventListener& listener_;
   Quota quota_;
   DomainUse domain_;
+  std::uint32_t handle_ = engine_.new_handle();
+  ListHook<Srq> engine_hook_{this, engine_.srqs()};
 };
 
 }  // namespace verbsmith::soft

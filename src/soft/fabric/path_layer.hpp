@@ -10,7 +10,10 @@ namespace verbsmith::soft {
 /// Passes each call on, so a wrapped path keeps its piggybacked ACKs and its single-copy transfers.
 class ForwardingPath : public Path {
  public:
-  void wrap(Path& inner) noexcept { inner_ = &inner; }
+  void wrap(Path& inner, std::uint32_t slot) noexcept {
+    inner_ = &inner;
+    slot_ = slot;
+  }
 
   [[nodiscard]] Path* admit(Sender& sender, const Header& header) noexcept override {
     Path* admitted = inner_->admit(sender, header);
@@ -43,9 +46,15 @@ class ForwardingPath : public Path {
   ~ForwardingPath() = default;
 
   [[nodiscard]] Path& inner() const noexcept { return *inner_; }
+  /// A number that finds this path again, and that is different for each QP behind it. That is the QP's own,
+  /// unless it is the copy of a shared one.
+  [[nodiscard]] std::uint32_t hop_to(std::uint32_t destination) const noexcept {
+    return slot_ << index_bits | destination % (1U << index_bits);
+  }
 
  private:
   Path* inner_ = nullptr;
+  std::uint32_t slot_ = 0;
 };
 
 /// `Wrapper` is a ForwardingPath with a member `layer`, which points to the derived class.
@@ -67,7 +76,7 @@ class PathLayer : public Router {
   Path& find_path(std::uint32_t number, bool may_connect) noexcept final {
     Wrapper& wrapper = wrappers_[slot_of(number)];
     wrapper.layer = static_cast<Derived*>(this);
-    wrapper.wrap(may_connect ? inner_->path_to(number) : inner_->existing_path_to(number));
+    wrapper.wrap(may_connect ? inner_->path_to(number) : inner_->existing_path_to(number), slot_of(number));
     return wrapper;
   }
 

@@ -16,12 +16,21 @@ std::uint64_t put_in_force(std::string_view text, std::uint64_t seed) {
   const ControlGuard guard;
   // For the timers. Even with no rule: `verbsmith run`, `check` and the pytest plugin try the fabric so.
   guard.runtime().join();
-  const std::uint64_t id = guard.runtime().faults().add(rules, seed);
+  return add_fault_rules(guard.runtime(), rules, seed);
+}
+
+}  // namespace
+
+std::uint64_t add_fault_rules(Runtime& runtime, const std::vector<FaultRule>& rules, std::uint64_t seed) {
+  const std::uint64_t id = runtime.faults().add(rules, seed);
   if (!rules.empty()) detail::faults_were_used = true;
   return id;
 }
 
-}  // namespace
+void update_control_plane() {
+  const std::shared_ptr<ControlPlane> control = CallGuard().runtime().control_plane();
+  if (control) control->catch_up();
+}
 
 void start_faults_from_environment() {
   const std::string_view rules = support::setting("VERBSMITH_FAULTS");
@@ -36,7 +45,10 @@ void start_faults_from_environment() {
 }
 
 int add_faults(std::string_view rules, std::uint64_t seed, std::uint64_t& id) noexcept {
-  return errno_result([&] { id = put_in_force(rules, seed); });
+  return errno_result([&] {
+    id = put_in_force(rules, seed);
+    update_control_plane();
+  });
 }
 
 std::uint64_t count_fault_hits(std::uint64_t id) noexcept {

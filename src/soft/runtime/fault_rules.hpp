@@ -6,11 +6,20 @@
 #include <string_view>
 
 #include "soft/engine/context.hpp"
+#include "soft/fabric/faults/rule.hpp"
 
 namespace verbsmith::soft {
 
 /// Puts VERBSMITH_FAULTS in force. Throws a Refusal if it is bad.
 void start_faults_from_environment();
+
+class Runtime;
+
+/// Needs the lock. Returns their id with the fault layer.
+std::uint64_t add_fault_rules(Runtime& runtime, const std::vector<FaultRule>& rules, std::uint64_t seed);
+
+/// Has the connection manager act on the outages that have begun or ended. It must not have the lock.
+void update_control_plane();
 
 namespace detail {
 /// Set by the first rule, and never cleared: contexts of a removed device stay dead.

@@ -43,7 +43,10 @@ class CallGuard : public LockGuard {
 };
 
 /// The same for a call that makes system calls, and so puts off signals and cancellation.
-class ControlGuard : private Uninterrupted, public CallGuard {};
+class ControlGuard : private Uninterrupted, public CallGuard {
+ public:
+  ~ControlGuard() { runtime().note_change(); }
+};
 
 /// For a post to a QP, which may touch only the QP, its peer and their CQs.
 class PostGuard {

@@ -32,21 +32,38 @@ void Helper::retire() noexcept {
 
 bool Helper::serve(std::span<const int> readable, bool timer_expired) noexcept {
   const bool left_to_poller = timer_expired && !is_stopping() && leave_tick_to_poller();
-  if (readable.empty() && !is_stopping() && (left_to_poller || skip_idle_tick())) return true;
+  if (readable.empty() && !is_stopping() && !runtime_.management().is_snapshot_due() &&
+      (left_to_poller || skip_idle_tick()))
+    return true;
 
   std::shared_ptr<ControlPlane> control;
+  Descriptor request;
   {
     const LockGuard guard;
     if (guard.is_nested() || retired_ || !serve_engine(readable, timer_expired && !left_to_poller))
       return false;
+    if (left_to_poller) runtime_.management().update_snapshot();
     control = runtime_.control_plane();
+    if (!is_answering_) request = fabric_.take_request();
+    if (request) is_answering_ = true;
   }
   // The connection manager takes its own lock before the engine's, so it is served with ours released.
   if (control && std::ranges::count(readable, control->descriptor().number()) != 0) {
     control->serve();
     errno_result([&] { watch_once(control->descriptor().get()); });
   }
+  answer_requests(std::move(request));
   return true;
+}
+
+// On one thread at a time, so that requests which have waited for a stopped process keep their order.
+void Helper::answer_requests(Descriptor request) noexcept {
+  while (request) {
+    errno_result([&] { runtime_.management().answer(request); });
+    const LockGuard guard;
+    request = guard.is_nested() || retired_ ? Descriptor() : fabric_.take_request();
+    if (!guard.is_nested()) is_answering_ = static_cast<bool>(request);
+  }
 }
 
 // False if it is time to stop.
@@ -84,8 +101,12 @@ void Helper::tick() noexcept {
   Scheduler& scheduler = runtime_.engine().scheduler();
   const bool was_slow = polled_ticks_.exchange(0) >= ticks_before_slowing;
   policy_.note_silent_tick();
+  const bool was_ticking = scheduler.is_ticking();
   scheduler.end_tick();
-  const auto deadline = runtime_.run_timers();
+  auto deadline = runtime_.run_timers();
+  // The queues are at rest now, which is how a program that hangs has left them.
+  if (was_ticking && !scheduler.is_ticking()) runtime_.management().note_change();
+  deadline = earliest(deadline, runtime_.management().update_snapshot());
   if (!scheduler.is_ticking()) {
     set_timer(deadline ? std::max(*deadline - read_clock(), millisecond) : 0, 0);
   } else if (was_slow) {

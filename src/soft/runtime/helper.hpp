@@ -24,6 +24,7 @@ class Helper final : public Reactor {
   bool leave_tick_to_poller() noexcept;
   bool skip_idle_tick() noexcept;
   void tick() noexcept;
+  void answer_requests(Descriptor request) noexcept;
   unsigned read_links() noexcept;
   void work(unsigned packets) noexcept;
   bool expects_another_request() noexcept;
@@ -33,6 +34,7 @@ class Helper final : public Reactor {
   ShmFabric& fabric_;
   PollingPolicy& policy_;
   bool retired_ = false;
+  bool is_answering_ = false;
   Time last_request_for_data_ = 0;
   unsigned requests_to_sleep_through_ = 0;
   std::atomic<Time> period_ = 0;

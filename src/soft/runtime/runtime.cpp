@@ -6,10 +6,10 @@
 
 #include "soft/fabric/capture/capture_layer.hpp"
 #include "soft/fabric/faults/fault_layer.hpp"
-#include "soft/fabric/host_gids.hpp"
 #include "soft/os/clock.hpp"
 #include "soft/runtime/guards.hpp"
 #include "soft/runtime/helper.hpp"
+#include "soft/runtime/witness.hpp"
 #include "soft/stay_loaded.hpp"
 
 namespace verbsmith::soft {
@@ -51,10 +51,15 @@ Runtime& Runtime::create() noexcept {
 std::deque<Device>& Runtime::devices() {
   [[maybe_unused]] static const bool made = [this] {
     const auto& profiles = device_profiles();
-    const auto addresses = host_gids();
+    const ThisHost& host = ThisHost::get();
+    const auto addresses = host.gids();
     const ControlGuard guard;
+    start_witness_from_environment(engine_);
     engine_.devices().clear();
-    for (const auto& profile : profiles) engine_.add_device(profile, addresses);
+    for (const auto& profile : profiles) {
+      host.personalise(profiles_.emplace_back(profile));
+      engine_.add_device(profiles_.back(), addresses);
+    }
     return true;
   }();
   return engine_.devices();
@@ -79,6 +84,8 @@ void Runtime::leave_after_fork() noexcept {
   engine_.forget_traffic();
   helper_.reset();
   control_plane_.reset();
+  management_.on_leave();
+  management_.forget_listeners();
   policy_.reset();
   if (faults_) faults_->after_fork();
 
@@ -106,6 +113,7 @@ void Runtime::join() {
       helper_->watch_once(control_plane_->descriptor().get());
     lock_.allow_bias();
     helper_->start();
+    management_.on_join();
   } catch (...) {
     leave();
     throw;
@@ -139,6 +147,7 @@ std::shared_ptr<Worker> Runtime::leave() noexcept {
   const auto helper = std::exchange(helper_, nullptr);
   if (!helper) return nullptr;
   helper->retire();
+  management_.on_leave();
   fabric_.leave();
   policy_.note_silent_tick();
   engine_.scheduler().note_clock_stopped();
@@ -153,7 +162,11 @@ void Runtime::set_control_plane(std::shared_ptr<ControlPlane> control) {
 }
 
 FaultLayer& Runtime::faults() {
-  if (!faults_) faults_ = std::make_unique<FaultLayer>(engine_, fabric_);
+  if (faults_) return *faults_;
+  faults_ = std::make_unique<FaultLayer>(engine_, fabric_);
+  faults_->set_partition_listener([this] {
+    if (control_plane_) control_plane_->on_partition();
+  });
   return *faults_;
 }
 

@@ -7,6 +7,7 @@
 #include "soft/fabric/shm/shm_fabric.hpp"
 #include "soft/os/interruptions.hpp"
 #include "soft/os/worker.hpp"
+#include "soft/runtime/management.hpp"
 #include "soft/runtime/polling_policy.hpp"
 #include "soft/runtime/shards.hpp"
 
@@ -36,6 +37,10 @@ class ControlPlane {
   [[nodiscard]] virtual const Descriptor& descriptor() const noexcept = 0;
   /// Called while that is readable, by one thread at a time, and without the engine's lock.
   virtual void serve() noexcept = 0;
+  /// A partition has begun or ended. Called under the engine's lock.
+  virtual void on_partition() noexcept = 0;
+  /// Acts on that, and on the devices' events, now. Called without the engine's lock.
+  virtual void catch_up() = 0;
 };
 
 /// Every member but `devices`, the static ones and those for locking needs the lock.
@@ -54,6 +59,12 @@ class Runtime final : private Clock, private ShmFabric::Host {
   [[nodiscard]] Engine& engine() noexcept { return engine_; }
   [[nodiscard]] ShmFabric& fabric() noexcept { return fabric_; }
   [[nodiscard]] PollingPolicy& policy() noexcept { return policy_; }
+  [[nodiscard]] Management& management() noexcept { return management_; }
+
+  /// Has the helper renew the snapshot of the process's status.
+  void note_change() noexcept {
+    if (management_.note_change()) engine_.scheduler().keep_ticking();
+  }
 
   /// Those of VERBSMITH_PROFILE, made at the first call. Throws a Refusal if the profile is bad.
   std::deque<Device>& devices();
@@ -174,6 +185,8 @@ class Runtime final : private Clock, private ShmFabric::Host {
   Engine engine_;
   ShmFabric fabric_;
   Shards shards_;
+  Management management_{*this};
+  std::deque<DeviceProfile> profiles_;
 
   std::shared_ptr<Helper> helper_;
   std::shared_ptr<ControlPlane> control_plane_;

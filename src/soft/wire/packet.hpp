@@ -90,6 +90,8 @@ struct Header {
   static constexpr std::uint8_t ack_request = 32;   ///< the requester's application is waiting for the ACK
   static constexpr std::uint8_t single_copy = 64;   ///< the payload stays in its sender's memory
   static constexpr std::uint8_t will_notify = 128;  ///< on an RNR NAK: `receive_posted` is sure to follow
+  /// On an XRC request: all before it has been acknowledged, by other copies of the receive QP.
+  static constexpr std::uint8_t resumes = will_notify;
 
   [[nodiscard]] constexpr bool has(std::uint8_t flag) const noexcept { return (flags & flag) != 0; }
 

@@ -29,9 +29,10 @@ std::uint16_t checksum(const iphdr& header) noexcept {
 
 void write_route_header(std::span<std::byte, route_header_size> to, const Route& route,
                         std::uint32_t payload_length) noexcept {
+  const bool is_over_udp = route.ethernet && !route.is_roce_v1;
   const std::uint32_t length =
-      ((payload_length + 3) & ~3U) + transport_overhead + (route.ethernet ? udp_header_size : 0);
-  if (route.ethernet && is_ipv4(route.source)) {
+      ((payload_length + 3) & ~3U) + transport_overhead + (is_over_udp ? udp_header_size : 0);
+  if (is_over_udp && is_ipv4(route.source)) {
     iphdr header{.ihl = sizeof header / 4,
                  .version = 4,
                  .tos = route.traffic_class,
@@ -49,7 +50,7 @@ void write_route_header(std::span<std::byte, route_header_size> to, const Route&
   const ibv_grh header{
       .version_tclass_flow = htonl(6U << 28 | std::uint32_t{route.traffic_class} << 20 | route.flow_label),
       .paylen = htons(length),
-      .next_hdr = route.ethernet ? std::uint8_t{IPPROTO_UDP} : next_is_infiniband,
+      .next_hdr = is_over_udp ? std::uint8_t{IPPROTO_UDP} : next_is_infiniband,
       .hop_limit = route.hop_limit,
       .sgid = route.source,
       .dgid = route.destination};
@@ -71,7 +72,8 @@ Route read_route_header(const ibv_grh& header, bool ethernet) {
           .destination = header.dgid,
           .flow_label = first_word & flow_label_mask,
           .traffic_class = static_cast<std::uint8_t>(first_word >> 20),
-          .hop_limit = header.hop_limit};
+          .hop_limit = header.hop_limit,
+          .is_roce_v1 = ethernet && header.next_hdr == next_is_infiniband};
 }
 
 }  // namespace verbsmith::soft

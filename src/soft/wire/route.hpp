@@ -12,16 +12,20 @@ namespace verbsmith::soft {
 inline constexpr std::uint32_t flow_label_mask = 0xfffff;
 inline constexpr std::uint32_t route_header_size = sizeof(ibv_grh);
 
-struct Route {
+struct alignas(8) Route {
   ibv_gid source;
   ibv_gid destination;
   std::uint32_t flow_label;
   std::uint16_t source_lid;
+  std::uint16_t destination_lid;
   std::uint8_t traffic_class;
   std::uint8_t hop_limit;
   std::uint8_t service_level;
   bool global;
   bool ethernet;
+  bool is_roce_v1 : 1;  ///< on Ethernet, but with InfiniBand's GRH
+  bool is_foreign : 1;  ///< this host lacks the destination
+  bool is_dead : 1;     ///< its port is down for good
 };
 
 /// InfiniBand's GRH, or RoCE v2's IP header; IPv4's takes the last 20 bytes.

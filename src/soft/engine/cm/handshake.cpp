@@ -123,7 +123,7 @@ void Handshake::on_reject(Reason reason, const PrivateData& data) {
   finish();
   if (reason == Reason::unanswered) {
     host_.report(
-        {.type = RDMA_CM_EVENT_UNREACHABLE, .status = -ETIMEDOUT, .detail = "a port on the way is down"});
+        {.type = RDMA_CM_EVENT_UNREACHABLE, .status = -ETIMEDOUT, .detail = "a port on the way is down, or the hosts are partitioned"});
   } else if (!is_datagram_) {
     host_.report({RDMA_CM_EVENT_REJECTED, static_cast<int>(reason), &data, private_room::reject});
   } else if (!is_passive_) {

@@ -21,7 +21,7 @@ using PrivateData = std::array<std::uint8_t, private_room::reply>;
 
 /// The status of a REJECTED event and, for datagram services, of an UNREACHABLE one.
 enum class Reason : std::uint8_t {
-  unanswered = 0,  ///< a port is down, so that on a wire nothing would come back
+  unanswered = 0,  ///< a port is down or the hosts are partitioned, so that on a wire nothing would come back
   datagram_unsupported = 1,
   datagram_rejected = 2,
   no_listener = 8,
@@ -48,7 +48,19 @@ struct Offer {
 
 struct Message {
   static constexpr std::uint16_t current_version = 1;
-  enum class Kind : std::uint8_t { request, reply, ready, reject, disconnect };
+  enum class Kind : std::uint8_t {
+    request,
+    reply,
+    ready,
+    reject,
+    disconnect,
+    // The rest are for the hosts of the handshakes.
+    /// Comes before a request or a reply to another host. Its `source` has the sender's GID, its LID for a port,
+    /// and its host's id for a scope.
+    port,
+    cut,
+    healed,
+  };
 
   std::uint16_t version = current_version;
   Kind kind = Kind::request;

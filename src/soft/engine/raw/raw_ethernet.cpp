@@ -47,6 +47,7 @@ class RawEthernet final : public Connectionless {
     if (qp_.scaling().table) return spread(packet);
     Receive receive;
     if (!qp_.take_receive(receive)) return;
+    count_received(packet.header);
     const bool strips_vlan = qp_.has_create_flag(IBV_QP_CREATE_CVLAN_STRIPPING);
     const Completion completion = place(receive, packet, qp_.number(), strips_vlan);
     qp_.complete_receive(*qp_.receive_cq(), completion);
@@ -66,6 +67,7 @@ class RawEthernet final : public Connectionless {
     Wq& queue = qp_.scaling().table->queue_for(hash);
     Receive receive;
     if (!queue.take(receive)) return;
+    count_received(packet.header);
     queue.complete(place(receive, packet, queue.number(), queue.strips_vlan()));
   }
 

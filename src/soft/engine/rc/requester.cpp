@@ -22,6 +22,8 @@ bool has_operands(const SendRequest& request) noexcept {
 void Requester::begin() noexcept {
   halt();
   next_psn_ = qp_.attributes().sq_psn;
+  srq_slot_ = slot_of(qp_.attributes().dest_qp_num);
+  resumed_psn_.reset();
   note_progress();
 }
 
@@ -53,6 +55,8 @@ void Requester::send_in_packets() noexcept {
 bool Requester::may_begin(const SendRequest& request) const noexcept {
   if (qp_.state() != IBV_QPS_RTS) return false;
   if (!has_outstanding()) return true;
+  // An ACK speaks for all requests before it, of which another engine knows nothing.
+  if (changes_engine(request)) return false;
   if (request.has(IBV_SEND_FENCE) && responses_awaited_ != 0) return false;
   // A single-copy response is read late, and must not see what later requests do to the responder's memory.
   if (long_reads_ != 0 && request.opcode != IBV_WR_RDMA_READ) return false;
@@ -78,17 +82,27 @@ void Requester::begin_request(SendRequest& request) noexcept {
     if (!done) request.status = IBV_WC_MW_BIND_ERR;
     return;
   }
+  if (changes_engine(request)) change_engine(request);
   request.psn_count = psn_count(request.length, qp_.attributes().path_mtu);
   next_psn_ = (next_psn_ + request.psn_count) & psn_mask;
   if (request.has_response()) ++responses_awaited_;
   if (is_long_read(request)) ++long_reads_;
 }
 
+void Requester::change_engine(const SendRequest& request) noexcept {
+  srq_slot_ = slot_of(request.remote_number);
+  qp_.aim_at_srq(request.remote_number);
+  // The very first request must have the PSN that the receive QP was given.
+  if (resumed_psn_ || next_psn_ != qp_.attributes().sq_psn) resumed_psn_ = next_psn_;
+}
+
 Header Requester::next_header(const SendRequest& request) const noexcept {
   std::uint32_t length = std::min(request.length - send_offset_, max_fragment);
   if (request.has_response()) length = has_operands(request) ? sizeof request.operands : 0;
   const std::uint32_t psn = request.first_psn + (send_offset_ >> mtu_shift(qp_.attributes().path_mtu));
-  return header_of(request, psn & psn_mask, send_offset_, length);
+  Header header = header_of(request, psn & psn_mask, send_offset_, length);
+  if (header.psn == resumed_psn_) header.flags |= Header::resumes;
+  return header;
 }
 
 // Null on a protection error.
@@ -138,6 +152,7 @@ bool Requester::send_packet(SendRequest& request) noexcept {
     send_offset_ = 0;
     ++sending_;
   }
+  qp_.traffic().count_sent(psn_count(header.length, header.mtu), request.has_response() ? 0 : header.length);
   if (header.has(Header::single_copy)) {
     path->commit_single_copy(header, payload, request.list(qp_.memory_access()).piece_at(header.offset).lkey);
   } else {
@@ -149,6 +164,11 @@ bool Requester::send_packet(SendRequest& request) noexcept {
 }
 
 void Requester::complete_front() noexcept {
+  if (is_watched_ && !sends_.front().is_local()) [[unlikely]] {
+    qp_.engine().note_traffic();
+    is_watched_ = false;
+    has_fast_path_ = allows_fast_path();
+  }
   if (sends_.front().has_response()) --responses_awaited_;
   if (is_long_read(sends_.front())) --long_reads_;
   response_offset_ = 0;

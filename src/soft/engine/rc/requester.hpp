@@ -12,7 +12,8 @@ class Requester final : private Timer {
       : qp_(qp),
         sends_(qp.sends()),
         service_(service),
-        has_fast_path_(is_reliable(service) && qp.engine().has_fast_paths()) {}
+        is_watched_(qp.engine().has_witness()),
+        has_fast_path_(allows_fast_path()) {}
 
   void begin() noexcept;
   void halt() noexcept;
@@ -62,6 +63,15 @@ class Requester final : private Timer {
     qp_.scheduler().start_timer(*this);
   }
 
+  [[nodiscard]] bool allows_fast_path() const noexcept {
+    return is_reliable(service_) && qp_.engine().has_fast_paths() && !is_watched_;
+  }
+
+  /// True for an XRC request whose SRQ is in another engine than that of the request before it.
+  [[nodiscard]] bool changes_engine(const SendRequest& request) const noexcept {
+    return service_ == Service::xrc && slot_of(request.remote_number) != srq_slot_ && !request.is_local();
+  }
+
   [[nodiscard]] bool can_send_fast() const noexcept {
     return has_fast_path_ && qp_.state() == IBV_QPS_RTS && sending_ == begun_ && responses_awaited_ == 0 &&
            rnr_ == Rnr::none;
@@ -74,6 +84,7 @@ class Requester final : private Timer {
   [[gnu::noinline]] void send_in_packets() noexcept;
   [[nodiscard]] bool may_begin(const SendRequest& request) const noexcept;
   void begin_request(SendRequest& request) noexcept;
+  void change_engine(const SendRequest& request) noexcept;
   [[nodiscard]] Header next_header(const SendRequest& request) const noexcept;
   const std::byte* plan_single_copy(SendRequest& request, Path& path, Header& header) const noexcept;
   bool send_packet(SendRequest& request) noexcept;
@@ -104,6 +115,7 @@ class Requester final : private Timer {
   Qp& qp_;
   SendQueue& sends_;
   Service service_;
+  bool is_watched_;  ///< the engine's witness has yet to hear of a success, which only the general path tells
   bool has_fast_path_;
 
   // Positions in the send queue: completed <= sending_ <= begun_ <= posted.
@@ -116,6 +128,10 @@ class Requester final : private Timer {
   std::uint32_t long_reads_ = 0;     ///< among those
   std::uint32_t last_gap_ = 0;       ///< the PSN that the responder last missed
   std::uint32_t path_position_ = 0;  ///< see Path::position
+
+  // Each engine has its own copy of an XRC receive QP, which knows only the PSNs that it has seen.
+  std::uint32_t srq_slot_ = 0;
+  std::optional<std::uint32_t> resumed_psn_;  ///< the first after the latest change of engine
 
   std::uint8_t retries_left_ = 0;
   std::uint8_t rnr_retries_left_ = 0;

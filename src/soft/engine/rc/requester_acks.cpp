@@ -87,6 +87,7 @@ void Requester::on_ack_or_nak(const Header& header) noexcept {
     case Syndrome::rnr_nak: on_rnr_nak(header); break;
     case Syndrome::receive_posted: rnr_ = Rnr::none; break;
     case Syndrome::sequence_error:
+      ++qp_.traffic().sequence_naks_received;
       // Getting further into a long message is progress too.
       if (std::exchange(last_gap_, header.psn) != header.psn && header.psn != sends_.front().first_psn)
         note_progress();
@@ -113,7 +114,9 @@ void Requester::on_response(const Packet& packet) noexcept {
   if (!request.list(qp_.memory_access()).scatter(response_offset_, data, packet.remote)) {
     return packet.is_lost() ? rewind(header.psn) : fail_front(IBV_WC_LOC_PROT_ERR);
   }
-  response_offset_ += static_cast<std::uint32_t>(data.size());
+  const auto length = static_cast<std::uint32_t>(data.size());
+  response_offset_ += length;
+  qp_.traffic().count_received(psn_count(length, qp_.attributes().path_mtu), packet.payload.size());
   note_progress();
   if (response_offset_ != request.length) return;
   complete_front();
@@ -121,6 +124,7 @@ void Requester::on_response(const Packet& packet) noexcept {
 }
 
 void Requester::on_rnr_nak(const Header& header) noexcept {
+  ++qp_.traffic().rnr_naks_received;
   retries_left_ = qp_.attributes().retry_cnt;
   // An early attempt, made because the responder announced a receive, costs no retry.
   if (!rnr_deadline_) {
@@ -186,7 +190,9 @@ std::optional<Time> Requester::on_tick(Time now) noexcept {
     return ack_deadline_ = now + stalled_peer_interval;
   }
   // The peer may have read the packet just now, so its ACK gets one more tick to arrive.
-  if (std::exchange(overdue_, true)) retry(sends_.front().first_psn);
+  if (!std::exchange(overdue_, true)) return now;
+  ++qp_.traffic().ack_timeouts;
+  retry(sends_.front().first_psn);
   return now;
 }
 

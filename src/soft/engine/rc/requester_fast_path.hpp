@@ -25,7 +25,7 @@ bool Requester::send_one_fast(AnyPath& path) noexcept {
   SendRequest& request = sends_.at(sending_);
   const std::uint32_t psn = request.first_psn = next_psn_;
   const std::uint32_t length = request.length;
-  if (!request.info().is_message() || request.status != IBV_WC_SUCCESS ||
+  if (!request.info().is_message() || request.status != IBV_WC_SUCCESS || changes_engine(request) ||
       length > rules::mtu_bytes(qp_.attributes().path_mtu) ||
       psn_distance(sends_.front().first_psn, psn) >= psn_window) [[unlikely]] {
     return false;
@@ -38,6 +38,7 @@ bool Requester::send_one_fast(AnyPath& path) noexcept {
   request.psn_count = 1;
   next_psn_ = (psn + 1) & psn_mask;
   begun_ = ++sending_;
+  qp_.traffic().count_sent(1, length);
   path.commit(header, payload);
   return true;
 }

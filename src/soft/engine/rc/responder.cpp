@@ -13,6 +13,7 @@ void Responder::begin() noexcept {
   expected_psn_ = qp_.attributes().rq_psn;
   received_ = 0;
   established_ = has_fast_path_ = has_sent_nak_ = false;
+  resumed_psn_.reset();
   responses_.forget_atomics();
 }
 
@@ -32,9 +33,17 @@ void Responder::receive_general(const Packet& packet) noexcept {
     has_fast_path_ = service_ == Service::reliable && !qp_.counters().any() && qp_.engine().has_fast_paths();
     if (qp_.state() == IBV_QPS_RTR) qp_.raise(IBV_EVENT_COMM_EST);
   }
+  // When the packet is sent again, the PSNs have gone on from it.
+  if (header.has(Header::resumes) && service_ == Service::xrc && resumed_psn_ != header.psn) [[unlikely]] {
+    resumed_psn_ = header.psn;
+    expected_psn_ = header.psn & psn_mask;
+    received_ = 0;
+    has_sent_nak_ = false;
+  }
   if (overlaps_received(header)) [[unlikely]] {
     const std::uint32_t known = received_ - header.offset;
     Header rest = header;
+    rest.flags &= ~Header::resumes;
     rest.psn = expected_psn_;
     rest.offset = received_;
     rest.length -= known;
@@ -55,6 +64,8 @@ void Responder::receive_general(const Packet& packet) noexcept {
   const bool has_response = request_info(header.type).has_response();
   const std::uint32_t covered = has_response ? header.total - header.offset : header.length;
   expected_psn_ = (expected_psn_ + psn_count(covered, header.mtu)) & psn_mask;
+  qp_.traffic().count_received(psn_count(header.length, header.mtu), has_response ? 0 : header.length);
+  qp_.engine().note_traffic();
   const bool follows_nak = std::exchange(has_sent_nak_, false);
   has_receive_to_announce_ = false;
   type_ = header.type;
@@ -98,6 +109,7 @@ bool Responder::is_in_sequence(const Packet& packet) noexcept {
   } else if (!std::exchange(has_sent_nak_, true)) {
     log_error("QP {:#x} expects PSN {:#x}, and QP {:#x} sent {:#x}", qp_.number(), expected_psn_,
               header.source, header.psn);
+    ++qp_.traffic().sequence_naks_sent;
     queue_reply(Syndrome::sequence_error);
   }
   return false;
@@ -151,6 +163,7 @@ void Responder::log_refusal(const Header& header, Syndrome syndrome) const noexc
 void Responder::on_duplicate(const Packet& packet) noexcept {
   const Header& header = packet.header;
   const PacketType response = request_info(header.type).response;
+  ++qp_.traffic().duplicate_requests;
   if (response == PacketType::none) {
     ack_requested_ = true;
     if (!reply_) queue_reply(Syndrome::ack);
@@ -202,8 +215,10 @@ void Responder::refuse_request(Syndrome syndrome, bool is_access_violation) noex
     return;
   }
   has_sent_nak_ = true;
+  if (syndrome == Syndrome::rnr_nak) ++qp_.traffic().rnr_naks_sent;
   queue_reply(syndrome);
   if (!is_fatal(syndrome) || qp_.state() == IBV_QPS_ERR) return;
+  ++qp_.traffic().responder_errors;
   qp_.raise(syndrome == Syndrome::access_error || is_access_violation ? IBV_EVENT_QP_ACCESS_ERR
                                                                       : IBV_EVENT_QP_REQ_ERR);
   qp_.enter_error();

@@ -91,6 +91,7 @@ class Responder final : private ReceiveWaiter {
   std::uint32_t received_ = 0;  ///< of the message in progress
   PacketType type_{};           ///< of the message in progress
   std::uint32_t total_ = 0;     ///< of the message in progress
+  std::optional<std::uint32_t> resumed_psn_;  ///< see Header::resumes
   bool established_ = false;
   bool has_fast_path_ = false;  ///< once it is established
   bool has_sent_nak_ = false;   ///< after one NAK, what was sent behind that packet is dropped in silence

@@ -40,7 +40,9 @@ bool Responder::receive_fast(const Packet& packet) noexcept {
   copy_bytes(to.data, packet.payload.data(), length);
   const bool has_immediate = header.has(Header::with_immediate);
   queue.drop_front();
-  expected_psn_ = (expected_psn_ + psn_count(length, header.mtu)) & psn_mask;
+  const std::uint32_t packets = psn_count(length, header.mtu);
+  expected_psn_ = (expected_psn_ + packets) & psn_mask;
+  qp_.traffic().count_received(packets, length);
   has_receive_to_announce_ = false;
   cq.prepare(queue.slots_in_use(), 1) = {.wr_id = receive.id,
                                          .opcode = IBV_WC_RECV,

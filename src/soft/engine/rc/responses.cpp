@@ -75,7 +75,9 @@ std::optional<std::uint32_t> Responses::transmit() noexcept {
       return header.psn;
     }
     response.offset += header.length;
-    response.psn = (response.psn + psn_count(header.length, qp_.attributes().path_mtu)) & psn_mask;
+    const std::uint32_t packets = psn_count(header.length, qp_.attributes().path_mtu);
+    response.psn = (response.psn + packets) & psn_mask;
+    qp_.traffic().count_sent(packets, header.length);
     if (response.offset == response.total) ++sent_;
     header.has(Header::single_copy) ? path->commit_single_copy(header, payload, response.key)
                                     : path->commit(header, payload);

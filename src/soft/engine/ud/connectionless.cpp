@@ -11,6 +11,7 @@ void Connectionless::transmit() noexcept {
       served_ = 0;
       const int error = errno_result([&] {
         status = begin(request);
+        if (qp_.port().is_down()) receivers_.clear();
         // A packet that nobody wants still has its keys checked, and shows in a capture.
         if (receivers_.empty()) receivers_.push_back(no_qp);
       });

@@ -36,7 +36,14 @@ class Connectionless : public Transport {
       path->commit(header, payload.data());
     }
     served_ = 0;
+    qp_.traffic().count_sent(1, payload_size(header));
+    qp_.engine().note_traffic();
     return IBV_WC_SUCCESS;
+  }
+
+  void count_received(const Header& header) noexcept {
+    qp_.traffic().count_received(1, payload_size(header));
+    qp_.engine().note_traffic();
   }
 
   /// A QP that several subscriptions name still gets one copy.
@@ -45,6 +52,10 @@ class Connectionless : public Transport {
   Qp& qp_;
 
  private:
+  static std::uint32_t payload_size(const Header& header) noexcept {
+    return header.length - (header.service == Service::datagram ? route_header_size : 0);
+  }
+
   std::vector<std::uint32_t> receivers_;
   std::size_t served_ = 0;
   bool begun_ = false;

@@ -18,6 +18,7 @@ std::uint64_t reported_service_level(const Route& route) {
   constexpr std::uint8_t over_ipv6 = 1;
   constexpr std::uint8_t over_ipv4 = 2;
   if (!route.ethernet) return route.service_level;
+  if (route.is_roce_v1) return 0;
   return is_ipv4(route.source) ? over_ipv4 : over_ipv6;
 }
 
@@ -42,6 +43,8 @@ class Datagram final : public Connectionless {
       return log_error("QP {:#x} dropped a datagram of QP {:#x}: no receive is posted", qp_.number(),
                        header.source);
     }
+
+    count_received(header);
 
     // Without a route header, its 40 bytes are left as they are.
     const bool global = header.has(Header::with_route_header);
@@ -80,11 +83,16 @@ class Datagram final : public Connectionless {
  private:
   ibv_wc_status begin(SendRequest& request) override {
     if (request.length > rules::mtu_bytes(qp_.port().attributes().active_mtu)) return IBV_WC_LOC_LEN_ERR;
+    const Route& route = qp_.sends().extra<Route>(request);
     if (request.remote_number != multicast_qp) {
-      add_receiver(request.remote_number, false);
+      if (qp_.engine().fabric().leads_to(route, request.remote_number)) {
+        add_receiver(request.remote_number, false);
+      } else {
+        log_error("QP {:#x} sent a datagram to nobody: QP {:#x} is not at the handle's address", qp_.number(),
+                  request.remote_number);
+      }
       return IBV_WC_SUCCESS;
     }
-    const Route& route = qp_.sends().extra<Route>(request);
     for (const auto& entry : qp_.engine().subscriptions().entries()) {
       const Subscription& join = entry.subscription;
       if (join.kind == Subscription::Kind::group && same_gid(join.group, route.destination)) {

@@ -60,7 +60,7 @@ void CaptureLayer::record(const Header& header, const std::byte* payload) noexce
     if (header.service == Service::ethernet) {
       add_block({payload, header.length});
     } else {
-      for_each_roce_frame(header, {payload, header.length}, connection_of(engine_.qps().find(header.source)),
+      for_each_roce_frame(header, {payload, header.length}, connection_of(engine_.find_qp(header.source)),
                           [this](Bytes frame) { add_block(frame); });
     }
     file_.append(blocks_);

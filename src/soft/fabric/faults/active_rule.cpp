@@ -16,9 +16,9 @@ void ActiveRule::start() noexcept {
   rule_.after_ms ? start_timer(*rule_.after_ms) : begin_outage();
 }
 
-bool ActiveRule::concerns(const Qp& qp, unsigned operations) const {
+bool ActiveRule::concerns(const Qp& qp, unsigned operations, std::uint32_t peer) const {
   return (rule_.operations & operations) != 0 && rule_.qp_number.value_or(qp.number()) == qp.number() &&
-         concerns(qp.device());
+         concerns(qp.device()) && (!rule_.peer || engine_.fabric().is_at(*rule_.peer, peer));
 }
 
 // A draw depends on nothing but the seed and the occasion, so it can be looked at in advance.
@@ -53,6 +53,7 @@ void ActiveRule::end_outage() noexcept {
 void ActiveRule::for_each_target(void (Device::*on_port)(std::uint8_t) noexcept,
                                  void (Device::*on_device)() noexcept) const {
   using Kind = FaultRule::Kind;
+  if (rule_.kind == Kind::partition && on_partition_) on_partition_();
   for (Device& device : engine_.devices()) {
     if (!concerns(device)) continue;
     if (rule_.kind == Kind::remove_device) (device.*on_device)();

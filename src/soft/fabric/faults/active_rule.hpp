@@ -1,6 +1,8 @@
 // A fault rule in force: it counts its occasions, and times its outage.
 #pragma once
 
+#include <functional>
+
 #include "soft/engine/engine.hpp"
 #include "soft/fabric/faults/rule.hpp"
 
@@ -9,8 +11,10 @@ namespace verbsmith::soft {
 class ActiveRule final : private Timer {
  public:
   /// `group` is the same for the rules that were added together. Each has a `seed` of its own.
-  ActiveRule(Engine& engine, FaultRule rule, std::uint64_t group, std::uint64_t seed)
-      : engine_(engine), rule_(std::move(rule)), group_(group), seed_(seed) {}
+  /// `on_partition` is called when one begins or ends.
+  ActiveRule(Engine& engine, const std::function<void()>& on_partition, FaultRule rule, std::uint64_t group,
+             std::uint64_t seed)
+      : engine_(engine), on_partition_(on_partition), rule_(std::move(rule)), group_(group), seed_(seed) {}
   ActiveRule(const ActiveRule&) = delete;
   ActiveRule& operator=(const ActiveRule&) = delete;
   ~ActiveRule() override { end_outage(); }
@@ -29,8 +33,11 @@ class ActiveRule final : private Timer {
   [[nodiscard]] bool concerns(const Device& device) const {
     return rule_.device.empty() || rule_.device == device.name();
   }
-  /// `operations` has bits of FaultRule::operations.
-  [[nodiscard]] bool concerns(const Qp& qp, unsigned operations) const;
+  /// `operations` has bits of FaultRule::operations. `peer` is a number of the engine at the other end.
+  [[nodiscard]] bool concerns(const Qp& qp, unsigned operations, std::uint32_t peer) const;
+  [[nodiscard]] bool is_partitioning() const noexcept {
+    return in_outage_ && rule_.kind == FaultRule::Kind::partition;
+  }
 
   /// Counts an occasion, and says whether to strike on it.
   bool strikes() noexcept;
@@ -48,6 +55,7 @@ class ActiveRule final : private Timer {
   std::optional<Time> on_tick(Time now) noexcept override;
 
   Engine& engine_;
+  const std::function<void()>& on_partition_;
   FaultRule rule_;
   std::uint64_t group_;
   std::uint64_t seed_;

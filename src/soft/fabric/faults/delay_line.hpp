@@ -10,7 +10,7 @@
 namespace verbsmith::soft {
 
 /// As on a wire, a packet does not overtake an earlier one to the same QP, and none is lost: when too many
-/// bytes are held, their senders wait.
+/// bytes are held, their senders wait. A `destination` is a ForwardingPath::hop_to.
 class DelayLine final : private Timer {
  public:
   class Owner {
@@ -34,7 +34,7 @@ class DelayLine final : private Timer {
   [[nodiscard]] bool holds_packets_for(std::uint32_t destination) const noexcept;
 
   /// Sends a copy of the packet after `delay`, which may be 0. With no memory to hold it, it is lost.
-  void hold(const Header& header, const std::byte* payload, Time delay) noexcept;
+  void hold(std::uint32_t destination, const Header& header, const std::byte* payload, Time delay) noexcept;
 
   void clear() noexcept;
 

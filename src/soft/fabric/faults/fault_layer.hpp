@@ -53,15 +53,23 @@ class FaultLayer final : public PathLayer<FaultLayer, FaultyPath>,
   /// Puts rules in force, and returns an id for them. Refuses one whose device or port does not exist.
   std::uint64_t add(const std::vector<FaultRule>& rules, std::uint64_t seed);
   void remove(std::uint64_t id) noexcept;
+  /// Lifts the rules for which `matches(const ActiveRule&)` holds, and returns how many they were.
+  std::size_t remove_if(const std::function<bool(const ActiveRule&)>& matches) noexcept;
   [[nodiscard]] std::uint64_t hits(std::uint64_t id) const noexcept;
+  [[nodiscard]] const std::list<ActiveRule>& rules() const noexcept { return rules_; }
+
+  /// Whether a partition lies between this engine and the one that has `number`.
+  [[nodiscard]] bool is_cut_off_from(std::uint32_t number) const noexcept;
+  /// `listener` is called when a partition begins or ends. It must not call back into the engine.
+  void set_partition_listener(std::function<void()> listener) noexcept { on_partition_ = std::move(listener); }
 
   /// Refuses if a rule fails this call. One that has no `device` counts only for the rules that name none.
   void check_call(const Device* device, std::string_view name);
 
-  /// Counts a packet of up to `max_fragment` bytes.
-  Fate judge(const Header& header) noexcept;
+  /// Counts a packet of up to `max_fragment` bytes, on its way to the engine that has `hop`.
+  Fate judge(const Header& header, std::uint32_t hop) noexcept;
   /// How many of `limit` packets like this one can go before a rule strikes.
-  [[nodiscard]] std::uint32_t packets_before_strike(const Header& header, std::uint32_t limit) const noexcept;
+  [[nodiscard]] std::uint32_t packets_before_strike(const Header& header, std::uint32_t hop, std::uint32_t limit) const noexcept;
 
   [[nodiscard]] DelayLine& delay_line() noexcept { return delay_line_; }
 
@@ -71,15 +79,19 @@ class FaultLayer final : public PathLayer<FaultLayer, FaultyPath>,
  private:
   void on_post(const Qp& qp, SendRequest& request) noexcept override;
   bool forces_rnr_nak(const Qp& qp) noexcept override;
+  bool is_cut_off(const Qp& qp, const Header& header) noexcept override;
   [[nodiscard]] Router& next_router() const noexcept override { return inner(); }
   void on_delay_line_empty() noexcept override { update_engine(); }
 
   void update_engine() noexcept;
+  /// The QP that sends the packet; null if nothing of its can get to `hop`.
+  [[nodiscard]] const Qp* sender_of(const Header& header, std::uint32_t hop) const noexcept;
   void check_target(const FaultRule& rule) const;
   /// Every rule of that kind counts the occasion if `counts(rule)`. Returns the first that strikes.
   const FaultRule* striking(FaultRule::Kind kind, auto counts) noexcept;
 
   Engine& engine_;
+  std::function<void()> on_partition_;
   std::list<ActiveRule> rules_;
   std::uint64_t last_group_ = 0;
   DelayLine delay_line_;

@@ -8,6 +8,7 @@
 
 #include "soft/fabric/faults/failable_calls.hpp"
 #include "soft/refusal.hpp"
+#include "soft/wire/gid.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -27,14 +28,15 @@ struct Shape {
 };
 
 constexpr auto kinds = std::to_array<Named<Shape>>({
-    {"drop", {FaultKind::drop, "rate nth count op qp device", ""}},
-    {"delay", {FaultKind::delay, "ms rate nth count op qp device", "ms"}},
-    {"duplicate", {FaultKind::duplicate, "rate nth count op qp device", ""}},
-    {"rnr", {FaultKind::rnr, "rate nth count qp device", ""}},
-    {"fail", {FaultKind::fail, "status rate nth count op qp device", "status"}},
+    {"drop", {FaultKind::drop, "rate nth count op qp peer device", ""}},
+    {"delay", {FaultKind::delay, "ms rate nth count op qp peer device", "ms"}},
+    {"duplicate", {FaultKind::duplicate, "rate nth count op qp peer device", ""}},
+    {"rnr", {FaultKind::rnr, "rate nth count qp peer device", ""}},
+    {"fail", {FaultKind::fail, "status rate nth count op qp peer device", "status"}},
     {"verb", {FaultKind::verb, "name errno rate nth count device", "name"}},
     {"port-down", {FaultKind::port_down, "ms port nth after device", ""}},
     {"remove-device", {FaultKind::remove_device, "nth after device", ""}},
+    {"partition", {FaultKind::partition, "peer ms nth after", "peer"}},
 });
 
 constexpr auto operations = std::to_array<Named<unsigned>>({{"send", FaultRule::send},
@@ -127,6 +129,7 @@ void set(FaultRule& rule, std::string_view key, std::string_view value) {
   if (key == "status") rule.status = status_named(value);
   if (key == "errno")
     rule.error = is_numeric(value) ? number<int>(key, value, 1, 4095) : look_up(errors, value, "errno");
+  if (key == "peer") rule.peer = parse_ip_address(value, "peer");
   if (key == "device") rule.device = value;
   if (key == "name") {
     value = plain_form_of(value);
@@ -139,7 +142,7 @@ void set(FaultRule& rule, std::string_view key, std::string_view value) {
 FaultRule parse_rule(std::string_view text) {
   const auto colon = std::min(text.find(':'), text.size());
   const Shape shape = look_up(kinds, text.substr(0, colon), "kind of fault");
-  FaultRule rule{.kind = shape.kind};
+  FaultRule rule{.kind = shape.kind, .text = std::string(text)};
   std::vector<std::string_view> given;
   for (const auto setting : split(text.substr(std::min(colon + 1, text.size())), ",")) {
     const auto equals = setting.find('=');

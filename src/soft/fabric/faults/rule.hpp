@@ -13,16 +13,17 @@
 namespace verbsmith::soft {
 
 struct FaultRule {
-  enum class Kind : std::uint8_t { drop, delay, duplicate, rnr, fail, verb, port_down, remove_device };
+  enum class Kind : std::uint8_t { drop, delay, duplicate, rnr, fail, verb, port_down, remove_device, partition };
 
   /// Bits for what a packet or a work request does: one for each rules::Opcode::Kind, and one for ACKs and
   /// responses.
   static constexpr unsigned send = 1, write = 2, read = 4, atomic = 8, local = 16, other = 32,
                             ack_or_response = 64;
 
-  [[nodiscard]] bool is_outage() const { return kind == Kind::port_down || kind == Kind::remove_device; }
+  [[nodiscard]] bool is_outage() const { return kind == Kind::port_down || kind == Kind::remove_device || kind == Kind::partition; }
 
   Kind kind{};
+  std::string text;  ///< as it was given
 
   // Which of the occasions that it counts it strikes on. With none of these: all of them, or at once.
   std::optional<double> rate;
@@ -33,6 +34,7 @@ struct FaultRule {
   // Which occasions it counts.
   unsigned operations = send | write | read | atomic | local | other;
   std::optional<std::uint32_t> qp_number;
+  std::optional<ibv_gid> peer;  ///< an address of the host at the other end
   std::string device;
   std::string verb;
 

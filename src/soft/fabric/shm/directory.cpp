@@ -14,6 +14,10 @@ void post_entry(Link& link, const Subscriptions::Entry& entry) noexcept {
             std::as_bytes(std::span(&entry.subscription, 1)));
 }
 
+void post_notice(Link& link, const SharedQpNotice& notice) noexcept {
+  link.post({.type = Directory::shared_qp}, std::as_bytes(std::span(&notice, 1)));
+}
+
 }  // namespace
 
 void Directory::greet(Link& link) {
@@ -29,6 +33,11 @@ void Directory::add_reader(Link& link) {
   for (const auto& entry : table_.entries()) {
     if (entry.is_own()) post_entry(link, entry);
   }
+  for (const SharedQpNotice& notice : shared_qps_.own_holds()) post_notice(link, notice);
+}
+
+void Directory::announce(const SharedQpNotice& notice) noexcept {
+  for (Link* reader : readers_) post_notice(*reader, notice);
 }
 
 void Directory::announce(const Subscriptions::Entry& entry) noexcept {
@@ -47,6 +56,11 @@ void Directory::receive(Link& link, const Packet& packet) {
     link.post({.type = welcome});
   } else if (type == welcome) {
     std::erase(unanswered_, &link);
+  } else if (type == shared_qp) {
+    SharedQpNotice notice;
+    if (packet.payload.size() != sizeof notice) return;
+    std::memcpy(&notice, packet.payload.data(), sizeof notice);
+    shared_qps_.receive(&link, notice);
   } else if (type == unsubscribe) {
     table_.remove(&link, entry.id);
   } else if (packet.payload.size() == sizeof entry.subscription && table_.entries().size() < max_entries) {
@@ -58,6 +72,7 @@ void Directory::receive(Link& link, const Packet& packet) {
 
 void Directory::forget(const Link& link) noexcept {
   table_.remove_all_of(&link);
+  shared_qps_.forget(&link);
   std::erase(readers_, &link);
   std::erase(unanswered_, &link);
 }

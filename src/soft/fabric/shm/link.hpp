@@ -11,8 +11,8 @@
 #include "soft/engine/path.hpp"
 #include "soft/fabric/shm/ring.hpp"
 #include "soft/fabric/shm/single_copy.hpp"
-#include "soft/fabric/shm/sockets.hpp"
 #include "soft/os/cpu.hpp"
+#include "soft/os/descriptor.hpp"
 #include "soft/time.hpp"
 
 namespace verbsmith::soft {

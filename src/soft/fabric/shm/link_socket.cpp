@@ -8,9 +8,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <cstring>
-
+#include "soft/log.hpp"
 #include "soft/os/clock.hpp"
+#include "soft/os/unix_socket.hpp"
 #include "soft/refusal.hpp"
 
 namespace verbsmith::soft {
@@ -25,19 +25,13 @@ struct Greeting {
   std::uint32_t slot = 0;
 };
 
-struct Offer {
-  Offer() = default;
-  Offer(const Offer&) = delete;
-  Offer& operator=(const Offer&) = delete;
-
-  Greeting greeting;
-  iovec data{&greeting, sizeof greeting};
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
-  msghdr message{.msg_iov = &data,
-                 .msg_iovlen = 1,
-                 .msg_control = control.data(),
-                 .msg_controllen = CMSG_LEN(sizeof(int))};
-};
+// Once, since its QPs try again and again.
+void warn_of_version(std::uint32_t version) noexcept {
+  static std::atomic<bool> has_warned = false;
+  if (has_warned.exchange(true)) return;
+  warn("a process on this fabric runs another version of Verbsmith, so nothing passes between the two: its "
+       "packets have format {}, and ours {}", version, wire_version);
+}
 
 Link::Rings map_rings(const Descriptor& memory) {
   void* address = ::mmap(nullptr, rings_size, PROT_READ | PROT_WRITE, MAP_SHARED, memory.get(), 0);
@@ -65,13 +59,8 @@ std::optional<Link::Ends> Link::offer(Descriptor socket, std::uint32_t own_slot,
   }
   auto rings = map_rings(memory);
 
-  Offer offer;
-  offer.greeting.slot = own_slot;
-  const cmsghdr rights{.cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-  const int fd = memory.get();
-  std::memcpy(offer.control.data(), &rights, sizeof rights);
-  std::memcpy(offer.control.data() + CMSG_LEN(0), &fd, sizeof fd);
-  if (::sendmsg(socket.get(), &offer.message, MSG_NOSIGNAL) < 0) {
+  const Greeting greeting{.slot = own_slot};
+  if (!send_with_file(socket, std::as_bytes(std::span(&greeting, 1)), memory.get())) {
     if (errno == EPIPE || errno == ECONNRESET) return std::nullopt;
     refuse_errno("offer a link to another process");
   }
@@ -79,18 +68,19 @@ std::optional<Link::Ends> Link::offer(Descriptor socket, std::uint32_t own_slot,
 }
 
 std::optional<Link::Ends> Link::take_up(Descriptor socket, std::uint32_t own_slot) {
-  Offer offer;
-  const auto size = ::recvmsg(socket.get(), &offer.message, MSG_CMSG_CLOEXEC);
-  const cmsghdr* rights = size < 0 ? nullptr : CMSG_FIRSTHDR(&offer.message);
-  if (rights == nullptr || rights->cmsg_type != SCM_RIGHTS || rights->cmsg_len != CMSG_LEN(sizeof(int))) {
+  Greeting greeting;
+  Descriptor memory;
+  const long size = receive_with_file(socket, std::as_writable_bytes(std::span(&greeting, 1)), memory);
+  if (!memory) return std::nullopt;
+  const auto [version, peer_slot] = greeting;
+  if (version != wire_version) {
+    warn_of_version(version);
+    greeting = {.slot = own_slot};
+    ::send(socket.get(), &greeting, sizeof greeting, MSG_NOSIGNAL);
     return std::nullopt;
   }
-  int fd = -1;
-  std::memcpy(&fd, offer.control.data() + CMSG_LEN(0), sizeof fd);
-  const Descriptor memory([fd] { return fd; });
-  const auto [version, peer_slot] = offer.greeting;
-  if (size != sizeof(Greeting) || version != wire_version || peer_slot == 0 || peer_slot >= slot_count - 1 ||
-      peer_slot == own_slot || !is_safe_to_map(memory)) {
+  if (size != sizeof(Greeting) || peer_slot == 0 || peer_slot >= slot_count - 1 || peer_slot == own_slot ||
+      !is_safe_to_map(memory)) {
     return std::nullopt;
   }
   return Ends{std::move(socket), map_rings(memory), false, own_slot, peer_slot};
@@ -104,9 +94,7 @@ Link::Link(Ends ends)
       own_slot_(ends.own_slot),
       peer_slot_(ends.peer_slot),
       secret_(static_cast<std::uint64_t>(read_clock()) * 0x9e3779b97f4a7c15 + own_slot_) {
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  if (::getsockopt(socket_.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0) peer_process_ = peer.pid;
+  peer_process_ = peer_of(socket_).value_or(ucred{}).pid;
   if (peer_process_ == 0) reader_.refuse_single_copy();
 }
 
@@ -126,7 +114,10 @@ bool Link::read_doorbell() noexcept {
   const int socket = socket_.get();
   for (Greeting greeting;;) {
     const auto size = ::recv(socket, &greeting, sizeof greeting, MSG_DONTWAIT);
+    // A reset is reported ahead of what the peer sent before it closed.
+    if (size < 0 && errno == ECONNRESET) continue;
     if (size < 0) return errno == EAGAIN;
+    if (size == sizeof greeting && greeting.version != wire_version) warn_of_version(greeting.version);
     if (size != sizeof greeting || greeting.version != wire_version || greeting.slot != peer_slot_)
       return false;
   }

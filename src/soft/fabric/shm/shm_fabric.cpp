@@ -1,27 +1,23 @@
 // Taking a slot, and making and dropping links.
 #include "soft/fabric/shm/shm_fabric.hpp"
 
-#include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include <algorithm>
 
-#include "soft/fabric/host_gids.hpp"
+#include "soft/fabric/shm/survey.hpp"
 #include "soft/os/interruptions.hpp"
-#include "soft/wire/gid.hpp"
 
 namespace verbsmith::soft {
 namespace {
 
 constexpr std::uint32_t usable_slots = slot_count - 2;
 
-std::string name_of(std::uint32_t slot) { return support::format("node/{}", slot); }
-
 [[noreturn]] void refuse_full_fabric() {
   std::uint32_t foreign = 0;
   for (std::uint32_t slot = 1; slot <= usable_slots; ++slot) {
-    if (!connect_name(name_of(slot)) && errno == ECONNREFUSED) ++foreign;
+    if (!names().connect(node_name(slot)) && errno == ECONNREFUSED) ++foreign;
   }
   if (foreign != 0) {
     refuse(EADDRINUSE,
@@ -35,7 +31,7 @@ std::string name_of(std::uint32_t slot) { return support::format("node/{}", slot
 }  // namespace
 
 ShmFabric::ShmFabric(Engine& engine, Host& host) noexcept
-    : engine_(engine), host_(host), local_(engine), directory_(engine.subscriptions()) {
+    : engine_(engine), host_(host), local_(engine), directory_(engine.subscriptions(), engine.shared_qps()) {
   paths_.front() = paths_.back() = &nowhere_;
 }
 
@@ -44,11 +40,12 @@ void ShmFabric::join(std::optional<std::uint32_t> preferred) {
   const auto start = preferred ? *preferred - 1 : static_cast<std::uint32_t>(engine_.now() / microsecond);
   for (std::uint32_t tries = 0; tries < usable_slots; ++tries) {
     const std::uint32_t slot = 1 + (start % usable_slots + tries) % usable_slots;
-    Descriptor listener = bind_name(name_of(slot));
-    if (!listener) continue;
-    if (::listen(listener.get(), SOMAXCONN) != 0) refuse_errno("join the fabric");
-    host_.watch(listener.get());
-    listener_ = std::move(listener);
+    ListeningSocket listener = names().listen(node_name(slot));
+    if (!listener.socket) continue;
+    host_claim_ = announce_host(engine_, slot);
+    host_.watch(listener.socket.get());
+    listener_ = std::move(listener.socket);
+    slot_claim_ = std::move(listener.claim);
     slot_ = slot;
     paths_[slot] = &local_;
     return engine_.set_slot(slot);
@@ -73,7 +70,10 @@ void ShmFabric::forget() noexcept {
   links_.clear();
   if (slot_) paths_[*std::exchange(slot_, std::nullopt)] = nullptr;
   listener_.reset();
+  host_claim_ = {};
+  slot_claim_ = {};
   awaiting_offer_.clear();
+  requests_.clear();
   processors_ = {};
   is_marked_polling_ = follows_subscriptions_ = accept_failed_ = false;
 }
@@ -91,10 +91,6 @@ bool ShmFabric::is_idle() const noexcept {
          std::ranges::all_of(links_, [](const auto& path) { return path->link().is_idle(); });
 }
 
-bool ShmFabric::reaches(const ibv_gid& address) const {
-  return std::ranges::any_of(host_gids(), [&](const auto& entry) { return same_gid(entry.gid, address); });
-}
-
 Path& ShmFabric::find_path(std::uint32_t number, bool may_connect) noexcept {
   if (!may_connect) return nowhere_;
   const Uninterrupted uninterrupted;
@@ -106,7 +102,7 @@ Path& ShmFabric::find_path(std::uint32_t number, bool may_connect) noexcept {
 ShmPath* ShmFabric::connect_to(std::uint32_t slot) {
   while (routes_[slot] != nullptr && !routes_[slot]->link().has_socket()) drop_link(*routes_[slot]);
   if (routes_[slot] != nullptr || !slot_ || slot == slot_) return routes_[slot];
-  auto socket = connect_name(name_of(slot));
+  auto socket = names().connect(node_name(slot));
   return socket ? add_link(Link::offer(std::move(socket), *slot_, slot)) : nullptr;
 }
 
@@ -159,7 +155,7 @@ void ShmFabric::on_readable(int descriptor) {
 
 void ShmFabric::accept_links() {
   accept_failed_ = true;
-  while (auto socket = accept_member(listener_)) {
+  while (auto socket = names().accept(listener_)) {
     host_.watch(socket.get());
     awaiting_offer_.push_back(std::move(socket));
   }
@@ -170,12 +166,20 @@ void ShmFabric::take_up_offer(int descriptor) {
   const auto waiting = std::ranges::find(awaiting_offer_, descriptor, &Descriptor::number);
   // Another thread may have dealt with the event, and its descriptor may be a new socket's by now.
   if (waiting == awaiting_offer_.end() || !slot_) return;
-  pollfd offer{waiting->get(), POLLIN};
-  if (::poll(&offer, 1, 0) != 1) return;
+  std::uint32_t first_word = 0;
+  if (::recv(waiting->get(), &first_word, sizeof first_word, MSG_PEEK) < 0 && errno == EAGAIN) return;
   host_.unwatch(descriptor);
   auto socket = std::move(*waiting);
   awaiting_offer_.erase(waiting);
+  if (first_word == management_magic) return requests_.push_back(std::move(socket));
   add_link(Link::take_up(std::move(socket), *slot_));
+}
+
+Descriptor ShmFabric::take_request() noexcept {
+  if (requests_.empty()) return {};
+  Descriptor oldest = std::move(requests_.front());
+  requests_.erase(requests_.begin());
+  return oldest;
 }
 
 void ShmFabric::follow_subscriptions() {
@@ -190,11 +194,20 @@ void ShmFabric::follow_subscriptions() {
 
 void ShmFabric::announce(const Subscriptions::Entry& entry) noexcept {
   directory_.announce(entry);
-  for (const auto& path : links_) engine_.scheduler().queue_flush(*path);
+  flush_links_soon();
 }
 
 void ShmFabric::withdraw(std::uint32_t id) noexcept {
   directory_.withdraw(id);
+  flush_links_soon();
+}
+
+void ShmFabric::announce_shared_qp(const SharedQpNotice& notice) noexcept {
+  directory_.announce(notice);
+  flush_links_soon();
+}
+
+void ShmFabric::flush_links_soon() noexcept {
   for (const auto& path : links_) engine_.scheduler().queue_flush(*path);
 }
 

@@ -12,7 +12,7 @@
 
 namespace verbsmith::soft {
 
-/// Its members are in shm_fabric.cpp (slots and links) and shm_progress.cpp (reading the links).
+/// Its members are in shm_fabric.cpp (slots and links), shm_progress.cpp (reading the links) and shm_addresses.cpp.
 class ShmFabric final : public Fabric {
  public:
   /// What the fabric needs of the process.
@@ -51,7 +51,10 @@ class ShmFabric final : public Fabric {
   /// Accepts links, reads doorbells, and notices deaths.
   void on_readable(int descriptor);
 
-  /// Asks every process for its subscriptions, from now on.
+  /// The socket of the oldest management request that has come, or empty.
+  Descriptor take_request() noexcept;
+
+  /// Asks every process for its subscriptions and shared QPs, from now on.
   void follow_subscriptions();
   [[nodiscard]] bool follows_subscriptions() const noexcept { return follows_subscriptions_; }
   [[nodiscard]] bool awaits_subscriptions() const noexcept { return directory_.awaits_welcome(); }
@@ -88,11 +91,16 @@ class ShmFabric final : public Fabric {
     return slot_of(number) == slot_ || routes_[slot_of(number)] != nullptr;
   }
   [[nodiscard]] bool reaches(const ibv_gid& address) const override;
+  [[nodiscard]] bool reaches_other_host(const ibv_gid& address) const override;
+  [[nodiscard]] const char* advice() const override;
+  [[nodiscard]] bool leads_to(const Route& route, std::uint32_t number) noexcept override;
+  [[nodiscard]] bool is_at(const ibv_gid& address, std::uint32_t number) noexcept override;
   void catch_up() noexcept override;
   void revoke_single_copies(std::uint32_t key) noexcept override;
   void update_subscriptions() noexcept override;
   void announce(const Subscriptions::Entry& entry) noexcept override;
   void withdraw(std::uint32_t id) noexcept override;
+  void announce_shared_qp(const SharedQpNotice& notice) noexcept override;
 
  private:
   Path& find_path(std::uint32_t number, bool may_connect) noexcept override;
@@ -100,6 +108,9 @@ class ShmFabric final : public Fabric {
   ShmPath* add_link(std::optional<Link::Ends> ends);
   void drop_link(ShmPath& path) noexcept;
   void set_route(std::uint32_t slot, ShmPath* path) noexcept;
+  /// Calls `question(PeerHost&)`. A failure counts as no.
+  bool ask_about(std::uint32_t slot, auto question) noexcept;
+  void flush_links_soon() noexcept;
   void accept_links();
   void take_up_offer(int descriptor);
   [[gnu::noinline]] void deliver_other(Link& link, const Packet& packet) noexcept;
@@ -120,7 +131,11 @@ class ShmFabric final : public Fabric {
   Host& host_;
   std::optional<std::uint32_t> slot_;
   Descriptor listener_;
+  Claim slot_claim_;
+  Claim host_claim_;
+  PeerHost own_host_;
   std::vector<Descriptor> awaiting_offer_;
+  std::vector<Descriptor> requests_;
   LocalPath local_;
   DroppingPath nowhere_;
   Directory directory_;

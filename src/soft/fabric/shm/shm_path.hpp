@@ -3,6 +3,7 @@
 
 #include "soft/engine/engine.hpp"
 #include "soft/fabric/shm/link.hpp"
+#include "soft/fabric/shm/peer_host.hpp"
 
 namespace verbsmith::soft {
 
@@ -21,7 +22,7 @@ class CallerState {
 class ShmPath final : public Path {
  public:
   ShmPath(Scheduler& scheduler, const CallerState& caller, Link::Ends ends)
-      : link_(std::move(ends)), scheduler_(scheduler), caller_(caller) {}
+      : host(ends.peer_slot), link_(std::move(ends)), scheduler_(scheduler), caller_(caller) {}
 
   [[nodiscard]] Link& link() noexcept { return link_; }
   [[nodiscard]] const Link& link() const noexcept { return link_; }
@@ -54,6 +55,8 @@ class ShmPath final : public Path {
   }
 
   void send_fast(Requester& requester) noexcept override;
+
+  PeerHost host;
 
  private:
   Link link_;

@@ -63,6 +63,7 @@ void ShmFabric::catch_up() noexcept {
   for (const auto& path : links_) {
     if (path->link().send_delayed_ack(true)) path->flush();
   }
+  engine_.shared_qps().drop_unheld();
 }
 
 void ShmFabric::update_subscriptions() noexcept {

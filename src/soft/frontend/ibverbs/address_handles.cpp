@@ -36,8 +36,8 @@ ibv_ah* verbs::create_ah_from_wc(ibv_pd* pd, ibv_wc* completion, ibv_grh* header
                                                                                : nullptr;
 }
 
-// Every address that the device reaches is this host's, so the answer is the port's own MAC address: the
-// one that its link-local GID stands for.
+// No packet of a QP goes by a MAC address here, so the answer is the port's own: the one that its link-local
+// GID stands for.
 int verbs::resolve_eth_l2_from_gid(ibv_context* context, ibv_ah_attr* address, std::uint8_t* mac,
                                    std::uint16_t* vlan) {
   return -errno_result({"ibv_resolve_eth_l2_from_gid", context}, [&] {

@@ -49,7 +49,7 @@ ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* wanted) {
     cq->event_channel = Use(static_cast<ChannelHandle*>(wanted->channel));
     if (cq->channel != nullptr) ++cq->channel->refcnt;
     cq->cq_context = wanted->cq_context;
-    cq->handle = guard.engine().new_handle();
+    cq->handle = cq->cq.handle();
     cq->cqe = static_cast<int>(cq->cq.granted_size());
     offer_extended_polling(*cq);
     return cq;

@@ -125,6 +125,8 @@ ibv_context* verbs::open_device(ibv_device* device) {
     const ControlGuard guard;
     const auto shared = std::make_shared<OpenContext>(OpenContext{std::make_shared<Context>(found->device)});
     if (are_faults_in_use()) guard.runtime().faults().check_call(&found->device, "ibv_open_device");
+    // Other hosts can find this one's addresses only while it has a process on the fabric.
+    if (!ThisHost::get().is_default()) guard.runtime().join();
     // A file of its own, so that an import can tell which context a duplicate belongs to.
     context = open_context(shared, [] { return ::memfd_create("verbsmith-context", MFD_CLOEXEC); });
   });

@@ -1,9 +1,4 @@
-// Protection, parent, thread and XRC domains.
-#include <fcntl.h>
-#include <sys/stat.h>
-
-#include <map>
-
+// Protection, parent and thread domains.
 #include "soft/frontend/ibverbs/call.hpp"
 #include "soft/frontend/ibverbs/operations.hpp"
 #include "soft/soft.hpp"
@@ -66,56 +61,13 @@ int dealloc_td(ibv_td* td) {
   });
 }
 
-std::shared_ptr<const XrcDomain> domain_of_file(const Device& device, int descriptor, int flags) {
-  using Key = std::tuple<int, dev_t, ino_t>;
-  static auto& known = *new std::map<Key, std::weak_ptr<const XrcDomain>>;
-  struct stat status{};
-  if (::fstat(descriptor, &status) != 0)
-    refuse(EBADF, "{} is not an open file for an XRC domain", descriptor);
-  std::erase_if(known, [](const auto& entry) { return entry.second.expired(); });
-  auto& entry = known[{device.index(), status.st_dev, status.st_ino}];
-  auto domain = entry.lock();
-  if (domain && (flags & O_EXCL) != 0)
-    refuse(EINVAL, "the file has an XRC domain already, and O_EXCL is set");
-  if (!domain && (flags & O_CREAT) == 0) {
-    refuse(EAGAIN,
-           "the file has no XRC domain in this process, and O_CREAT is not set; the soft device does "
-           "not share one between processes");
-  }
-  if (!domain) entry = domain = std::make_shared<XrcDomain>();
-  return domain;
-}
-
-ibv_xrcd* open_xrcd(ibv_context* context, ibv_xrcd_init_attr* attributes) {
-  return pointer_result({"ibv_open_xrcd", context}, [&]() -> ibv_xrcd* {
-    const Device& device = ContextHandle::of(context).device;
-    device.require(device.has(IBV_DEVICE_XRC), "XRC");
-    constexpr std::uint32_t fields = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS;
-    refuse_unknown(attributes->comp_mask, fields, "comp_mask");
-    if (attributes->comp_mask != fields) refuse(EINVAL, "comp_mask must have both the FD and the OFLAGS bit");
-    const ControlGuard guard;
-    auto domain = attributes->fd == -1 ? std::make_shared<XrcDomain>()
-                                       : domain_of_file(device, attributes->fd, attributes->oflags);
-    return new XrcdHandle{{context}, {}, ContextHandle::of(context).share(), std::move(domain)};
-  });
-}
-
-int close_xrcd(ibv_xrcd* xrcd) {
-  return errno_result(Call::teardown("ibv_close_xrcd", xrcd), [&] {
-    const ControlGuard guard;
-    XrcdHandle::of(xrcd).refuse_if_used("XRC domain");
-    delete &XrcdHandle::of(xrcd);
-  });
-}
-
 }  // namespace
 
 void offer_domains(verbs_context& table) {
   table.alloc_parent_domain = alloc_parent_domain;
   table.alloc_td = alloc_td;
   table.dealloc_td = dealloc_td;
-  table.open_xrcd = open_xrcd;
-  table.close_xrcd = close_xrcd;
+  offer_xrc_domains(table);
 }
 
 ibv_pd* verbs::alloc_pd(ibv_context* context) {

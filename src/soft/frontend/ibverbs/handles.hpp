@@ -77,6 +77,8 @@ struct PdHandle : ibv_pd {
   Allocator allocator;
 };
 
+class XrcDomainFile;
+
 struct XrcdHandle : ibv_xrcd, Usable {
   /// Refuses null.
   static XrcdHandle& of(ibv_xrcd* xrcd) {
@@ -85,8 +87,8 @@ struct XrcdHandle : ibv_xrcd, Usable {
   }
 
   Owner owner;
-  /// Shared by all opens of one file in this process.
   std::shared_ptr<const XrcDomain> domain;
+  std::shared_ptr<XrcDomainFile> file;  ///< shared by all opens of one file in this process
 };
 
 struct MrHandle : ibv_mr {

@@ -7,6 +7,7 @@ namespace verbsmith::soft {
 
 void offer_queries(verbs_context& table);
 void offer_domains(verbs_context& table);
+void offer_xrc_domains(verbs_context& table);
 void offer_regions(verbs_context& table);
 void offer_device_memory(verbs_context& table);
 void offer_completion_queues(verbs_context& table);

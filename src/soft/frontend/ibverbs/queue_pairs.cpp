@@ -80,10 +80,13 @@ ibv_qp* create(ibv_context* context, const ibv_qp_init_attr_ex& given, ibv_qp_ca
   }
 
   const ControlGuard guard;
-  given.qp_type == IBV_QPT_RAW_PACKET ? guard.runtime().follow_subscriptions() : guard.runtime().join();
+  // A forked child may have inherited the XRC domain, and has yet to meet the others that have it open.
+  const bool is_shared = parents.xrcd != nullptr && parents.xrcd->file;
+  given.qp_type == IBV_QPT_RAW_PACKET || is_shared ? guard.runtime().follow_subscriptions() : guard.runtime().join();
   auto handle = std::make_unique<QpHandle>();
   handle->owner = owner.share();
   handle->qp = std::make_shared<Qp>(owner.shared->context, plan, *handle);
+  guard.engine().shared_qps().hold(handle->qp);
   handle->xrcd = Use(parents.xrcd);
   handle->qp_base = {.context = context,
                      .qp_context = given.qp_context,
@@ -104,6 +107,16 @@ ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* given) {
   return pointer_result({"ibv_create_qp", context}, [&] { return create(context, *given, given->cap); });
 }
 
+std::shared_ptr<Qp> find_receive_qp(Runtime& runtime, const std::shared_ptr<const XrcDomain>& domain,
+                                    std::uint32_t number) {
+  if (domain->name) {
+    runtime.follow_subscriptions();
+    return runtime.engine().shared_qps().find(domain, number);
+  }
+  Qp* qp = runtime.engine().qps().find(number);
+  return qp != nullptr && qp->xrc_domain() == domain.get() ? qp->shared_from_this() : nullptr;
+}
+
 ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* wanted) {
   return pointer_result({"ibv_open_qp", context}, [&] {
     constexpr std::uint32_t needed = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
@@ -114,18 +127,10 @@ ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* wanted) {
     const ControlGuard guard;
     XrcdHandle& domain = XrcdHandle::of(wanted->xrcd);
     ContextHandle::of(context).check_owns(domain.context, "XRC domain");
-    guard.runtime().join();
-    if (guard.runtime().fabric().connect(wanted->qp_num)) {
-      refuse(EOPNOTSUPP,
-             "QP {:#x} is another process's, and the soft device shares no XRC receive QP between processes",
-             wanted->qp_num);
-    }
-    Qp* qp = guard.engine().qps().find(wanted->qp_num);
-    if (qp == nullptr || qp->xrc_domain() != domain.domain.get()) {
-      refuse(EINVAL, "the XRC domain has no receive QP {:#x}", wanted->qp_num);
-    }
+    const std::shared_ptr<Qp> qp = find_receive_qp(guard.runtime(), domain.domain, wanted->qp_num);
+    if (!qp) refuse(EINVAL, "the XRC domain has no receive QP {:#x}", wanted->qp_num);
     auto handle = std::make_unique<QpHandle>();
-    handle->qp = qp->shared_from_this();
+    handle->qp = qp;
     handle->owner = ContextHandle::of(context).share();
     handle->xrcd = Use(&domain);
     handle->qp_base = {
@@ -136,6 +141,7 @@ ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* wanted) {
         .state = qp->state(),
         .qp_type = IBV_QPT_XRC_RECV};
     qp->add_listener(*handle);
+    guard.engine().shared_qps().hold(qp);
     return &handle.release()->qp_base;
   });
 }
@@ -170,6 +176,7 @@ int verbs::destroy_qp(ibv_qp* plain) {
     handle.qp->remove_listener(handle);
     handle.owner->events.withdraw(handle);
     handle.await_acknowledgements(guard.runtime());
+    guard.engine().shared_qps().release(*handle.qp);
     if (handle.qp.use_count() == 1) memory = handle.qp->release_memory();
     batch = std::move(handle.batch);
     delete &handle;

@@ -42,13 +42,14 @@ ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* wanted) {
     ReceiveQueue::Storage storage = Srq::allocate(owner.device, options, wanted->attr, allocator);
 
     const ControlGuard guard;
-    if (options.type == IBV_SRQT_XRC) guard.runtime().join();
+    if (options.type == IBV_SRQT_XRC)
+      options.xrc_domain->name ? guard.runtime().follow_subscriptions() : guard.runtime().join();
     auto* named = new SrqHandle(owner.share(), options, storage);
     if (options.type == IBV_SRQT_XRC) named->xrcd = Use(&XrcdHandle::of(wanted->xrcd));
     named->context = context;
     named->srq_context = wanted->srq_context;
     named->pd = wanted->pd;
-    named->handle = guard.engine().new_handle();
+    named->handle = named->srq.handle();
     named->allocator = allocator;
     wanted->attr.max_sge = named->srq.query().max_sge;
     return named;

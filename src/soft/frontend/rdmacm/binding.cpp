@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "soft/fabric/hosts.hpp"
 #include "soft/frontend/rdmacm/events.hpp"
 #include "soft/soft.hpp"
 
@@ -24,11 +25,19 @@ void bind(Id& id, const Address& address) {
     if (!attachment) refuse(EADDRNOTAVAIL, "{} is not an address of this host", address.host_text());
   }
   PortUse use = port_use(id, address);
-  PortClaim claim = claim_port(use);
+  Claim claim = claim_port(use);
   if (attachment) id.attach(*attachment);
   id.port_claim = std::move(claim);
   id.set_source(use.address);
   id.handshake.prepare(State::bound);
+}
+
+std::optional<Address> default_source(const Address& destination, bool is_foreign) {
+  if (is_foreign) return source_towards(destination);
+  if (!destination.is_multicast()) return destination.is_loopback() ? destination.as_loopback() : destination;
+  // A group's members on other hosts must be able to answer.
+  const auto own = ThisHost::get().is_default() ? std::nullopt : source_towards(destination);
+  return own.value_or(destination.as_loopback());
 }
 
 void resolve(Id& id, const sockaddr* given_source, Address destination) {
@@ -46,22 +55,36 @@ void resolve(Id& id, const sockaddr* given_source, Address destination) {
 
   auto& devices = Manager::get().devices;
   const bool is_group = destination.is_multicast();
-  const auto remote = is_group ? Attachment{.gid = destination.gid()} : locate(devices, destination);
-  if (!remote) {
-    id.post(RDMA_CM_EVENT_ADDR_ERROR, -EHOSTUNREACH).detail = support::format(
-        "{} is on another host, and the soft device reaches only this one", destination.host_text());
-    return;
+  const auto fail = [&](int code, std::string detail) {
+    id.post(RDMA_CM_EVENT_ADDR_ERROR, -code).detail = std::move(detail);
+  };
+  auto remote = is_group ? Attachment{.gid = destination.gid()} : locate(devices, destination);
+  const bool is_foreign = !remote;
+  const std::optional<HostId> host = is_foreign ? find_host(destination.gid()) : ThisHost::get().id();
+  // First, since not even the news that a host has gone may cross a partition.
+  if (!is_group && Partitions().cut_off(destination.gid(), host))
+    return fail(ETIMEDOUT, support::format("this host is partitioned from {}", destination.host_text()));
+  if (!host) {
+    return fail(EHOSTUNREACH,
+                support::format("{} is on another host, and no process of this fabric has that address{}",
+                                destination.host_text(), advice_on_namespaces()));
+  }
+  // Its port and LID come with the reply.
+  if (is_foreign) remote = {.gid = destination.gid(), .host = *host};
+
+  std::optional<Address> source = id.source;
+  if (id.source.is_wildcard()) source = default_source(destination, is_foreign);
+  if (!source || (is_foreign && source->is_loopback())) {
+    return fail(ENETUNREACH,
+                support::format("{} is on another host, and this id has no address of that family but loopback",
+                                destination.host_text()));
   }
   if (id.source.is_wildcard()) {
-    Address source = is_group || destination.is_loopback() ? destination.as_loopback() : destination;
-    source.port = id.source.port;
-    id.attach(locate(devices, source).value());
-    id.set_source(source);
+    source->port = id.source.port;
+    id.attach(locate(devices, *source).value());
+    id.set_source(*source);
   }
-  if (!id.local.is_up()) {
-    id.post(RDMA_CM_EVENT_ADDR_ERROR, -ENETDOWN).detail = "the soft device's port is down";
-    return;
-  }
+  if (!id.local.is_up()) return fail(ENETDOWN, "the soft device's port is down");
   id.set_destination(destination, *remote);
   id.handshake.prepare(State::address_resolved);
   id.post(RDMA_CM_EVENT_ADDR_RESOLVED);
@@ -194,14 +217,17 @@ int listen(rdma_cm_id* handle, int backlog) {
     PortUse use = port_use(id, id.source);
     if (use.shared) {
       // A listener has its port to itself.
-      id.port_claim.clear();
+      id.port_claim = {};
       use.shared = false;
       id.port_claim = claim_port(use);
     }
-    id.socket = listen_at(use);
+    ListeningSocket listener = listen_at(use);
+    id.socket = std::move(listener.socket);
+    id.listener_claim = std::move(listener.claim);
     Manager::get().watch(id);
     id.backlog = backlog > 0 ? std::min(backlog, max_backlog) : max_backlog;
     id.handshake.prepare(State::listening);
+    ControlGuard().runtime().management().add_listener(&id, {id.source.gid(), id.source.port, id.ps});
   });
 }
 

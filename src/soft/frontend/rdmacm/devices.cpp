@@ -1,8 +1,7 @@
 #include "soft/frontend/rdmacm/devices.hpp"
 
-#include <ifaddrs.h>
-
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <memory>
 
@@ -15,36 +14,29 @@ namespace {
 constexpr std::uint8_t default_hop_limit = 64;
 constexpr std::uint16_t first_multicast_lid = 0xc000;
 
-bool is_interface_address(const Address& address) {
-  ifaddrs* list = nullptr;
-  if (::getifaddrs(&list) != 0) refuse_errno("list the host's addresses");
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(list, ::freeifaddrs);
-  for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
-    const sockaddr* candidate = entry->ifa_addr;
-    if (candidate == nullptr || (candidate->sa_family != AF_INET && candidate->sa_family != AF_INET6))
-      continue;
-    if (Address::from(candidate).same_host(address)) return true;
-  }
-  return false;
-}
-
 ibv_port_attr query_port(const Device& device, std::uint8_t number) {
   ibv_port_attr port{};
   checked(verbs::query_port(device.context, number, reinterpret_cast<_compat_ibv_port_attr*>(&port)));
   return port;
 }
 
-/// The first GID that is `wanted`, or with nothing wanted the first of all.
+/// The first GID that is `wanted`, or with nothing wanted the first of all. RoCE v2 comes before v1.
 std::optional<Attachment> find_gid(Devices& devices, bool active, const std::optional<ibv_gid>& wanted) {
   for (Device& device : devices) {
     for (int port = 1; !device.removed && port <= device.limits.phys_port_cnt; ++port) {
       Attachment at{&device, static_cast<std::uint8_t>(port), query_port(device, port)};
       if (active != (at.port.state == IBV_PORT_ACTIVE)) continue;
-      for (int index = 0; index < at.port.gid_tbl_len && index <= UINT8_MAX; ++index) {
-        at.gid_index = index;
-        if (verbs::query_gid(device.context, port, index, &at.gid) != 0) continue;
-        if (!wanted || std::memcmp(&at.gid, &*wanted, sizeof at.gid) == 0) return at;
+      at.host = ThisHost::get().id();
+      std::optional<Attachment> over_roce_v1;
+      for (const ibv_gid_entry& entry : ContextHandle::of(device.context).device.port(port).gids()) {
+        if (entry.gid_index > UINT8_MAX || same_gid(entry.gid, {}) || (wanted && !same_gid(entry.gid, *wanted)))
+          continue;
+        at.gid_index = entry.gid_index;
+        at.gid = entry.gid;
+        if (entry.gid_type != IBV_GID_TYPE_ROCE_V1) return at;
+        if (!over_roce_v1) over_roce_v1 = at;
       }
+      if (over_roce_v1) return over_roce_v1;
     }
   }
   return std::nullopt;
@@ -83,7 +75,7 @@ void update(Devices& devices) {
 
 std::optional<Attachment> locate(Devices& devices, const Address& address) {
   if (auto exact = find_gid(devices, true, address.gid())) return exact;
-  if (!address.is_loopback() && !is_interface_address(address))
+  if (!ThisHost::get().has(address.gid()))
     return find_gid(devices, false, address.gid());
   // A local address without a GID of its own: the rest of 127/8, or any address on InfiniBand.
   for (const bool active : {true, false}) {
@@ -93,6 +85,22 @@ std::optional<Attachment> locate(Devices& devices, const Address& address) {
     }
   }
   refuse(ENODEV, "the soft device has been removed");
+}
+
+std::optional<Address> source_towards(const Address& destination) {
+  const ibv_gid target = destination.gid();
+  std::optional<Address> best;
+  int best_prefix = -1;
+  for (const ibv_gid& own : ThisHost::get().addresses()) {
+    const auto [mine, theirs] = std::ranges::mismatch(own.raw, target.raw);
+    const int prefix = 8 * static_cast<int>(mine - own.raw) +
+                       (mine == std::end(own.raw) ? 0 : std::countl_zero<std::uint8_t>(*mine ^ *theirs));
+    if (is_ipv4(own) != destination.is_ipv4() || prefix <= best_prefix) continue;
+    best_prefix = prefix;
+    best = Address{.family = destination.family};
+    std::memcpy(&best->host, own.raw, sizeof own.raw);
+  }
+  return best;
 }
 
 ibv_ah_attr path_from(const Attachment& local, const ibv_gid& gid, std::uint16_t lid, std::uint8_t tos) {

@@ -3,9 +3,11 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <cstring>
 #include <random>
 
 #include "abi/cm.hpp"
+#include "soft/fabric/hosts.hpp"
 #include "soft/frontend/rdmacm/manager.hpp"
 #include "soft/refusal.hpp"
 
@@ -148,6 +150,11 @@ void Id::describe_peer(Event& event) const {
 void Id::report(const Handshake::Report& report) {
   Event& event = post(report.type, report.status);
   event.detail = report.detail;
+  if (peer_has_other_version) {
+    event.detail = "it runs another version of Verbsmith";
+  } else if (report.status == static_cast<int>(Reason::no_listener) && !has_fabric_folder()) {
+    event.detail = std::string("none of this user in this network namespace does") + advice_on_namespaces();
+  }
   if (report.type == RDMA_CM_EVENT_CONNECT_RESPONSE) describe_peer(event);
   if (report.type == RDMA_CM_EVENT_ESTABLISHED && is_datagram()) {
     event.param.ud = {.ah_attr = path_to_peer(), .qp_num = handshake.peer().qp_num, .qkey = RDMA_UDP_QKEY};
@@ -156,14 +163,20 @@ void Id::report(const Handshake::Report& report) {
 }
 
 Id::Dialing Id::dial() {
-  if (!local.is_up()) return Dialing::port_down;
-  socket = cm::dial(ps, destination);
+  if (!local.is_up() || Partitions().cut(way())) return Dialing::port_down;
+  socket = cm::dial(remote.host, ps, destination);
   if (!socket) return errno == EAGAIN ? Dialing::backlog_full : Dialing::no_listener;
   Manager::get().watch(*this);
   return Dialing::connected;
 }
 
 void Id::send(const Message& message) noexcept {
+  const bool is_first = message.kind == Message::Kind::request || message.kind == Message::Kind::reply;
+  if (is_first && remote.host != local.host) {
+    Message port{.kind = Message::Kind::port, .source = {.scope = local.host, .port = local.port.lid}};
+    std::memcpy(&port.source.host, local.gid.raw, sizeof local.gid.raw);
+    send(port);
+  }
   ::send(socket.get(), &message, sizeof message, MSG_NOSIGNAL);
 }
 
@@ -171,7 +184,9 @@ void Id::set_alarm(Time delay) { Manager::get().set_alarm(*this, delay); }
 
 void Id::hang_up() noexcept {
   Manager::get().unwatch(*this);
+  if (cut.is_here) errno_result([&] { Manager::get().close_when_healed(std::move(socket), way()); });
   socket.reset();
+  cut = {};
 }
 
 }  // namespace verbsmith::soft::cm

@@ -10,6 +10,7 @@
 
 #include "soft/engine/cm/handshake.hpp"
 #include "soft/frontend/rdmacm/channel.hpp"
+#include "soft/frontend/rdmacm/cuts.hpp"
 #include "soft/frontend/rdmacm/devices.hpp"
 #include "soft/frontend/rdmacm/ports.hpp"
 
@@ -48,6 +49,8 @@ struct Id final : rdma_cm_id, Handshake::Host {
     return path_from(local, remote.gid, remote.port.lid, tos);
   }
 
+  [[nodiscard]] Way way() const { return {local, destination.gid(), remote.host}; }
+
   /// Queues an event. The caller may fill it in for as long as it holds the lock.
   Event& post(int type, int status = 0);
   /// Fills in the peer's terms, as this side sees them.
@@ -72,7 +75,8 @@ struct Id final : rdma_cm_id, Handshake::Host {
   Attachment local;
   Attachment remote;
   ibv_sa_path_rec path{};
-  PortClaim port_claim;
+  Claim port_claim;
+  Claim listener_claim;
 
   std::uint8_t tos = 0;
   std::optional<std::uint8_t> ack_timeout;
@@ -83,6 +87,8 @@ struct Id final : rdma_cm_id, Handshake::Host {
   Descriptor socket;
   int watched_as = -1;  ///< the number under which the manager watches the socket
   std::optional<Time> alarm;
+  Cut cut;
+  bool peer_has_other_version = false;
 
   /// How often the peer's disconnect has been put off for completions that were not polled.
   unsigned postponements = 0;

@@ -57,6 +57,9 @@ class Manager::Sources final : public ControlPlane {
     });
   }
 
+  void on_partition() noexcept override { get().on_device_restored(); }
+  void catch_up() override { const Lock lock; }
+
   const Descriptor poller;
   const Descriptor timer;
   const Descriptor doorbell;
@@ -109,6 +112,7 @@ void Manager::reset_in_child() {
   on_devices_.clear();
   watched_.clear();
   alarms_.clear();
+  cut_off_sockets_.clear();
   ::pthread_cond_init(&acknowledged_, nullptr);
   has_locked_for_fork ? ::pthread_mutex_unlock(&mutex_) : ::pthread_mutex_init(&mutex_, nullptr);
 }
@@ -149,6 +153,19 @@ void Manager::catch_up_with_devices() {
     if (id->local.device->removed) errno_result([&] { on_removal(*id); });
     return id->local.device->removed;
   });
+  if (errno_result([&] { update_cuts(); }) != 0) devices_changed_ = true;
+}
+
+void Manager::update_cuts() {
+  const Partitions partitions;
+  for (Id* id : on_devices_) {
+    if (id->socket && id->state() != State::listening) set_cut(*id, partitions.cut(id->way()));
+  }
+  std::erase_if(cut_off_sockets_, [&](const auto& entry) {
+    if (partitions.cut(entry.second)) return false;
+    send_notice(entry.first, Message::Kind::healed);
+    return true;
+  });
 }
 
 void Manager::follow_device(Id& id) {
@@ -157,6 +174,13 @@ void Manager::follow_device(Id& id) {
 }
 
 void Manager::forget(Id& id) {
+  if (id.backlog != 0) {
+    const LockGuard guard;
+    if (!guard.is_nested()) {
+      guard.runtime().management().remove_listener(&id);
+      guard.runtime().note_change();
+    }
+  }
   id.hang_up();
   cancel_alarm(id);
   on_devices_.erase(&id);

@@ -43,6 +43,9 @@ class Manager final : private DeviceListener {
   void set_alarm(Id& id, Time delay);
   void cancel_alarm(Id& id);
 
+  /// Keeps the socket of a connection that has ended behind a cut, so that the peer hears of it afterwards.
+  void close_when_healed(Descriptor socket, const Way& way) { cut_off_sockets_.emplace_back(std::move(socket), way); }
+
   /// Has the id told if its device is removed.
   void follow_device(Id& id);
   void forget(Id& id);
@@ -60,6 +63,7 @@ class Manager final : private DeviceListener {
   void on_device_event(ibv_event_type event, std::uint8_t port) noexcept override;
   void on_device_restored() noexcept override;
   void catch_up_with_devices();
+  void update_cuts();
   void open_sources();
   void serve(int descriptor);
   void ring_alarms();
@@ -74,6 +78,7 @@ class Manager final : private DeviceListener {
   std::unordered_set<Id*> on_devices_;
   std::unordered_map<int, Id*> watched_;
   std::set<std::pair<Time, Id*>> alarms_;
+  std::vector<std::pair<Descriptor, Way>> cut_off_sockets_;
 };
 
 /// Runs `body(Id&)` under the lock, for a C function that returns 0, or -1 with errno set.

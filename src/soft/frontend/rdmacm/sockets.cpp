@@ -3,9 +3,11 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <atomic>
 
 #include "soft/frontend/rdmacm/manager.hpp"
 #include "soft/frontend/rdmacm/queue_pairs.hpp"
+#include "soft/log.hpp"
 
 namespace verbsmith::soft::cm {
 namespace {
@@ -16,23 +18,90 @@ constexpr unsigned most_postponements = 250;
 
 enum class Reading { message, nothing, end };
 
-Reading receive(const Id& id, Message& message) {
+// The answer tells the peer the same.
+void turn_away_version(Id& id, std::uint16_t version) {
+  static std::atomic<bool> has_warned = false;
+  id.peer_has_other_version = true;
+  send_notice(id.socket, Message::Kind::reject);
+  if (has_warned.exchange(true)) return;
+  warn("a process on this fabric runs another version of Verbsmith, so the two cannot connect: its messages "
+       "have format {}, and ours {}", version, Message::current_version);
+}
+
+Reading read_socket(Id& id, Message& message) {
   for (;;) {
+    message.version = Message::current_version;
     const ssize_t size = ::recv(id.socket.get(), &message, sizeof message, MSG_TRUNC);
-    if (size == sizeof message && message.version == Message::current_version) return Reading::message;
+    if (message.version != Message::current_version) {
+      turn_away_version(id, message.version);
+      return Reading::end;
+    }
+    if (size == sizeof message) return Reading::message;
     if (size < 0 && errno == EAGAIN) return Reading::nothing;
     // A reset is reported ahead of what the peer sent before it closed.
     if (size >= 0 || errno != ECONNRESET) return Reading::end;
   }
 }
 
+void on_port(Id& id, const Address& port) {
+  if (id.state() != State::incoming && id.state() != State::connecting) return;
+  id.remote = {.port = {.lid = port.port}, .gid = port.gid(), .host = port.scope};
+  if (id.state() == State::incoming) return;
+  id.route.addr.addr.ibaddr.dgid = id.path.dgid = id.remote.gid;
+  id.path.dlid = htons(id.remote.port.lid);
+}
+
+/// The next message for the handshake. What comes across a cut waits until that has healed.
+Reading receive(Id& id, Message& message) {
+  constexpr std::size_t most_held = 8;  // more than any handshake has
+  Cut& cut = id.cut;
+  for (;;) {
+    if (!cut.is_on() && !cut.held.empty()) {
+      message = cut.held.front();
+      cut.held.erase(cut.held.begin());
+      return Reading::message;
+    }
+    if (cut.has_ended && !cut.is_on()) return Reading::end;
+    const Reading reading = cut.has_ended ? Reading::nothing : read_socket(id, message);
+    if (reading == Reading::nothing) {
+      if (cut.has_ended) Manager::get().unwatch(id);
+      return reading;
+    }
+    if (reading == Reading::end || cut.held.size() == most_held) {
+      cut.has_ended = true;
+    } else if (message.kind == Message::Kind::port) {
+      on_port(id, message.source);
+    } else if (message.kind == Message::Kind::cut || message.kind == Message::Kind::healed) {
+      // A request that has not been read has no connection to cut, and would keep its place in the backlog.
+      cut.is_there = message.kind == Message::Kind::cut && id.state() != State::incoming;
+    } else if (cut.is_on()) {
+      cut.held.push_back(message);
+    } else {
+      return reading;
+    }
+  }
+}
+
+void read_messages(Id& id) {
+  do {
+    Message message;
+    switch (receive(id, message)) {
+      case Reading::message: id.handshake.on_message(message); break;
+      case Reading::end: return id.handshake.on_end();
+      case Reading::nothing: return;
+    }
+  } while (id.socket && (!id.cut.held.empty() || id.cut.has_ended));
+}
+
 void on_request(Id& id, const Message& request) {
   Manager& manager = Manager::get();
   Id& listener = *id.listener;
   const auto local = locate(manager.devices, request.destination);
-  const auto remote = locate(manager.devices, request.source);
-  if (!local || !remote) refuse(EHOSTUNREACH, "the request is not between addresses of this host");
-  if (const bool up = local->is_up(); !up || id.is_datagram() != (request.offer.qp_type == IBV_QPT_UD)) {
+  const bool is_foreign = !same_gid(id.remote.gid, {});
+  const auto remote = is_foreign ? id.remote : locate(manager.devices, request.source);
+  if (!local || !remote) refuse(EHOSTUNREACH, "the request names an address that its host does not have");
+  const bool up = local->is_up() && !Partitions().cut_off(request.source.gid(), remote->host);
+  if (!up || id.is_datagram() != (request.offer.qp_type == IBV_QPT_UD)) {
     id.handshake.reject(up ? Reason::wrong_transport : Reason::unanswered);
     return drop_request(id);
   }
@@ -63,12 +132,17 @@ void read_request(Id& id) {
   }
 }
 
+bool is_notice_next(const Id& id) {
+  Message message;
+  return ::recv(id.socket.get(), &message, sizeof message, MSG_PEEK) > 0 && message.kind == Message::Kind::cut;
+}
+
 // A program that polls a CQ and the channel in turn may lose the processor between the two, to a peer that
 // then finishes. It would see the disconnect first, and destroy its last completions with the QP. On a NIC a
 // disconnect takes long enough to hide that, so here it waits for the next poll.
 bool postpone_disconnect(Id& id) {
-  if (id.state() != State::established || id.postponements == most_postponements ||
-      !has_unseen_completions(id))
+  if (id.state() != State::established || id.postponements == most_postponements || id.cut.is_on() ||
+      is_notice_next(id) || !has_unseen_completions(id))
     return false;
   Manager::get().set_alarm(id, postponement);
   Manager::get().unwatch(id);
@@ -78,7 +152,7 @@ bool postpone_disconnect(Id& id) {
 
 void admit_requests(Id& listener) {
   while (listener.requests.size() < listener.backlog) {
-    Descriptor socket = accept_member(listener.socket);
+    Descriptor socket = names().accept(listener.socket);
     if (!socket) return;
     auto owner = std::make_unique<Id>(listener.queue, listener.ps, listener.qp_type);
     Id& id = *owner;
@@ -118,13 +192,18 @@ void on_readable(Id& id) {
     Manager::get().unwatch(id);
     return Manager::get().set_alarm(id, accept_retry);
   }
-  if (postpone_disconnect(id)) return;
-  Message message;
-  switch (receive(id, message)) {
-    case Reading::message: return id.handshake.on_message(message);
-    case Reading::end: return id.handshake.on_end();
-    case Reading::nothing: return;
-  }
+  if (!postpone_disconnect(id)) read_messages(id);
+}
+
+void set_cut(Id& id, bool is_cut) {
+  Cut& cut = id.cut;
+  if (std::exchange(cut.is_here, is_cut) == is_cut) return;
+  send_notice(id.socket, is_cut ? Message::Kind::cut : Message::Kind::healed);
+  // Until the application has the id, nothing may be reported about it.
+  if (is_cut || id.listener != nullptr) return;
+  // A peer that has died behind the cut cannot say that it has healed.
+  if (cut.has_ended) cut.is_there = false;
+  read_messages(id);
 }
 
 void on_removal(Id& id) {

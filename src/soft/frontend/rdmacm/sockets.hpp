@@ -16,5 +16,7 @@ void drop_request(Id& request);
 void on_readable(Id& id);
 void on_alarm(Id& id);
 void on_removal(Id& id);
+/// Whether this process's rules cut the id off from its peer.
+void set_cut(Id& id, bool is_cut);
 
 }  // namespace verbsmith::soft::cm
