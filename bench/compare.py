@@ -103,6 +103,21 @@ def throughput(bench: Bench) -> str:
     )
 
 
+def containers(bench: Bench) -> str:
+    rows = [["µs for each message", "Across containers", "In one namespace", "Ratio", "Target"]]
+    for title, work, target in (
+        ("8-byte send latency", ("latency", 8, 100_000), Target(at_most=1.1)),
+        ("A stream of 8-byte sends", ("send", 8, 2_000_000), Target(at_most=1.1)),
+        ("A stream of 1 MiB sends", ("send", MIB, 1000), Target()),
+        ("A stream of 1 MiB writes", ("write", MIB, 1000), Target()),
+        ("A stream of 1 MiB reads", ("read", MIB, 1000), Target()),
+    ):
+        meters = bench.meters.containers, bench.meters.pair
+        across, within = interleave(2 * bench.rounds, *(partial(meter, *work) for meter in meters))
+        rows.append(comparison(title, across, within, target))
+    return table(*rows)
+
+
 def threads(bench: Bench) -> str:
     rows = [["8-byte sends, millions/s", "Two threads", "One thread", "Ratio", "Target"]]
     for place, title, count, least in (
@@ -259,6 +274,7 @@ PARTS: dict[str, Callable[[Bench], str]] = {
         python,
         latency,
         throughput,
+        containers,
         threads,
         oversubscribed,
         wakeups,

@@ -4,6 +4,7 @@ import csv
 import re
 import socket
 import subprocess
+import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -37,6 +38,10 @@ class Meters:
 
     def pair(self, test: str, size: int, count: int) -> float:
         return float(run(PROGRAMS / "bench-pair", test, size, count, *self.cpus).stdout)
+
+    def containers(self, test: str, size: int, count: int) -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            return float(run(PROGRAMS / "bench-pair", test, size, count, *self.cpus, folder).stdout)
 
     def machine(self, test: str, size: int, count: int) -> float:
         return float(run(PROGRAMS / "bench-machine", test, size, count, *self.cpus).stdout)

@@ -19,6 +19,7 @@
 #include <vector>
 #include <verbsmith/verbsmith.hpp>
 
+#include "container.hpp"
 #include "pin.hpp"
 
 namespace vs = verbsmith;
@@ -26,7 +27,7 @@ using namespace std::chrono_literals;
 
 namespace {
 
-constexpr const char* usage = R"(usage: bench-pair TEST SIZE COUNT CPU CPU
+constexpr const char* usage = R"(usage: bench-pair TEST SIZE COUNT CPU CPU [FOLDER]
 Prints the microseconds for one of COUNT messages of SIZE bytes:
   latency            a send, as half of a round trip
   send, write, read  one of a stream
@@ -35,6 +36,7 @@ Prints the microseconds for one of COUNT messages of SIZE bytes:
                      one after a pause, until it completes, to a side that never calls in
 Or the percent of a core that both sides use in COUNT milliseconds with no traffic:
   idle
+With a FOLDER for their fabric, the two sides run in containers.
 )";
 
 using Clock = std::chrono::steady_clock;
@@ -225,7 +227,7 @@ int main(int argc, char** argv) try {
   const std::map<std::string, double (*)(Side&, long)> tests{
       {"latency", latency},   {"send", stream_sends},    {"write", stream_writes},    {"read", stream_reads},
       {"late", late_receive}, {"lone-read", lone<true>}, {"lone-write", lone<false>}, {"idle", idle}};
-  const long count = argc == 6 && tests.contains(argv[1]) ? std::atol(argv[3]) : 0;
+  const long count = (argc == 6 || argc == 7) && tests.contains(argv[1]) ? std::atol(argv[3]) : 0;
   if (count <= 0) {
     std::fputs(usage, stderr);
     return 2;
@@ -239,6 +241,7 @@ int main(int argc, char** argv) try {
   if (!leads) ::prctl(PR_SET_PDEATHSIG, SIGKILL);  // or it would poll for ever
   ::close(sockets[leads ? 1 : 0]);
   pin(std::stoi(argv[leads ? 4 : 5]));
+  if (argc == 7) enter_container(argv[6], leads ? "10.9.0.1" : "10.9.0.2");
 
   Side side(sockets[leads ? 0 : 1], leads, std::stoul(argv[2]));
   const double result = tests.at(argv[1])(side, count);

@@ -211,11 +211,14 @@ void talk_to_all(const Line& line, int rank, int count, int steps) {
   line.exchange(context_switches() - switches_before);
 }
 
-Figures all_to_all(int count) {
+Figures exchange_among(int count, bool are_hosts) {
   const int steps = 50'000 / (count * (count - 1));
   std::deque<Child> children;
   for (int rank = 0; rank < count; ++rank) {
-    children.emplace_back([&](const Line& line) { talk_to_all(line, rank, count, steps); });
+    children.emplace_back([&](const Line& line) {
+      if (are_hosts) ::setenv("VERBSMITH_ADDRESS", ("10.9.0." + std::to_string(rank + 1)).c_str(), 1);
+      talk_to_all(line, rank, count, steps);
+    });
   }
   std::vector addresses(count, std::vector<vs::QpAddress>(count));
   const auto each_pair = [&](auto action) {
@@ -237,6 +240,14 @@ Figures all_to_all(int count) {
   for (const Child& child : children) switches += child.take<double>();
   const double messages = steps * count * (count - 1);
   return {messages / seconds_since(start) / 1e3, switches / messages};
+}
+
+Figures all_to_all(int count) { return exchange_among(count, false); }
+
+/// The rate with a host for each process, and that beside the rate on one host.
+Figures hosts_all_to_all(int count) {
+  const double rate = exchange_among(count, true)[0];
+  return {rate, rate / all_to_all(count)[0]};
 }
 
 /// The most that either side held beyond its buffer in MiB, and GB/s.
@@ -369,6 +380,8 @@ int main() try {
   report("Processes, all to all", all_to_all, 64,
          {{"thousand messages a second", 0, "target: no collapse"}, {"context switches a message", 2, ""}},
          3);
+  report("Hosts, all to all", hosts_all_to_all, 64,
+         {{"thousand messages a second", 0, ""}, {"beside as many processes", 2, "target: level"}});
   report("MiB in one message", one_message, 1024,
          {{"MiB held beside the buffer", 1, "target: no second copy"}, {"GB/s", 1, ""}}, 3);
   report("Connections", connections, 1000, {{"opened and closed a second", 0, "target: at least 1000"}});

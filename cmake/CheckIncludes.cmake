@@ -54,6 +54,7 @@ layer(public-asio include/verbsmith/asio.hpp include/verbsmith/asio/ USES public
 layer(verbs src/verbs/ USES public driver rules support)
 layer(cm src/cm/ USES verbs public driver rules support)
 layer(mlx5 src/mlx5/ USES verbs public driver rules support)
+layer(cluster src/cluster/ USES public support json soft ${soft_folders})
 layer(print src/print/ USES public schema support)
 layer(check src/check/ USES public support)
 layer(command src/cli/ USES check public schema support CLI11 json)

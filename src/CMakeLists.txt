@@ -6,6 +6,10 @@ verbsmith_layer(soft soft)
 # Packing their small fields into vectors takes more instructions than it saves.
 target_compile_options(verbsmith_soft PRIVATE "$<$<CXX_COMPILER_ID:GNU>:--param=max-inline-insns-single=300;-fno-tree-slp-vectorize>")
 verbsmith_layer(driver driver)
+verbsmith_layer(cluster cluster)
+# Nothing there is hot, and its JSON library is slow to optimise.
+target_compile_options(verbsmith_cluster PRIVATE -O0)
+set_target_properties(verbsmith_cluster PROPERTIES CXX_VISIBILITY_PRESET default)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS verbs/*.cpp cm/*.cpp mlx5/*.cpp print/*.cpp)
 add_library(verbsmith ${library_sources}
@@ -13,7 +17,8 @@ add_library(verbsmith ${library_sources}
   $<TARGET_OBJECTS:verbsmith_rules>
   $<TARGET_OBJECTS:verbsmith_schema>
   $<TARGET_OBJECTS:verbsmith_soft>
-  $<TARGET_OBJECTS:verbsmith_driver>)
+  $<TARGET_OBJECTS:verbsmith_driver>
+  $<TARGET_OBJECTS:verbsmith_cluster>)
 verbsmith_unity_build(verbsmith)
 add_library(verbsmith::verbsmith ALIAS verbsmith)
 target_compile_features(verbsmith PUBLIC cxx_std_20)

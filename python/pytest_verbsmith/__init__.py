@@ -1,4 +1,4 @@
-"""pytest fixtures for RDMA code: a private fabric, connected pairs, other programs and faults.
+"""pytest fixtures for RDMA code: a private fabric, connected pairs, other programs, faults and hosts.
 
 pytest imports this in every run, so it lies outside `verbsmith` and loads that only for a fixture.
 """
@@ -16,6 +16,7 @@ import pytest
 
 if TYPE_CHECKING:
     import verbsmith
+    from pytest_verbsmith.cluster import Cluster
     from pytest_verbsmith.fabric import Endpoint, Fabric
 
 # A process keeps its fabric for life, over any number of sessions.
@@ -123,6 +124,19 @@ def rdma_run(rdma_fabric: Fabric) -> Iterator[Callable[..., subprocess.Popen[Any
             return process
 
         yield start
+
+
+@pytest.fixture
+def rdma_cluster(rdma_run: Callable[..., subprocess.Popen[Any]]) -> Iterator[Cluster]:
+    """Hosts to run programs on, to partition and to give fault rules. All of that ends with the test."""
+    import verbsmith
+    from pytest_verbsmith.cluster import Cluster
+
+    if verbsmith.driver_name() != "soft":
+        pytest.skip("only the soft device has hosts on one machine")
+    cluster = Cluster(rdma_run)
+    yield cluster
+    cluster.heal()
 
 
 def _kill_with_children(process: subprocess.Popen[Any]) -> None:

@@ -47,9 +47,11 @@ int run(int argc, char** argv) {
       "  NO_COLOR           no colour, even on a terminal");
   app.require_subcommand(0, 1);
   verbsmith::cli::add_check_command(app);
+  verbsmith::cli::add_fault_command(app);
   verbsmith::cli::add_info_command(app);
   verbsmith::cli::add_perf_command(app);
   verbsmith::cli::add_profile_command(app);
+  verbsmith::cli::add_ps_command(app);
   const bool runs = argc > 1 && argv[1] == "run"sv;
   char** const tail = runs ? std::find(argv, argv + argc, "--"sv) : argv + argc;
   verbsmith::cli::add_run_command(app, {tail, argv + argc});

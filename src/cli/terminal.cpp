@@ -13,11 +13,6 @@
 namespace verbsmith::cli {
 namespace {
 
-bool wants_colour() {
-  return ::isatty(STDOUT_FILENO) != 0 && support::setting("NO_COLOR").empty() &&
-         support::setting("TERM") != "dumb";
-}
-
 /// Up to and with the first separator outside backquotes.
 std::string_view first_piece(std::string_view text, std::string_view separator) {
   bool quoted = false;
@@ -42,8 +37,13 @@ void complain(std::string_view message, std::string_view who) {
   std::fputs(support::format("{}: {}\n", who, support::printable(message)).c_str(), stderr);
 }
 
+bool is_coloured() {
+  return ::isatty(STDOUT_FILENO) != 0 && support::setting("NO_COLOR").empty() &&
+         support::setting("TERM") != "dumb";
+}
+
 std::string styled(Style style, std::string_view text) {
-  static const bool colour = wants_colour();
+  static const bool colour = is_coloured();
   if (!colour || style == Style::plain) return std::string(text);
   return support::format("\033[{}m{}\033[0m", static_cast<int>(style), text);
 }

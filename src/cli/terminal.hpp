@@ -18,7 +18,10 @@ void complain(std::string_view message, std::string_view who = "verbsmith");
 /// The values are ANSI's.
 enum class Style { plain = 0, bold = 1, red = 31, green = 32, yellow = 33 };
 
-/// Only for a terminal that is not dumb, and never with NO_COLOR; otherwise `text` as it is.
+/// True for a terminal that is not dumb, but never with NO_COLOR.
+bool is_coloured();
+
+/// `text` as it is, unless `is_coloured`.
 std::string styled(Style style, std::string_view text);
 
 /// Lines for a cursor that stands at `column`; the later ones are indented as far. They break after a

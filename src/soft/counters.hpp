@@ -5,8 +5,8 @@
 
 namespace verbsmith::soft {
 
-/// Each is `X(name)`. Packets are counted as a wire would carry them, but for ACKs and NAKs, and bytes are those
-/// of the payload. What is sent again counts again; what a receiver refuses does not count as received.
+/// Each is `X(name)`. Packets are counted as a wire would carry them, but for ACKs and NAKs, and bytes are
+/// those of the payload. What is sent again counts again; what a receiver refuses does not count as received.
 #define VERBSMITH_SOFT_COUNTERS(X) \
   X(sent_packets)                  \
   X(sent_bytes)                    \

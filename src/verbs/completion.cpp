@@ -57,7 +57,8 @@ constexpr Explanation explanations[] = {
     {Status::retry_exceeded, "transport retries exceeded",
      "the peer did not answer: it is gone, its QP is not in RTR or RTS or is of another type, a port is "
      "down, packets are lost or later than the timeout, or the QP number, PSN, GID, LID or MTU given when "
-     "connecting is wrong"},
+     "connecting is wrong; on the soft device, a peer of another user or network namespace needs "
+     "--fabric-dir"},
     {Status::rnr_retry_exceeded, "receiver-not-ready retries exceeded",
      "the peer had no receive posted, which a write with immediate data needs too, or could not start a "
      "tag's rendezvous: post receives earlier, or raise rnr_retry (7 retries for ever)"},

@@ -81,7 +81,7 @@ struct Lasting {
   std::array<rdma_cm_id*, 2> listeners{listening(channel, RDMA_PS_TCP, victim_port),
                                        listening(channel, RDMA_PS_UDP, victim_port)};
   std::array<ListeningSocket, 2> peer_listeners{cm::listen_at({RDMA_PS_TCP, address_at(peer_port)}),
-                                           cm::listen_at({RDMA_PS_UDP, address_at(peer_port)})};
+                                                cm::listen_at({RDMA_PS_UDP, address_at(peer_port)})};
 };
 
 /// One connection between an id and a peer that the input plays.

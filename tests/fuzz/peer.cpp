@@ -39,7 +39,8 @@ struct Lasting {
   Lasting() { bystander.connect(bystander.address()); }
 
   vs::ProtectionDomain pd = open_domain();
-  vs::XrcDomain xrc = pd.context().open_xrc_domain();
+  /// On a file, so that the peer can speak of its receive QP.
+  vs::XrcDomain xrc = pd.context().open_xrc_domain(memfd_create("domain", 0));
   Memory open{pd, region_size, all_rights};
   Memory read_only{pd, 64, vs::Access::remote_read};
   vs::QueuePair bystander = pd.create_qp({});
@@ -104,6 +105,16 @@ class Victims {
   std::vector<std::uint32_t> first_psns_;
 };
 
+/// Has it name the victims' receive QP, or a neighbour in the same domain.
+void aim_notice(Engine& engine, std::byte* bytes) {
+  SharedQpNotice notice;
+  std::memcpy(&notice, bytes, sizeof notice);
+  const SharedQpNotice real = engine.shared_qps().own_holds().at(0);
+  notice.domain = real.domain;
+  notice.number = real.number + notice.number % 2;
+  std::memcpy(bytes, &notice, sizeof notice);
+}
+
 void read_from_peer(Input& input, const Victims& victims) {
   auto* rings = static_cast<RingMemory*>(
       mmap(nullptr, 2 * sizeof(RingMemory), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
@@ -112,8 +123,7 @@ void read_from_peer(Input& input, const Victims& victims) {
   const LockGuard guard;
   Link link({Descriptor(), Link::Rings(rings), false, 1, peer_slot});
   Subscriptions subscriptions;
-  SharedQps shared_qps(guard.engine());
-  Directory directory(subscriptions, shared_qps);
+  Directory directory(subscriptions, guard.engine().shared_qps());
   while (!input.rest.empty()) {
     auto header = input.take<Header>();
     victims.aim(header);
@@ -122,6 +132,8 @@ void read_from_peer(Input& input, const Victims& victims) {
     const auto piggybacked_ack = input.take<std::uint32_t>();
     std::ranges::copy(input.take_bytes(std::min<std::size_t>(room, input.take<std::uint8_t>())),
                       peer.payload(room));
+    if (header.type == Directory::shared_qp && room == sizeof(SharedQpNotice))
+      aim_notice(guard.engine(), peer.payload(room));
     peer.commit(header, piggybacked_ack);
     link.read(1, [&](const Packet& packet) {
       Directory::handles(packet.header.type) ? directory.receive(link, packet)
@@ -129,6 +141,7 @@ void read_from_peer(Input& input, const Victims& victims) {
     });
     guard.engine().scheduler().settle();
   }
+  directory.forget(link);
 }
 
 }  // namespace

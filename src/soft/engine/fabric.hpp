@@ -25,9 +25,13 @@ class Fabric : public Router {
   /// What to add to the refusal of an address that no host has.
   [[nodiscard]] virtual const char* advice() const { return ""; }
   /// False if a packet on this route would miss the engine that has the QP or SRQ `number`.
-  [[nodiscard]] virtual bool leads_to(const Route& /*route*/, std::uint32_t /*number*/) noexcept { return true; }
+  [[nodiscard]] virtual bool leads_to(const Route& /*route*/, std::uint32_t /*number*/) noexcept {
+    return true;
+  }
   /// True if that engine is on the host that has `address`.
-  [[nodiscard]] virtual bool is_at(const ibv_gid& /*address*/, std::uint32_t /*number*/) noexcept { return true; }
+  [[nodiscard]] virtual bool is_at(const ibv_gid& /*address*/, std::uint32_t /*number*/) noexcept {
+    return true;
+  }
 
   /// Delivers all that peers have sent so far, and sends the delayed ACKs.
   virtual void catch_up() noexcept = 0;

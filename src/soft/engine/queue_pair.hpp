@@ -106,8 +106,8 @@ class Qp final : public Sender, public ShardMember, public std::enable_shared_fr
   [[nodiscard]] const ReceiveScaling& scaling() const noexcept { return scaling_; }
   [[nodiscard]] const AttachedCounters& counters() const noexcept { return counters_; }
 
-  /// What has gone wrong since it was last reset: the first failed completion that was no flush, and the latest
-  /// event that reported an error.
+  /// What has gone wrong since it was last reset: the first failed completion that was no flush, and the
+  /// latest event that reported an error.
   [[nodiscard]] ibv_wc_status first_failure() const noexcept { return first_failure_; }
   [[nodiscard]] std::optional<ibv_event_type> error_event() const noexcept { return error_event_; }
 

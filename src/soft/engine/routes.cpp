@@ -39,8 +39,8 @@ void check_roce_destination(const Engine& engine, Route& route) {
 void check_lid(const Engine& engine, Route& route) {
   const std::uint16_t lid = route.destination_lid;
   if (lid >= first_multicast_lid) return;
-  route.is_foreign =
-      !any_port(engine, [&](const Port& port) { return !port.is_ethernet() && port.attributes().lid == lid; });
+  route.is_foreign = !any_port(
+      engine, [&](const Port& port) { return !port.is_ethernet() && port.attributes().lid == lid; });
   if (route.is_foreign && !engine.fabric().reaches_other_host(lid_address(lid))) {
     refuse(EHOSTUNREACH, "no port of this host has LID {}, and no other host of the fabric has it{}", lid,
            engine.fabric().advice());
@@ -79,7 +79,8 @@ Route resolve_route(const Device& device, const ibv_ah_attr& address) {
              device.name(), port.gids().size() - 1);
     }
     const ibv_gid_entry& source = port.gids()[address.grh.sgid_index];
-    if (is_empty_slot(source)) refuse(ENODATA, "GID slot {} of {} is empty", address.grh.sgid_index, device.name());
+    if (is_empty_slot(source))
+      refuse(ENODATA, "GID slot {} of {} is empty", address.grh.sgid_index, device.name());
     route.source = source.gid;
     route.is_roce_v1 = source.gid_type == IBV_GID_TYPE_ROCE_V1;
     route.destination = address.grh.dgid;

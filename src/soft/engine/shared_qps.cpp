@@ -92,7 +92,8 @@ void SharedQps::on_retired(const Qp& qp) noexcept {
 }
 
 Qp* SharedQps::copy_of(std::uint32_t number) const noexcept {
-  for (auto at = entries_.lower_bound({number, {}}); at != entries_.end() && at->first.first == number; ++at) {
+  for (auto at = entries_.lower_bound({number, {}}); at != entries_.end() && at->first.first == number;
+       ++at) {
     const Entry& entry = at->second;
     if (entry.copy && entry.is_held() && !entry.copy->is_orphaned()) return entry.copy.get();
   }

@@ -72,7 +72,9 @@ class Srq final : public Usable, private Timer {
   /// Null unless it is an XRC SRQ, which alone has a number.
   [[nodiscard]] const XrcDomain* xrc_domain() const noexcept { return xrc_domain_.get(); }
   [[nodiscard]] std::uint32_t number() const noexcept { return number_; }
-  [[nodiscard]] const std::shared_ptr<const XrcDomain>& shared_xrc_domain() const noexcept { return xrc_domain_; }
+  [[nodiscard]] const std::shared_ptr<const XrcDomain>& shared_xrc_domain() const noexcept {
+    return xrc_domain_;
+  }
   [[nodiscard]] const Device& device() const noexcept { return device_; }
   [[nodiscard]] std::uint32_t handle() const noexcept { return handle_; }
 

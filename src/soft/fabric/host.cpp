@@ -49,7 +49,8 @@ std::vector<ibv_gid_entry> interface_gids() {
     const auto gid = address->sa_family == AF_INET
                          ? ipv4_gid(&reinterpret_cast<const sockaddr_in*>(address)->sin_addr)
                          : ipv6_gid(reinterpret_cast<const sockaddr_in6*>(address)->sin6_addr);
-    if (!lists_gid(entries, gid)) entries.push_back({.gid = gid, .ndev_ifindex = ::if_nametoindex(item->ifa_name)});
+    if (!lists_gid(entries, gid))
+      entries.push_back({.gid = gid, .ndev_ifindex = ::if_nametoindex(item->ifa_name)});
   }
   return entries;
 }
@@ -68,7 +69,8 @@ ThisHost::ThisHost() {
     id_ = host_named(*address_);
   } else if (has_folder) {
     struct stat status{};
-    if (::stat("/proc/self/ns/net", &status) != 0) refuse_errno("read /proc/self/ns/net, which names its host");
+    if (::stat("/proc/self/ns/net", &status) != 0)
+      refuse_errno("read /proc/self/ns/net, which names its host");
     id_ = static_cast<HostId>(status.st_ino);
   }
   for (const ibv_gid_entry& entry : gids()) {

@@ -13,7 +13,9 @@ Mark slot_address_mark(std::uint32_t slot, const ibv_gid& address) {
   return {support::format("node/{}/address/{}", slot, gid_text(address))};
 }
 
-Mark slot_host_mark(std::uint32_t slot, HostId host) { return {support::format("node/{}/host/{}", slot, host)}; }
+Mark slot_host_mark(std::uint32_t slot, HostId host) {
+  return {support::format("node/{}/host/{}", slot, host)};
+}
 
 /// Says that the process is not on the default host.
 Mark slot_has_host_mark(std::uint32_t slot) { return {support::format("node/{}/host", slot)}; }
@@ -70,7 +72,8 @@ Claim announce_host(const Engine& engine, std::uint32_t slot) {
 
 bool is_on_this_host(std::uint32_t slot) {
   const ThisHost& host = ThisHost::get();
-  return host.is_default() ? !is_marked(slot_has_host_mark(slot)) : is_marked(slot_host_mark(slot, host.id()));
+  return host.is_default() ? !is_marked(slot_has_host_mark(slot))
+                           : is_marked(slot_host_mark(slot, host.id()));
 }
 
 bool other_process_has(const Engine& engine, std::uint32_t slot, const ibv_gid& address) {
@@ -89,9 +92,10 @@ std::optional<HostId> find_host(const ibv_gid& address) {
 }
 
 const char* advice_on_namespaces() {
-  return has_fabric_folder() ? ""
-                             : "; to reach another user or network namespace, give both the same --fabric-dir "
-                               "(VERBSMITH_FABRIC_DIR)";
+  return has_fabric_folder()
+             ? ""
+             : "; to reach another user or network namespace, give both the same --fabric-dir "
+               "(VERBSMITH_FABRIC_DIR)";
 }
 
 }  // namespace verbsmith::soft

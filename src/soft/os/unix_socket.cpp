@@ -40,7 +40,8 @@ int SocketName::try_connect(const Descriptor& socket) const {
   if (::connect(socket.number(), reinterpret_cast<const sockaddr*>(&storage_), length_) == 0) return 0;
   if (errno == EAGAIN) return EAGAIN;
   // A file has its permissions only a moment after it is bound.
-  const bool is_no_listener = errno == ECONNREFUSED || errno == EPROTOTYPE || errno == ENOENT || errno == EACCES;
+  const bool is_no_listener =
+      errno == ECONNREFUSED || errno == EPROTOTYPE || errno == ENOENT || errno == EACCES;
   if (!is_no_listener) refuse_errno("connect a socket");
   return ECONNREFUSED;
 }

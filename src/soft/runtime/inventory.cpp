@@ -61,11 +61,12 @@ std::vector<PortRecord> port_records(Engine& engine, const std::vector<Qp*>& qps
   std::vector<PortRecord> records;
   for (const Device& device : engine.devices()) {
     for (std::uint32_t number = 1; const Port& port : device.ports()) {
-      PortRecord& record = records.emplace_back(PortRecord{.counters = engine.past_counters(device, port),
-                                                           .device = static_cast<std::uint32_t>(device.index()),
-                                                           .port = number++,
-                                                           .state = port.attributes().state,
-                                                           .lid = port.attributes().lid});
+      PortRecord& record =
+          records.emplace_back(PortRecord{.counters = engine.past_counters(device, port),
+                                          .device = static_cast<std::uint32_t>(device.index()),
+                                          .port = number++,
+                                          .state = port.attributes().state,
+                                          .lid = port.attributes().lid});
       device.name().copy(record.device_name.data(), record.device_name.size());
       for (Qp* qp : qps) {
         if (&qp->port() == &port) record.counters += qp->traffic();
@@ -78,8 +79,9 @@ std::vector<PortRecord> port_records(Engine& engine, const std::vector<Qp*>& qps
 }  // namespace
 
 Status take_inventory(Engine& engine, std::size_t most) {
-  Status status{.process = {read_clock(), static_cast<std::uint32_t>(::getpid()), ::geteuid(), ThisHost::get().id()},
-                .command = program_invocation_short_name};
+  Status status{
+      .process = {read_clock(), static_cast<std::uint32_t>(::getpid()), ::geteuid(), ThisHost::get().id()},
+      .command = program_invocation_short_name};
   status.addresses = ThisHost::get().addresses();
 
   std::vector<Qp*> qps = engine.shared_qps().copies();

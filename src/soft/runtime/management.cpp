@@ -32,7 +32,8 @@ bool same_hosts(const Partition& a, const Partition& b) noexcept {
 }
 
 void write_from_start(const Descriptor& file, std::string_view bytes) {
-  if (::pwrite(file.get(), bytes.data(), bytes.size(), 0) != std::ssize(bytes)) refuse_errno("write its status");
+  if (::pwrite(file.get(), bytes.data(), bytes.size(), 0) != std::ssize(bytes))
+    refuse_errno("write its status");
 }
 
 }  // namespace
@@ -125,7 +126,8 @@ void Management::on_join() {
   const auto knows_cuts = [](const Member& member) {
     return member.outcome == Member::Outcome::replied && !member.status->partitions.empty();
   };
-  Survey survey({.kind = RequestKind::summary}, [&](std::uint32_t slot) { return slot != runtime_.fabric().slot(); });
+  Survey survey({.kind = RequestKind::summary},
+                [&](std::uint32_t slot) { return slot != runtime_.fabric().slot(); });
   survey.wait(patience_for_cuts, knows_cuts);
   const std::vector<Member> members = survey.finish();
   if (const auto member = std::ranges::find_if(members, knows_cuts); member != members.end()) {

@@ -34,7 +34,9 @@ class Management {
   // A process that is stopped cannot answer, so the helper leaves a snapshot of its status after each change.
 
   /// True if that is the first change since the latest snapshot.
-  bool note_change() noexcept { return !has_changed_.load(std::memory_order_relaxed) && !has_changed_.exchange(true); }
+  bool note_change() noexcept {
+    return !has_changed_.load(std::memory_order_relaxed) && !has_changed_.exchange(true);
+  }
   [[nodiscard]] bool is_snapshot_due() const noexcept;
   /// Returns when to be called again.
   std::optional<Time> update_snapshot() noexcept;

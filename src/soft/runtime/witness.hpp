@@ -1,5 +1,5 @@
-// For `verbsmith run --require-traffic`: a process adds a byte to each file of VERBSMITH_TRAFFIC_FILES as soon
-// as it has moved anything, so that the news outlives even SIGKILL.
+// For `verbsmith run --require-traffic`: a process adds a byte to each file of VERBSMITH_TRAFFIC_FILES as
+// soon as it has moved anything, so that the news outlives even SIGKILL.
 #pragma once
 
 #include "soft/engine/engine.hpp"

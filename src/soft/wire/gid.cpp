@@ -54,7 +54,8 @@ std::string ip_text(const ibv_gid& gid) {
 ibv_gid parse_ip_address(std::string_view text, std::string_view what) {
   const std::string terminated(text);
   const bool is_whole = text.find('\0') == std::string_view::npos;
-  if (in_addr ipv4{}; is_whole && ::inet_pton(AF_INET, terminated.c_str(), &ipv4) == 1) return ipv4_gid(&ipv4);
+  if (in_addr ipv4{}; is_whole && ::inet_pton(AF_INET, terminated.c_str(), &ipv4) == 1)
+    return ipv4_gid(&ipv4);
   if (ibv_gid gid{}; is_whole && ::inet_pton(AF_INET6, terminated.c_str(), gid.raw) == 1) return gid;
   refuse(EINVAL, "{} must be an IP address such as 10.9.0.1, not '{}'", what, text);
 }

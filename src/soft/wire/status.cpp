@@ -1,5 +1,5 @@
-// The version, then each part as a count and its records, then the process's time once more: a writer that was
-// stopped half way has left something else there.
+// The version, then each part as a count and its records, then the process's time once more: a writer that
+// was stopped half way has left something else there.
 #include "soft/wire/status.hpp"
 
 #include <cstring>

@@ -91,7 +91,7 @@ struct Partition {
 struct Status {
   ProcessRecord process;
   std::string command;
-  std::string rules;                    ///< the fault rules in force, a line each
+  std::string rules;                     ///< the fault rules in force, a line each
   std::vector<std::uint64_t> rule_hits;  ///< in the same order
   std::vector<ibv_gid> addresses;
   std::vector<Partition> partitions;

@@ -122,8 +122,9 @@ void Handshake::on_reply(const Message& reply) {
 void Handshake::on_reject(Reason reason, const PrivateData& data) {
   finish();
   if (reason == Reason::unanswered) {
-    host_.report(
-        {.type = RDMA_CM_EVENT_UNREACHABLE, .status = -ETIMEDOUT, .detail = "a port on the way is down, or the hosts are partitioned"});
+    host_.report({.type = RDMA_CM_EVENT_UNREACHABLE,
+                  .status = -ETIMEDOUT,
+                  .detail = "a port on the way is down, or the hosts are partitioned"});
   } else if (!is_datagram_) {
     host_.report({RDMA_CM_EVENT_REJECTED, static_cast<int>(reason), &data, private_room::reject});
   } else if (!is_passive_) {

@@ -55,8 +55,8 @@ struct Message {
     reject,
     disconnect,
     // The rest are for the hosts of the handshakes.
-    /// Comes before a request or a reply to another host. Its `source` has the sender's GID, its LID for a port,
-    /// and its host's id for a scope.
+    /// Comes before a request or a reply to another host. Its `source` has the sender's GID, its LID for a
+    /// port, and its host's id for a scope.
     port,
     cut,
     healed,

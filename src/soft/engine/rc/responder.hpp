@@ -88,9 +88,9 @@ class Responder final : private ReceiveWaiter {
   Qp& qp_;
   Service service_;
   std::uint32_t expected_psn_ = 0;
-  std::uint32_t received_ = 0;  ///< of the message in progress
-  PacketType type_{};           ///< of the message in progress
-  std::uint32_t total_ = 0;     ///< of the message in progress
+  std::uint32_t received_ = 0;                ///< of the message in progress
+  PacketType type_{};                         ///< of the message in progress
+  std::uint32_t total_ = 0;                   ///< of the message in progress
   std::optional<std::uint32_t> resumed_psn_;  ///< see Header::resumes
   bool established_ = false;
   bool has_fast_path_ = false;  ///< once it is established

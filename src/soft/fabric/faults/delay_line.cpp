@@ -35,7 +35,8 @@ bool DelayLine::holds_packets_for(std::uint32_t destination) const noexcept {
   return found != lanes_.end() && !found->second.packets.empty();
 }
 
-void DelayLine::hold(std::uint32_t destination, const Header& header, const std::byte* payload, Time delay) noexcept {
+void DelayLine::hold(std::uint32_t destination, const Header& header, const std::byte* payload,
+                     Time delay) noexcept {
   errno_result([&] {
     Lane& lane = lanes_.try_emplace(destination, *this, destination).first->second;
     lane.packets.push_back({engine_.now() + delay, header, {payload, payload + header.length}});

@@ -25,7 +25,8 @@ Path* FaultyPath::admit(Sender& sender, const Header& header) noexcept {
 }
 
 std::byte* FaultyPath::reserve(const Header& header) noexcept {
-  return layer->delay_line().holds_packets_for(hop_to(header.destination)) ? nullptr : inner().reserve(header);
+  return layer->delay_line().holds_packets_for(hop_to(header.destination)) ? nullptr
+                                                                           : inner().reserve(header);
 }
 
 void FaultyPath::apply_rules(const Header& header, const std::byte* payload, auto send) noexcept {
@@ -60,14 +61,15 @@ std::uint32_t FaultyPath::single_copy_size(const Header& next, std::uint32_t ava
   const std::uint32_t size = layer->delay_line().holds_packets_for(hop_to(next.destination))
                                  ? 0
                                  : inner().single_copy_size(next, available, rest);
-  const std::uint32_t unharmed =
-      std::min(size, layer->packets_before_strike(next, hop_to(next.destination), fragments_in(size)) * max_fragment);
+  const std::uint32_t unharmed = std::min(
+      size, layer->packets_before_strike(next, hop_to(next.destination), fragments_in(size)) * max_fragment);
   return unharmed >= min_single_copy ? unharmed : 0;
 }
 
 void FaultyPath::commit_single_copy(const Header& header, const std::byte* payload,
                                     std::uint32_t key) noexcept {
-  for (std::uint32_t fragment = fragments_in(header.length); fragment != 0; --fragment) layer->judge(header, hop_to(header.destination));
+  for (std::uint32_t fragment = fragments_in(header.length); fragment != 0; --fragment)
+    layer->judge(header, hop_to(header.destination));
   inner().commit_single_copy(header, payload, key);
 }
 
@@ -121,7 +123,8 @@ std::uint64_t FaultLayer::add(const std::vector<FaultRule>& rules, std::uint64_t
   const auto group = ++last_group_;
   std::list<ActiveRule> added;
   for (const auto& rule : rules) {
-    added.emplace_back(engine_, on_partition_, rule, group, ActiveRule::mix(ActiveRule::mix(seed) + added.size()));
+    added.emplace_back(engine_, on_partition_, rule, group,
+                       ActiveRule::mix(ActiveRule::mix(seed) + added.size()));
   }
   for (ActiveRule& active : added) active.start();
   rules_.splice(rules_.end(), added);
@@ -184,7 +187,8 @@ FaultLayer::Fate FaultLayer::judge(const Header& header, std::uint32_t hop) noex
   return fate;
 }
 
-std::uint32_t FaultLayer::packets_before_strike(const Header& header, std::uint32_t hop, std::uint32_t limit) const noexcept {
+std::uint32_t FaultLayer::packets_before_strike(const Header& header, std::uint32_t hop,
+                                                std::uint32_t limit) const noexcept {
   const Qp* qp = sender_of(header, hop);
   if (qp == nullptr) return 0;
   for (const ActiveRule& active : rules_) {
@@ -199,7 +203,9 @@ std::uint32_t FaultLayer::packets_before_strike(const Header& header, std::uint3
 
 void FaultLayer::on_post(const Qp& qp, SendRequest& request) noexcept {
   const std::uint32_t peer = qp.type() == IBV_QPT_UD ? request.remote_number : qp.next_hop();
-  const auto counts = [&](const ActiveRule& active) { return active.concerns(qp, bit_of(request.info()), peer); };
+  const auto counts = [&](const ActiveRule& active) {
+    return active.concerns(qp, bit_of(request.info()), peer);
+  };
   if (const FaultRule* rule = striking(FaultKind::fail, counts)) {
     request.status = rule->status;
     request.has_injected_status = true;
@@ -211,8 +217,9 @@ void FaultLayer::on_post(const Qp& qp, SendRequest& request) noexcept {
 }
 
 bool FaultLayer::forces_rnr_nak(const Qp& qp) noexcept {
-  return striking(FaultKind::rnr, [&](const ActiveRule& active) { return active.concerns(qp, ~0U, qp.next_hop()); }) !=
-         nullptr;
+  return striking(FaultKind::rnr, [&](const ActiveRule& active) {
+           return active.concerns(qp, ~0U, qp.next_hop());
+         }) != nullptr;
 }
 
 void FaultLayer::after_fork() noexcept {

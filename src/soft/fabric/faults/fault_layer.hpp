@@ -61,7 +61,9 @@ class FaultLayer final : public PathLayer<FaultLayer, FaultyPath>,
   /// Whether a partition lies between this engine and the one that has `number`.
   [[nodiscard]] bool is_cut_off_from(std::uint32_t number) const noexcept;
   /// `listener` is called when a partition begins or ends. It must not call back into the engine.
-  void set_partition_listener(std::function<void()> listener) noexcept { on_partition_ = std::move(listener); }
+  void set_partition_listener(std::function<void()> listener) noexcept {
+    on_partition_ = std::move(listener);
+  }
 
   /// Refuses if a rule fails this call. One that has no `device` counts only for the rules that name none.
   void check_call(const Device* device, std::string_view name);
@@ -69,7 +71,8 @@ class FaultLayer final : public PathLayer<FaultLayer, FaultyPath>,
   /// Counts a packet of up to `max_fragment` bytes, on its way to the engine that has `hop`.
   Fate judge(const Header& header, std::uint32_t hop) noexcept;
   /// How many of `limit` packets like this one can go before a rule strikes.
-  [[nodiscard]] std::uint32_t packets_before_strike(const Header& header, std::uint32_t hop, std::uint32_t limit) const noexcept;
+  [[nodiscard]] std::uint32_t packets_before_strike(const Header& header, std::uint32_t hop,
+                                                    std::uint32_t limit) const noexcept;
 
   [[nodiscard]] DelayLine& delay_line() noexcept { return delay_line_; }
 

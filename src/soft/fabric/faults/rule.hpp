@@ -13,14 +13,26 @@
 namespace verbsmith::soft {
 
 struct FaultRule {
-  enum class Kind : std::uint8_t { drop, delay, duplicate, rnr, fail, verb, port_down, remove_device, partition };
+  enum class Kind : std::uint8_t {
+    drop,
+    delay,
+    duplicate,
+    rnr,
+    fail,
+    verb,
+    port_down,
+    remove_device,
+    partition
+  };
 
   /// Bits for what a packet or a work request does: one for each rules::Opcode::Kind, and one for ACKs and
   /// responses.
   static constexpr unsigned send = 1, write = 2, read = 4, atomic = 8, local = 16, other = 32,
                             ack_or_response = 64;
 
-  [[nodiscard]] bool is_outage() const { return kind == Kind::port_down || kind == Kind::remove_device || kind == Kind::partition; }
+  [[nodiscard]] bool is_outage() const {
+    return kind == Kind::port_down || kind == Kind::remove_device || kind == Kind::partition;
+  }
 
   Kind kind{};
   std::string text;  ///< as it was given

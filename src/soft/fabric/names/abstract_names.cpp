@@ -77,8 +77,8 @@ class AbstractNames final : public Names {
   Descriptor open_published(std::string_view name, pid_t owner) override {
     const std::string wanted = support::format("/memfd:{} (deleted)", memory_name(name));
     std::string target(wanted.size() + 1, '\0');
-    const std::unique_ptr<DIR, int (*)(DIR*)> listing(::opendir(support::format("/proc/{}/fd", owner).c_str()),
-                                                      ::closedir);
+    const std::unique_ptr<DIR, int (*)(DIR*)> listing(
+        ::opendir(support::format("/proc/{}/fd", owner).c_str()), ::closedir);
     while (const dirent* entry = listing ? ::readdir(listing.get()) : nullptr) {
       const int folder = ::dirfd(listing.get());
       if (::readlinkat(folder, entry->d_name, target.data(), target.size()) == std::ssize(wanted) &&
@@ -101,7 +101,8 @@ class AbstractNames final : public Names {
 
   // With the length in front, no fabric's name can run into another's.
   [[nodiscard]] SocketName name_of(uid_t user, std::string_view name) const {
-    return SocketName::abstract(support::format("verbsmith/{}/{}:{}/{}", user, fabric_.size(), fabric_, name));
+    return SocketName::abstract(
+        support::format("verbsmith/{}/{}:{}/{}", user, fabric_.size(), fabric_, name));
   }
 
   [[nodiscard]] Descriptor listen_at(uid_t user, std::string_view name, int backlog) const {

@@ -68,8 +68,9 @@ std::string prepare_fabric_folder(std::string_view folder, std::size_t name_size
   const std::string parent = resolved.get();
   const std::size_t room = SocketName::max_size - subfolder_name.size() - 1 - name_size;
   if (parent.size() > room) {
-    refuse(ENAMETOOLONG, "the fabric's folder {} is too long for a socket's name: it has {} bytes of at most {}",
-           parent, parent.size(), room);
+    refuse(ENAMETOOLONG,
+           "the fabric's folder {} is too long for a socket's name: it has {} bytes of at most {}", parent,
+           parent.size(), room);
   }
   if (::faccessat(AT_FDCWD, parent.c_str(), W_OK | X_OK, AT_EACCESS) != 0)
     refuse_folder(parent, "is not writable");

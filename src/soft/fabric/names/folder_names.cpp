@@ -41,7 +41,8 @@ bool set_lock(const Descriptor& file, short type, off_t start, off_t length = 1,
 /// The length of another holder's lock on a byte, or 0.
 off_t lock_length(const Descriptor& file, off_t start) {
   struct flock range{.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = start, .l_len = 1};
-  if (::fcntl(file.number(), F_OFD_GETLK, &range) != 0) refuse_errno("look for a name in the fabric's folder");
+  if (::fcntl(file.number(), F_OFD_GETLK, &range) != 0)
+    refuse_errno("look for a name in the fabric's folder");
   return range.l_type == F_UNLCK ? 0 : range.l_len;
 }
 

@@ -15,7 +15,9 @@ class Directory {
   // Its messages take the values that rules::PacketType leaves free.
   static constexpr PacketType hello{9}, welcome{10}, subscribe{11}, unsubscribe{12}, shared_qp{0x80};
 
-  static constexpr bool handles(PacketType type) noexcept { return (type >= hello && type <= unsubscribe) || type == shared_qp; }
+  static constexpr bool handles(PacketType type) noexcept {
+    return (type >= hello && type <= unsubscribe) || type == shared_qp;
+  }
 
   Directory(Subscriptions& table, SharedQps& shared_qps) noexcept : table_(table), shared_qps_(shared_qps) {}
 

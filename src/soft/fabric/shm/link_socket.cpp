@@ -29,8 +29,10 @@ struct Greeting {
 void warn_of_version(std::uint32_t version) noexcept {
   static std::atomic<bool> has_warned = false;
   if (has_warned.exchange(true)) return;
-  warn("a process on this fabric runs another version of Verbsmith, so nothing passes between the two: its "
-       "packets have format {}, and ours {}", version, wire_version);
+  warn(
+      "a process on this fabric runs another version of Verbsmith, so nothing passes between the two: its "
+      "packets have format {}, and ours {}",
+      version, wire_version);
 }
 
 Link::Rings map_rings(const Descriptor& memory) {

@@ -27,9 +27,11 @@ class PeerHost {
 
   [[nodiscard]] bool has(const Engine& engine, const ibv_gid& address) {
     constexpr std::size_t most_answers = 64;
-    const auto known = std::ranges::find_if(answers_, [&](const auto& each) { return same_gid(each.first, address); });
+    const auto known =
+        std::ranges::find_if(answers_, [&](const auto& each) { return same_gid(each.first, address); });
     if (known != answers_.end()) return known->second;
-    const bool answer = is_this_host() ? ThisHost::get().has(address) : other_process_has(engine, slot_, address);
+    const bool answer =
+        is_this_host() ? ThisHost::get().has(address) : other_process_has(engine, slot_, address);
     if (answers_.size() == most_answers) answers_.clear();
     answers_.emplace_back(address, answer);
     return answer;

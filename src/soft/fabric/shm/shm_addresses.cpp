@@ -14,7 +14,9 @@ bool ShmFabric::ask_about(std::uint32_t slot, auto question) noexcept {
   const int callers_errno = errno;
   bool answer = false;
   PeerHost unlinked(slot);
-  errno_result([&] { answer = question(slot == slot_ ? own_host_ : routes_[slot] ? routes_[slot]->host : unlinked); });
+  errno_result([&] {
+    answer = question(slot == slot_ ? own_host_ : routes_[slot] ? routes_[slot]->host : unlinked);
+  });
   errno = callers_errno;
   return answer;
 }

@@ -12,7 +12,8 @@
 
 namespace verbsmith::soft {
 
-/// Its members are in shm_fabric.cpp (slots and links), shm_progress.cpp (reading the links) and shm_addresses.cpp.
+/// Its members are in shm_fabric.cpp (slots and links), shm_progress.cpp (reading the links) and
+/// shm_addresses.cpp.
 class ShmFabric final : public Fabric {
  public:
   /// What the fabric needs of the process.

@@ -18,7 +18,8 @@ constexpr off_t max_status_size = 64 << 20;
 
 std::optional<Status> read_status(const Descriptor& file) {
   struct stat facts{};
-  if (!file || ::fstat(file.number(), &facts) != 0 || !S_ISREG(facts.st_mode) || facts.st_size > max_status_size)
+  if (!file || ::fstat(file.number(), &facts) != 0 || !S_ISREG(facts.st_mode) ||
+      facts.st_size > max_status_size)
     return std::nullopt;
   std::string bytes(facts.st_size, '\0');
   if (::pread(file.number(), bytes.data(), bytes.size(), 0) != facts.st_size) return std::nullopt;

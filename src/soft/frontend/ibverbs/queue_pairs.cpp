@@ -82,7 +82,8 @@ ibv_qp* create(ibv_context* context, const ibv_qp_init_attr_ex& given, ibv_qp_ca
   const ControlGuard guard;
   // A forked child may have inherited the XRC domain, and has yet to meet the others that have it open.
   const bool is_shared = parents.xrcd != nullptr && parents.xrcd->file;
-  given.qp_type == IBV_QPT_RAW_PACKET || is_shared ? guard.runtime().follow_subscriptions() : guard.runtime().join();
+  given.qp_type == IBV_QPT_RAW_PACKET || is_shared ? guard.runtime().follow_subscriptions()
+                                                   : guard.runtime().join();
   auto handle = std::make_unique<QpHandle>();
   handle->owner = owner.share();
   handle->qp = std::make_shared<Qp>(owner.shared->context, plan, *handle);

@@ -20,13 +20,16 @@ class XrcDomainFile {
   XrcDomainFile& operator=(const XrcDomainFile&) = delete;
   ~XrcDomainFile() { engine_.shared_qps().drop_copies(*domain); }
 
-  static bool is_open_anywhere(const XrcDomainName& name) { return names().find_mark(mark_of(name)).has_value(); }
+  static bool is_open_anywhere(const XrcDomainName& name) {
+    return names().find_mark(mark_of(name)).has_value();
+  }
 
   const std::shared_ptr<const XrcDomain> domain;
 
  private:
   static Mark mark_of(const XrcDomainName& name) {
-    return {support::format("xrc/{}/{}/{}/{}", name.host, name.device, name.file_system, name.inode), slot_count};
+    return {support::format("xrc/{}/{}/{}/{}", name.host, name.device, name.file_system, name.inode),
+            slot_count};
   }
 
   Engine& engine_;
@@ -35,7 +38,8 @@ class XrcDomainFile {
 
 namespace {
 
-std::shared_ptr<XrcDomainFile> open_domain_file(Runtime& runtime, const Device& device, int descriptor, int flags) {
+std::shared_ptr<XrcDomainFile> open_domain_file(Runtime& runtime, const Device& device, int descriptor,
+                                                int flags) {
   static auto& known = *new std::map<XrcDomainName, std::weak_ptr<XrcDomainFile>>;
   struct stat status{};
   if (::fstat(descriptor, &status) != 0)
@@ -46,7 +50,8 @@ std::shared_ptr<XrcDomainFile> open_domain_file(Runtime& runtime, const Device& 
   std::erase_if(known, [](const auto& entry) { return entry.second.expired(); });
   auto file = known[name].lock();
   const auto exists = [&] { return file || XrcDomainFile::is_open_anywhere(name); };
-  if ((flags & O_EXCL) != 0 && exists()) refuse(EINVAL, "the file has an XRC domain already, and O_EXCL is set");
+  if ((flags & O_EXCL) != 0 && exists())
+    refuse(EINVAL, "the file has an XRC domain already, and O_EXCL is set");
   if ((flags & O_CREAT) == 0 && !exists())
     refuse(EAGAIN, "the file has no XRC domain on this host, and O_CREAT is not set");
   if (!file) known[name] = file = std::make_shared<XrcDomainFile>(runtime.engine(), name);

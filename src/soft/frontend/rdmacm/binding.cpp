@@ -75,9 +75,10 @@ void resolve(Id& id, const sockaddr* given_source, Address destination) {
   std::optional<Address> source = id.source;
   if (id.source.is_wildcard()) source = default_source(destination, is_foreign);
   if (!source || (is_foreign && source->is_loopback())) {
-    return fail(ENETUNREACH,
-                support::format("{} is on another host, and this id has no address of that family but loopback",
-                                destination.host_text()));
+    return fail(
+        ENETUNREACH,
+        support::format("{} is on another host, and this id has no address of that family but loopback",
+                        destination.host_text()));
   }
   if (id.source.is_wildcard()) {
     source->port = id.source.port;

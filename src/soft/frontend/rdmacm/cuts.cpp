@@ -30,7 +30,8 @@ bool Partitions::cut_off(const ibv_gid& address, std::optional<HostId> host) con
 }
 
 bool Partitions::cut(const Way& way) const noexcept {
-  const std::pair<const ibv_device*, std::uint8_t> port{way.local.device->context->device, way.local.port_number};
+  const std::pair<const ibv_device*, std::uint8_t> port{way.local.device->context->device,
+                                                        way.local.port_number};
   return cut_off(way.peer, way.peer_host) || std::ranges::count(ports_down_, port) != 0;
 }
 

@@ -1,7 +1,8 @@
 // Connections across a port that is down, or a partition.
 //
 // A connection's socket goes on working, and would bring the news of a disconnect or a death at once. So the
-// side that is cut off says so, and from then on each side holds back what it reads, until the cut has healed.
+// side that is cut off says so, and from then on each side holds back what it reads, until the cut has
+// healed.
 #pragma once
 
 #include <vector>
@@ -16,8 +17,8 @@ namespace verbsmith::soft::cm {
 struct Cut {
   [[nodiscard]] bool is_on() const noexcept { return is_here || is_there; }
 
-  bool is_here = false;   ///< by this process's rules
-  bool is_there = false;  ///< by the peer's
+  bool is_here = false;    ///< by this process's rules
+  bool is_there = false;   ///< by the peer's
   bool has_ended = false;  ///< the peer has closed the socket
   std::vector<Message> held;
 };

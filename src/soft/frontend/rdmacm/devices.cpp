@@ -29,7 +29,8 @@ std::optional<Attachment> find_gid(Devices& devices, bool active, const std::opt
       at.host = ThisHost::get().id();
       std::optional<Attachment> over_roce_v1;
       for (const ibv_gid_entry& entry : ContextHandle::of(device.context).device.port(port).gids()) {
-        if (entry.gid_index > UINT8_MAX || same_gid(entry.gid, {}) || (wanted && !same_gid(entry.gid, *wanted)))
+        if (entry.gid_index > UINT8_MAX || same_gid(entry.gid, {}) ||
+            (wanted && !same_gid(entry.gid, *wanted)))
           continue;
         at.gid_index = entry.gid_index;
         at.gid = entry.gid;
@@ -75,8 +76,7 @@ void update(Devices& devices) {
 
 std::optional<Attachment> locate(Devices& devices, const Address& address) {
   if (auto exact = find_gid(devices, true, address.gid())) return exact;
-  if (!ThisHost::get().has(address.gid()))
-    return find_gid(devices, false, address.gid());
+  if (!ThisHost::get().has(address.gid())) return find_gid(devices, false, address.gid());
   // A local address without a GID of its own: the rest of 127/8, or any address on InfiniBand.
   for (const bool active : {true, false}) {
     for (const auto& wanted : {std::optional(address.gid()), std::optional(address.as_loopback().gid()),

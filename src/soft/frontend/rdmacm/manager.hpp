@@ -44,7 +44,9 @@ class Manager final : private DeviceListener {
   void cancel_alarm(Id& id);
 
   /// Keeps the socket of a connection that has ended behind a cut, so that the peer hears of it afterwards.
-  void close_when_healed(Descriptor socket, const Way& way) { cut_off_sockets_.emplace_back(std::move(socket), way); }
+  void close_when_healed(Descriptor socket, const Way& way) {
+    cut_off_sockets_.emplace_back(std::move(socket), way);
+  }
 
   /// Has the id told if its device is removed.
   void follow_device(Id& id);

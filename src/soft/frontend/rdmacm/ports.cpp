@@ -25,12 +25,16 @@ class PortNames {
  public:
   PortNames(HostId host, rdma_port_space space, std::uint16_t port)
       : prefix_(support::format("cm/{:x}/{:x}/", static_cast<int>(space), port)) {
-    if (host != default_host) prefix_ = support::format("{:x}", name_hash(support::format("{}{}", prefix_, host)) >> 12);
+    if (host != default_host)
+      prefix_ = support::format("{:x}", name_hash(support::format("{}{}", prefix_, host)) >> 12);
   }
 
-  [[nodiscard]] std::string of_family(const Address& address) const { return prefix_ + (address.is_ipv4() ? '4' : '6'); }
+  [[nodiscard]] std::string of_family(const Address& address) const {
+    return prefix_ + (address.is_ipv4() ? '4' : '6');
+  }
 
-  // A socket's name has no room for a whole IPv6 address beside a long fabric name, so it holds an FNV-1a hash.
+  // A socket's name has no room for a whole IPv6 address beside a long fabric name, so it holds an FNV-1a
+  // hash.
   [[nodiscard]] std::string of_address(const Address& address) const {
     std::uint64_t hash = 0xcbf29ce484222325;
     for (const std::uint8_t byte : address.host.s6_addr) hash = (hash ^ byte) * 0x100000001b3;

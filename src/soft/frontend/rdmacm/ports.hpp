@@ -16,7 +16,8 @@ struct PortUse {
   bool shared = false;      ///< others who say so too may have the same port
 };
 
-/// Holds a port of this host for as long as the claim lasts. Refuses with EADDRINUSE if the port is taken. For port 0 it picks a free one, and writes it to `use`.
+/// Holds a port of this host for as long as the claim lasts. Refuses with EADDRINUSE if the port is taken.
+/// For port 0 it picks a free one, and writes it to `use`.
 Claim claim_port(PortUse& use);
 
 /// The socket at which requests for a claimed port arrive.

@@ -24,8 +24,10 @@ void turn_away_version(Id& id, std::uint16_t version) {
   id.peer_has_other_version = true;
   send_notice(id.socket, Message::Kind::reject);
   if (has_warned.exchange(true)) return;
-  warn("a process on this fabric runs another version of Verbsmith, so the two cannot connect: its messages "
-       "have format {}, and ours {}", version, Message::current_version);
+  warn(
+      "a process on this fabric runs another version of Verbsmith, so the two cannot connect: its messages "
+      "have format {}, and ours {}",
+      version, Message::current_version);
 }
 
 Reading read_socket(Id& id, Message& message) {
@@ -134,7 +136,8 @@ void read_request(Id& id) {
 
 bool is_notice_next(const Id& id) {
   Message message;
-  return ::recv(id.socket.get(), &message, sizeof message, MSG_PEEK) > 0 && message.kind == Message::Kind::cut;
+  return ::recv(id.socket.get(), &message, sizeof message, MSG_PEEK) > 0 &&
+         message.kind == Message::Kind::cut;
 }
 
 // A program that polls a CQ and the channel in turn may lose the processor between the two, to a peer that
