@@ -8,6 +8,7 @@
 #include <endian.h>
 
 #include <algorithm>
+#include <concepts>
 #include <cstring>
 #include <thread>
 
@@ -25,6 +26,11 @@ constexpr std::uint32_t queue_depth = 256;
 constexpr std::uint32_t bursts_in_flight = 4;
 constexpr std::size_t most_samples = 1 << 22;
 constexpr auto patience = 60s;
+/// The kernel waits this out when no host has the address.
+constexpr auto time_to_resolve = 10s;
+constexpr auto silence_before_a_probe = 2s;
+/// With 7, Soft-RoCE retries for ever.
+constexpr std::uint8_t retry_count = 6;
 constexpr Access shared_access = Access::local_write | Access::remote_write | Access::remote_read;
 
 /// Little-endian.
@@ -42,36 +48,70 @@ bool marks_the_end(const Connection& connection, const Completion& failed) {
   return !connection.connected() || (failed.native().status == IBV_WC_WR_FLUSH_ERR && is_iwarp(connection));
 }
 
+void reap(const Connection& connection, const CompletionQueue& sends) {
+  for (const Completion& sent : sends.poll()) {
+    if (!sent.ok() && !marks_the_end(connection, sent)) sent.check();
+  }
+}
+
 /// Polls, as a program that cares for latency does. Empty once the connection has ended.
-std::optional<Completion> poll_next(const Connection& connection, const CompletionQueue& cq) {
+/// It calls `on_silence` while nothing comes, at intervals that double, so that its requests cannot fill a
+/// queue.
+std::optional<Completion> poll_next(const Connection& connection, const CompletionQueue& cq,
+                                    const std::invocable auto& on_silence) {
+  using Clock = std::chrono::steady_clock;
   constexpr unsigned polls_between_checks = 1 << 12;
+  std::optional<Clock::time_point> silent_since;
+  Clock::duration allowed = silence_before_a_probe;
   for (unsigned polls = 1;; ++polls) {
     if (const auto completion = cq.poll_one()) {
-      if (!completion->ok() && marks_the_end(connection, *completion)) return std::nullopt;
+      if (completion->ok()) return completion;
+      if (marks_the_end(connection, *completion)) return std::nullopt;
+      // The request that failed says more than a receive that was flushed for it.
+      if (cq.native() != connection.qp().send_cq().native()) reap(connection, connection.qp().send_cq());
       return completion->check();
     }
     if (polls % polls_between_checks != 0) continue;
     if (!connection.connected()) return std::nullopt;
+    const auto now = Clock::now();
+    if (!silent_since) silent_since = now;
+    if (now - *silent_since > allowed) {
+      on_silence();
+      allowed *= 2;
+    }
     // The two sides may have to share a CPU.
     std::this_thread::yield();
   }
 }
 
-void await(const Connection& connection, const CompletionQueue& cq) {
-  if (!poll_next(connection, cq)) throw Error(ECONNRESET, "the server has left");
+/// A host that loses its power or its link sends no disconnect, so only a request that fails can tell.
+void probe(const Connection& connection, const RemoteSlice& remote, SendFlags flags) {
+  connection.qp().post_write({}, remote, {.flags = flags});
 }
 
-void reap(const Connection& client, const CompletionQueue& sends) {
-  for (const Completion& sent : sends.poll()) {
-    if (!sent.ok() && !marks_the_end(client, sent)) sent.check();
-  }
+void await(const Connection& server, const CompletionQueue& sends) {
+  if (!poll_next(server, sends, [] {})) throw Error(ECONNRESET, "the server has left");
+}
+
+void await_answer(const Connection& server, const CompletionQueue& receives, const RemoteSlice& remote) {
+  // Unsignaled, since the client counts its completions.
+  const auto on_silence = [&] { probe(server, remote, SendFlags::none); };
+  if (!poll_next(server, receives, on_silence)) throw Error(ECONNRESET, "the server has left");
+}
+
+std::optional<Completion> next_from(const Connection& client, const CompletionQueue& receives,
+                                    const RemoteSlice& remote) {
+  return poll_next(client, receives, [&] {
+    reap(client, client.qp().send_cq());
+    probe(client, remote, SendFlags::signaled);
+  });
 }
 
 void echo(const Connection& client, const MemoryRegion& buffer, const RemoteSlice& remote) {
   const QueuePair& qp = client.qp();
   const CompletionQueue sends = qp.send_cq();
   const CompletionQueue receives = qp.recv_cq();
-  while (const auto message = poll_next(client, receives)) {
+  while (const auto message = next_from(client, receives, remote)) {
     if (message->immediate()) {
       const Slice bytes = buffer.slice(0, message->byte_len());
       if (message->native().opcode == IBV_WC_RECV) {
@@ -92,7 +132,7 @@ void follow_plan(const Connection& client, const MemoryRegion& buffer, const Rem
   const CompletionQueue receives = qp.recv_cq();
   const Slice messages = buffer.slice(0, remote.size);
   std::uint32_t counted = 0;
-  while (const auto message = poll_next(client, receives)) {
+  while (const auto message = next_from(client, receives, remote)) {
     qp.post_recv(messages);
     Plan plan{};
     std::memcpy(&plan, &buffer.bytes()[remote.size], sizeof plan);
@@ -136,7 +176,7 @@ void serve_client(const Listener& listener) {
 Meter::Meter(const SocketAddress& server, const SocketAddress& source, std::uint32_t largest_size) {
   ConnectionOptions options = measuring_options();
   options.source = source;
-  connection_ = Connection::prepare(server, options, patience);
+  connection_ = Connection::prepare(server, options, time_to_resolve);
   qp_ = connection_.qp();
   iwarp_ = is_iwarp(connection_);
   outbox_ = connection_.pd().allocate(largest_size + (iwarp_ ? sizeof(Plan) : 0));
@@ -147,7 +187,7 @@ Meter::Meter(const SocketAddress& server, const SocketAddress& source, std::uint
   std::string request = std::string(greeting) + '\0';
   request.append(reinterpret_cast<const char*>(place.data()), place.size());
   try {
-    connection_.establish({.private_data = request}, patience);
+    connection_.establish({.private_data = request, .retry_count = retry_count}, patience);
   } catch (const Rejected& rejected) {
     if (rejected.private_data().text().empty()) throw;
     throw Error(rejected.code(), support::format("{}: {}", rejected.what(),
@@ -196,7 +236,11 @@ std::vector<double> Meter::time_round_trips(Transfer transfer, std::uint32_t siz
   do {
     const auto start = Clock::now();
     post_for_echo(transfer, size);
-    await(connection_, echoed ? receives : sends);
+    if (echoed) {
+      await_answer(connection_, receives, remote_);
+    } else {
+      await(connection_, sends);
+    }
     stop = Clock::now();
     if (echoed) {
       qp_.post_recv(inbox_.slice());
@@ -217,7 +261,7 @@ double Meter::time_stream(Transfer transfer, std::uint32_t size, Clock::duration
   const auto await_burst = [&] {
     await(connection_, sends);
     if (!counted) return;
-    await(connection_, receives);
+    await_answer(connection_, receives, remote_);
     qp_.post_recv(inbox_.slice());
   };
   const auto start = Clock::now();

@@ -30,7 +30,7 @@ constexpr Known known_providers[] = {
     {"libionic", {.shares_cq_lock = true, .posts_take_cq_lock = true}},
     {"libefa", {.shares_cq_lock = true}},
     {"libbnxt_re", {.shares_cq_lock = true}},
-    {"librxe", {.shares_cq_lock = true, .needs_one_entry_per_batch = true}},
+    {"librxe", {.shares_cq_lock = true, .needs_one_entry_per_batch = true, .has_endless_retries = true}},
 };
 
 /// Of irdma, siw, cxgb4, erdma and the rest, whose files are named as in "libsiw-rdmav34.so".

@@ -22,6 +22,8 @@ struct Provider {
   bool overflows_batches = false;
   /// A small message arrives within its CQ entry, and the CPU copies it to the address in the request.
   bool scatters_to_cq = false;
+  /// It takes a retry count of 7 to mean for ever, which the specification does only for RNR retries.
+  bool has_endless_retries = false;
 };
 
 /// By the file name of the provider's library, which says more than a device's name, since users choose that.

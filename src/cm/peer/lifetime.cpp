@@ -1,6 +1,7 @@
 // How a connection is made and how it ends, and the memory that it exposes meanwhile.
 #include "cm/peer/state.hpp"
 #include "support/format.hpp"
+#include "verbs/provider.hpp"
 
 namespace verbsmith::detail {
 namespace {
@@ -91,7 +92,10 @@ void PeerState::set_up() {
 
 ConnectionParameters PeerState::parameters() const {
   const wire::Greeting own{static_cast<std::uint32_t>(slot_size_), options_.max_message_size};
-  return {.private_data = own.to_bytes()};
+  ConnectionParameters terms{.private_data = own.to_bytes()};
+  // Only retries that run out reveal a host that has vanished.
+  if (provider_of(id_.native()->verbs).has_endless_retries) terms.retry_count = 6;
+  return terms;
 }
 
 // The server's credits come as the client's first send, which tells it that the client is there.
@@ -114,6 +118,10 @@ void PeerState::take_events() {
     if (!event) return;
     if (event->type == CmEventType::address_error) {
       throw Error(event->status < 0 ? -event->status : EHOSTUNREACH, name_ + ": " + event->failure);
+    }
+    // RoCE reports a change of the peer's MAC address so. Its ETIMEDOUT would pass for that of a single call.
+    if (event->type == CmEventType::unreachable && established_) {
+      throw Error(ECONNRESET, name_ + " can no longer be reached");
     }
     if (event->type == CmEventType::rejected) throw_if_excused(*event);
     event->check();
