@@ -47,7 +47,7 @@ foreach(row IN ITEMS fabric runtime frontend/ibverbs "frontend/mlx5;frontend/rdm
   list(APPEND soft_folders ${row})
 endforeach()
 
-layer(preload src/preload/ USES abi support soft ${soft_folders})
+layer(preload src/preload/ USES abi schema support soft ${soft_folders})
 layer(driver src/driver/ USES abi support soft ${soft_folders})
 layer(public include/verbsmith/)
 layer(public-asio include/verbsmith/asio.hpp include/verbsmith/asio/ USES public Asio)

@@ -1,22 +1,18 @@
 // `verbsmith run`: becomes another program, with the soft device in place of rdma-core's libraries.
 
-#include <unistd.h>
-
 #include <CLI/App.hpp>
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <cstdlib>
-#include <cstring>
 #include <filesystem>
-#include <memory>
+#include <functional>
 #include <optional>
 #include <sstream>
 #include <string>
 #include <vector>
 
 #include "cli/commands.hpp"
-#include "cli/terminal.hpp"
+#include "cli/run.hpp"
 #include "support/environment.hpp"
 #include "verbsmith/device.hpp"
 #include "verbsmith/faults.hpp"
@@ -26,17 +22,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// As a shell has them.
-constexpr int status_usage = 2;
-constexpr int status_not_executable = 126;
-constexpr int status_not_found = 127;
+using launch::fail;
+using launch::status_usage;
 
 constexpr std::array built_in_profiles{"ib", "mlx5", "connectx6-roce", "connectx6-ib", "e810"};
-
-[[noreturn]] void fail(int status, const std::string& message) {
-  complain(message, "verbsmith run");
-  throw CLI::RuntimeError(status);
-}
 
 std::string variable(const char* name) { return std::string(support::setting(name)); }
 
@@ -102,8 +91,12 @@ void check_settings() {
   set_variable("VERBSMITH_DRIVER", driver);
 }
 
+fs::path preload_folder() {
+  return fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "libexec/verbsmith";
+}
+
 void preload_libraries() {
-  const auto folder = fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "libexec/verbsmith";
+  const auto folder = preload_folder();
   if (folder.string().find_first_of(":;") != std::string::npos) {
     fail(status_usage, "the loader cannot preload from " + folder.string() + ", whose name has a ':' or ';'");
   }
@@ -121,15 +114,19 @@ void preload_libraries() {
   set_default_option("TSAN_OPTIONS", "die_after_fork=0");
 }
 
-[[noreturn]] void become(std::vector<std::string> command) {
-  std::vector<char*> arguments;
-  arguments.reserve(command.size() + 1);
-  for (auto& word : command) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
-  ::execvp(arguments[0], arguments.data());
-  const int code = errno;
-  if (code == ENOENT) fail(status_not_found, command[0] + ": command not found");
-  fail(status_not_executable, command[0] + ": " + std::strerror(code));
+/// Stays as the command's parent, for the options that leave something to do while it runs or afterwards.
+[[noreturn]] void run_as_parent(const std::vector<std::string>& command, bool requires_traffic, bool mounts) {
+  std::optional<launch::MountedTree> tree;
+  if (mounts) tree.emplace(preload_folder() / "libverbsmith-preload.so");
+  std::optional<launch::TrafficFile> traffic;
+  if (requires_traffic) traffic.emplace();
+  const int status =
+      launch::supervise(command, tree ? [&tree] { tree->refresh_counters(); } : std::function<void()>());
+  const bool lacks_traffic = traffic && traffic->is_empty();
+  traffic.reset();
+  if (status == 0 && lacks_traffic)
+    fail(EXIT_FAILURE, command[0] + " moved nothing over RDMA, and --require-traffic was given");
+  launch::end_like(status);
 }
 
 }  // namespace
@@ -142,6 +139,7 @@ void add_run_command(CLI::App& app, std::span<char*> tail) {
       "Examples:\n"
       "  verbsmith run -- ibv_devinfo\n"
       "  verbsmith run --profile ib --fabric job-7 -- ctest\n"
+      "  verbsmith run --require-traffic -- pytest\n"
       "  verbsmith run --fault drop:rate=0.05 --capture lossy.pcapng -- ./client");
   const auto setter = [](const char* name) {
     return [name](const std::string& value) { set_variable(name, value); };
@@ -175,8 +173,14 @@ void add_run_command(CLI::App& app, std::span<char*> tail) {
              },
              "Write the traffic to a pcapng file, for Wireshark")
           ->type_name("FILE");
+  const auto* require_traffic =
+      run->add_flag("--require-traffic")
+          ->description("Fail if the command and its children move nothing over RDMA");
+  const auto* mount_sysfs =
+      run->add_flag("--mount-sysfs")
+          ->description("Mount the devices' files in /sys and /dev, for programs that bypass the C library");
   run->prefix_command();
-  run->callback([run, tail, capture] {
+  run->callback([run, tail, capture, require_traffic, mount_sysfs] {
     auto command = run->remaining();
     if (!command.empty() && command.front().starts_with('-'))
       fail(status_usage, "unknown option " + command.front());
@@ -185,11 +189,15 @@ void add_run_command(CLI::App& app, std::span<char*> tail) {
     if (command.empty()) fail(status_usage, "no command given; try: verbsmith run -- ibv_devinfo");
     anchor_profile();
     anchor_fabric_folder();
+    if (*mount_sysfs) launch::enter_mount_namespace();  // before the device can start a thread
     check_settings();
     // The check has shown that the file holds nothing but an earlier capture.
     if (*capture && !variable("VERBSMITH_CAPTURE").empty()) fs::resize_file(variable("VERBSMITH_CAPTURE"), 0);
     preload_libraries();
-    become(std::move(command));
+    launch::warn_if_static(command[0]);
+    if (*require_traffic || *mount_sysfs)
+      run_as_parent(command, !require_traffic->empty(), !mount_sysfs->empty());
+    launch::become(command);
   });
 }
 

@@ -7,7 +7,8 @@
 set(preload_folder "${PROJECT_BINARY_DIR}/libexec/verbsmith")
 
 # Declares more versions than exist today, as a program does not start if one that it names is absent.
-set(versions "IBVERBS_1.0 { local: _Z*; };\nMLX5_1.25.1 {};\n")
+set(versions "IBVERBS_1.0 { local: _Z*; old_glob*; };\nMLX5_1.25.1 {};\n")
+string(APPEND versions "GLIBC_2.2.5 {};\nGLIBC_2.17 {};\nGLIBC_2.27 {};\n")  # those of `glob`
 foreach(family IN ITEMS "IBVERBS_1.;1;40" "IBVERBS_PRIVATE_;25;99" "RDMACM_1.;0;15" "MLX5_1.;0;50")
   list(POP_FRONT family prefix first last)
   foreach(number RANGE ${first} ${last})

@@ -25,5 +25,11 @@
 /// The same with no version, which satisfies an import of any version.
 #define VERBSMITH_UNVERSIONED_ALIASES(function, ...) VERBSMITH_FOR_NAMES(function, "", __VA_ARGS__)
 
+/// The same under a version that is not the names' default, for programs that were linked long ago.
+#define VERBSMITH_OLD_ALIASES(function, version, ...)                                   \
+  __asm__(".irp name, " #__VA_ARGS__ "\n.globl old_\\name\n.set old_\\name, " #function \
+          "\n"                                                                          \
+          ".symver old_\\name, \\name\\()@" version "\n.endr");
+
 #define VERBSMITH_FOR_NAMES(function, directive, ...) \
   __asm__(".irp name, " #__VA_ARGS__ "\n.globl \\name\n.set \\name, " #function "\n" directive ".endr");

@@ -24,3 +24,8 @@ target_link_libraries(plugin PRIVATE verbsmith verbsmith_settings)
 target_compile_options(plugin PRIVATE -O0)
 # With C++'s unique symbols exported, the loader would never unload it.
 target_link_options(plugin PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/plugin.map")
+
+# Goes through the devices' files for test_discovery.py.
+add_executable(walker walker.cpp)
+target_link_libraries(walker PRIVATE verbsmith_settings)
+target_compile_options(walker PRIVATE -O0)

@@ -57,3 +57,9 @@ def namespace():
     with subprocess.Popen(["unshare", "-rn", "sh", "-c", script], stdin=pipe, stdout=pipe) as holder:
         assert holder.stdout.readline() == b"ready\n"
         yield ["nsenter", "--target", str(holder.pid), "--user", "--net", "--preserve-credentials"]
+
+
+@pytest.fixture(scope="session")
+def may_mount():
+    if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode != 0:
+        pytest.skip("this user may not create namespaces")

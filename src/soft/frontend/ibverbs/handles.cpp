@@ -14,8 +14,8 @@ DeviceHandle::DeviceHandle(Device& target) : ibv_device{}, device(target) {
   node_type = IBV_NODE_CA;
   transport_type = IBV_TRANSPORT_IB;
   set_text(name, device.name());
-  set_text(dev_name, support::format("verbsmith{}", device.index()));
-  set_text(dev_path, support::format("/sys/class/infiniband_verbs/verbsmith{}", device.index()));
+  set_text(dev_name, support::format("uverbs{}", device.index()));
+  set_text(dev_path, support::format("/sys/class/infiniband_verbs/uverbs{}", device.index()));
   set_text(ibdev_path, support::format("/sys/class/infiniband/{}", device.name()));
 }
 

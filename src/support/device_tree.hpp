@@ -1,0 +1,25 @@
+// What the command and the preload library agree on about the soft devices' files in /sys and /dev.
+#pragma once
+
+#include <sys/types.h>
+
+namespace verbsmith::support::device_tree {
+
+/// The folders that are wholly made up. The PCI domain is one that firmware does not hand out.
+inline constexpr const char* devices = "/sys/class/infiniband";
+inline constexpr const char* verbs_devices = "/sys/class/infiniband_verbs";
+inline constexpr const char* nodes = "/dev/infiniband";
+inline constexpr const char* pci_root = "/sys/devices/pci50f7:00";
+inline constexpr const char* pci_bus = "50f7:00";
+
+/// What a device's node opens: it refuses every command, whether written or an ioctl.
+inline constexpr const char* node_stand_in = "/dev/full";
+
+/// `type` is an S_IF constant, and `text` a file's content or a link's target.
+using Visitor = void(void* state, const char* path, mode_t type, const char* text);
+
+/// Visits a folder of the tree and all below it, parents first. Returns an errno.
+using Walk = int(const char* folder, Visitor* visit, void* state);
+inline constexpr const char* walk_symbol = "verbsmith_walk_device_tree";
+
+}  // namespace verbsmith::support::device_tree
