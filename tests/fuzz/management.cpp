@@ -56,7 +56,8 @@ void answer_request(Input& input) {
   input.text().copy(request.rules.data(), request.rules.size());
   const ManagementReply reply = ask(request);
   require(reply.error == 0 || !text_in(reply.detail).empty(), "a refusal says why");
-  const std::uint32_t undone = ask({.kind = Kind::lift_rules}).changes + ask({.kind = Kind::heal_all}).changes;
+  const std::uint32_t undone =
+      ask({.kind = Kind::lift_rules}).changes + ask({.kind = Kind::heal_all}).changes;
   require(undone == reply.changes, "what was added can be lifted");
 }
 

@@ -42,7 +42,8 @@ TEST(Cluster, ShowsQueuesRegionsAndCounters) {
   const Process process = process_with(server.number);
   EXPECT_EQ(process.pid, getpid());
   EXPECT_EQ(std::ranges::find(process.cqs, server.receive_cq, &cluster::QueueStatus::handle)->entries, 2U);
-  const auto region = std::ranges::find(process.regions, pair.server.memory.rkey(), &cluster::RegionStatus::key);
+  const auto region =
+      std::ranges::find(process.regions, pair.server.memory.rkey(), &cluster::RegionStatus::key);
   ASSERT_NE(region, process.regions.end());
   EXPECT_EQ(std::tuple(region->length, region->access), std::tuple(8192, full_access));
 }
@@ -97,7 +98,8 @@ TEST(Cluster, AStatusThatIsCutShortIsNotRead) {
   const soft::Status status{.process = {.time = 7}, .command = "rping", .qps = {{.number = 5}}};
   const std::string bytes = soft::encode_status(status);
   EXPECT_EQ(soft::decode_status(bytes + "the rest of a longer one").value().qps.at(0).number, 5U);
-  for (std::size_t size = 0; size < bytes.size(); ++size) EXPECT_FALSE(soft::decode_status(bytes.substr(0, size)));
+  for (std::size_t size = 0; size < bytes.size(); ++size)
+    EXPECT_FALSE(soft::decode_status(bytes.substr(0, size)));
 }
 
 TEST(Cluster, APartitionRuleHoldsBackADisconnectUntilItIsLifted) {

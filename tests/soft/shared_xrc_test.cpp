@@ -123,9 +123,12 @@ TEST_F(SharedXrc, WritesReadsAndAtomicsReachTheMemoryOfTheSrqsProcess) {
     EXPECT_TRUE(holds(member.bytes(8, length), 1));
   });
   fill(sender.bytes(0, length), 1);
-  sender.qp.post_write(sender.memory.slice(0, length), at_other.memory.slice(8), {.remote_srq = at_other.srq});
-  sender.qp.post_read(sender.memory.slice(length, length), at_other.memory.slice(8), {.remote_srq = at_other.srq});
-  sender.qp.post_fetch_add(sender.memory.slice(2 * length, 8), at_other.memory, 5, {.remote_srq = at_other.srq});
+  sender.qp.post_write(sender.memory.slice(0, length), at_other.memory.slice(8),
+                       {.remote_srq = at_other.srq});
+  sender.qp.post_read(sender.memory.slice(length, length), at_other.memory.slice(8),
+                      {.remote_srq = at_other.srq});
+  sender.qp.post_fetch_add(sender.memory.slice(2 * length, 8), at_other.memory, 5,
+                           {.remote_srq = at_other.srq});
   for (int request = 0; request < 3; ++request) sender.sent();
   EXPECT_TRUE(holds(sender.bytes(length, length), 1));
   maker->line().meet();
@@ -161,7 +164,8 @@ TEST_F(SharedXrc, AFailureInOneProcessReachesTheOthersHandle) {
     EXPECT_EQ(member.qp.state(), QpState::error);
   });
   start_other(idle);
-  sender.qp.post_write(sender.memory.slice(0, 8), with_wrong_key(at_other.memory), {.remote_srq = at_other.srq});
+  sender.qp.post_write(sender.memory.slice(0, 8), with_wrong_key(at_other.memory),
+                       {.remote_srq = at_other.srq});
   EXPECT_EQ(sender.next_send().status(), Status::remote_access_error);
   other->line().meet();
 }
