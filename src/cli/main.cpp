@@ -37,14 +37,17 @@ int run(int argc, char** argv) {
       "  verbsmith check                 does RDMA work here, and if not, why not\n"
       "  verbsmith info                  a NIC if there is one, or else the soft device\n"
       "  verbsmith run -- ibv_devinfo    any RDMA program, with no NIC and no root\n"
+      "  verbsmith ps                    what the programs on the soft device are doing\n"
       "  verbsmith perf --help           a subcommand's options and examples\n"
       "\n"
       "Environment:\n"
-      "  VERBSMITH_DRIVER   auto (default), system or soft\n"
-      "  VERBSMITH_PROFILE  what the soft devices look like: a name or a file, as for\n"
-      "                     `verbsmith profile`\n"
-      "  VERBSMITH_FABRIC   soft devices reach those with the same value\n"
-      "  NO_COLOR           no colour, even on a terminal");
+      "  VERBSMITH_DRIVER      auto (default), system or soft\n"
+      "  VERBSMITH_PROFILE     what the soft devices look like: a name or a file, as\n"
+      "                        for `verbsmith profile`\n"
+      "  VERBSMITH_FABRIC      soft devices reach those with the same value\n"
+      "  VERBSMITH_FABRIC_DIR  a folder through which containers share a fabric\n"
+      "  VERBSMITH_ADDRESS     an IP address that makes the process a host of its own\n"
+      "  NO_COLOR              no colour, even on a terminal");
   app.require_subcommand(0, 1);
   verbsmith::cli::add_check_command(app);
   verbsmith::cli::add_fault_command(app);

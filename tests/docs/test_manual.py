@@ -15,7 +15,7 @@ import pytest
 from blocks import PAGES, ROOT, examples_of
 
 PATIENCE = 120  # seconds
-KINDS = {"python", "cpp", "sh", "json", "cmake", "text"}
+KINDS = {"python", "cpp", "sh", "json", "cmake", "yaml", "text"}
 COMMANDS = {
     "python": sys.executable,
     "pytest": f"{sys.prefix}/bin/pytest",

@@ -48,6 +48,43 @@ def test_run_that_asks_for_no_fixture_is_left_alone(run):
 
 
 @soft_only
+def test_cluster_has_hosts_that_end_with_their_test(run):
+    run(
+        """
+        import sys, pytest, verbsmith
+
+        SERVE = "import time, verbsmith; server = verbsmith.listen(''); time.sleep(600)"
+
+        def test_rules_and_a_partition_that_is_left(rdma_cluster, rdma_fabric):
+            global keeper
+            keeper = verbsmith.listen(rdma_fabric.address)  # this process outlives the test, with its partitions
+            first, second = rdma_cluster.hosts(2)
+            programs = [host.run(sys.executable, "-c", SERVE) for host in (first, second)]
+            port = first.wait_for_listener()
+            second.wait_for_listener()
+            assert [process["pid"] for process in first.processes()] == [programs[0].pid]
+            with pytest.raises(pytest.fail.Exception, match="Nobody listens at port 1 of"):
+                first.wait_for_listener(1, timeout=0)
+            assert first.wait_for_listener(port) == port
+
+            first.add_faults("drop")
+            assert [len(host.processes()[0]["rules"]) for host in (first, second)] == [1, 0]
+            first.lift_faults()
+            assert not first.processes()[0]["rules"]
+
+            with rdma_cluster.partition(first, second.address):
+                assert rdma_cluster.status()["partitions"] == [[first.address, second.address]]
+            assert not rdma_cluster.status()["partitions"]
+            rdma_cluster.partition(first, second)
+
+        def test_afterwards(rdma_cluster):
+            status = rdma_cluster.status()
+            assert (status["partitions"], len(status["processes"])) == ([], 1)
+        """
+    ).assert_outcomes(passed=2)
+
+
+@soft_only
 def test_package_needs_no_pytest():
     program = "import sys; sys.modules['pytest'] = None; import verbsmith, pyverbs.qp"
     subprocess.run([sys.executable, "-c", program], check=True)

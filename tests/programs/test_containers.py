@@ -4,11 +4,13 @@ import fcntl
 import json
 import os
 import pathlib
+import re
 import subprocess
 import tempfile
 
 import pytest
-from launch import COMMAND, free_tcp_port
+import yaml
+from launch import BUILD, COMMAND, Process, free_tcp_port
 
 FIRST, SECOND = "10.9.0.1", "10.9.0.2"
 
@@ -84,6 +86,25 @@ def test_pingpong_with_the_usual_gid_index(launcher, container, program, size):
     _, output = launcher.converse(server, *arguments, FIRST, **container(1))
     assert f"GID ::ffff:{FIRST}" in output
     assert "invalid data" not in server.output
+
+
+def test_the_manuals_compose_file(launcher, container, volume, installed_command):
+    (text,) = re.findall(r"```yaml\n(.*?)```", (BUILD.parent / "docs/ci.md").read_text(), re.DOTALL)
+    services = yaml.safe_load(text)["services"]
+
+    def start(name, command):
+        service = services[name]
+        (mount_point,) = (entry.partition(":")[2] for entry in service["volumes"])
+        environment = {key: value.replace(mount_point, str(volume)) for key, value in service["environment"].items()}
+        environment["PATH"] = f"{installed_command.parent}:{os.environ['PATH']}"
+        within = container(list(services).index(name), user=service.get("user", "0"))["within"]
+        process = Process([*within, "sh", "-c", re.sub(r"\bserver\b", FIRST, command)], None, env=environment, cwd="/")
+        launcher.callback(process.close)
+        return process
+
+    server = start("server", services["server"]["command"])
+    server.wait_until(lambda: start("server", services["server"]["healthcheck"]["test"]).status() == 0)
+    start("client", services["client"]["command"]).succeed()
 
 
 def test_a_partition_between_containers(launcher, container, outside):

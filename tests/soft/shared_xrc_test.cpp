@@ -91,7 +91,7 @@ TEST_P(SharedXrcUnder, OneQpDeliversToTheSrqsOfTwoProcessesOnceAndInOrder) {
       for (unsigned index = 0; index < messages.size(); ++index) {
         if (messages[index].is_for_other != is_other) continue;
         member.srq.post_recv(member.memory.slice());
-        ASSERT_EQ(member.cq.wait(patience).check().length(), messages[index].length);
+        ASSERT_EQ(member.cq.wait(patience).check().byte_len(), messages[index].length);
         EXPECT_TRUE(holds(member.bytes(0, messages[index].length), index));
       }
       line.meet();
