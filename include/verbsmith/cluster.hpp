@@ -100,16 +100,18 @@ struct RuleStatus {
   std::uint64_t hits = 0;  ///< how often it has struck
 };
 
+#define VERBSMITH_ANSWER_MEMBERS(X) \
+  X(current, 0)                     \
+  X(snapshot, 1)                    \
+  X(none, 2)                        \
+  X(unreadable, 3)
+/// How much can be told of a process. `current`: it has answered. `snapshot`: it has not, so this is what it
+/// left after its latest change. `none`: it has not, and only its pid is known. `unreadable`: it runs another
+/// version, or sends garbage.
+VERBSMITH_ENUM(Answer, VERBSMITH_ANSWER_MEMBERS)
+
 /// A process on the fabric. All of its text comes from that process, and may hold any bytes.
 struct Process {
-  /// How much can be told.
-  enum class Answer : std::uint8_t {
-    current,     ///< it has answered
-    snapshot,    ///< it has not, so this is what it left after its latest change
-    none,        ///< it has not, and only `pid` is known
-    unreadable,  ///< it runs another version, or sends garbage; only `pid` is known
-  };
-
   Answer answer = Answer::none;          ///< a process that is stopped cannot answer
   std::chrono::nanoseconds time{};       ///< of the steady clock, when all this was so
   bool is_complete = false;              ///< false if a snapshot has left objects out
@@ -130,7 +132,8 @@ struct Process {
 };
 
 /// Asks every process of the fabric, and waits a second for one that does not answer. They are sorted by
-/// host. Throws: the errno of a setting that is bad, such as ENOENT for a fabric's folder that is missing.
+/// host.
+/// Throws: the errno of a setting that is bad, such as ENOENT for a fabric's folder that is missing.
 [[nodiscard]] std::vector<Process> processes();
 
 /// What `verbsmith ps --json` prints, in one line if `indent` is negative.
@@ -146,8 +149,8 @@ struct Outcome {
 };
 
 /// Lets nothing pass between two hosts, each named by an IP address. It holds for later processes too, until
-/// it is healed or the fabric has no process left. Throws: EINVAL for a bad address, or for two of one host.
-/// ENXIO if neither host has a process.
+/// it is healed or the fabric has no process left.
+/// Throws: EINVAL for a bad address, or for two of one host. ENXIO if neither host has a process.
 Outcome partition(std::string_view one, std::string_view other);
 /// Ends all partitions.
 /// Throws: as `processes`.

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "verbsmith/address.hpp"
+#include "verbsmith/cluster.hpp"
 #include "verbsmith/cm/id.hpp"
 #include "verbsmith/completion.hpp"
 #include "verbsmith/context.hpp"
@@ -23,6 +24,7 @@ namespace verbsmith {
 class CompletionView;
 class FlowSpec;
 struct ConnectionOptions;
+struct ConvertedProfile;
 struct DatagramPeer;
 struct FlowOptions;
 template <typename Value>
@@ -138,6 +140,17 @@ using Fields = std::vector<Field>;
 [[nodiscard]] Fields fields(const TaggedReceive& record);
 [[nodiscard]] Fields fields(const TagOptions& record);
 [[nodiscard]] Fields fields(const WindowBinding& record);
+[[nodiscard]] Fields fields(const ConvertedProfile& record);
+[[nodiscard]] Fields fields(const cluster::ListenerStatus& record);
+[[nodiscard]] Fields fields(const cluster::Outcome& record);
+[[nodiscard]] Fields fields(const cluster::PortStatus& record);
+[[nodiscard]] Fields fields(const cluster::Process& record);
+[[nodiscard]] Fields fields(const cluster::QpStatus& record);
+[[nodiscard]] Fields fields(const cluster::QueueStatus& record);
+[[nodiscard]] Fields fields(const cluster::RegionStatus& record);
+[[nodiscard]] Fields fields(const cluster::RuleStatus& record);
+[[nodiscard]] Fields fields(const cluster::Target& record);
+[[nodiscard]] Fields fields(const cluster::Traffic& record);
 /// For the values that the flow specifications match.
 template <typename Value>
 [[nodiscard]] Fields fields(const Match<Value>& record);
@@ -165,5 +178,9 @@ template <typename Traits, typename Value>
 std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& stream, const Value& value) {
   return stream << to_string(value);
 }
+
+namespace cluster {
+using verbsmith::operator<<;
+}  // namespace cluster
 
 }  // namespace verbsmith

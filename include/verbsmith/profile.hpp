@@ -10,8 +10,8 @@ namespace verbsmith {
 
 /// What `convert_profile` gives.
 struct ConvertedProfile {
-  std::string json;                ///< ASCII text, which loads as the same devices
-  std::vector<std::string> notes;  ///< a sentence for each thing that the source left open
+  std::string json{};                ///< ASCII text, which loads as the same devices
+  std::vector<std::string> notes{};  ///< a sentence for each thing that the source left open
 };
 
 /// A profile as JSON, with the values that it states. `source` is a built-in name, "-" for standard input, or

@@ -49,8 +49,7 @@ void add_target_options(CLI::App& command, cluster::Target& target) {
 
 void add_fault_command(CLI::App& app) {
   const auto options = std::make_shared<FaultOptions>();
-  CLI::App* fault =
-      app.add_subcommand("fault", "Partition a running fabric, or give its processes fault rules");
+  CLI::App* fault = app.add_subcommand("fault", "Partition a running fabric, or change its fault rules");
   fault->footer(
       "Examples:\n"
       "  verbsmith fault partition 10.9.0.1 10.9.0.2\n"

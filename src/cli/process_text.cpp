@@ -56,11 +56,11 @@ class ProcessText {
   }
 
   [[nodiscard]] std::string remark() const {
-    if (process_.answer == Process::Answer::unreadable)
+    if (process_.answer == cluster::Answer::unreadable)
       return "runs another version of Verbsmith, or sends garbage";
-    if (process_.answer == Process::Answer::none) return "does not answer";
+    if (process_.answer == cluster::Answer::none) return "does not answer";
     const std::string user = support::format("  user {}", process_.user);
-    if (process_.answer == Process::Answer::current) return user;
+    if (process_.answer == cluster::Answer::current) return user;
     const std::chrono::duration<double> now = std::chrono::steady_clock::now().time_since_epoch();
     return support::format("{}  does not answer; {} {:.0f} s ago", user,
                            process_.is_complete ? "as of" : "a part, from",
@@ -175,7 +175,7 @@ std::string to_text(const std::vector<Process>& processes, const std::vector<Pro
       if (other.slot == process.slot && other.pid == process.pid) earlier = &other;
     }
     text += ProcessText(process, earlier).text();
-    if (process.answer == Process::Answer::current)
+    if (process.answer == cluster::Answer::current)
       partitions.insert(process.partitions.begin(), process.partitions.end());
   }
   for (const auto& [one, other] : partitions)

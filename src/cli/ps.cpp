@@ -35,7 +35,7 @@ void watch_processes(const PsOptions& options) {
 
 void add_ps_command(CLI::App& app) {
   const auto options = std::make_shared<PsOptions>();
-  CLI::App* command = app.add_subcommand("ps", "Show the processes on the soft device, with their resources");
+  CLI::App* command = app.add_subcommand("ps", "Show the soft device's processes and their resources");
   command->footer(
       "Examples:\n"
       "  verbsmith ps                            what is that program waiting for\n"

@@ -1,6 +1,5 @@
 // The fabric's processes as JSON.
 #include <algorithm>
-#include <array>
 #include <nlohmann/json.hpp>
 
 #include "soft/counters.hpp"
@@ -73,14 +72,13 @@ Json list_of(const auto& items) {
 }
 
 Json json_of(const Process& process) {
-  constexpr std::array answers{"current", "snapshot", "none", "unreadable"};
   return {{"pid", process.pid},
           {"command", process.command},
           {"user", process.user},
           {"host", process.host},
           {"addresses", process.addresses},
           {"slot", process.slot},
-          {"answer", answers.at(static_cast<std::size_t>(process.answer))},
+          {"answer", to_string(process.answer)},
           {"complete", process.is_complete},
           {"time", std::chrono::duration<double>(process.time).count()},
           {"rules", list_of(process.rules)},
@@ -106,7 +104,7 @@ std::string to_json(std::span<const Process> processes, int indent) {
     members.push_back(json_of(process));
     if (!process.ports.empty()) add_once(hosts, {{"host", process.host}, {"addresses", process.addresses}});
     // A snapshot may be from before a healing.
-    if (process.answer != Process::Answer::current) continue;
+    if (process.answer != Answer::current) continue;
     for (const auto& [one, other] : process.partitions) add_once(partitions, Json::array({one, other}));
   }
   const Json all = {{"hosts", hosts}, {"partitions", partitions}, {"processes", members}};

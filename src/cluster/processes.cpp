@@ -77,8 +77,7 @@ void fill(Process& process, const soft::Status& status) {
     process.regions.push_back({key, start, length, static_cast<Access>(access)});
 }
 
-Process::Answer answer_of(const soft::Member& member) noexcept {
-  using Answer = Process::Answer;
+Answer answer_of(const soft::Member& member) noexcept {
   if (member.outcome == soft::Member::Outcome::unreadable) return Answer::unreadable;
   if (member.outcome == soft::Member::Outcome::replied) return Answer::current;
   return member.status ? Answer::snapshot : Answer::none;

@@ -36,6 +36,18 @@ class FieldList {
     return value ? add(name, *value) : *this;
   }
 
+  template <typename Value>
+  FieldList& add(const std::string& name, const std::vector<Value>& values) {
+    for (std::size_t index = 0; index < values.size(); ++index)
+      add(support::format("{}[{}]", name, index), values[index]);
+    return *this;
+  }
+
+  template <typename Value>
+  FieldList& add(const std::string& name, const std::pair<Value, Value>& values) {
+    return add(name + ".first", values.first).add(name + ".second", values.second);
+  }
+
   template <typename Request>
   FieldList& add_slices(const Request& request) {
     for (int index = 0; index < request.num_sge; ++index) {

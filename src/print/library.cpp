@@ -8,6 +8,7 @@
 #include "verbsmith/dma_handle.hpp"
 #include "verbsmith/extended_completion_queue.hpp"
 #include "verbsmith/parent_domain.hpp"
+#include "verbsmith/profile.hpp"
 #include "verbsmith/work_queue.hpp"
 
 namespace verbsmith {
@@ -22,6 +23,8 @@ Fields fields(const Device& record) {
       .RESULT_OF(node_type)
       .RESULT_OF(transport);
 }
+
+Fields fields(const ConvertedProfile& record) { return FieldList().MEMBER(json).MEMBER(notes); }
 
 Fields fields(const CqOptions& record) {
   return FieldList().MEMBER(entries).MEMBER(own_channel).MEMBER(vector);

@@ -11,7 +11,7 @@ from command import COMMAND, once, run
 
 pytestmark = once
 
-SUBCOMMANDS = ["check", "info", "perf", "profile", "run"]
+SUBCOMMANDS = ["check", "fault", "info", "perf", "profile", "ps", "run"]
 COLOUR = re.compile("\033\\[\\d+m")
 
 
@@ -61,6 +61,8 @@ def test_the_help_lists_the_subcommands_and_the_settings():
 def test_each_subcommand_has_help_with_examples_of_options_that_exist(name):
     result = run(name, "--help")
     options, examples = result.stdout.split("Examples:\n")
+    for action in re.findall(r"(?m)^  (\w+)", options.partition("Subcommands:")[2]):
+        options += run(name, action, "--help").stdout.partition("Examples:")[0]
     assert result.returncode == 0
     assert examples.startswith(f"  verbsmith {name}")
     assert set(re.findall(r"--\w+", examples)) <= set(re.findall(r"--\w+", options))

@@ -39,7 +39,9 @@ class End:
         self.sends, self.receives = CQ(self.context, 64), CQ(self.context, 64)
         self.inbox, self.outbox = (MR(self.pd, ROOM, e.IBV_ACCESS_LOCAL_WRITE) for _ in range(2))
         self.is_datagram = kind == "UD"
-        shape = QPInitAttr(getattr(e, f"IBV_QPT_{kind}"), scq=self.sends, rcq=self.receives, cap=QPCap(16, 16))
+        shape = QPInitAttr(
+            getattr(e, f"IBV_QPT_{kind}"), scq=self.sends, rcq=self.receives, cap=QPCap(16, 16)
+        )
         self.qp = QP(self.pd, shape)
         self.gid_index = gid_index
 
@@ -98,7 +100,10 @@ def main():
             result = eval(line, names)
             answer = {"result": result.decode() if isinstance(result, bytes) else result}
         except Exception as error:
-            answer = {"error": str(error), "errno": getattr(error, "errno", None) or getattr(error, "error_code", None)}
+            answer = {
+                "error": str(error),
+                "errno": getattr(error, "errno", None) or getattr(error, "error_code", None),
+            }
         print(json.dumps(answer, default=repr), flush=True)
 
 

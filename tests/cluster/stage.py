@@ -56,16 +56,22 @@ class Stage(contextlib.ExitStack):
     def __init__(self, folder=None):
         super().__init__()
         self.folder = folder
-        self.environment = {name: value for name, value in os.environ.items() if not name.startswith("VERBSMITH_")}
+        self.environment = {
+            name: value for name, value in os.environ.items() if not name.startswith("VERBSMITH_")
+        }
         self.environment |= {"VERBSMITH_DRIVER": "soft", "VERBSMITH_FABRIC": uuid.uuid4().hex}
         if folder:
             self.environment["VERBSMITH_FABRIC_DIR"] = str(folder)
 
     def actor(self, address="", stderr=None, **settings):
-        settings = {f"VERBSMITH_{name.upper()}": value for name, value in (settings | {"address": address}).items()}
+        settings = {
+            f"VERBSMITH_{name.upper()}": value for name, value in (settings | {"address": address}).items()
+        }
         program = [sys.executable, pathlib.Path(__file__).with_name("actor.py")]
         pipe = subprocess.PIPE
-        actor = Actor(program, stdin=pipe, stdout=pipe, stderr=stderr, text=True, env=self.environment | settings)
+        actor = Actor(
+            program, stdin=pipe, stdout=pipe, stderr=stderr, text=True, env=self.environment | settings
+        )
         self.enter_context(actor)
         self.callback(actor.kill)
         return actor
@@ -75,7 +81,9 @@ class Stage(contextlib.ExitStack):
 
     def attempt(self, *arguments, **variables):
         command = [COMMAND, *map(str, arguments)]
-        return subprocess.run(command, env=self.environment | variables, capture_output=True, text=True, timeout=PATIENCE)
+        return subprocess.run(
+            command, env=self.environment | variables, capture_output=True, text=True, timeout=PATIENCE
+        )
 
     def command(self, *arguments):
         done = self.attempt(*arguments)

@@ -41,7 +41,9 @@ def test_the_connection_manager_over_ipv6_and_infiniband(any_stage, addresses, p
 
 
 @pytest.mark.parametrize("kind", ["RC", "UC", "UD"])
-@pytest.mark.parametrize(("profile", "gid_index", "field"), [("", 1, "gid"), ("", 0, "gid"), ("ib", None, "lid")])
+@pytest.mark.parametrize(
+    ("profile", "gid_index", "field"), [("", 1, "gid"), ("", 0, "gid"), ("ib", None, "lid")]
+)
 def test_the_right_qp_at_another_hosts_address_is_nobody(stage, kind, profile, gid_index, field):
     sender, receiver, bystander = stage.actors(A, B, C, profile=profile)
     make = f"(end := End({kind!r}, {gid_index})).card()"

@@ -40,7 +40,8 @@ def test_the_end_of_a_peer_does_not_cross_until_the_healing(any_stage, ending):
     if ending == "death":
         server.die()
     else:
-        server("[peer.close(timeout=0.1), server.close()]")
+        with pytest.raises(Failure, match="timed out"):
+            server("[server.close(), peer.close(timeout=0.1)]")
     assert hears_nothing(client)
     with pytest.raises(Failure, match="partitioned"):
         client(f"connect({B!r}, {port})")
@@ -111,7 +112,11 @@ def test_rules_go_to_a_host_or_a_process_and_may_name_a_peer(any_stage):
         sender(f"{end}.send('hello')")
     assert b(f"to_b{twin.pid}.receive()") == c("to_c.receive()") == "hello"
     assert not b(f"to_b{a.pid}.has_received()")
-    assert [any_stage.status_of(actor)["rules"] for actor in (a, twin, b)] == [[{"rule": rule, "hits": 1}], [], []]
+    assert [any_stage.status_of(actor)["rules"] for actor in (a, twin, b)] == [
+        [{"rule": rule, "hits": 1}],
+        [],
+        [],
+    ]
 
 
 def test_a_rule_from_the_environment_can_be_lifted(stage):

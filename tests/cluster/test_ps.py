@@ -22,7 +22,13 @@ def test_it_shows_hosts_processes_and_their_resources(any_stage):
     assert [mr["length"] for mr in process["mrs"]] == [4096, 4096]
 
     text = any_stage.command("ps")
-    for part in f"host {B}", f"process {b.pid}", f"listener 0.0.0.0 port {port}", "receives 7/16", "1 packets, 5 B":
+    for part in (
+        f"host {B}",
+        f"process {b.pid}",
+        f"listener 0.0.0.0 port {port}",
+        "receives 7/16",
+        "1 packets, 5 B",
+    ):
         assert part in text
     b("server.close()")
     assert any_stage.status_of(b)["listeners"] == []

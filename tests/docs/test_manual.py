@@ -26,7 +26,7 @@ SHELL = """\
 servers=()
 await_server() {
   servers+=($!)
-  until grep -q ":$VERBSMITH_FABRIC/cm/" /proc/net/unix || ! kill -0 $!; do sleep 0.01; done
+  until [[ $(verbsmith ps) == *listener* ]] || ! kill -0 $!; do sleep 0.01; done
 }
 SCRIPT
 for server in "${servers[@]}"; do wait "$server"; done

@@ -55,7 +55,8 @@ def test_any_member_of_a_struct_may_be_given_alone(compiler, tmp_path):
     source = tmp_path / "program.cpp"
     source.write_text(
         "".join(f'#include "{header}"\n' for header in HEADERS)
-        + "using namespace verbsmith;\ntemplate <typename Value> Value some();\nvoid use() {\n"
+        + "using namespace verbsmith;\nusing namespace verbsmith::cluster;\n"
+        + "template <typename Value> Value some();\nvoid use() {\n"
         + "".join(f"  static_cast<void>({use});\n" for use in uses)
         + "}\n"
     )

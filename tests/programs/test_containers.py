@@ -95,10 +95,14 @@ def test_the_manuals_compose_file(launcher, container, volume, installed_command
     def start(name, command):
         service = services[name]
         (mount_point,) = (entry.partition(":")[2] for entry in service["volumes"])
-        environment = {key: value.replace(mount_point, str(volume)) for key, value in service["environment"].items()}
+        environment = {
+            key: value.replace(mount_point, str(volume)) for key, value in service["environment"].items()
+        }
         environment["PATH"] = f"{installed_command.parent}:{os.environ['PATH']}"
         within = container(list(services).index(name), user=service.get("user", "0"))["within"]
-        process = Process([*within, "sh", "-c", re.sub(r"\bserver\b", FIRST, command)], None, env=environment, cwd="/")
+        process = Process(
+            [*within, "sh", "-c", re.sub(r"\bserver\b", FIRST, command)], None, env=environment, cwd="/"
+        )
         launcher.callback(process.close)
         return process
 
@@ -125,7 +129,9 @@ def test_another_user_takes_the_port_of_a_killed_server(launcher, container, out
     assert any(path.is_socket() for path in (volume / "verbsmith").iterdir())
     server = launcher.start("rping", "-s", "-a", FIRST, "-C", 1, **container(0, user=1003))
     # `ps` clears stale files away too, so it must not come first.
-    server.wait_until(lambda: {path.lstat().st_uid for path in volume.glob("*/*") if path.is_socket()} == {1003})
+    server.wait_until(
+        lambda: {path.lstat().st_uid for path in volume.glob("*/*") if path.is_socket()} == {1003}
+    )
     server.wait_until(lambda: "listener" in outside("ps"))
     launcher.converse(server, "rping", "-c", "-a", FIRST, "-C", 1, **container(1))
 
@@ -136,4 +142,6 @@ def test_the_folders_permissions_decide_who_joins(launcher, container, volume):
     launcher.run("ibv_devinfo", **container(0))
     stranger = launcher.start("ibv_devinfo", **container(1))
     assert stranger.status() != 0
-    assert stranger.output == f"verbsmith run: the fabric's folder {volume} is not writable: Permission denied\n"
+    assert (
+        stranger.output == f"verbsmith run: the fabric's folder {volume} is not writable: Permission denied\n"
+    )

@@ -199,7 +199,7 @@ def show(*names):
 write(mr.rkey)
 show(*(f"counters/port_{{way}}_{{what}}" for what in ("data", "packets") for way in ("xmit", "rcv")))
 write(mr.rkey + 1)
-show("hw_counters/req_cqe_error", "hw_counters/out_of_buffer")"""
+show("hw_counters/resp_cqe_error", "hw_counters/out_of_buffer")"""
     assert launcher.run(sys.executable, "-c", script) == "2048 2048 8 8\n1 0\n"
 
 

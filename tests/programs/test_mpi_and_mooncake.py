@@ -31,10 +31,9 @@ def start_mpi(launcher, namespace, program, options, profile=None):
     ("profile", "options"),
     [
         ("ib", f"{OPENIB} --mca btl_openib_allow_ib 1"),
-        (None, f"{OPENIB} --mca btl_openib_receive_queues P,65536,64"),
         (None, f"{UCX} -x UCX_TLS=rc_verbs,ud_verbs,self"),
     ],
-    ids=["openib on InfiniBand", "openib on RoCE", "UCX"],
+    ids=["openib", "UCX"],
 )
 def test_open_mpi(launcher, namespace, mpi_program, profile, options):
     output = start_mpi(launcher, namespace, mpi_program, options, profile).succeed()

@@ -5,6 +5,7 @@
 
 #include "support/fixture.hpp"
 #include "verbsmith/mlx5/device.hpp"
+#include "verbsmith/profile.hpp"
 
 namespace verbsmith::test {
 namespace {
@@ -44,6 +45,26 @@ TEST(Printing, CoversWhatOlderHeadersLack) {
 
 TEST(Printing, ADevicesTextStaysText) {
   EXPECT_THAT(to_string(ibv_device_attr{.fw_ver = "1\x1b[31m\n"}), HasSubstr(R"(fw_ver: 1\x1b[31m\n,)"));
+}
+
+TEST(Printing, CoversTheClusterAndProfiles) {
+  const cluster::Process process{
+      .command = "a\nb",
+      .partitions = {{"10.9.0.1", "10.9.0.2"}},
+      .rules = {cluster::RuleStatus{"drop", 3}},
+      .ports = {cluster::PortStatus{.traffic = cluster::Traffic{.ack_timeouts = 4}}},
+      .listeners = {{}, cluster::ListenerStatus{.port = 7471}},
+      .qps = {cluster::QpStatus{.failure = Status::retry_exceeded}},
+      .cqs = {cluster::QueueStatus{.entries = 5}},
+      .regions = {cluster::RegionStatus{.key = 0x19d}}};
+  for (const char* part : {"answer: none", R"(command: a\nb)", "partitions[0].second: 10.9.0.2",
+                           "rules[0].hits: 3", "ports[0].traffic.ack_timeouts: 4", "listeners[1].port: 7471",
+                           "qps[0].failure: retry_exceeded", "cqs[0].entries: 5", "regions[0].key: 0x19d"}) {
+    EXPECT_THAT(streamed(process), HasSubstr(part));
+  }
+  EXPECT_THAT(streamed(cluster::Outcome{.unreached = {42}}), HasSubstr("unreached[0]: 42"));
+  EXPECT_EQ(streamed(cluster::Target{"10.9.0.1", 7}), "{host: 10.9.0.1, pid: 7}");
+  EXPECT_EQ(streamed(ConvertedProfile{"{}", {"cut short"}}), "{json: {}, notes[0]: cut short}");
 }
 
 TEST(Printing, CoversOptionsAndFlows) {

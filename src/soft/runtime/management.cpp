@@ -120,6 +120,9 @@ void Management::on_join() {
   // While it was away it has missed any healing.
   const bool had_cuts = heal(nullptr) != 0;
   has_changed_ = false;
+  // Now, so that no descriptor appears at a time of the helper's choosing. The process can do without.
+  snapshot_ = {};
+  errno_result([&] { snapshot_ = names().publish(status_name(*runtime_.fabric().slot())); });
   runtime_.note_change();
   // The default host is spared the search. The other side of its partitions keeps them up alone.
   if ((ThisHost::get().is_default() && !had_cuts) || !names().find_mark(cuts_mark())) return;
@@ -164,10 +167,9 @@ std::optional<Time> Management::update_snapshot() noexcept {
   if (!is_snapshot_due()) return next_snapshot_;
   has_changed_ = false;
   next_snapshot_ = read_clock() + between_snapshots;
-  errno_result([&] {
-    if (snapshot_.descriptors.empty()) snapshot_ = names().publish(status_name(*runtime_.fabric().slot()));
-    write_from_start(snapshot_.descriptors.back(), encode_status(status(objects_in_a_snapshot)));
-  });
+  if (snapshot_.descriptors.empty()) return std::nullopt;
+  errno_result(
+      [&] { write_from_start(snapshot_.descriptors.back(), encode_status(status(objects_in_a_snapshot))); });
   return std::nullopt;
 }
 
