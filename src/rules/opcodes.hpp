@@ -23,6 +23,9 @@ enum class PacketType : std::uint8_t {
   atomic_response,
   acknowledge,  ///< an ACK or a NAK
   flush = 13,
+  connect,  ///< of DC and SRD
+  masked_compare_swap,
+  masked_fetch_add,
   none = 0xff,
 };
 
@@ -33,7 +36,15 @@ struct Opcode {
   enum class List : std::uint8_t { none, gather, scatter };
   /// What it has beside its SGEs and a remote address. `operands` are its packet's whole payload. Those from
   /// `operands` on are rare, and a post tests for all of them at once.
-  enum class Extra : std::uint8_t { none, immediate, key_to_invalidate, operands, window, tso_header };
+  enum class Extra : std::uint8_t {
+    none,
+    immediate,
+    key_to_invalidate,
+    operands,
+    masked_operands,
+    window,
+    tso_header
+  };
 
   /// A flag that the remote QP and region must both have.
   struct Right {
@@ -63,6 +74,10 @@ struct Opcode {
   std::uint8_t bth_opcode = 0;  ///< in InfiniBand's base transport header: of its first packet, on RC
   Right right{};
 };
+
+/// Only a card's own queues can hold these. The values are those of the kernel's verbs.
+inline constexpr unsigned masked_compare_swap = 12;
+inline constexpr unsigned masked_fetch_add = 13;
 
 namespace detail {
 
@@ -108,6 +123,13 @@ constexpr auto make_opcode_table() {
      .kind = Kind::send, .list = List::gather, .extra = Extra::key_to_invalidate, .packet = Packet::send},
     {VERBSMITH_NAMES(TSO), .completion = IBV_WC_TSO, .qp_types = ud | raw,
      .kind = Kind::send, .list = List::gather, .extra = Extra::tso_header, .packet = Packet::send},
+    {.value = IBV_WR_DRIVER1, .name = "DRIVER1", .completion = IBV_WC_DRIVER1, .kind = Kind::local},
+    {.value = masked_compare_swap, .name = "MASKED_CMP_AND_SWP", .completion = IBV_WC_COMP_SWAP,
+     .kind = Kind::atomic, .list = List::scatter, .extra = Extra::masked_operands,
+     .packet = Packet::masked_compare_swap, .response = Packet::atomic_response, .right = atomic},
+    {.value = masked_fetch_add, .name = "MASKED_FETCH_AND_ADD", .completion = IBV_WC_FETCH_ADD,
+     .kind = Kind::atomic, .list = List::scatter, .extra = Extra::masked_operands,
+     .packet = Packet::masked_fetch_add, .response = Packet::atomic_response, .right = atomic},
     // Its operands are a length, and the placement and selectivity as in InfiniBand's FETH.
     {.value = newer::IBV_WR_FLUSH, .name = "FLUSH", .send_ops_flag = newer::IBV_QP_EX_WITH_FLUSH,
      .completion = newer::IBV_WC_FLUSH, .qp_types = reliable, .extra = Extra::operands, .packet = Packet::flush,

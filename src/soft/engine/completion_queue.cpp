@@ -14,11 +14,20 @@ Cq::Storage::Storage(const Device& device, std::int64_t wanted, const Allocator&
   memory_ = {allocator, QueueKind::completion, granted_, sizeof(Completion)};
 }
 
+Cq::Storage Cq::Storage::for_sink(const Device& device, std::int64_t entries) {
+  refuse_if(rules::cq_size_problem(entries, device.limits()));
+  Storage storage(device, 1, {});
+  storage.wanted_ = storage.granted_ = static_cast<std::uint32_t>(entries);
+  return storage;
+}
+
 Cq::Cq(Context& context, const Options& options, Storage& storage, CqListener& listener)
-    : wants_timestamps_(options.wants_timestamps),
+    : only_stores_(!options.wants_timestamps && options.sink == nullptr),
+      wants_timestamps_(options.wants_timestamps),
       ignores_overrun_(options.ignores_overrun),
       device_(context.device()),
       listener_(listener),
+      sink_(options.sink),
       quota_(device_.claim(Device::Resource::cq)) {
   device_.require(!wants_timestamps_ || device_.features().completion_timestamp_mask != 0,
                   "completion timestamps");
@@ -70,7 +79,12 @@ void Cq::purge(std::uint32_t qp_number) noexcept {
 
 void Cq::publish_and_notify(bool solicited) noexcept {
   if (wants_timestamps_) next_entry().timestamp = device_.engine().now();
-  ++pushed_;
+  if (sink_ == nullptr) {
+    ++pushed_;
+  } else {
+    release_slots(next_entry());
+    if (!sink_->write(next_entry(), solicited)) return overrun();
+  }
   if (is_armed()) notify(solicited);
 }
 
@@ -92,12 +106,15 @@ bool Cq::push_when_full(const Completion& completion, bool solicited) noexcept {
     return push(completion, solicited);
   }
   release_slots(completion);
-  capacity_ = 0;
-  if (!std::exchange(has_overrun_, true)) {
-    log_error("a CQ of {} entries overran: poll it more often, or make it larger", granted_size_);
-    listener_.on_event(IBV_EVENT_CQ_ERR);
-  }
+  overrun();
   return false;
+}
+
+void Cq::overrun() noexcept {
+  capacity_ = 0;
+  if (std::exchange(has_overrun_, true)) return;
+  log_error("a CQ of {} entries overran: poll it more often, or make it larger", granted_size_);
+  listener_.on_event(IBV_EVENT_CQ_ERR);
 }
 
 void Cq::notify(bool solicited) noexcept {

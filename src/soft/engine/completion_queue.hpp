@@ -19,12 +19,28 @@ struct Completion {
   Time timestamp = 0;
 };
 
+/// A queue in the application's memory, which takes a CQ's completions as they come. Their slots are then
+/// free at once. It is called in the middle of the engine's work.
+class CompletionSink {
+ public:
+  /// False if it is full.
+  virtual bool write(const Completion& completion, bool solicited) noexcept = 0;
+  /// A message that is to go within the next completion. It is good until that has been written.
+  virtual void stage(Bytes /*message*/) noexcept {}
+  /// How many the application has not taken yet.
+  [[nodiscard]] virtual std::uint32_t unpolled() const noexcept = 0;
+
+ protected:
+  ~CompletionSink() = default;
+};
+
 class Cq final : public Usable, public ShardMember, private Timer {
  public:
   struct Options {
     const Domain* parent_domain = nullptr;
     bool wants_timestamps = false;
     bool ignores_overrun = false;
+    CompletionSink* sink = nullptr;
   };
 
   /// The entries of a CQ, which are made and freed without the engine's lock.
@@ -34,6 +50,8 @@ class Cq final : public Usable, public ShardMember, private Timer {
     /// Refuses a size that the device does not allow. Gives one less than a power of two, as most hardware
     /// does.
     Storage(const Device& device, std::int64_t wanted, const Allocator& allocator);
+    /// For a CQ whose sink has `entries`.
+    static Storage for_sink(const Device& device, std::int64_t entries);
 
    private:
     friend class Cq;
@@ -54,7 +72,10 @@ class Cq final : public Usable, public ShardMember, private Timer {
 
   [[nodiscard]] std::uint32_t granted_size() const noexcept { return granted_size_; }
   [[nodiscard]] bool empty() const noexcept { return pushed_ == popped_; }
-  [[nodiscard]] std::uint32_t size() const noexcept { return pushed_ - popped_ - holes_; }
+  [[nodiscard]] std::uint32_t size() const noexcept {
+    return sink_ != nullptr ? sink_->unpolled() : pushed_ - popped_ - holes_;
+  }
+  [[nodiscard]] CompletionSink* sink() const noexcept { return sink_; }
 
   /// False if the queue has overrun, which is fatal to the work queue that completes.
   bool push(const Completion& completion, bool solicited = false) noexcept {
@@ -63,7 +84,7 @@ class Cq final : public Usable, public ShardMember, private Timer {
     }
     next_entry() = completion;
     publish(solicited || completion.plain.status != IBV_WC_SUCCESS);
-    return true;
+    return capacity_ != 0;
   }
 
   [[nodiscard]] bool is_full() const noexcept { return pushed_ - popped_ >= capacity_; }
@@ -80,7 +101,7 @@ class Cq final : public Usable, public ShardMember, private Timer {
     return entry.plain;
   }
   void publish(bool solicited) noexcept {
-    if (wants_timestamps_ || armed_ != Armed::no) [[unlikely]] {
+    if (!only_stores_ || armed_ != Armed::no) [[unlikely]] {
       return publish_and_notify(solicited);
     }
     ++pushed_;
@@ -123,12 +144,14 @@ class Cq final : public Usable, public ShardMember, private Timer {
   }
   [[nodiscard]] bool is_armed() const noexcept { return armed_ != Armed::no; }
   void disarm() noexcept;
+  /// Acts as if a completion had just come, for one that was in the sink when the CQ was armed.
+  void notify(bool solicited) noexcept;
 
   /// Delays an event until there are `count` completions, or `period_us` has passed since the first.
   void moderate(std::uint32_t count, std::uint32_t period_us);
 
   /// For the start of a poll.
-  void note_poll() noexcept { was_found_empty_ = empty(); }
+  void note_poll(bool finds_none) noexcept { was_found_empty_ = finds_none; }
   /// True if it has completions, though the latest poll found none.
   [[nodiscard]] bool has_unseen_completions() const noexcept { return was_found_empty_ && size() != 0; }
 
@@ -151,7 +174,7 @@ class Cq final : public Usable, public ShardMember, private Timer {
   void skip_holes() noexcept;
   void close_holes() noexcept;
   bool push_when_full(const Completion& completion, bool solicited) noexcept;
-  void notify(bool solicited) noexcept;
+  void overrun() noexcept;
   void raise_event() noexcept;
   std::optional<Time> on_tick(Time now) noexcept override;
 
@@ -161,6 +184,7 @@ class Cq final : public Usable, public ShardMember, private Timer {
   std::uint64_t pushed_ = 0;
   std::uint64_t popped_ = 0;
   Armed armed_ = Armed::no;
+  bool only_stores_;  ///< it has no timestamps and no sink
   bool wants_timestamps_;
   bool ignores_overrun_;
   bool has_overrun_ = false;
@@ -174,6 +198,7 @@ class Cq final : public Usable, public ShardMember, private Timer {
 
   Device& device_;
   CqListener& listener_;
+  CompletionSink* sink_;
   Quota quota_;
   DomainUse parent_domain_;
   std::uint32_t handle_ = device_.engine().new_handle();

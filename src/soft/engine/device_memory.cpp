@@ -3,7 +3,8 @@
 namespace verbsmith::soft {
 
 std::shared_ptr<DeviceMemory> DeviceMemory::allocate(Context& context, std::size_t size,
-                                                     std::uint32_t log_alignment) {
+                                                     std::uint32_t log_alignment,
+                                                     std::shared_ptr<std::byte[]> place) {
   constexpr std::uint32_t max_log_alignment = 16;
   Device& device = context.device();
   const std::uint64_t capacity = device.features().max_dm_size;
@@ -15,7 +16,8 @@ std::shared_ptr<DeviceMemory> DeviceMemory::allocate(Context& context, std::size
     refuse(EINVAL, "log_align_req is {}, and the limit is {}", log_alignment, max_log_alignment);
 
   auto memory = std::make_shared<DeviceMemory>();
-  memory->bytes_.resize(size);
+  memory->place_ = place ? std::move(place) : std::make_shared<std::byte[]>(size);
+  memory->bytes_ = {memory->place_.get(), size};
   device.claim_memory(size);
   memory->device_ = &device;
   context.add(memory);
@@ -27,7 +29,7 @@ std::span<std::byte> DeviceMemory::range(std::uint64_t offset, std::size_t lengt
     refuse(code, "{} bytes at offset {} do not fit in {} bytes of device memory", length, offset,
            bytes_.size());
   }
-  return std::span(bytes_).subspan(offset, length);
+  return bytes_.subspan(offset, length);
 }
 
 std::span<std::byte> DeviceMemory::words(std::uint64_t offset, std::size_t length) {

@@ -11,8 +11,10 @@ class DeviceMemory final : public Shareable {
  public:
   static constexpr const char* kind = "device memory";
 
+  /// `place` is memory of that size which the application can map. By default it gets some of its own.
   static std::shared_ptr<DeviceMemory> allocate(Context& context, std::size_t size,
-                                                std::uint32_t log_alignment);
+                                                std::uint32_t log_alignment,
+                                                std::shared_ptr<std::byte[]> place = {});
 
   /// Refuses with `code` a range that does not lie within it.
   [[nodiscard]] std::span<std::byte> range(std::uint64_t offset, std::size_t length, int code);
@@ -24,7 +26,8 @@ class DeviceMemory final : public Shareable {
   void revoke() noexcept override;
 
   Device* device_ = nullptr;
-  std::vector<std::byte> bytes_;
+  std::shared_ptr<std::byte[]> place_;
+  std::span<std::byte> bytes_;
 };
 
 }  // namespace verbsmith::soft

@@ -30,8 +30,9 @@ std::string key_problem(const Access& access, const ibv_sge& range, const Memory
   const Region* region = memory.keys().find(range.lkey);
   if (region == nullptr) return key + " is not the key of any region or window; it may be deregistered";
   if (region->protection() != memory.protection()) return key + " belongs to another protection domain";
-  if (region->kind() != Region::Kind::memory && !region->is_bound())
-    return key + " is of a window that is not bound";
+  if (region->is_free())
+    return key + (region->is_window() ? " is of a window that is not bound"
+                                      : " is of an indirect key that is free");
   if (!region->allows(access.right.flag)) return format("{} lacks {}", key, access.right.name);
   if (range.addr < region->start()) {
     return format("{} starts at {:#x}, the {} at {:#x}", key, region->start(), access.action, range.addr);

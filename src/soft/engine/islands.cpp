@@ -70,7 +70,7 @@ class Finder {
     };
     // Its other users would be SRQs or work queues.
     const auto is_private = [&](const Cq* cq) {
-      return !cq->is_armed() && cq->users() == neighbours_[cq].size();
+      return !cq->is_armed() && cq->sink() == nullptr && cq->users() == neighbours_[cq].size();
     };
     return std::ranges::all_of(group.qps, stays_inside) && std::ranges::all_of(group.cqs, is_private);
   }

@@ -2,6 +2,7 @@
 // one.
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <vector>
 
@@ -31,6 +32,9 @@ class KeyTable {
     last_tag_ = (last_tag_ + 157) & tag_mask;
     return index << tag_bits | last_tag_;
   }
+
+  /// No key will have an index below `count`. Call it before there are keys.
+  void reserve_indices(std::size_t count) { regions_.resize(std::max(count, regions_.size())); }
 
   void remove(const Region& region) noexcept {
     if (find_any_tag(region.key()) != &region) return;

@@ -18,7 +18,7 @@ class MemoryAccess {
   /// The memory of an SGE. Empty on a protection error.
   [[nodiscard]] Extent local(const ibv_sge& entry, unsigned rights) const noexcept {
     const Region* region = keys_->find(entry.lkey);
-    if (region == nullptr || region->kind() != Region::Kind::memory) return {};
+    if (region == nullptr || region->is_window()) return {};
     return region->extent(protection_, rights, entry.addr, entry.length);
   }
 
@@ -44,12 +44,7 @@ class MemoryAccess {
 
   [[nodiscard]] bool invalidate_window(std::uint32_t key) const noexcept {
     Region* window = keys_->find(key);
-    if (window == nullptr || window->kind() != Region::Kind::window_type_2 ||
-        window->protection() != protection_) {
-      return false;
-    }
-    window->unbind();
-    return true;
+    return window != nullptr && window->protection() == protection_ && window->invalidate();
   }
 
   /// Where an SGE of an on-demand region lies, for `ibv_advise_mr`. Refuses any other.

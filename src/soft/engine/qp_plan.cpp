@@ -12,7 +12,7 @@ QpPlan::QpPlan(const Device& device, QpOptions options, const Allocator& allocat
   drop_unused();
   check_features(device);
   check_parents();
-  grant_capacity(device);
+  if (!options_.is_sized_by_card) grant_capacity(device);
   allocate(allocator);
 }
 
@@ -51,6 +51,9 @@ void QpPlan::check_features(const Device& device) const {
         known_flags |= IBV_QP_CREATE_CVLAN_STRIPPING;
       }
       break;
+    case IBV_QPT_DRIVER:
+      if (options_.dynamic.initiates || options_.dynamic.is_target) break;
+      [[fallthrough]];
     default: refuse(EOPNOTSUPP, "{} has no QPs of type {}", device.name(), static_cast<int>(type));
   }
   refuse_unknown(options_.create_flags, known_flags, "on this type of QP the create_flags");
@@ -82,6 +85,7 @@ void QpPlan::check_parents() const {
   check(options_.xrc_domain.get(), is_xrc_target, "domain for XRC");
   check(options_.send_cq, sends, "send CQ");
   check(options_.receive_cq, sends && options_.type != IBV_QPT_XRC_SEND, "receive CQ");
+  check(options_.srq, options_.dynamic.is_target, "shared receive queue");
   if (options_.srq != nullptr && options_.srq->xrc_domain() != nullptr)
     refuse(EINVAL, "an XRC SRQ cannot be attached to a QP");
   if (matches_tags() && options_.type != IBV_QPT_RC) refuse(EINVAL, "tag matching needs an RC QP");
@@ -112,6 +116,8 @@ void QpPlan::grant_capacity(const Device& device) {
 void QpPlan::allocate(const Allocator& allocator) {
   const ibv_qp_cap& capacity = options_.capacity;
   std::uint32_t extra = sizeof(WindowBind);
+  static_assert(sizeof(WindowBind) >= sizeof(MaskedOperands));
+  if (options_.type == IBV_QPT_DRIVER) extra = sizeof(DynamicExtra);
   if (options_.type == IBV_QPT_UD) extra = sizeof(Route);
   if (options_.type == IBV_QPT_RAW_PACKET) extra = options_.max_tso_header.value_or(0);
   if (matches_tags()) {

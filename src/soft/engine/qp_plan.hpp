@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "soft/engine/decoded_request.hpp"
 #include "soft/engine/send_queue.hpp"
 #include "soft/engine/shared_receive_queue.hpp"
 #include "soft/engine/work_queue.hpp"
@@ -26,6 +27,16 @@ struct QpOptions {
   /// Receive-side scaling needs both.
   IndirectionTable* table = nullptr;
   std::optional<ibv_rx_hash_conf> hash{};
+
+  // For a card.
+
+  /// `capacity` is that of the card's own queues, and is granted whatever the device reports.
+  bool is_sized_by_card = false;
+  /// A send of up to this size goes to CompletionSink::stage, and not to its receive.
+  std::uint8_t most_bytes_in_completion = 0;
+  std::uint32_t user_index = 0;
+  LocalWork* local_work = nullptr;
+  DynamicOptions dynamic{};  ///< for IBV_QPT_DRIVER
 };
 
 /// The bytes that a request's inline data or its SGEs take, so that what follows them is aligned.

@@ -69,7 +69,7 @@ inline void Qp::copy_extra(const WorkRequest& from, SendRequest& to) noexcept {
   }
 }
 
-inline void Qp::enqueue_send(const WorkRequest& request) noexcept {
+inline SendRequest& Qp::store_send(const WorkRequest& request) noexcept {
   const std::uint64_t length = total_length(request.entries);
   const unsigned signaled = signals_all_ ? unsigned{IBV_SEND_SIGNALED} : 0;
   SendRequest& slot = sends_.push();
@@ -85,7 +85,6 @@ inline void Qp::enqueue_send(const WorkRequest& request) noexcept {
                                  : length > port_->attributes().max_msg_sz) {
     slot.status = IBV_WC_LOC_LEN_ERR;
   }
-  copy_extra(request, slot);
 
   std::byte* data = slot.data();
   if (is_inline(request)) {
@@ -98,6 +97,12 @@ inline void Qp::enqueue_send(const WorkRequest& request) noexcept {
     slot.count = static_cast<std::uint8_t>(request.entries.size());
     copy_entries(request.entries, reinterpret_cast<ibv_sge*>(data));
   }
+  return slot;
+}
+
+inline void Qp::enqueue_send(const WorkRequest& request) noexcept {
+  SendRequest& slot = store_send(request);
+  copy_extra(request, slot);
   if (FaultInjector* faults = engine_.faults()) [[unlikely]] {
     faults->on_post(*this, slot);
   }

@@ -44,9 +44,8 @@ void copy_attributes(ibv_qp_attr& to, const ibv_qp_attr& from, int mask) {
 }  // namespace
 
 void Qp::check_modification(const ibv_qp_attr& wanted, int mask, ibv_qp_state to) const {
-  const Device& device = this->device();
   refuse_if_orphaned();
-  device.require(!scaling_.table, "modifying an RSS QP");
+  device().require(!scaling_.table, "modifying an RSS QP");
   if ((mask & IBV_QP_CUR_STATE) != 0 && wanted.cur_qp_state != state()) {
     refuse(EINVAL, "cur_qp_state is {}, but the QP is in {}", rules::qp_state_name(wanted.cur_qp_state),
            rules::qp_state_name(state()));
@@ -55,6 +54,11 @@ void Qp::check_modification(const ibv_qp_attr& wanted, int mask, ibv_qp_state to
   if (state() == IBV_QPS_SQD && to == IBV_QPS_SQD && attributes_.sq_draining != 0) {
     refuse(EBUSY, "the send queue has not drained yet");
   }
+  check_attributes(wanted, mask);
+}
+
+void Qp::check_attributes(const ibv_qp_attr& wanted, int mask) const {
+  const Device& device = this->device();
   const Port& port = (mask & IBV_QP_PORT) != 0 ? device.port(wanted.port_num) : *port_;
   refuse_if(rules::qp_attribute_problem(wanted, mask, device.limits(), port.attributes()));
   // A NIC takes such an MTU, and then loses every full packet.
@@ -77,6 +81,17 @@ void Qp::modify(const ibv_qp_attr& wanted, int mask) {
   engine_.fabric().catch_up();
   const ibv_qp_state to = (mask & IBV_QP_STATE) != 0 ? wanted.qp_state : state();
   check_modification(wanted, mask, to);
+  apply(wanted, mask, to);
+}
+
+void Qp::configure(const ibv_qp_attr& wanted, int mask) {
+  engine_.fabric().catch_up();
+  refuse_if_orphaned();
+  check_attributes(wanted, mask);
+  apply(wanted, mask, (mask & IBV_QP_STATE) != 0 ? wanted.qp_state : state());
+}
+
+void Qp::apply(const ibv_qp_attr& wanted, int mask, ibv_qp_state to) {
   const Route route = (mask & IBV_QP_AV) != 0 ? resolve_route(device(), wanted.ah_attr) : route_;
   // Now, so that the first post makes no system call, and a lack of descriptors is an error.
   if ((mask & IBV_QP_DEST_QPN) != 0) engine_.fabric().connect(wanted.dest_qp_num);
@@ -163,7 +178,7 @@ void Qp::reset() noexcept {
   transmit_hook.unlink();
   ack_hook_.unlink();
   for (Cq* cq : {send_cq(), receive_cq(), srq_ ? srq_->cq() : nullptr}) {
-    if (cq != nullptr) cq->purge(number_);
+    if (cq != nullptr && !is_dynamic_responder_) cq->purge(number_);
   }
   sends_.clear();
   receives_.clear();

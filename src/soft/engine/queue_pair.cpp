@@ -7,6 +7,7 @@ namespace verbsmith::soft {
 namespace {
 
 std::unique_ptr<Transport> make_transport(Qp& qp) {
+  if (qp.type() == IBV_QPT_DRIVER) return make_dynamic_transport(qp);
   if (qp.type() == IBV_QPT_UD) return make_datagram_transport(qp);
   return qp.type() == IBV_QPT_RAW_PACKET ? make_ethernet_transport(qp) : make_connected_transport(qp);
 }
@@ -30,15 +31,19 @@ Qp::Qp(std::shared_ptr<Context> context, QpPlan& plan, EventListener& listener,
       type_(plan.options_.type),
       signals_all_(plan.options_.signals_all),
       has_receive_queue_(plan.has_receive_queue()),
+      most_bytes_in_completion_(plan.options_.most_bytes_in_completion),
       attributes_{.cap = plan.options_.capacity},
       receives_({engine_.keys(), plan.options_.domain != nullptr ? plan.options_.domain->protection() : 0}),
       send_cq_(plan.options_.send_cq),
       receive_cq_(plan.options_.receive_cq),
       srq_(plan.options_.srq),
+      dynamic_(plan.options_.dynamic),
+      local_work_(plan.options_.local_work),
+      user_index_(plan.options_.user_index),
       create_flags_(plan.options_.create_flags),
       max_tso_header_(plan.options_.max_tso_header.value_or(0)),
       context_(std::move(context)),
-      quota_(device().claim(Device::Resource::qp)),
+      quota_(number ? Quota() : device().claim(Device::Resource::qp)),
       xrc_domain_(plan.options_.xrc_domain),
       listeners_{&listener} {
   const QpOptions& options = plan.options_;
@@ -145,10 +150,15 @@ void Qp::note_failure(ibv_wc_status status, std::uint64_t& counter) noexcept {
   if (first_failure_ == IBV_WC_SUCCESS) first_failure_ = status;
 }
 
-void Qp::fail_send(ibv_wc_status status) noexcept {
+void Qp::fail_only_send(ibv_wc_status status) noexcept {
   note_failure(status, traffic_.requester_errors);
-  log_failed_send(*this, sends_.front(), status);
+  // Of a request that it could not decode, the front end has said more.
+  if (sends_.front().opcode != IBV_WR_DRIVER1) log_failed_send(*this, sends_.front(), status);
   complete_send(status);
+}
+
+void Qp::fail_send(ibv_wc_status status) noexcept {
+  fail_only_send(status);
   if (is_reliable()) return enter_error();
   attributes_.qp_state = IBV_QPS_SQE;
   flush();

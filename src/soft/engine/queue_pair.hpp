@@ -24,7 +24,7 @@ class Qp final : public Sender, public ShardMember, public std::enable_shared_fr
   };
 
   /// Takes the memory out of `plan`, unless it refuses. The engine must have its slot. Only the copy of a
-  /// shared QP is given a `number`.
+  /// shared QP, and a target's responder, are given a `number`.
   Qp(std::shared_ptr<Context> context, QpPlan& plan, EventListener& listener,
      std::optional<std::uint32_t> number = std::nullopt);
   Qp(const Qp&) = delete;
@@ -39,6 +39,8 @@ class Qp final : public Sender, public ShardMember, public std::enable_shared_fr
 
   /// `mask` has ibv_qp_attr_mask bits.
   void modify(const ibv_qp_attr& wanted, int mask);
+  /// The same for a caller that has checked the transition and the mask by rules of its own.
+  void configure(const ibv_qp_attr& wanted, int mask);
   /// Takes on the state and attributes that another copy of a shared QP has.
   void follow(const ibv_qp_attr& shared);
   [[nodiscard]] ibv_qp_attr query() const noexcept;
@@ -52,6 +54,8 @@ class Qp final : public Sender, public ShardMember, public std::enable_shared_fr
   inline void check_send(const WorkRequest& request, std::uint32_t checked_before = 0) const;
   inline void enqueue_send(const WorkRequest& request) noexcept;
   inline void start_sending() noexcept;
+  /// In place of the checks and `enqueue_send`. The send queue must have room.
+  void enqueue_decoded(const DecodedRequest& request) noexcept;
 
   /// As `ibv_post_recv`.
   inline int post_receives(ibv_recv_wr* request, ibv_recv_wr** bad) noexcept;
@@ -79,7 +83,8 @@ class Qp final : public Sender, public ShardMember, public std::enable_shared_fr
   [[nodiscard]] ibv_qp_state state() const noexcept { return attributes_.qp_state; }
   [[nodiscard]] const ibv_qp_attr& attributes() const noexcept { return attributes_; }
   [[nodiscard]] bool is_reliable() const noexcept {
-    return type_ == IBV_QPT_RC || type_ == IBV_QPT_XRC_SEND || type_ == IBV_QPT_XRC_RECV;
+    return type_ == IBV_QPT_RC || type_ == IBV_QPT_XRC_SEND || type_ == IBV_QPT_XRC_RECV ||
+           type_ == IBV_QPT_DRIVER;
   }
   [[nodiscard]] bool is_receiving() const noexcept { return state() >= IBV_QPS_RTR && state() < IBV_QPS_ERR; }
   [[nodiscard]] bool is_in_rts_or_sqd() const noexcept {
@@ -93,6 +98,18 @@ class Qp final : public Sender, public ShardMember, public std::enable_shared_fr
   }
   [[nodiscard]] std::uint32_t max_tso_header() const noexcept { return max_tso_header_; }
   [[nodiscard]] std::uint32_t max_burst_size() const noexcept { return max_burst_size_; }
+  /// As its QpOptions had them.
+  [[nodiscard]] std::uint8_t most_bytes_in_completion() const noexcept { return most_bytes_in_completion_; }
+  [[nodiscard]] std::uint32_t user_index() const noexcept { return user_index_; }
+  [[nodiscard]] LocalWork* local_work() const noexcept { return local_work_; }
+  [[nodiscard]] const DynamicOptions& dynamic() const noexcept { return dynamic_; }
+
+  /// SRD learns its key from its attributes.
+  void set_dynamic_key(std::uint64_t key) noexcept { dynamic_.key = key; }
+
+  /// For a CompletionSink: the GID that the datagram, or the DC or SRD message, that it is writing came from.
+  [[nodiscard]] const ibv_gid& latest_source() const noexcept { return latest_source_; }
+  void set_latest_source(const ibv_gid& source) noexcept { latest_source_ = source; }
 
   [[nodiscard]] Engine& engine() const noexcept { return engine_; }
   [[nodiscard]] const Context& context() const noexcept { return *context_; }
@@ -132,6 +149,15 @@ class Qp final : public Sender, public ShardMember, public std::enable_shared_fr
   /// Has an XRC QP send to the engine of an SRQ, if its address leads there, or else to that of its peer.
   void aim_at_srq(std::uint32_t number) noexcept;
 
+  // For DC and SRD, in rc/dynamic.cpp.
+
+  void aim_at(const DynamicPeer& peer) noexcept;
+  /// A QP under this target's number, which answers one initiator at a time.
+  [[nodiscard]] std::unique_ptr<Qp> make_responder(EventListener& listener) const;
+  [[nodiscard]] bool is_dynamic_responder() const noexcept { return is_dynamic_responder_; }
+  void answer_for(const Qp& target, std::uint32_t initiator, std::uint32_t psn) noexcept;
+  void hang_up() noexcept { enter(IBV_QPS_RESET, false); }
+
   void transmit() noexcept override {
     if (has_overrun_) [[unlikely]] {
       fail_for_overrun();
@@ -150,6 +176,8 @@ class Qp final : public Sender, public ShardMember, public std::enable_shared_fr
   void complete_send(ibv_wc_status status) noexcept;
   /// Fails the oldest send, and with it the send queue or, if it is reliable, the whole QP.
   void fail_send(ibv_wc_status status) noexcept;
+  /// Fails it, and nothing else.
+  void fail_only_send(ibv_wc_status status) noexcept;
 
   void complete(Cq& cq, const Completion& completion, bool solicited = false) noexcept {
     if (!cq.push(completion, solicited)) [[unlikely]] {
@@ -174,6 +202,8 @@ class Qp final : public Sender, public ShardMember, public std::enable_shared_fr
   }
 
   void enter_error() noexcept;
+  /// Has it fail, with IBV_EVENT_QP_FATAL, once the work in hand is done.
+  void note_overrun() noexcept;
   void raise(ibv_event_type event) noexcept;
 
  private:
@@ -181,6 +211,8 @@ class Qp final : public Sender, public ShardMember, public std::enable_shared_fr
   [[noreturn, gnu::cold]] void refuse_use(ibv_qp_state lowest_state) const;
   [[gnu::cold]] int refusal_of_receives() const noexcept;
   void check_modification(const ibv_qp_attr& wanted, int mask, ibv_qp_state to) const;
+  void check_attributes(const ibv_qp_attr& wanted, int mask) const;
+  void apply(const ibv_qp_attr& wanted, int mask, ibv_qp_state to);
   void aim_at_peer() noexcept;
   [[nodiscard]] bool leads_to(std::uint32_t number) const noexcept;
   void hand_in_counters() noexcept;
@@ -190,10 +222,10 @@ class Qp final : public Sender, public ShardMember, public std::enable_shared_fr
   void end_draining() noexcept;
   /// Completes what was posted to a queue that has failed.
   void flush() noexcept;
-  void note_overrun() noexcept;
   void fail_for_overrun() noexcept;
   void complete_rendezvous(const SendRequest& request, ibv_wc_status status) noexcept;
   void check_extra(WorkRequest request) const;
+  inline SendRequest& store_send(const WorkRequest& request) noexcept;
   inline void copy_extra(const WorkRequest& from, SendRequest& to) noexcept;
   std::uint32_t subscribe(const Subscription& subscription);
 
@@ -207,6 +239,7 @@ class Qp final : public Sender, public ShardMember, public std::enable_shared_fr
   bool signals_all_;
   bool has_receive_queue_;
   bool has_overrun_ = false;
+  std::uint8_t most_bytes_in_completion_;
   std::uint32_t next_hop_ = no_qp;
   ibv_qp_attr attributes_{};
   SendQueue sends_;
@@ -219,6 +252,11 @@ class Qp final : public Sender, public ShardMember, public std::enable_shared_fr
   Counters traffic_;
 
   Route route_{};
+  ibv_gid latest_source_{};
+  DynamicOptions dynamic_;
+  LocalWork* local_work_;
+  std::uint32_t user_index_;
+  bool is_dynamic_responder_ = false;
   ibv_wc_status first_failure_ = IBV_WC_SUCCESS;
   std::optional<ibv_event_type> error_event_;
   std::uint32_t create_flags_;

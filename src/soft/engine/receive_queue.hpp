@@ -39,6 +39,16 @@ class ReceiveWaiter {
   ListHook<ReceiveWaiter> waiter_hook{this};
 };
 
+/// A queue in the application's memory, where a receive is posted with no call.
+class ReceiveSource {
+ public:
+  /// Posts to its ReceiveQueue those that are new. It is called in the middle of the engine's work.
+  virtual void fetch_receives() noexcept = 0;
+
+ protected:
+  ~ReceiveSource() = default;
+};
+
 class ReceiveQueue {
  public:
   /// Its entries follow it.
@@ -87,12 +97,19 @@ class ReceiveQueue {
 
   [[nodiscard]] std::uint32_t size() const noexcept { return posted_ - taken_; }
 
+  void set_source(ReceiveSource* source) noexcept { source_ = source; }
+  /// Returns `size`, once it has all that its source has.
+  std::uint32_t refill() noexcept {
+    if (source_ != nullptr) source_->fetch_receives();
+    return size();
+  }
+
   [[nodiscard]] Request& front() const noexcept { return memory_.at<Request>(taken_); }
   void drop_front() noexcept { ++taken_; }
 
   /// False if no receive is posted.
   bool take(Receive& receive) noexcept {
-    if (size() == 0) return false;
+    if (size() == 0 && refill() == 0) return false;
     Request& request = front();
     drop_front();
     receive.id = request.id;
@@ -141,6 +158,7 @@ class ReceiveQueue {
   std::uint32_t slots_in_use_ = 0;
   MemoryAccess access_;
   List<ReceiveWaiter> waiters_;
+  ReceiveSource* source_ = nullptr;
 };
 
 }  // namespace verbsmith::soft

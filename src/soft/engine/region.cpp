@@ -76,17 +76,43 @@ std::shared_ptr<Region> Region::allocate_window(Context& context, const Domain& 
   return enrol(std::make_shared<Region>(context.engine(), kind), context, domain);
 }
 
+std::shared_ptr<Region> Region::allocate_indirect(Context& context, const Domain& domain) {
+  auto region = std::make_shared<Region>(context.engine(), Kind::indirect);
+  region->layout_ = std::make_unique<IndirectLayout>(context.engine().keys(), domain.protection());
+  region->mapping_ = region->layout_.get();
+  region->memory_ = IndirectLayout::origin;
+  enrol(region, context, domain)->invalidate();
+  return region;
+}
+
+void Region::change(IndirectChange change) {
+  // Its bytes are counted on from IndirectLayout::origin.
+  constexpr std::uint64_t longest = UINT64_MAX - IndirectLayout::origin;
+  if (change.pieces) layout_->assign(std::move(*change.pieces), change.rounds);
+  if (change.is_free) protection_ = *change.is_free ? no_protection : protection();
+  if (change.tag) key_ = (key_ & ~KeyTable::tag_mask) | *change.tag;
+  start_ = change.start.value_or(start_);
+  length_ = std::min(change.length.value_or(length_), longest);
+  access_ = (access_ & ~change.access_mask) | (change.access & change.access_mask);
+}
+
+bool Region::invalidate() noexcept {
+  if (kind_ == Kind::indirect) protection_ = no_protection;
+  if (kind_ == Kind::window_type_2) unbind();
+  return kind_ == Kind::indirect || kind_ == Kind::window_type_2;
+}
+
 void Region::set_range(const Range& range) noexcept {
   memory_ = range.address_;
   length_ = range.length_;
   start_ = (range.access_ & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : range.iova_;
   access_ = range.access_;
+  mapping_ = allows(IBV_ACCESS_ON_DEMAND) ? &Mapping::on_demand() : nullptr;
 }
 
 std::shared_ptr<Region> Region::enrol(std::shared_ptr<Region> region, Context& context,
                                       const Domain& domain) {
-  region->quota_ =
-      context.device().claim(region->kind_ == Kind::memory ? Device::Resource::mr : Device::Resource::mw);
+  region->quota_ = context.device().claim(region->is_window() ? Device::Resource::mw : Device::Resource::mr);
   region->domain_ = domain.use(context);
   region->protection_ = domain.protection();
   region->key_ = context.engine().keys().add(*region);
@@ -115,7 +141,7 @@ bool Region::bind(const WindowBind& bind, Region* region, std::uint32_t qp_numbe
   constexpr unsigned remote_rights =
       IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
   const bool zero_based = (bind.access & IBV_ACCESS_ZERO_BASED) != 0;
-  if (kind_ == Kind::memory) return false;
+  if (!is_window()) return false;
   if (kind_ == Kind::window_type_1 ? zero_based : is_bound() || bind.length == 0) return false;
   if (bind.length != 0 && (region == nullptr || !region->may_carry(bind, protection_))) return false;
 
@@ -126,6 +152,7 @@ bool Region::bind(const WindowBind& bind, Region* region, std::uint32_t qp_numbe
   start_ = zero_based ? 0 : bind.address;
   length_ = bind.length;
   memory_ = region->memory_at(bind.address);
+  mapping_ = region->mapping_;
   bound_by_ = qp_number;
   backing_ = Use<Usable*>(region);
   return true;

@@ -1,20 +1,27 @@
-// What a memory key stands for: a registered region, or a window onto one.
+// What a memory key stands for: a registered region, a window onto one, or pieces of several.
 #pragma once
+
+#include <optional>
 
 #include "soft/engine/device_memory.hpp"
 #include "soft/engine/domain.hpp"
+#include "soft/engine/indirect_layout.hpp"
 
 namespace verbsmith::soft {
 
 /// What a DMA handle stands for. No region depends on its hints, but each that names it keeps it in use.
 class DmaHints : public Usable {};
 
-/// Memory that a key allowed. If it is on demand, it may be unmapped at any moment.
-struct Extent {
-  std::byte* data = nullptr;
-  bool on_demand = false;
-
-  explicit operator bool() const noexcept { return data != nullptr; }
+/// What is to change in an indirect key.
+struct IndirectChange {
+  std::optional<bool> is_free{};  ///< a free key allows nothing
+  std::optional<std::uint8_t> tag{};
+  std::optional<std::uint64_t> start{};
+  std::optional<std::uint64_t> length{};
+  unsigned access = 0;
+  unsigned access_mask = 0;  ///< the rights that `access` decides
+  std::optional<std::vector<IndirectLayout::Piece>> pieces{};
+  std::uint64_t rounds = 1;  ///< with `pieces`
 };
 
 /// A bind as it waits in a send queue. It names both regions by key, since either may go meanwhile.
@@ -29,7 +36,7 @@ struct WindowBind {
 
 class Region final : public Shareable {
  public:
-  enum class Kind : std::uint8_t { memory, window_type_1, window_type_2 };
+  enum class Kind : std::uint8_t { memory, indirect, window_type_1, window_type_2 };
 
   /// A range of this process's memory that may be registered.
   class Range {
@@ -53,6 +60,8 @@ class Region final : public Shareable {
                                                         const DeviceMemory& memory, std::uint64_t offset,
                                                         std::size_t length, unsigned access);
   static std::shared_ptr<Region> allocate_window(Context& context, const Domain& domain, ibv_mw_type type);
+  /// It is free, until `change` says otherwise.
+  static std::shared_ptr<Region> allocate_indirect(Context& context, const Domain& domain);
 
   Region(Engine& engine, Kind kind) noexcept : kind_(kind), engine_(engine) {}
   ~Region() override { revoke(); }
@@ -64,9 +73,14 @@ class Region final : public Shareable {
   bool bind(const WindowBind& bind, Region* region, std::uint32_t qp_number) noexcept;
   void unbind() noexcept;
 
+  /// For an indirect key.
+  void change(IndirectChange change);
+  /// Makes a window of type 2 or an indirect key allow nothing. False for any other.
+  bool invalidate() noexcept;
+
   [[nodiscard]] Kind kind() const noexcept { return kind_; }
   [[nodiscard]] std::uint32_t key() const noexcept { return key_; }
-  [[nodiscard]] std::uint32_t protection() const noexcept { return protection_; }
+  [[nodiscard]] std::uint32_t protection() const noexcept { return domain_ ? domain_->protection() : 0; }
   [[nodiscard]] unsigned access() const noexcept { return access_; }
   [[nodiscard]] bool allows(unsigned rights) const noexcept { return (access_ & rights) == rights; }
   /// The address that work requests give for the first byte.
@@ -76,7 +90,12 @@ class Region final : public Shareable {
   [[nodiscard]] std::uintptr_t memory_at(std::uint64_t address) const noexcept {
     return memory_ + (address - start_);
   }
-  [[nodiscard]] bool is_bound() const noexcept { return kind_ != Kind::memory && backing_; }
+  [[nodiscard]] bool is_window() const noexcept { return kind_ > Kind::indirect; }
+  [[nodiscard]] bool is_bound() const noexcept { return is_window() && backing_; }
+  /// True for a window or an indirect key that stands for nothing at present.
+  [[nodiscard]] bool is_free() const noexcept {
+    return is_window() ? !backing_ : protection_ == no_protection;
+  }
   [[nodiscard]] bool is_on_device() const noexcept { return is_on_device_; }
 
   /// A window of type 2 serves only the QP that bound it.
@@ -92,10 +111,12 @@ class Region final : public Shareable {
   [[nodiscard]] Extent extent(std::uint32_t protection, unsigned rights, std::uint64_t address,
                               std::uint64_t size) const noexcept {
     if (protection_ != protection || !allows(rights) || !covers(address, size)) return {};
-    return {reinterpret_cast<std::byte*>(memory_at(address)), allows(IBV_ACCESS_ON_DEMAND)};
+    return {reinterpret_cast<std::byte*>(memory_at(address)), mapping_};
   }
 
  private:
+  static constexpr std::uint32_t no_protection = ~0U;
+
   void set_range(const Range& range) noexcept;
   /// Gives a new region its key and its handle.
   static std::shared_ptr<Region> enrol(std::shared_ptr<Region> region, Context& context,
@@ -111,7 +132,9 @@ class Region final : public Shareable {
   std::uint64_t start_ = 0;
   std::uint64_t length_ = 0;
   std::uintptr_t memory_ = 0;
+  const Mapping* mapping_ = nullptr;
   std::uint32_t bound_by_ = 0;
+  std::unique_ptr<IndirectLayout> layout_;
 
   Engine& engine_;
   Quota quota_;

@@ -29,11 +29,11 @@ inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t length)
 
 /// `remote` is that of the packet that `from` is part of. Within an engine the two sides may overlap.
 inline bool copy_in(const Extent& to, Bytes from, RemotePayload* remote) noexcept {
+  if (to.mapping != nullptr) [[unlikely]] {
+    return to.mapping->write(to.data, from, remote);
+  }
   if (remote != nullptr) [[unlikely]] {
     return remote->copy(to.data, from);
-  }
-  if (to.on_demand) [[unlikely]] {
-    return copy_without_fault(to.data, from.data(), from.size());
   }
   const race_detector::Dma dma;
   std::memmove(to.data, from.data(), from.size());
@@ -41,12 +41,17 @@ inline bool copy_in(const Extent& to, Bytes from, RemotePayload* remote) noexcep
 }
 
 inline bool copy_out(const Extent& from, std::span<std::byte> to) noexcept {
-  if (from.on_demand) [[unlikely]] {
-    return copy_without_fault(to.data(), from.data, to.size());
+  if (from.mapping != nullptr) [[unlikely]] {
+    return from.mapping->read(from.data, to);
   }
   const race_detector::Dma dma;
   std::memcpy(to.data(), from.data, to.size());
   return true;
+}
+
+/// Where an atomic can act on an extent of `size` bytes, or null.
+inline std::byte* word_of(const Extent& extent, std::size_t size) noexcept {
+  return extent.mapping != nullptr ? extent.mapping->word_at(extent.data, size) : extent.data;
 }
 
 inline std::uint64_t total_length(std::span<const ibv_sge> entries) noexcept {
@@ -99,7 +104,7 @@ class ScatterList {
     const ibv_sge piece = offset == 0 && entries_.size() == 1 ? entries_.front() : piece_at(offset);
     if (length > piece.length) return nullptr;
     const auto extent = memory_.local({piece.addr, length, piece.lkey}, 0);
-    return extent.on_demand ? nullptr : extent.data;
+    return extent.mapping != nullptr ? nullptr : extent.data;
   }
 
  private:

@@ -7,7 +7,7 @@
 namespace verbsmith::soft {
 
 /// Followed in its queue by its SGEs or its inline data, then by its extra: a datagram's Route, a WindowBind,
-/// or a TSO header.
+/// MaskedOperands, a DynamicExtra or a TSO header.
 struct SendRequest {
   /// A tag-matching rendezvous makes the device post requests of its own.
   enum class Origin : std::uint8_t { application, rendezvous_read, rendezvous_finish };
@@ -100,6 +100,11 @@ class SendQueue {
   template <typename Extra>
   [[nodiscard]] Extra& extra(SendRequest& request) const noexcept {
     return *reinterpret_cast<Extra*>(request.data() + data_size_);
+  }
+
+  template <typename Extra>
+  [[nodiscard]] const Extra& extra(const SendRequest& request) const noexcept {
+    return *reinterpret_cast<const Extra*>(reinterpret_cast<const std::byte*>(&request + 1) + data_size_);
   }
 
   /// The application's requests that are posted, or whose completion has not been polled.

@@ -54,7 +54,7 @@ class Srq final : public Usable, private Timer {
   /// Takes a receive, and raises the limit event if that was the one.
   bool take(Receive& receive) noexcept {
     if (!queue_.take(receive)) return false;
-    if (queue_.size() < limit_) [[unlikely]] {
+    if (queue_.size() < limit_ && queue_.refill() < limit_) [[unlikely]] {
       limit_ = 0;
       listener_.on_event(IBV_EVENT_SRQ_LIMIT_REACHED);
     }

@@ -26,6 +26,9 @@ class Transport {
   virtual void begin_receiving() noexcept {}  ///< on the way from INIT to RTR
   virtual void begin_sending() noexcept {}    ///< on the way from RTR or SQE to RTS
 
+  /// Lets a DC stream that has failed send again.
+  virtual void reset_stream(std::uint16_t /*stream*/) noexcept {}
+
   /// Abandons all work, and flushes a receive that is being filled.
   virtual void halt() noexcept = 0;
 
@@ -43,6 +46,7 @@ inline constexpr std::uint32_t max_frame_size = 9216;
 inline constexpr std::uint32_t max_rendezvous_header = 64;
 
 std::unique_ptr<Transport> make_connected_transport(Qp& qp);  ///< RC, UC and XRC
+std::unique_ptr<Transport> make_dynamic_transport(Qp& qp);    ///< DC and SRD
 std::unique_ptr<Transport> make_datagram_transport(Qp& qp);
 std::unique_ptr<Transport> make_ethernet_transport(Qp& qp);
 

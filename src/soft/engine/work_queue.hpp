@@ -31,6 +31,7 @@ class Wq final : public Usable {
   /// A failed completion fails the queue.
   void complete(const Completion& completion) noexcept;
 
+  [[nodiscard]] ReceiveQueue& queue() noexcept { return queue_; }
   [[nodiscard]] std::uint32_t number() const noexcept { return number_; }
   [[nodiscard]] ibv_wq_state state() const noexcept { return state_; }
   [[nodiscard]] bool strips_vlan() const noexcept { return strips_vlan_; }

@@ -82,7 +82,7 @@ class PollGuard {
     if (lock_ == &runtime_.lock()) [[likely]] {
       runtime_.poll(!cq.empty());
     }
-    if (lock_ != nullptr) cq.note_poll();
+    if (lock_ != nullptr) cq.note_poll(cq.empty());
   }
   PollGuard(const PollGuard&) = delete;
   PollGuard& operator=(const PollGuard&) = delete;

@@ -60,7 +60,7 @@ void Runtime::unlock_and_pause(const Cq& cq) noexcept {
   } else {
     prepare_to_sleep();
     fabric_.check_peers_before_sleep();
-    const bool naps = cq.empty();
+    const bool naps = cq.size() == 0;
     if (naps) has_napping_pollers_ = 1;
     lock_.unlock();
     if (naps) {

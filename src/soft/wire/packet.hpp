@@ -53,10 +53,10 @@ using rules::PacketType;
 using rules::request_info;
 
 /// A QP ignores packets of another service than its own.
-enum class Service : std::uint8_t { reliable, xrc, unreliable, datagram, ethernet };
+enum class Service : std::uint8_t { reliable, xrc, unreliable, datagram, ethernet, dynamic };
 
 constexpr bool is_reliable(Service service) noexcept {
-  return service == Service::reliable || service == Service::xrc;
+  return service == Service::reliable || service == Service::xrc || service == Service::dynamic;
 }
 
 constexpr bool is_connectionless(Service service) noexcept {
@@ -106,9 +106,9 @@ struct Header {
   std::uint32_t offset;     ///< of this packet in the message
   std::uint32_t immediate;  ///< or the key to invalidate, the RNR timer, the flow tag, a subscription's id
   std::uint32_t key;        ///< the R_Key, the Q_Key or a Syndrome
-  std::uint64_t address;    ///< or an atomic's result, or a datagram's source LID and service level
+  std::uint64_t address;    ///< or an atomic's result, a DC key, or a datagram's source LID and service level
   std::uint32_t source;
-  std::uint32_t srq;
+  std::uint32_t srq;  ///< or the id of a dynamic connection
 };
 
 using Bytes = std::span<const std::byte>;

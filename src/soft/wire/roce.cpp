@@ -89,6 +89,10 @@ class Encoder {
       case PacketType::read_response: return cut(mtu_, &Encoder::encode_response);
       case PacketType::atomic_response: return encode_atomic_response();
       case PacketType::acknowledge: return encode_acknowledge();
+      // Their formats on a wire are their makers' secrets.
+      case PacketType::connect:
+      case PacketType::masked_compare_swap:
+      case PacketType::masked_fetch_add:
       case PacketType::none: return;
     }
   }

@@ -7,6 +7,7 @@ namespace verbsmith::soft {
 namespace {
 
 Service service_of(const Qp& qp) {
+  if (qp.is_dynamic_responder()) return Service::dynamic;
   if (qp.type() == IBV_QPT_RC) return Service::reliable;
   return qp.type() == IBV_QPT_UC ? Service::unreliable : Service::xrc;
 }
@@ -33,7 +34,8 @@ class Connected final : public Transport {
 
   void halt() noexcept override {
     Path& path = qp_.existing_path();
-    path.revoke_single_copies(qp_.number());
+    // Under its target's number, the requests of an SRD QP may be on their way.
+    if (service_ != Service::dynamic) path.revoke_single_copies(qp_.number());
     if (!responder_.is_refusing()) path.revoke_single_copies(qp_.attributes().dest_qp_num);
     requester_.halt();
     responder_.halt();

@@ -46,6 +46,14 @@ class Inbound {
     return total - tagging.skipped <= receive_.capacity();
   }
 
+  /// Hands a short message to the CQ, to go within its completion. False if the QP does not do that.
+  [[nodiscard]] bool stage(const Qp& qp, const Packet& packet) const noexcept {
+    const std::uint32_t size = packet.header.total;
+    if (size == 0 || size > qp.most_bytes_in_completion() || packet.remote != nullptr) return false;
+    cq_->sink()->stage(packet.payload);
+    return true;
+  }
+
   [[nodiscard]] bool fill(const Packet& packet) const noexcept {
     const std::uint32_t offset = packet.header.offset;
     return offset == 0 ? receive_.fill(0, packet.payload.subspan(tagging.skipped), packet.remote)

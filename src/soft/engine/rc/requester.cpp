@@ -8,8 +8,12 @@ bool is_long_read(const SendRequest& request) noexcept {
   return request.opcode == IBV_WR_RDMA_READ && request.length >= min_single_copy;
 }
 
-bool has_operands(const SendRequest& request) noexcept {
-  return request.info().extra == rules::Opcode::Extra::operands;
+/// The payload of a request that has a response. It has an address even if it is empty.
+Bytes operands_of(const SendQueue& sends, const SendRequest& request) noexcept {
+  using Extra = rules::Opcode::Extra;
+  if (request.info().extra == Extra::masked_operands)
+    return std::as_bytes(std::span(sends.extra<MaskedOperands>(request)));
+  return std::as_bytes(std::span(request.operands).first(request.info().extra == Extra::operands ? 2 : 0));
 }
 
 }  // namespace
@@ -24,6 +28,8 @@ void Requester::begin() noexcept {
   next_psn_ = qp_.attributes().sq_psn;
   srq_slot_ = slot_of(qp_.attributes().dest_qp_num);
   resumed_psn_.reset();
+  // By the time, so that no target takes a new QP with an old one's number for that.
+  if (dynamic_) *dynamic_ = {.id = static_cast<std::uint32_t>(qp_.engine().now())};
   note_progress();
 }
 
@@ -56,7 +62,7 @@ bool Requester::may_begin(const SendRequest& request) const noexcept {
   if (qp_.state() != IBV_QPS_RTS) return false;
   if (!has_outstanding()) return true;
   // An ACK speaks for all requests before it, of which another engine knows nothing.
-  if (changes_engine(request)) return false;
+  if (changes_engine(request) || (dynamic_ && needs_connection(request))) return false;
   if (request.has(IBV_SEND_FENCE) && responses_awaited_ != 0) return false;
   // A single-copy response is read late, and must not see what later requests do to the responder's memory.
   if (long_reads_ != 0 && request.opcode != IBV_WR_RDMA_READ) return false;
@@ -73,7 +79,12 @@ void Requester::begin_request(SendRequest& request) noexcept {
   ++begun_;
   request.first_psn = next_psn_;
   request.psn_count = 0;
+  if (dynamic_) begin_dynamic(request);
   if (request.status != IBV_WC_SUCCESS) return;
+  if (request.opcode == IBV_WR_DRIVER1) {
+    request.status = qp_.local_work()->execute(request.id);
+    return;
+  }
   if (request.is_local()) {
     const MemoryAccess& memory = qp_.memory_access();
     const bool done = request.opcode == IBV_WR_BIND_MW
@@ -98,7 +109,7 @@ void Requester::change_engine(const SendRequest& request) noexcept {
 
 Header Requester::next_header(const SendRequest& request) const noexcept {
   std::uint32_t length = std::min(request.length - send_offset_, max_fragment);
-  if (request.has_response()) length = has_operands(request) ? sizeof request.operands : 0;
+  if (request.has_response()) length = operands_of(sends_, request).size();
   const std::uint32_t psn = request.first_psn + (send_offset_ >> mtu_shift(qp_.attributes().path_mtu));
   Header header = header_of(request, psn & psn_mask, send_offset_, length);
   if (header.psn == resumed_psn_) header.flags |= Header::resumes;
@@ -107,7 +118,7 @@ Header Requester::next_header(const SendRequest& request) const noexcept {
 
 // Null on a protection error.
 const std::byte* Requester::payload_of(SendRequest& request, Path& path, const Header& header) noexcept {
-  if (has_operands(request) || header.length == 0) return std::as_bytes(std::span(request.operands)).data();
+  if (request.has_response() || header.length == 0) return operands_of(sends_, request).data();
   std::byte* buffer = path.reserve(header);
   if (buffer == nullptr) {
     if (const auto* in_place = request.in_place(qp_.memory_access(), header.offset, header.length))
@@ -133,6 +144,8 @@ const std::byte* Requester::plan_single_copy(SendRequest& request, Path& path,
 
 // False if the path is full.
 bool Requester::send_packet(SendRequest& request) noexcept {
+  // The target may have refused the connection by the time that this returns.
+  if (dynamic_ && dynamic_->must_connect) return send_connect(request);
   Header header = next_header(request);
   Path* path = qp_.path().admit(qp_, header);
   if (path == nullptr) return false;
@@ -182,6 +195,7 @@ void Requester::complete_front() noexcept {
 }
 
 void Requester::fail_front(ibv_wc_status status) noexcept {
+  if (dynamic_ && fail_only_front(status)) return;
   qp_.fail_send(status);
   halt();
 }

@@ -2,18 +2,22 @@
 // to the first that is unacknowledged.
 #pragma once
 
+#include <set>
+
 #include "soft/engine/queue_pair.hpp"
 
 namespace verbsmith::soft {
 
 class Requester final : private Timer {
  public:
-  Requester(Qp& qp, Service service) noexcept
+  Requester(Qp& qp, Service service)
       : qp_(qp),
         sends_(qp.sends()),
         service_(service),
         is_watched_(qp.engine().has_witness()),
-        has_fast_path_(allows_fast_path()) {}
+        has_fast_path_(allows_fast_path()),
+        dynamic_(service == Service::dynamic && qp.dynamic().initiates ? std::make_unique<Dynamic>()
+                                                                       : nullptr) {}
 
   void begin() noexcept;
   void halt() noexcept;
@@ -32,11 +36,20 @@ class Requester final : private Timer {
     return qp_.is_in_rts_or_sqd() && sends_.completed() != begun_;
   }
   [[nodiscard]] std::uint32_t next_psn() const noexcept { return next_psn_; }
+  void reset_stream(std::uint16_t stream) noexcept;
 
  private:
   /// When the RNR timer ends, one packet goes first: the responder would drop all behind it if it still had
   /// no receive.
   enum class Rnr : std::uint8_t { none, probing, probe_sent, waiting };
+
+  /// Of a DC or SRD QP.
+  struct Dynamic {
+    std::optional<DynamicPeer> peer;  ///< of all outstanding requests
+    std::uint32_t id = 0;             ///< of the connection with that
+    bool must_connect = false;
+    std::set<std::uint16_t> failed_streams;
+  };
 
   [[nodiscard]] bool may_send() const noexcept { return rnr_ <= Rnr::probing; }
 
@@ -64,7 +77,8 @@ class Requester final : private Timer {
   }
 
   [[nodiscard]] bool allows_fast_path() const noexcept {
-    return is_reliable(service_) && qp_.engine().has_fast_paths() && !is_watched_;
+    return is_reliable(service_) && service_ != Service::dynamic && qp_.engine().has_fast_paths() &&
+           !is_watched_;
   }
 
   /// True for an XRC request whose SRQ is in another engine than that of the request before it.
@@ -89,6 +103,12 @@ class Requester final : private Timer {
   const std::byte* plan_single_copy(SendRequest& request, Path& path, Header& header) const noexcept;
   bool send_packet(SendRequest& request) noexcept;
   const std::byte* payload_of(SendRequest& request, Path& path, const Header& header) noexcept;
+
+  [[nodiscard]] const DynamicPeer& peer_of(const SendRequest& request) const noexcept;
+  [[nodiscard]] bool needs_connection(const SendRequest& request) const noexcept;
+  void begin_dynamic(SendRequest& request) noexcept;
+  bool send_connect(const SendRequest& request) noexcept;
+  bool fail_only_front(ibv_wc_status status) noexcept;
 
   void complete_front() noexcept;
   void fail_front(ibv_wc_status status) noexcept;
@@ -117,6 +137,7 @@ class Requester final : private Timer {
   Service service_;
   bool is_watched_;  ///< the engine's witness has yet to hear of a success, which only the general path tells
   bool has_fast_path_;
+  std::unique_ptr<Dynamic> dynamic_;
 
   // Positions in the send queue: completed <= sending_ <= begun_ <= posted.
   std::uint32_t sending_ = first_position;

@@ -109,7 +109,9 @@ void Requester::on_response(const Packet& packet) noexcept {
   if (header.type != request.info().response) return fail_front(IBV_WC_BAD_RESP_ERR);
   if (header.offset != response_offset_) return;
 
-  const Bytes data = is_atomic ? std::as_bytes(std::span(&header.address, 1)) : packet.payload;
+  const auto short_word = static_cast<std::uint32_t>(header.address);
+  Bytes data = is_atomic ? std::as_bytes(std::span(&header.address, 1)) : packet.payload;
+  if (is_atomic && request.length == sizeof short_word) data = std::as_bytes(std::span(&short_word, 1));
   if (data.size() > request.length - response_offset_) return fail_front(IBV_WC_BAD_RESP_ERR);
   if (!request.list(qp_.memory_access()).scatter(response_offset_, data, packet.remote)) {
     return packet.is_lost() ? rewind(header.psn) : fail_front(IBV_WC_LOC_PROT_ERR);
@@ -156,6 +158,8 @@ void Requester::rewind(std::uint32_t psn) noexcept {
 void Requester::retry(std::uint32_t psn) noexcept {
   if (retries_left_-- == 0) return fail_front(IBV_WC_RETRY_EXC_ERR);
   if (rnr_ == Rnr::probe_sent) rnr_ = Rnr::none;
+  // The connection may be what was lost.
+  if (dynamic_) dynamic_->must_connect = true;
   rewind(psn);
   active_since_tick_ = true;
   qp_.queue_transmit();

@@ -72,6 +72,7 @@ class Responder final : private ReceiveWaiter {
   Syndrome execute_write(const Packet& packet, const Target& target) noexcept;
   Syndrome execute_read(const Header& header, const Target& target) noexcept;
   Syndrome execute_atomic(const Packet& packet, const Target& target) noexcept;
+  Syndrome execute_masked_atomic(const Packet& packet, const Target& target) noexcept;
   void on_duplicate(const Packet& packet) noexcept;
 
   Syndrome wait_for_receive(const Target& target) noexcept;

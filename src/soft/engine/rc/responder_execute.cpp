@@ -20,7 +20,24 @@ bool write_in_order(const Extent& to, const Packet& packet) noexcept {
   std::memcpy(last.data(), &from[lead], last.size());
   if (!copy_in(to, from.first(lead), nullptr)) return false;
   std::atomic_thread_fence(std::memory_order_release);
-  return copy_in({to.data + lead, to.on_demand}, last, nullptr);
+  return copy_in({to.data + lead, to.mapping}, last, nullptr);
+}
+
+/// Returns what the word held.
+template <typename Word>
+Word apply_masked(PacketType type, std::byte* place, const MaskedOperands& operands) noexcept {
+  const auto [operand, swap, mask, swap_mask] = operands;
+  const auto result_of = [&](std::uint64_t old) {
+    // A field's top bit is added apart from the others, so that it carries nothing on.
+    if (type == PacketType::masked_fetch_add)
+      return ((old & ~mask) + (operand & ~mask)) ^ ((old ^ operand) & mask);
+    return static_cast<Word>((old ^ operand) & mask) != 0 ? old : (old & ~swap_mask) | (swap & swap_mask);
+  };
+  const std::atomic_ref word(*reinterpret_cast<Word*>(place));
+  Word original = word.load();
+  while (!word.compare_exchange_weak(original, static_cast<Word>(result_of(original)))) {
+  }
+  return original;
 }
 
 // Earlier writes are in memory already, so a flush only orders them before its response. The device has no
@@ -73,11 +90,14 @@ Syndrome Responder::execute(const Packet& packet) noexcept {
     case PacketType::compare_swap:
     case PacketType::fetch_add:
     case PacketType::atomic_write: return execute_atomic(packet, *target);
+    case PacketType::masked_compare_swap:
+    case PacketType::masked_fetch_add: return execute_masked_atomic(packet, *target);
     case PacketType::flush: return execute_flush(packet, qp_, target->memory, responses_);
     // No `default`, so that the compiler asks for a case for each new type.
     case PacketType::read_response:
     case PacketType::atomic_response:
     case PacketType::acknowledge:
+    case PacketType::connect:
     case PacketType::none: break;
   }
   return Syndrome::invalid_request;
@@ -98,7 +118,7 @@ Syndrome Responder::execute_send(const Packet& packet, const Target& target) noe
       return fail_receive(header, IBV_WC_LOC_LEN_ERR, Syndrome::invalid_request);
   }
   if (!inbound_.is_claimed()) return Syndrome::invalid_request;
-  if (!inbound_.fill(packet)) {
+  if (!inbound_.stage(qp_, packet) && !inbound_.fill(packet)) {
     return packet.is_lost() ? Syndrome::resend
                             : fail_receive(header, IBV_WC_LOC_PROT_ERR, Syndrome::operation_error);
   }
@@ -158,11 +178,11 @@ Syndrome Responder::execute_atomic(const Packet& packet, const Target& target) n
   std::memcpy(operands.data(), packet.payload.data(), header.length);
 
   const Extent extent = remote_extent(header, target, right);
-  const auto address = reinterpret_cast<std::uintptr_t>(extent.data);
-  if (!extent || (extent.on_demand && !prefetch(address, size, true))) return Syndrome::access_error;
-  if (address % size != 0) return Syndrome::invalid_request;
+  std::byte* place = extent ? word_of(extent, size) : nullptr;
+  if (place == nullptr) return Syndrome::access_error;
+  if (reinterpret_cast<std::uintptr_t>(place) % size != 0) return Syndrome::invalid_request;
 
-  const std::atomic_ref word(*reinterpret_cast<std::uint64_t*>(extent.data));
+  const std::atomic_ref word(*reinterpret_cast<std::uint64_t*>(place));
   std::uint64_t original = operands[0];
   if (is_write) {
     word.store(operands[0], std::memory_order_release);
@@ -174,6 +194,26 @@ Syndrome Responder::execute_atomic(const Packet& packet, const Target& target) n
     word.compare_exchange_strong(original, operands[1]);
   }
   responses_.add_atomic(header.psn, original);
+  return Syndrome::ack;
+}
+
+Syndrome Responder::execute_masked_atomic(const Packet& packet, const Target& target) noexcept {
+  const Header& header = packet.header;
+  const std::uint32_t size = header.total;
+  MaskedOperands operands{};
+  if (!allows(IBV_ACCESS_REMOTE_ATOMIC) || (size != sizeof(std::uint32_t) && size != sizeof(std::uint64_t)) ||
+      header.address % size != 0 || header.length != sizeof operands || !responses_.make_room() ||
+      qp_.device().limits().atomic_cap == IBV_ATOMIC_NONE) {
+    return Syndrome::invalid_request;
+  }
+  std::memcpy(operands.data(), packet.payload.data(), sizeof operands);
+  const Extent extent = remote_extent(header, target, IBV_ACCESS_REMOTE_ATOMIC);
+  std::byte* place = extent ? word_of(extent, size) : nullptr;
+  if (place == nullptr) return Syndrome::access_error;
+  if (reinterpret_cast<std::uintptr_t>(place) % size != 0) return Syndrome::invalid_request;
+  responses_.add_atomic(header.psn, size == sizeof(std::uint32_t)
+                                        ? apply_masked<std::uint32_t>(header.type, place, operands)
+                                        : apply_masked<std::uint64_t>(header.type, place, operands));
   return Syndrome::ack;
 }
 

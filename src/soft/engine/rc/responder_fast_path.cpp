@@ -28,7 +28,7 @@ bool Responder::receive_fast(const Packet& packet) noexcept {
     return false;
   }
   const Extent to = queue.memory_access().local({entry.addr, length, entry.lkey}, IBV_ACCESS_LOCAL_WRITE);
-  if (!to || to.on_demand) [[unlikely]] {
+  if (!to || to.mapping != nullptr) [[unlikely]] {
     return false;
   }
   if (FaultInjector* faults = qp_.engine().faults(); faults != nullptr && faults->forces_rnr_nak(qp_))

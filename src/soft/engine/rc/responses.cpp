@@ -43,13 +43,13 @@ const std::byte* Responses::payload_of(const Response& response, Path& path, Hea
                             .remote(response.key, qp_.number(), IBV_ACCESS_REMOTE_READ,
                                     response.address + response.offset, rest);
   if (!extent) return nullptr;
-  if (const std::uint32_t size = extent.on_demand ? 0 : path.single_copy_size(header, rest, rest)) {
+  if (const std::uint32_t size = extent.mapping != nullptr ? 0 : path.single_copy_size(header, rest, rest)) {
     header.flags = Header::single_copy;
     header.length = size;
     return extent.data;
   }
   std::byte* buffer = path.reserve(header);
-  if (buffer == nullptr && !extent.on_demand) return extent.data;
+  if (buffer == nullptr && extent.mapping == nullptr) return extent.data;
   if (buffer == nullptr) buffer = qp_.scheduler().scratch();
   return copy_out(extent, {buffer, header.length}) ? buffer : nullptr;
 }

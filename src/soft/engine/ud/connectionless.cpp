@@ -6,7 +6,10 @@ void Connectionless::transmit() noexcept {
   while (!qp_.sends().empty() && (qp_.state() == IBV_QPS_RTS || (begun_ && qp_.state() == IBV_QPS_SQD))) {
     SendRequest& request = qp_.sends().front();
     std::optional<ibv_wc_status> status = request.status;
-    if (!std::exchange(begun_, true) && status == IBV_WC_SUCCESS) {
+    if (request.is_local()) {
+      begun_ = true;
+      if (status == IBV_WC_SUCCESS) status = qp_.local_work()->execute(request.id);
+    } else if (!std::exchange(begun_, true) && status == IBV_WC_SUCCESS) {
       receivers_.clear();
       served_ = 0;
       const int error = errno_result([&] {
@@ -17,7 +20,7 @@ void Connectionless::transmit() noexcept {
       });
       if (error != 0) status = IBV_WC_LOC_QP_OP_ERR;
     }
-    if (status == IBV_WC_SUCCESS) status = send(request);
+    if (status == IBV_WC_SUCCESS && !request.is_local()) status = send(request);
     // A QP that sends to itself can fail as the receiver, which has flushed the request.
     if (!status || !std::exchange(begun_, false)) return;
     if (status == IBV_WC_SUCCESS) {

@@ -45,6 +45,7 @@ class Datagram final : public Connectionless {
     }
 
     count_received(header);
+    if (qp_.receive_cq()->sink() != nullptr) note_source(packet);
 
     // Without a route header, its 40 bytes are left as they are.
     const bool global = header.has(Header::with_route_header);
@@ -81,11 +82,17 @@ class Datagram final : public Connectionless {
   }
 
  private:
+  void note_source(const Packet& packet) noexcept {
+    ibv_grh header{};
+    std::memcpy(&header, packet.payload.data(), sizeof header);
+    qp_.set_latest_source(header.sgid);
+  }
+
   ibv_wc_status begin(SendRequest& request) override {
     if (request.length > rules::mtu_bytes(qp_.port().attributes().active_mtu)) return IBV_WC_LOC_LEN_ERR;
     const Route& route = qp_.sends().extra<Route>(request);
     if (request.remote_number != multicast_qp) {
-      if (qp_.engine().fabric().leads_to(route, request.remote_number)) {
+      if (!route.is_dead && qp_.engine().fabric().leads_to(route, request.remote_number)) {
         add_receiver(request.remote_number, false);
       } else {
         log_error("QP {:#x} sent a datagram to nobody: QP {:#x} is not at the handle's address", qp_.number(),

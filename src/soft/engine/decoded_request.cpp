@@ -1,0 +1,22 @@
+#include "soft/engine/decoded_request.hpp"
+
+#include "soft/engine/qp_posting.hpp"
+
+namespace verbsmith::soft {
+
+void Qp::enqueue_decoded(const DecodedRequest& request) noexcept {
+  using Extra = WorkRequest::Extra;
+  SendRequest& slot = store_send(request.work);
+  if (request.status != IBV_WC_SUCCESS) slot.status = request.status;
+  if (type_ == IBV_QPT_DRIVER) sends_.extra<DynamicExtra>(slot).peer = request.peer;
+  if (type_ == IBV_QPT_UD) {
+    sends_.extra<Route>(slot) = request.peer.route;
+  } else if (slot.info().extra == Extra::masked_operands) {
+    sends_.extra<MaskedOperands>(slot) = request.masked_operands;
+  } else {
+    copy_extra(request.work, slot);
+  }
+  if (FaultInjector* faults = engine_.faults()) faults->on_post(*this, slot);
+}
+
+}  // namespace verbsmith::soft
