@@ -127,16 +127,19 @@ def rdma_run(rdma_fabric: Fabric) -> Iterator[Callable[..., subprocess.Popen[Any
 
 
 @pytest.fixture
-def rdma_cluster(rdma_run: Callable[..., subprocess.Popen[Any]]) -> Iterator[Cluster]:
+def rdma_cluster(rdma_fabric: Fabric, rdma_run: Callable[..., subprocess.Popen[Any]]) -> Iterator[Cluster]:
     """Hosts to run programs on, to partition and to give fault rules. All of that ends with the test."""
     import verbsmith
     from pytest_verbsmith.cluster import Cluster
+    from pyverbs.device import Context
 
     if verbsmith.driver_name() != "soft":
         pytest.skip("only the soft device has hosts on one machine")
     cluster = Cluster(rdma_run)
-    yield cluster
-    cluster.heal()
+    # These keep this process on the fabric, where it keeps the partitions while no host has a process.
+    with Context(name=rdma_fabric.device), verbsmith.Faults(""):
+        yield cluster
+        cluster.heal()
 
 
 def _kill_with_children(process: subprocess.Popen[Any]) -> None:

@@ -82,7 +82,7 @@ class Cluster:
     def partition(self, one: Host | str, other: Host | str) -> contextlib.ExitStack:
         """Let nothing pass between two hosts. In a `with` statement, that lasts until its end."""
         sides = _address_of(one), _address_of(other)
-        cluster.partition(*sides)
+        cluster.partition(*sides, in_advance=True)
         stack = contextlib.ExitStack()
         stack.callback(_heal_if_there, *sides)
         return stack

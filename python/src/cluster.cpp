@@ -22,8 +22,8 @@ auto steer(auto call) {
 const Binder cluster_binder([] {
   def("_status_as_json",
       [] { return without_gil([] { return cluster::to_json(cluster::processes(), -1); }); });
-  def("_partition", [](const std::string& one, const std::string& other) {
-    return steer([&] { return cluster::partition(one, other); });
+  def("_partition", [](const std::string& one, const std::string& other, bool in_advance) {
+    return steer([&] { return cluster::partition(one, other, in_advance); });
   });
   def("_heal_all", [] { return steer([] { return cluster::heal(); }); });
   def("_heal", [](const std::string& one, const std::string& other) {

@@ -31,9 +31,12 @@ def status() -> dict[str, Any]:
     return result
 
 
-def partition(one: str, other: str) -> Outcome:
-    """Let nothing pass between the hosts with these IP addresses. At least one must have a process."""
-    return Outcome(*_partition(one, other))
+def partition(one: str, other: str, *, in_advance: bool = False) -> Outcome:
+    """Let nothing pass between the hosts with these IP addresses.
+
+    At least one must have a process. With `in_advance`, any process of the fabric will do to keep it.
+    """
+    return Outcome(*_partition(one, other, in_advance))
 
 
 def heal(one: str | None = None, other: str | None = None) -> Outcome:
@@ -60,7 +63,7 @@ def _status_as_json() -> str: ...
 
 
 @native
-def _partition(one: str, other: str) -> _Fields: ...
+def _partition(one: str, other: str, in_advance: bool) -> _Fields: ...
 
 
 @native

@@ -1,5 +1,9 @@
 // `verbsmith run`: becomes another program, with the soft device in place of rdma-core's libraries.
 
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <CLI/App.hpp>
 #include <algorithm>
 #include <array>
@@ -13,6 +17,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/run.hpp"
+#include "support/device_tree.hpp"
 #include "support/environment.hpp"
 #include "verbsmith/device.hpp"
 #include "verbsmith/faults.hpp"
@@ -114,6 +119,19 @@ void preload_libraries() {
   set_default_option("TSAN_OPTIONS", "die_after_fork=0");
 }
 
+/// Gives the command a file in which its processes leave their counters, unless an outer run has. Its number
+/// is above those that scripts pick. Its path serves the processes that do not inherit it.
+void open_ledger() {
+  constexpr int lowest_number = 200;
+  std::error_code ignored;
+  if (fs::exists(variable("VERBSMITH_COUNTER_FILE"), ignored)) return;
+  const int file = ::memfd_create(support::device_tree::ledger_name, MFD_CLOEXEC);
+  const int number = file < 0 ? -1 : ::fcntl(file, F_DUPFD, lowest_number);
+  if (file >= 0) ::close(file);
+  const fs::path process = fs::canonical("/proc/self", ignored);
+  if (number >= 0) set_variable("VERBSMITH_COUNTER_FILE", process / "fd" / std::to_string(number));
+}
+
 /// Stays as the command's parent, for the options that leave something to do while it runs or afterwards.
 [[noreturn]] void run_as_parent(const std::vector<std::string>& command, bool requires_traffic, bool mounts) {
   std::optional<launch::MountedTree> tree;
@@ -194,6 +212,7 @@ void add_run_command(CLI::App& app, std::span<char*> tail) {
     // The check has shown that the file holds nothing but an earlier capture.
     if (*capture && !variable("VERBSMITH_CAPTURE").empty()) fs::resize_file(variable("VERBSMITH_CAPTURE"), 0);
     preload_libraries();
+    open_ledger();
     launch::warn_if_static(command[0]);
     if (*require_traffic || *mount_sysfs)
       run_as_parent(command, !require_traffic->empty(), !mount_sysfs->empty());

@@ -82,7 +82,12 @@ int supervise(const std::vector<std::string>& command, const std::function<void(
     if (should_pass_on(signal, child)) ::kill(child, signal.si_signo);
     if (signal.si_signo == SIGTSTP) asked_to_stop = true;
     int status = 0;
-    if (::waitpid(child, &status, WNOHANG | WUNTRACED) != child) continue;
+    // A container's first process also gets the orphans.
+    pid_t changed = 0;
+    do {
+      changed = ::waitpid(-1, &status, WNOHANG | WUNTRACED);
+    } while (changed > 0 && changed != child);
+    if (changed != child) continue;
     if (!WIFSTOPPED(status)) return status;
     // A shell must see its job stop. But whoever sends SIGSTOP to the child alone will continue it alone.
     if (WSTOPSIG(status) != SIGSTOP || asked_to_stop) suffer(WSTOPSIG(status));

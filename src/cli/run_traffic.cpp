@@ -19,6 +19,14 @@ namespace {
 constexpr std::string_view traffic_prefix = "verbsmith-traffic-";
 constexpr std::string_view traffic_suffix = "XXXXXX";
 
+/// If one of those is closed, a new file gets its number, and `supervise` would close it again.
+int above_standard_streams(int file) {
+  if (file < 0 || file > STDERR_FILENO) return file;
+  const int moved = ::fcntl(file, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  ::close(file);
+  return moved;
+}
+
 /// Removes this user's files whose runs were killed. A living run has locked its own, unless it has only just
 /// made it.
 void remove_abandoned_files(const std::filesystem::path& folder) {
@@ -52,7 +60,8 @@ TrafficFile::TrafficFile() {
     const auto folder = std::filesystem::absolute(place);
     if (folder.string().find(':') != std::string::npos) continue;  // it would split the list
     path_ = (folder / traffic_prefix).string().append(traffic_suffix);
-    file_ = support::Descriptor::unmarked([this] { return ::mkostemp(path_.data(), O_CLOEXEC); });
+    file_ = support::Descriptor::unmarked(
+        [this] { return above_standard_streams(::mkostemp(path_.data(), O_CLOEXEC)); });
     if (!file_) {
       if (cause.empty()) cause = folder.string() + ": " + std::strerror(errno);
       continue;

@@ -21,11 +21,20 @@ using Members = std::vector<Member>;
 
 Members list_members() { return soft::ask_members({.kind = Kind::summary}, patience); }
 
-bool is_at(const Member& member, const ibv_gid& address) {
+bool has_address(const Member& member, const ibv_gid& address) {
   if (!member.status) return false;
   if (soft::is_loopback(address)) return member.status->process.host == soft::ThisHost::get().id();
   return std::ranges::any_of(member.status->addresses,
                              [&](const ibv_gid& own) { return soft::same_gid(own, address); });
+}
+
+/// An address of `--address` may also be on an interface, for TCP's sake. It is not the default host's then.
+bool is_at(const Members& members, const Member& member, const ibv_gid& address) {
+  const auto is_named_there = [&](const Member& other) {
+    return has_address(other, address) && other.status->process.host != soft::default_host;
+  };
+  return has_address(member, address) && (is_named_there(member) || soft::is_loopback(address) ||
+                                          std::ranges::none_of(members, is_named_there));
 }
 
 /// For the end of a refusal.
@@ -90,7 +99,8 @@ Outcome tell_target(const Target& target, Kind kind, std::string_view rules, std
   const Members members = list_members();
   std::set<std::uint32_t> slots;
   for (const Member& member : members) {
-    if ((target.host.empty() || is_at(member, host)) && (target.pid == 0 || target.pid == pid_of(member)))
+    if ((target.host.empty() || is_at(members, member, host)) &&
+        (target.pid == 0 || target.pid == pid_of(member)))
       slots.insert(member.slot);
   }
   if (slots.empty()) {
@@ -99,6 +109,8 @@ Outcome tell_target(const Target& target, Kind kind, std::string_view rules, std
            target.host.empty() ? "" : " on the host " + target.host,
            target.host.empty() || members.empty() ? "" : known_hosts(members));
   }
+  if (target.pid != 0 && slots.size() > 1)
+    refuse(EINVAL, "{} containers have a process {}: name its host too", slots.size(), target.pid);
   Outcome outcome;
   add_up(outcome,
          soft::ask_members(request, patience, [&](std::uint32_t slot) { return slots.contains(slot); }));
@@ -107,18 +119,18 @@ Outcome tell_target(const Target& target, Kind kind, std::string_view rules, std
 
 }  // namespace
 
-Outcome partition(std::string_view one, std::string_view other) {
+Outcome partition(std::string_view one, std::string_view other, bool in_advance) {
   return attempt("partition the fabric", [&] {
     const soft::Partition hosts = partition_of(one, other);
     const Members members = list_members();
-    const auto is_one = [&](const Member& member) { return is_at(member, hosts.one); };
-    const auto is_other = [&](const Member& member) { return is_at(member, hosts.other); };
+    const auto is_one = [&](const Member& member) { return is_at(members, member, hosts.one); };
+    const auto is_other = [&](const Member& member) { return is_at(members, member, hosts.other); };
     const auto is_both = [&](const Member& member) { return is_one(member) && is_other(member); };
-    if (soft::same_gid(hosts.one, hosts.other) || std::ranges::any_of(members, is_both))
+    if (soft::same_gid(hosts.one, hosts.other) || (!in_advance && std::ranges::any_of(members, is_both)))
       refuse(EINVAL, "{} and {} are the same host", one, other);
     const bool has_one = std::ranges::any_of(members, is_one);
     const bool has_other = std::ranges::any_of(members, is_other);
-    if (!has_one && !has_other)
+    if (!has_one && !has_other && (!in_advance || members.empty()))
       refuse(ENXIO, "neither {} nor {} is a host with a running process{}", one, other, known_hosts(members));
     Outcome outcome = tell_everybody({.kind = Kind::partition, .partition = hosts});
     if (has_one != has_other) outcome.absent_host = has_one ? other : one;

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/statvfs.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <array>
@@ -84,6 +85,18 @@ int renew(int descriptor) {
   });
 }
 
+/// A stream seeks within the C library, and within its buffer if it can.
+int renew(FILE* stream) {
+  return without_exceptions([=] {
+    const int callers_errno = errno;
+    const int descriptor = ::fileno_unlocked(stream);
+    errno = callers_errno;  // a stream in memory has none
+    if (!file_of_stand_in(descriptor)) return 0;
+    ::fflush(stream);
+    return renew(descriptor);
+  });
+}
+
 /// Answers for a node with what `function` says of /sys itself.
 auto like_sysfs(auto& function, Follow follow, const char* path, auto... rest) {
   return route(
@@ -154,6 +167,31 @@ extern "C" {
 [[gnu::used]] static ssize_t pread_hook(int descriptor, void* buffer, size_t size, off_t offset) {
   if (offset == 0 && renew(descriptor) != 0) return -1;
   return original::pread(descriptor, buffer, size, offset);
+}
+
+[[gnu::used]] static ssize_t checked_pread_hook(int descriptor, void* buffer, size_t size, off_t offset,
+                                                size_t room) {
+  static constinit Original<ssize_t(int, void*, size_t, off_t, size_t)> end_program("__pread_chk");
+  return size > room ? end_program(descriptor, buffer, size, offset, room)
+                     : pread_hook(descriptor, buffer, size, offset);
+}
+
+[[gnu::used]] static ssize_t preadv_hook(int descriptor, const iovec* buffers, int count, off_t offset) {
+  static constinit Original<ssize_t(int, const iovec*, int, off_t)> original_preadv("preadv");
+  if (offset == 0 && renew(descriptor) != 0) return -1;
+  return original_preadv(descriptor, buffers, count, offset);
+}
+
+[[gnu::used]] static int fseek_hook(FILE* stream, off_t offset, int whence) {
+  static constinit Original<int(FILE*, off_t, int)> original_fseeko("fseeko");
+  if (offset == 0 && whence == SEEK_SET && renew(stream) != 0) return -1;
+  return original_fseeko(stream, offset, whence);
+}
+
+[[gnu::used]] static void rewind_hook(FILE* stream) {
+  static constinit Original<void(FILE*)> original_rewind("rewind");
+  renew(stream);
+  original_rewind(stream);
 }
 
 [[gnu::used]] static int fstatat_hook(int folder, const char* path, struct stat* status, int flags) {
@@ -278,6 +316,10 @@ VERBSMITH_UNVERSIONED_ALIASES(fopen_hook, fopen, fopen64)
 VERBSMITH_UNVERSIONED_ALIASES(freopen_hook, freopen, freopen64)
 VERBSMITH_UNVERSIONED_ALIASES(lseek_hook, lseek, lseek64)
 VERBSMITH_UNVERSIONED_ALIASES(pread_hook, pread, pread64)
+VERBSMITH_UNVERSIONED_ALIASES(checked_pread_hook, __pread_chk, __pread64_chk)
+VERBSMITH_UNVERSIONED_ALIASES(preadv_hook, preadv, preadv64)
+VERBSMITH_UNVERSIONED_ALIASES(fseek_hook, fseek, fseeko, fseeko64)
+VERBSMITH_UNVERSIONED_ALIASES(rewind_hook, rewind)
 VERBSMITH_UNVERSIONED_ALIASES(fstatat_hook, fstatat, fstatat64)
 VERBSMITH_UNVERSIONED_ALIASES(statx_hook, statx)
 VERBSMITH_UNVERSIONED_ALIASES(fstat_hook, fstat, fstat64)

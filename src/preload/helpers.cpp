@@ -9,6 +9,7 @@
 #include <span>
 
 #include "preload/export.hpp"
+#include "soft/log.hpp"
 
 namespace {
 
@@ -126,6 +127,10 @@ VERBSMITH_VERSION(ibv_rate_to_mult, "IBVERBS_1.0")
 VERBSMITH_VERSION(ibv_rate_to_mbps, "IBVERBS_1.1")
 VERBSMITH_VERSION(mult_to_ibv_rate, "IBVERBS_1.0")
 VERBSMITH_VERSION(mbps_to_ibv_rate, "IBVERBS_1.1")
+
+[[gnu::constructor]] static void note_unmodified_program() {
+  verbsmith::soft::serves_unmodified_program = true;
+}
 
 // No rsocket can exist, so every descriptor is an ordinary one.
 VERBSMITH_FORWARD(rpoll, "RDMACM_1.0", ::poll)

@@ -35,6 +35,8 @@ struct Counters {
     received_bytes += bytes;
   }
 
+  bool operator==(const Counters&) const = default;
+
   Counters& operator+=(const Counters& other) noexcept {
 #define VERBSMITH_SOFT_COUNTER_SUM(name) name += other.name;
     VERBSMITH_SOFT_COUNTERS(VERBSMITH_SOFT_COUNTER_SUM)

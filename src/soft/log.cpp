@@ -38,4 +38,9 @@ void write_log(fmt::string_view pattern, fmt::format_args arguments) noexcept {
   errno = callers_errno;
 }
 
+void tell_unmodified_program(std::string_view advice) noexcept {
+  static std::atomic<bool> has_told = false;
+  if (serves_unmodified_program && !is_logging() && !has_told.exchange(true)) warn("{}", advice);
+}
+
 }  // namespace verbsmith::soft

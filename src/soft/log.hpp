@@ -10,6 +10,11 @@ namespace verbsmith::soft {
 /// Reads the setting. Throws a Refusal for a value that means nothing.
 void start_log_from_environment();
 
+/// Set by the preload library. Such a program gets an errno from the device, and no explanation.
+inline constinit bool serves_unmodified_program = false;
+/// So the first of these is written to standard error there.
+void tell_unmodified_program(std::string_view advice) noexcept;
+
 bool is_logging() noexcept;
 void write_log(fmt::string_view pattern, fmt::format_args arguments) noexcept;
 

@@ -15,6 +15,9 @@ inline constexpr const char* pci_bus = "50f7:00";
 /// What a device's node opens: it refuses every command, whether written or an ioctl.
 inline constexpr const char* node_stand_in = "/dev/full";
 
+/// Of the file in memory to which processes hand their counters: see soft/runtime/ledger.hpp.
+inline constexpr const char* ledger_name = "verbsmith-counters";
+
 /// `type` is an S_IF constant, and `text` a file's content or a link's target.
 using Visitor = void(void* state, const char* path, mode_t type, const char* text);
 

@@ -9,6 +9,7 @@ import struct
 import subprocess
 
 import pytest
+from launch import COMMAND
 from stage import A, B, Failure, dial
 
 
@@ -51,7 +52,7 @@ def test_a_name_divides_the_folder(in_folder):
         in_folder.actor(B)(f"connect({A!r}, 7471)")
 
 
-@pytest.mark.parametrize(("mode", "inner"), [(0o1777, 0o777), (0o775, 0o770), (0o755, 0o700)])
+@pytest.mark.parametrize(("mode", "inner"), [(0o1777, 0o777), (0o770, 0o777), (0o775, 0o770), (0o755, 0o700)])
 def test_only_those_who_may_write_to_the_folder_get_in(in_folder, mode, inner):
     in_folder.status()
     in_folder.folder.chmod(mode)
@@ -120,3 +121,10 @@ def test_ps_names_a_member_that_answers_with_garbage(in_folder):
             connection.recv(5000)
             connection.send(b"garbage")
         assert [process["answer"] for process in asker.result()] == ["unreadable"]
+
+
+def test_run_is_no_member_itself(in_folder):
+    in_folder.command("run", "--", "true")
+    assert files(in_folder) == ["locks"]
+    shown = in_folder.attempt("run", "--require-traffic", "--", COMMAND, "ps")
+    assert "No process" in shown.stdout

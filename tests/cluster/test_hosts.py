@@ -109,3 +109,28 @@ def test_an_xrc_domain_ends_at_its_host(any_stage, tmp_path):
 )
 def test_a_bad_address_gives_one_line(stage, address, cause):
     assert cause in stage.refusal("run", "--address", address, "--", "true")
+
+
+def test_hosts_of_different_subnets_differ_too(stage):
+    facts = "[(c := open_device()).query_device().node_guid, c.query_port(1).lid]"
+    hosts = stage.actors("172.17.0.2", "172.18.0.2", "10.1.0.2", "fd00:1::2", profile="ib")
+    assert [len(set(values)) for values in zip(*(host(facts) for host in hosts), strict=True)] == [4, 4]
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "outcome"),
+    [(3, 3, "SUCCESS"), (2, 2, "SUCCESS"), (2, 3, "RETRY_EXC_ERR"), (3, 2, "RETRY_EXC_ERR")],
+)
+def test_roce_v1_and_v2_do_not_understand_each_other(stage, ours, theirs, outcome):
+    a, b = stage.actors(A, B, profile="connectx6-roce")
+    cards = a(f"(end := End('RC', {ours})).card()"), b(f"(end := End('RC', {theirs})).card()")
+    a(f"end.connect({cards[1]})")
+    b(f"end.connect({cards[0]})")
+    assert a("end.send('hello')") == outcome
+
+
+def test_a_host_connects_over_its_own_loopback(stage):
+    client, server = stage.actors(A, A)
+    dial(client, server, "127.0.0.1")
+    client("peer.send(b'near')")
+    assert server("peer.recv(timeout=PATIENCE)") == "near"

@@ -144,3 +144,63 @@ def test_bad_requests_give_one_line(stage):
         (["lift", "drop"], "no chosen process has a rule"),
     ]:
         assert cause in stage.refusal("fault", *arguments)
+
+
+def test_the_death_of_a_peer_that_missed_the_healing_is_reported(stage):
+    client, server = stage.actors(A, B)
+    dial(client, server, B)
+    stage.command("fault", "partition", A, B)
+    with server.stopped():
+        stage.command("fault", "heal")
+        server.die()
+    with pytest.raises(Failure) as failure:
+        client("peer.recv(timeout=PATIENCE)")
+    assert failure.value.errno != errno.ETIMEDOUT
+
+
+def test_a_newcomer_on_the_default_host_learns_the_partitions(stage):
+    keeper, newcomer = stage.actors(A, "")
+    keeper("(end := End())")
+    stage.command("fault", "partition", A, B)
+    newcomer("(end := End())")
+    keeper.die()
+    assert stage.status()["partitions"] == [[A, B]]
+
+
+def test_a_newcomer_learns_them_from_a_stopped_process(stage):
+    keeper, newcomer = stage.actors(A, B)
+    keeper("(end := End())")
+    stage.command("fault", "partition", A, B)
+    stage.command("fault", "add", "drop")
+
+    def has_snapshot():
+        with keeper.stopped():
+            return stage.status_of(keeper)["rules"]
+
+    eventually(has_snapshot)
+    with keeper.stopped():
+        newcomer("(end := End())")
+        keeper.die()
+    assert stage.status()["partitions"] == [[A, B]]
+
+
+def test_a_forked_child_follows_the_healing(stage):
+    client, server = stage.actors(A, B)
+    port = dial(client, server, B)
+    stage.command("fault", "partition", A, B)
+    client("(gate := os.pipe())")
+    child = f"os.read(gate[0], 1) and os._exit(connect({B!r}, {port}, timeout=PATIENCE) and 7)"
+    client(f"(child := os.fork()) or {child}")
+    stage.command("fault", "heal")
+    server.begin("(second := server.accept(timeout=PATIENCE))")
+    assert client("os.write(gate[1], b'.') and os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])") == 7
+
+
+def test_an_address_handle_does_not_tell_that_a_host_behind_a_cut_has_gone(stage):
+    a, b = stage.actors(A, B)
+    card = b("(end := End('UD')).card()")
+    a("(end := End('UD'))")
+    stage.command("fault", "partition", A, B)
+    b.die()
+    a(f"end.connect({card})")
+    assert a("end.send('lost')") == "SUCCESS"

@@ -77,11 +77,16 @@ def test_cluster_has_hosts_that_end_with_their_test(run):
             assert not rdma_cluster.status()["partitions"]
             rdma_cluster.partition(first, second)
 
+        def test_hosts_that_have_no_process_yet(rdma_cluster):
+            first, second = rdma_cluster.hosts(2)
+            rdma_cluster.partition(first, second)
+            assert rdma_cluster.status()["partitions"] == [[first.address, second.address]]
+
         def test_afterwards(rdma_cluster):
             status = rdma_cluster.status()
             assert (status["partitions"], len(status["processes"])) == ([], 1)
         """
-    ).assert_outcomes(passed=2)
+    ).assert_outcomes(passed=3)
 
 
 @soft_only

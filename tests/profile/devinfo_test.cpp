@@ -42,6 +42,34 @@ std::string replaced(std::string text, std::string_view from, std::string_view t
   return text;
 }
 
+TEST(Devinfo, LinesThatOnlyLookLikeItsOwnDoNoHarm) {
+  const std::string text = posted();
+  for (const std::string& noisy : {"I use hca_id: lab_0 on both nodes.\n" + text,
+                                   "$ ibv_devinfo -v | grep -A200 'hca_id:.*lab'\n" + text,
+                                   text + "\nThe log:\nport: 18\n", text + text.substr(text.find("GID["))}) {
+    EXPECT_EQ(as_json(noisy), as_json(text));
+  }
+}
+
+TEST(Devinfo, ValuesThatSayNothingAreLeftOut) {
+  const std::string start = "hca_id: old_0\nmax_ah: 0\nphys_port_cnt: 255\nport: 1\nport_lid: xx\n";
+  const DeviceProfile found = card(start + "GID[0]: 2001:db8:xxxx::1, RoCE v2\n");
+  EXPECT_EQ(found.attributes.orig_attr.max_ah, default_profile().attributes.orig_attr.max_ah);
+  EXPECT_EQ(found.ports.size(), 8U);
+  EXPECT_THAT(as_json(start + "GID[0]: 2001:db8:xxxx::1\n"), HasSubstr("2001:db8::1"));
+}
+
+TEST(Devinfo, SaysWhatACutHasLost) {
+  const auto notes_before = [](const char* label) {
+    return notes_on(posted().substr(0, posted().find(label)));
+  };
+  EXPECT_THAT(notes_before("max_sge:"), testing::Contains(HasSubstr("limits of lab_0 are cut short")));
+  EXPECT_THAT(notes_before("sm_lid:"), testing::Contains(HasSubstr("no link layer")));
+  EXPECT_THAT(notes_before("GID["), testing::Contains(HasSubstr("no GID")));
+  EXPECT_THAT(notes_on(R"({"devices": [{"ports": [{"state": "DOWN"}]}]})"),
+              ElementsAre(HasSubstr("no version")));
+}
+
 TEST(Devinfo, GivesTheCardsLimitsAndFeatures) {
   for (const DeviceProfile& found : {card(posted()), card(as_json(posted()))}) {
     const ibv_device_attr_ex& features = found.attributes;

@@ -145,3 +145,33 @@ def test_the_folders_permissions_decide_who_joins(launcher, container, volume):
     assert (
         stranger.output == f"verbsmith run: the fabric's folder {volume} is not writable: Permission denied\n"
     )
+
+
+def test_libfabric_finds_its_containers_address(launcher, container):
+    port = free_tcp_port()
+    arguments = ["fi_pingpong", "-p", "verbs", "-e", "msg", "-I", 3, "-S", 64, "-c"]
+    server = launcher.start(*arguments, "-B", port, **container(0)).listening_on_tcp(port)
+    launcher.converse(server, *arguments, "-P", port, FIRST, **container(1))
+
+
+def test_with_no_folder_the_client_is_told_of_it(launcher, container):
+    launcher.start("rping", "-s", "-a", FIRST, "-p", 7471, **container(0, flags=())).listening_on_rdma(7471)
+    for index in 0, 1:
+        client = launcher.start(
+            "rping", "-c", "-a", FIRST, "-p", 7471, **container(index, user=1003, flags=())
+        )
+        assert client.status() != 0
+        assert client.output.count("--fabric-dir") == 1
+
+
+def test_addresses_that_are_also_on_an_interface_can_be_partitioned(launcher, networks):
+    within = ["nsenter", "-t", str(networks[0]), "-n"]
+    subprocess.run([*within, "ip", "addr", "add", SECOND, "dev", "lo"], check=True)
+    status = [*within, COMMAND, "ps", "--fabric", launcher.fabric]
+    for flags in [], ["--address", FIRST], ["--address", SECOND]:
+        server = launcher.start("rping", "-s", within=within, flags=flags)
+    server.wait_until(lambda: subprocess.check_output(status, text=True).count("listener") == 3)
+    subprocess.run(
+        [*within, COMMAND, "fault", "--fabric", launcher.fabric, "partition", FIRST, SECOND], check=True
+    )
+    assert f"partition between {FIRST} and {SECOND}" in subprocess.check_output(status, text=True)

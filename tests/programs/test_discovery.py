@@ -254,3 +254,17 @@ def test_mounting_where_it_is_not_allowed(launcher, may_mount):
     refused = launcher.start("echo", "started", flags=["--mount-sysfs"], within=["unshare", "--user"])
     assert refused.status() == 2
     assert re.fullmatch(r"verbsmith run: --mount-sysfs cannot make a user namespace: .*\n", refused.output)
+
+
+def test_counters_outlast_the_processes_and_follow_a_rewind(launcher):
+    script = f"""import ctypes, subprocess
+libc = ctypes.CDLL(None)
+libc.fopen.restype = ctypes.c_void_p
+stream = ctypes.c_void_p(libc.fopen(b"{PORT}/counters/port_xmit_packets", b"r"))
+for _ in range(3):
+    libc.rewind(stream)
+    libc.fscanf(stream, b"%ld", ctypes.byref(count := ctypes.c_long()))
+    print(count.value)
+    subprocess.run(["{BUILD}/tests/programs/host", "write_often"], check=True)"""
+    before, once, twice = map(int, launcher.run(sys.executable, "-Sc", script).split())
+    assert before == 0 < once == twice - once

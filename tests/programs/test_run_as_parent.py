@@ -125,3 +125,22 @@ def test_a_static_program_is_run_with_a_warning(launcher, tmp_path, option, warn
 def test_the_loader_is_no_static_program(launcher):
     maps = pathlib.Path("/proc/self/maps").read_text().split()
     assert launcher.run(next(word for word in maps if "/ld-" in word), "/bin/true") == ""
+
+
+@pytest.mark.parametrize("closed", [0, 1])
+def test_a_standard_stream_may_be_closed(launcher, closed):
+    launcher.run(*TRAFFIC, flags=REQUIRE, preexec_fn=lambda: os.close(closed))
+
+
+@pytest.mark.parametrize("kind", ["UD", "UC"])
+def test_a_message_to_nobody_is_no_traffic(launcher, kind):
+    actor = pathlib.Path(__file__).parents[1] / "cluster/actor.py"
+    line = f"(end := End({kind!r})).connect(end.card() | {{'qp': 77}}) or end.send('lost')"
+    lonely = launcher.start("sh", "-c", 'echo "$0" | "$@"', line, sys.executable, actor, flags=REQUIRE)
+    assert lonely.status() == 1
+    assert "SUCCESS" in lonely.output and "moved nothing" in lonely.output
+
+
+def test_as_a_containers_first_process_it_reaps_orphans(launcher, may_mount):
+    script = "orphan=$(sleep 0 >/dev/null & echo $!); while [ -e /proc/$orphan ]; do sleep 0.01; done; exit 5"
+    assert start(launcher, script, within=["unshare", "-rpf", "--mount-proc"]).status() == 5

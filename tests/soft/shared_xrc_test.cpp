@@ -111,6 +111,36 @@ TEST_P(SharedXrcUnder, OneQpDeliversToTheSrqsOfTwoProcessesOnceAndInOrder) {
   other->line().meet();
 }
 
+TEST_F(SharedXrc, ARequestThatOvertakesTheNoticeOfItsQpCostsNoRetry) {
+  start_other([](DomainMember& member, const Line& line) {
+    member.srq.post_recv(member.memory.slice());
+    line.meet();
+    member.cq.wait(patience).check();
+  });
+  other->line().meet();
+  // The sender's link is the older one, and so is read first.
+  const Side early;
+  QpAddress in_other = early.qp.address();
+  in_other.qp_num = at_other.srq;
+  early.qp.connect(in_other);
+  maker.emplace(Placement::processes, [&](const Line& line) {
+    DomainMember member(fileno(file.get()));
+    line.meet();
+    member.qp = member.domain.create_qp();
+    member.qp.connect(line.exchange(member.qp.address()));
+    line.meet();
+    line.meet();
+  });
+  maker->line().meet();
+  other->signal(SIGSTOP);
+  sender.qp.connect(maker->line().exchange(sender.qp.address()), {.retry_count = 0});
+  maker->line().meet();
+  sender.qp.post_send(sender.memory.slice(0, 8), {.remote_srq = at_other.srq});
+  other->signal(SIGCONT);
+  EXPECT_EQ(sender.next_send().status(), Status::success);
+  maker->line().meet();
+}
+
 TEST_F(SharedXrc, WritesReadsAndAtomicsReachTheMemoryOfTheSrqsProcess) {
   constexpr std::size_t length = 100'000;
   start_maker([](DomainMember& member, const Line& line) {
@@ -196,6 +226,17 @@ TEST_F(SharedXrc, AnSrqOfAnotherDomainIsRefused) {
   EXPECT_EQ(send_to(other->line().exchange(SrqOwner{})), Status::remote_invalid_request);
   other->line().meet();
   maker->line().meet();
+}
+
+TEST_F(SharedXrc, ADomainOutlivesItsFileWithoutPassingToTheNext) {
+  const auto make = [&] {
+    file.reset();
+    file.reset(std::tmpfile());
+    return sender.context.open_xrc_domain(
+        {IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, fileno(file.get()), O_CREAT | O_EXCL});
+  };
+  const XrcDomain first = make();
+  EXPECT_NO_THROW(make());
 }
 
 TEST_F(SharedXrc, TheDomainExistsWhileAnyProcessHasItOpen) {

@@ -44,6 +44,14 @@ void Engine::forget_traffic() noexcept {
   timers_.clear();
 }
 
+void Engine::clear_counters() {
+  for (auto& ports : past_counters_) std::ranges::fill(ports, Counters{});
+  for (Qp* qp : shared_qps_.copies()) qp->traffic() = {};
+  for (Qp* qp : qps_.owners()) {
+    if (qp != nullptr) qp->traffic() = {};
+  }
+}
+
 void Engine::receive(const Packet& packet) noexcept {
   Qp* qp = qps_.find(packet.header.destination);
   if (may_block_arrivals_ || qp == nullptr || !qp->is_receiving()) [[unlikely]] {
@@ -56,7 +64,8 @@ void Engine::receive_slowly(Qp* qp, const Packet& packet) noexcept {
   const Header& header = packet.header;
   if (qp == nullptr && header.service == Service::xrc && is_request(header.type)) {
     qp = shared_qps_.receiver_of(header);
-    if (qp == nullptr && slot_of(header.destination) != slot_) refuse_unknown_srq(header);
+    if ((qp == nullptr || !qp->is_receiving()) && slot_of(header.destination) != slot_)
+      answer_for_missing_qp(header);
   }
   if (qp != nullptr && (qp->port().is_down() || (faults_ != nullptr && faults_->is_cut_off(*qp, header))))
     return;
@@ -65,16 +74,23 @@ void Engine::receive_slowly(Qp* qp, const Packet& packet) noexcept {
 }
 
 // The request has come here for its SRQ's sake. If that is in a shared domain, the notice of the QP may still
-// be on its way, and the requester's retry will find it.
-void Engine::refuse_unknown_srq(const Header& request) noexcept {
+// lie unread in another link. It will have been read when the request comes again, so once is enough to ask.
+void Engine::answer_for_missing_qp(const Header& request) noexcept {
+  constexpr std::size_t most_remembered = 1 << 16;
+  if (slot_of(request.source) == slot_) return;
   const Srq* srq = xrc_srqs_.find(request.srq);
-  if (slot_of(request.source) == slot_ || (srq != nullptr && srq->xrc_domain()->name)) return;
+  const bool is_shared = srq != nullptr && srq->xrc_domain()->name;
+  if (asked_to_repeat_.size() == most_remembered) asked_to_repeat_.clear();
+  bool is_new = false;
+  if (is_shared)
+    errno_result([&] { is_new = asked_to_repeat_.emplace(request.source, request.destination).second; });
+  if (is_shared && !is_new) return;
   router_->existing_path_to(request.source)
       .post({.type = PacketType::acknowledge,
              .service = Service::xrc,
              .destination = request.source,
              .psn = request.psn,
-             .key = static_cast<std::uint32_t>(Syndrome::invalid_request),
+             .key = static_cast<std::uint32_t>(is_shared ? Syndrome::repeat_all : Syndrome::invalid_request),
              .source = request.destination},
             nullptr);
 }

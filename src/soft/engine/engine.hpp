@@ -5,6 +5,7 @@
 #pragma once
 
 #include <deque>
+#include <set>
 
 #include "soft/counters.hpp"
 #include "soft/engine/device.hpp"
@@ -87,6 +88,9 @@ class Engine {
     return past_counters_[device.index()][&port - device.ports().data()];
   }
 
+  /// Sets those, and the counters of all QPs, to zero.
+  void clear_counters();
+
   [[nodiscard]] Time now() const noexcept { return clock_.now(); }
   [[nodiscard]] Fabric& fabric() const noexcept { return fabric_; }
   [[nodiscard]] Scheduler& scheduler() noexcept { return scheduler_; }
@@ -108,7 +112,7 @@ class Engine {
 
  private:
   [[gnu::noinline]] void receive_slowly(Qp* qp, const Packet& packet) noexcept;
-  void refuse_unknown_srq(const Header& request) noexcept;
+  void answer_for_missing_qp(const Header& request) noexcept;
 
   Router* router_;
   FaultInjector* faults_ = nullptr;
@@ -135,6 +139,7 @@ class Engine {
   List<Srq> srqs_;
   std::vector<std::vector<Counters>> past_counters_;
   SharedQps shared_qps_{*this};
+  std::set<std::pair<std::uint32_t, std::uint32_t>> asked_to_repeat_;  ///< XRC requesters, with their peers
   alignas(64) Scheduler::Scratch scratch_;
 };
 

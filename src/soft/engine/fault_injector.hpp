@@ -1,6 +1,8 @@
 // The places inside the engine where a fault rule can act. Faults of the wire wrap a Path instead.
 #pragma once
 
+#include <infiniband/verbs.h>
+
 namespace verbsmith::soft {
 
 class Qp;
@@ -17,6 +19,8 @@ class FaultInjector {
 
   /// Whether a partition keeps an arriving packet from its QP.
   virtual bool is_cut_off(const Qp& qp, const Header& header) noexcept = 0;
+  /// The same for all that goes to an IP address.
+  [[nodiscard]] virtual bool cuts_off(const ibv_gid& address) const noexcept = 0;
 
  protected:
   ~FaultInjector() = default;

@@ -139,10 +139,21 @@ class Qp final : public Sender, public ShardMember, public std::enable_shared_fr
   [[nodiscard]] const MemoryAccess& memory_access() const noexcept { return receives_.memory_access(); }
   [[nodiscard]] Scheduler& scheduler() const noexcept { return *scheduler_; }
 
+  /// True for an RC or UC QP whose source GID is of RoCE v1. It understands only another such.
+  [[nodiscard]] bool speaks_roce_v1() const noexcept {
+    return route_.is_roce_v1 && (type_ == IBV_QPT_RC || type_ == IBV_QPT_UC);
+  }
+
   /// The path to the peer of a connected QP.
   [[nodiscard]] Path& path() const noexcept { return engine_.router().path_to(next_hop_); }
   [[nodiscard]] Path& existing_path() const noexcept { return engine_.router().existing_path_to(next_hop_); }
   [[nodiscard]] Path* cached_path() const noexcept { return engine_.router().cached_path_to(next_hop_); }
+
+  /// For the engine's witness: false if an unreliable packet to that QP went nowhere, or to this engine,
+  /// whose receiving tells.
+  [[nodiscard]] bool may_have_reached(std::uint32_t number) const noexcept {
+    return slot_of(number) != slot_of(number_) && engine_.fabric().existing_path_to(number).has_peer();
+  }
 
   /// A number of the engine that gets its packets: the peer's, or `no_qp` if its address leads elsewhere.
   [[nodiscard]] std::uint32_t next_hop() const noexcept { return next_hop_; }

@@ -26,7 +26,9 @@ void check_roce_destination(const Engine& engine, Route& route) {
   route.is_foreign = same_gid(route.destination, {}) ||
                      (!is_ipv4_loopback(route.destination) && !any_port(engine, has_gid) &&
                       !engine.fabric().reaches(route.destination));
-  if (route.is_foreign && !engine.fabric().reaches_other_host(route.destination)) {
+  // A refusal would tell that the host behind a partition has gone.
+  const bool is_cut_off = engine.faults() != nullptr && engine.faults()->cuts_off(route.destination);
+  if (route.is_foreign && !is_cut_off && !engine.fabric().reaches_other_host(route.destination)) {
     refuse(EHOSTUNREACH, "GID {} is not an address of this host, and no other host of the fabric has it{}",
            gid_text(route.destination), engine.fabric().advice());
   }

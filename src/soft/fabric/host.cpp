@@ -77,9 +77,17 @@ ThisHost::ThisHost() {
     if (!is_loopback(entry.gid) && !is_link_local(entry.gid)) addresses_.push_back(entry.gid);
   }
   if (is_default()) return;
-  // By the address if there is one, so that they are the same in each run, and differ within a subnet.
-  const std::uint32_t number = addresses_.empty() ? id_ : addresses_[0].raw[14] << 8 | addresses_[0].raw[15];
-  offset_ = (1 + number % (unicast_lids / lids_a_host - 1)) * lids_a_host;
+  // By the address if there is one, so that they are the same in each run. LIDs are too few for a hash: they
+  // count up within a subnet, from a start that is a hash of that.
+  std::uint64_t number = id_;
+  if (!addresses_.empty()) {
+    const auto& bytes = addresses_[0].raw;
+    number = (name_hash({reinterpret_cast<const char*>(bytes), sizeof bytes - 2}) >> 1) +
+             (bytes[14] << 8 | bytes[15]);
+  }
+  lid_offset_ = (1 + number % (unicast_lids / lids_a_host - 1)) * lids_a_host;
+  // In the three bytes that devices and ports have in common, and beside the LID's offset.
+  guid_offset_ = (number >> 12) << 40 | lid_offset_;
 }
 
 std::vector<ibv_gid_entry> ThisHost::gids() const {
@@ -100,10 +108,10 @@ bool ThisHost::has(const ibv_gid& address) const {
   return address_ ? same_gid(*address_, address) : lists_gid(interface_gids(), address);
 }
 
-__be64 ThisHost::own_guid(__be64 guid) const noexcept { return htobe64(be64toh(guid) + offset_); }
+__be64 ThisHost::own_guid(__be64 guid) const noexcept { return htobe64(be64toh(guid) + guid_offset_); }
 
 std::uint16_t ThisHost::own_lid(std::uint16_t lid) const noexcept {
-  return lid == 0 || lid > unicast_lids ? lid : 1 + (lid - 1 + offset_) % unicast_lids;
+  return lid == 0 || lid > unicast_lids ? lid : 1 + (lid - 1 + lid_offset_) % unicast_lids;
 }
 
 void ThisHost::personalise(DeviceProfile& profile) const noexcept {

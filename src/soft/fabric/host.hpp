@@ -53,7 +53,8 @@ class ThisHost {
   HostId id_ = default_host;
   std::optional<ibv_gid> address_;
   std::vector<ibv_gid> addresses_;
-  std::uint32_t offset_ = 0;  ///< of its GUIDs and LIDs from the profile's
+  std::uint32_t lid_offset_ = 0;  ///< from the profile's
+  std::uint64_t guid_offset_ = 0;
 };
 
 }  // namespace verbsmith::soft

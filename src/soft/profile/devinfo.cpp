@@ -7,6 +7,7 @@
 #include <span>
 
 #include "soft/profile/devinfo_values.hpp"
+#include "soft/profile/gid_shape.hpp"
 #include "soft/profile/values.hpp"
 #include "support/format.hpp"
 
@@ -61,6 +62,10 @@ class DevinfoAttributes {
   }
 
   [[nodiscard]] bool is_verbose() const { return flags_.has_value(); }
+  /// Every version prints those of SRQs last.
+  [[nodiscard]] bool has_all_limits() const {
+    return values_.contains(field_labelled("max_srq", schema::device_fields()));
+  }
   [[nodiscard]] bool has_infiniband_transport() const {
     return transport_.empty() || transport_.starts_with("InfiniBand");
   }
@@ -98,7 +103,8 @@ class DevinfoAttributes {
         vectors_ = JsonNode::of_number(devinfo_number(line), line.number);
     } else if (const schema::Field* field = field_labelled(line.label, schema::device_fields(), group_)) {
       group_ = field->key.substr(0, field->key.find('.') + 1);
-      if (values_.contains(field)) return;
+      // Older drivers count no address handles, and report a limit of 0.
+      if (values_.contains(field) || (field->key == "max_ah" && line.value == "0")) return;
       if (std::optional<JsonNode> value = devinfo_value(line, *field)) values_.emplace(field, *value);
     }
   }
@@ -120,11 +126,13 @@ class DevinfoAttributes {
 };
 
 /// iWARP and the like keep no GID table, so their ports get the default one.
-JsonNode read_devinfo_port(DevinfoLines lines, bool has_gids) {
+JsonNode read_devinfo_port(DevinfoLines lines, bool has_gids, std::vector<std::string>& notes) {
   JsonNode port = JsonNode::empty_object(lines.front().number);
   std::vector<DevinfoLine> gids;
   for (const DevinfoLine& line : lines) {
-    if (line.label.starts_with("GID[") && has_gids && !line.value.empty()) gids.push_back(line);
+    if (line.label.starts_with("GID[") && has_gids && !line.value.empty() && gids.size() <= max_gid_slots &&
+        std::ranges::count(gids, line.label, &DevinfoLine::label) == 0)
+      gids.push_back(line);
     const schema::Field* field = field_labelled(line.label, schema::port_fields());
     if (field == nullptr || port.find(field->key) != nullptr || (!has_gids && field->key == "gid_tbl_len"))
       continue;
@@ -139,7 +147,14 @@ JsonNode read_devinfo_port(DevinfoLines lines, bool has_gids) {
     port.put("link_layer", JsonNode::of_text("InfiniBand", port.line));
   const JsonNode* layer = port.find("link_layer");
   const bool is_ethernet = layer == nullptr || layer->text == "Ethernet";
-  if (!gids.empty()) port.put(schema::key::gids, devinfo_gids(gids, is_ethernet));
+  if (layer == nullptr)
+    notes.push_back(support::format("the port in line {} shows no link layer, so it is Ethernet", port.line));
+  if (!gids.empty()) {
+    port.put(schema::key::gids, devinfo_gids(gids, is_ethernet));
+  } else if (is_ethernet && port.find("gid_tbl_len") != nullptr) {
+    notes.push_back(
+        support::format("the port in line {} shows no GID, so it has the default table", port.line));
+  }
   return port;
 }
 
@@ -151,6 +166,19 @@ std::vector<DevinfoLines> sections_of(DevinfoLines lines, bool (*starts)(const D
     sections.emplace_back(first, next);
     first = next;
   }
+  return sections;
+}
+
+/// Leaves out the sections that have none of the `fields`, since a prompt, prose or a log has begun them. If
+/// all are such, the text may have been cut just there.
+std::vector<DevinfoLines> with_content(std::vector<DevinfoLines> sections,
+                                       std::span<const schema::Field> fields) {
+  const auto is_empty = [&](DevinfoLines lines) {
+    return std::ranges::none_of(lines.subspan(1), [&](const DevinfoLine& line) {
+      return line.label == "transport" || field_labelled(line.label, fields) != nullptr;
+    });
+  };
+  if (!std::ranges::all_of(sections, is_empty)) std::erase_if(sections, is_empty);
   return sections;
 }
 
@@ -170,15 +198,16 @@ JsonNode read_devinfo_ports(std::span<const DevinfoLines> sections, const JsonNo
   std::map<std::uint64_t, JsonNode> shown;
   for (const DevinfoLines lines : sections) {
     const std::uint64_t number = devinfo_number(lines.front());
-    if (!shown.contains(number)) shown.emplace(number, read_devinfo_port(lines, has_gids));
+    if (!shown.contains(number)) shown.emplace(number, read_devinfo_port(lines, has_gids, notes));
   }
   JsonNode unseen = JsonNode::empty_object(device.line);
   unseen.put("state", JsonNode::of_text("DOWN", device.line));
   if (const JsonNode* layer = shown.begin()->second.find("link_layer")) unseen.put("link_layer", *layer);
 
+  constexpr std::uint64_t most_ports = 8;  // a switchdev card counts each of its representors
   std::uint64_t count = shown.rbegin()->first;
   if (const JsonNode* stated = device.find("phys_port_cnt"))
-    count = std::clamp<std::uint64_t>(stated->number, count, UINT8_MAX);
+    count = std::max(count, std::min<std::uint64_t>(stated->number, most_ports));
   JsonNode ports = JsonNode::empty_list(sections.front().front().number);
   for (std::uint64_t number = 1; number <= count; ++number) {
     const auto found = shown.find(number);
@@ -200,8 +229,12 @@ JsonNode read_devinfo_device(DevinfoLines lines, std::vector<std::string>& notes
   if (!attributes.is_verbose()) {
     notes.push_back(support::format(
         "{:.80} has the default limits and features: `ibv_devinfo -v` would show its own", name));
+  } else if (!attributes.has_all_limits()) {
+    notes.push_back(
+        support::format("the limits of {:.80} are cut short, so the rest are the defaults", name));
   }
-  const std::vector<DevinfoLines> ports = sections_of(lines, starts_port);
+  const std::vector<DevinfoLines> ports =
+      with_content(sections_of(lines, starts_port), schema::port_fields());
   if (ports.empty()) {
     notes.push_back(
         support::format("no port of {:.80} is shown, so it has the default: RoCE v2, active", name));
@@ -244,7 +277,8 @@ bool is_devinfo(std::string_view text) {
 
 JsonNode parse_devinfo(std::string text, std::vector<std::string>& notes) {
   const std::vector<DevinfoLine> lines = devinfo_lines(text, notes);
-  const std::vector<DevinfoLines> cards = one_for_each_card(sections_of(lines, starts_device));
+  const std::vector<DevinfoLines> cards =
+      one_for_each_card(with_content(sections_of(lines, starts_device), schema::device_fields()));
   if (cards.empty()) {
     throw DocumentError{lines.empty() ? 1 : lines.front().number,
                         "no \"hca_id:\" is followed by a device's name and a line end"};

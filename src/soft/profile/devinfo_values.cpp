@@ -63,6 +63,7 @@ std::string address_in(const DevinfoLine& line) {
   };
   if (begins("fe80:")) return "fe80::1";
   if (begins("::ffff:") || begins("0000:0000:0000:0000:0000:ffff:")) return "::ffff:192.0.2.1";
+  if (address.find(':') == 4 && std::ranges::all_of(address.substr(0, 4), ::isxdigit)) return "2001:db8::1";
   fail_line(line, "a GID");
 }
 
@@ -101,8 +102,9 @@ JsonNode node_of(std::uint64_t value, const schema::Field& field, std::size_t li
 
 std::optional<JsonNode> devinfo_value(const DevinfoLine& line, const schema::Field& field) {
   using enum schema::Notation;
-  if (line.value.empty()) return std::nullopt;
   const std::string_view word = first_word(line.value);
+  // It is empty, or its poster has blacked it out.
+  if (word.find_first_not_of("xX*") == std::string_view::npos) return std::nullopt;
   if (field.notation == text) return JsonNode::of_text(support::printable(line.value), line.number);
   if (field.notation == choice) return choice_of(line, field);
   if (field.notation == guid)

@@ -273,6 +273,9 @@ std::string profile_as_json(std::string_view bytes, const std::string& origin,
     JsonNode root = read_document(bytes, notes);
     read_devices({root, ""});  // what is printed must load
     if (root.find(key::version) == nullptr) {
+      const std::string json = write_json(root);
+      if (json.find("\"gids\":") != std::string::npos || json.find("\"state\":") != std::string::npos)
+        notes.emplace_back("with no version, gids and state have no effect: add \"version\": 2");
       root.put(key::version, JsonNode::of_number(1, root.line));
       std::ranges::rotate(root.children, root.children.end() - 1);
     }

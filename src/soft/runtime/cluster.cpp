@@ -1,6 +1,7 @@
 #include "soft/runtime/cluster.hpp"
 
 #include "soft/runtime/guards.hpp"
+#include "soft/runtime/ledger.hpp"
 #include "soft/soft.hpp"
 
 namespace verbsmith::soft {
@@ -24,10 +25,19 @@ std::vector<Member> ask_members(const ManagementRequest& request, Time patience,
 
 int read_port_counters(std::string_view device, unsigned port, Counters& counters) noexcept {
   constexpr Time patience = 500 * millisecond;
+  constexpr int attempts = 4;
   counters = {};
   return errno_result([&] {
     const HostId host = ThisHost::get().id();
-    for (const Member& member : ask_members({.kind = ManagementRequest::Kind::summary}, patience)) {
+    const auto ledger = [&] { return guarded([&] { return read_ledger(device, port); }); };
+    // A process that leaves meanwhile would be counted twice, or not at all.
+    std::vector<Member> members;
+    for (int attempt = 0; attempt < attempts; ++attempt) {
+      counters = ledger();
+      members = ask_members({.kind = ManagementRequest::Kind::summary}, patience);
+      if (ledger() == counters) break;
+    }
+    for (const Member& member : members) {
       if (!member.status || member.status->process.host != host) continue;
       for (const PortRecord& record : member.status->ports) {
         if (text_in(record.device_name) == device && record.port == port) counters += record.counters;

@@ -59,8 +59,17 @@ std::uint64_t count_fault_hits(std::uint64_t id) noexcept {
 
 void remove_faults(std::uint64_t id) noexcept {
   const Uninterrupted uninterrupted;
-  const LockGuard guard;
-  if (!guard.is_nested()) errno_result([&] { guard.runtime().faults().remove(id); });
+  std::shared_ptr<Worker> helper;
+  errno_result([&] {
+    const LockGuard guard;
+    if (guard.is_nested()) return;
+    FaultLayer& faults = guard.runtime().faults();
+    const bool was_empty = std::ranges::count(faults.rules(), id, &ActiveRule::group) == 0;
+    faults.remove(id);
+    // Rules that were only a trial of the fabric leave no member behind.
+    if (was_empty && !guard.runtime().control_plane()) helper = guard.runtime().leave_if_idle();
+  });
+  if (helper) helper->join();
 }
 
 void check_call(const Context* context, std::string_view name, bool needs_device) {

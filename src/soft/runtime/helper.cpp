@@ -4,6 +4,7 @@
 
 #include "soft/os/clock.hpp"
 #include "soft/runtime/guards.hpp"
+#include "soft/runtime/ledger.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -77,6 +78,7 @@ bool Helper::serve_engine(std::span<const int> readable, bool runs_tick) noexcep
   if (retired_) return false;
   if (runtime_.engine().scheduler().is_ticking() && period_ != policy_.tick_period()) start_ticking();
   if (!is_stopping()) return true;
+  hand_counters_to_ledger(runtime_.engine());
   // Packets that a fault rule delays are on the wire already, so they outlast their sender's exit.
   if (runtime_.delays_packets()) start_ticking();
   return runtime_.delays_packets();

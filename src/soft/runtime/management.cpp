@@ -22,9 +22,12 @@ constexpr std::size_t objects_in_a_reply = 1 << 20;
 // Together they keep the snapshots' share of the lock below a thousandth.
 constexpr std::size_t objects_in_a_snapshot = 256;
 constexpr Time between_snapshots = 100 * millisecond;
-constexpr Time patience_for_cuts = 2 * second;
+constexpr Time patience_for_cuts = second;
+// Without a folder, each possible holder of the mark costs a system call, and newcomers take the first
+// places.
+constexpr std::uint32_t holders_seen_from_default_host = 32;
 
-Mark cuts_mark() { return {"partitions", slot_count}; }
+Mark cuts_mark(std::uint32_t holders = slot_count) { return {"partitions", holders}; }
 
 bool same_hosts(const Partition& a, const Partition& b) noexcept {
   return (same_gid(a.one, b.one) && same_gid(a.other, b.other)) ||
@@ -124,8 +127,8 @@ void Management::on_join() {
   snapshot_ = {};
   errno_result([&] { snapshot_ = names().publish(status_name(*runtime_.fabric().slot())); });
   runtime_.note_change();
-  // The default host is spared the search. The other side of its partitions keeps them up alone.
-  if ((ThisHost::get().is_default() && !had_cuts) || !names().find_mark(cuts_mark())) return;
+  const bool expects_cuts = had_cuts || !ThisHost::get().is_default();
+  if (!names().find_mark(cuts_mark(expects_cuts ? slot_count : holders_seen_from_default_host))) return;
   const auto knows_cuts = [](const Member& member) {
     return member.outcome == Member::Outcome::replied && !member.status->partitions.empty();
   };
@@ -133,9 +136,14 @@ void Management::on_join() {
                 [&](std::uint32_t slot) { return slot != runtime_.fabric().slot(); });
   survey.wait(patience_for_cuts, knows_cuts);
   const std::vector<Member> members = survey.finish();
-  if (const auto member = std::ranges::find_if(members, knows_cuts); member != members.end()) {
-    for (const Partition& hosts : member->status->partitions) partition(hosts);
+  auto keeper = std::ranges::find_if(members, knows_cuts);
+  // A snapshot may be from before a healing, so it counts only if nobody can answer.
+  if (std::ranges::count(members, Member::Outcome::replied, &Member::outcome) == 0) {
+    keeper = std::ranges::find_if(
+        members, [](const Member& member) { return member.status && !member.status->partitions.empty(); });
   }
+  if (keeper == members.end()) return;
+  for (const Partition& hosts : keeper->status->partitions) partition(hosts);
 }
 
 void Management::on_leave() noexcept {

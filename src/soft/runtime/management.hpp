@@ -31,6 +31,9 @@ class Management {
   void remove_listener(const void* key) noexcept { listeners_.erase(key); }
   void forget_listeners() noexcept { listeners_.clear(); }
 
+  /// True if the fault layer has the rules with that id for one of the fabric's partitions.
+  [[nodiscard]] bool is_of_a_cut(std::uint64_t rules) const noexcept;
+
   // A process that is stopped cannot answer, so the helper leaves a snapshot of its status after each change.
 
   /// True if that is the first change since the latest snapshot.
@@ -52,7 +55,6 @@ class Management {
   std::uint32_t partition(const Partition& hosts);
   /// Null stands for all.
   std::uint32_t heal(const Partition* hosts);
-  [[nodiscard]] bool is_of_a_cut(std::uint64_t rules) const noexcept;
   /// With at most `most` objects of each kind.
   [[nodiscard]] Status status(std::size_t most) const;
 

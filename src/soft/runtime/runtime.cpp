@@ -9,6 +9,7 @@
 #include "soft/os/clock.hpp"
 #include "soft/runtime/guards.hpp"
 #include "soft/runtime/helper.hpp"
+#include "soft/runtime/ledger.hpp"
 #include "soft/runtime/witness.hpp"
 #include "soft/stay_loaded.hpp"
 
@@ -147,6 +148,7 @@ std::shared_ptr<Worker> Runtime::leave() noexcept {
   const auto helper = std::exchange(helper_, nullptr);
   if (!helper) return nullptr;
   helper->retire();
+  hand_counters_to_ledger(engine_);
   management_.on_leave();
   fabric_.leave();
   policy_.note_silent_tick();

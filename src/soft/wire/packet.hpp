@@ -73,13 +73,18 @@ enum class Syndrome : std::uint32_t {
   sequence_error,
   /// Ours alone: a single-copy payload could not be read. Sending the packet again costs no retry.
   resend,
-  // The rest are fatal to the QP.
+  // These three are fatal to the QP.
   invalid_request,
   access_error,
   operation_error,
+  /// Ours alone, and from no QP: the shared XRC QP was not known yet. It acknowledges nothing, and costs no
+  /// retry.
+  repeat_all,
 };
 
-constexpr bool is_fatal(Syndrome syndrome) noexcept { return syndrome >= Syndrome::invalid_request; }
+constexpr bool is_fatal(Syndrome syndrome) noexcept {
+  return syndrome >= Syndrome::invalid_request && syndrome != Syndrome::repeat_all;
+}
 
 struct Header {
   static constexpr std::uint8_t with_immediate = 1;
@@ -92,6 +97,9 @@ struct Header {
   static constexpr std::uint8_t will_notify = 128;  ///< on an RNR NAK: `receive_posted` is sure to follow
   /// On an XRC request: all before it has been acknowledged, by other copies of the receive QP.
   static constexpr std::uint8_t resumes = will_notify;
+
+  /// In place of an SRQ, on an RC or UC request.
+  static constexpr std::uint32_t over_roce_v1 = ~0U;
 
   [[nodiscard]] constexpr bool has(std::uint8_t flag) const noexcept { return (flags & flag) != 0; }
 
@@ -108,7 +116,7 @@ struct Header {
   std::uint32_t key;        ///< the R_Key, the Q_Key or a Syndrome
   std::uint64_t address;    ///< or an atomic's result, a DC key, or a datagram's source LID and service level
   std::uint32_t source;
-  std::uint32_t srq;  ///< or the id of a dynamic connection
+  std::uint32_t srq;  ///< or the id of a dynamic connection, or `over_roce_v1`
 };
 
 using Bytes = std::span<const std::byte>;

@@ -58,8 +58,9 @@ struct Message {
     /// Comes before a request or a reply to another host. Its `source` has the sender's GID, its LID for a
     /// port, and its host's id for a scope.
     port,
-    cut,
+    cut,  ///< by a rule of the sender's own
     healed,
+    partitioned,  ///< by the fabric, whose healing holds for both sides
   };
 
   std::uint16_t version = current_version;

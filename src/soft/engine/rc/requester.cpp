@@ -28,6 +28,7 @@ void Requester::begin() noexcept {
   next_psn_ = qp_.attributes().sq_psn;
   srq_slot_ = slot_of(qp_.attributes().dest_qp_num);
   resumed_psn_.reset();
+  has_fast_path_ = allows_fast_path();
   // By the time, so that no target takes a new QP with an old one's number for that.
   if (dynamic_) *dynamic_ = {.id = static_cast<std::uint32_t>(qp_.engine().now())};
   note_progress();
@@ -112,6 +113,7 @@ Header Requester::next_header(const SendRequest& request) const noexcept {
   if (request.has_response()) length = operands_of(sends_, request).size();
   const std::uint32_t psn = request.first_psn + (send_offset_ >> mtu_shift(qp_.attributes().path_mtu));
   Header header = header_of(request, psn & psn_mask, send_offset_, length);
+  if (qp_.speaks_roce_v1()) header.srq = Header::over_roce_v1;
   if (header.psn == resumed_psn_) header.flags |= Header::resumes;
   return header;
 }
@@ -177,7 +179,8 @@ bool Requester::send_packet(SendRequest& request) noexcept {
 }
 
 void Requester::complete_front() noexcept {
-  if (is_watched_ && !sends_.front().is_local()) [[unlikely]] {
+  if (is_watched_ && !sends_.front().is_local() &&
+      (is_reliable(service_) || qp_.may_have_reached(qp_.next_hop()))) [[unlikely]] {
     qp_.engine().note_traffic();
     is_watched_ = false;
     has_fast_path_ = allows_fast_path();

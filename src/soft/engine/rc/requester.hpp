@@ -78,7 +78,7 @@ class Requester final : private Timer {
 
   [[nodiscard]] bool allows_fast_path() const noexcept {
     return is_reliable(service_) && service_ != Service::dynamic && qp_.engine().has_fast_paths() &&
-           !is_watched_;
+           !is_watched_ && !qp_.speaks_roce_v1();
   }
 
   /// True for an XRC request whose SRQ is in another engine than that of the request before it.

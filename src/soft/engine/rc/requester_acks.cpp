@@ -80,6 +80,7 @@ bool Requester::complete_up_to(std::uint32_t psn) noexcept {
 }
 
 void Requester::on_ack_or_nak(const Header& header) noexcept {
+  if (Syndrome{header.key} == Syndrome::repeat_all) return rewind(sends_.front().first_psn);
   if (!complete_up_to(header.psn)) return;
   if (rnr_ == Rnr::probe_sent) rnr_ = Rnr::none;
   switch (static_cast<Syndrome>(header.key)) {

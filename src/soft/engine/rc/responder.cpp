@@ -29,6 +29,12 @@ void Responder::halt() noexcept {
 void Responder::receive_general(const Packet& packet) noexcept {
   const Header& header = packet.header;
   if (!established_) [[unlikely]] {
+    const bool names_version = service_ == Service::reliable || service_ == Service::unreliable;
+    if (names_version && (header.srq == Header::over_roce_v1) != qp_.speaks_roce_v1()) {
+      return log_error(
+          "QP {:#x} dropped a message of QP {:#x}: the GID of one is RoCE v1, and the other's v2",
+          qp_.number(), header.source);
+    }
     established_ = true;
     has_fast_path_ = service_ == Service::reliable && !qp_.counters().any() &&
                      qp_.most_bytes_in_completion() == 0 && qp_.engine().has_fast_paths();

@@ -33,11 +33,12 @@ class Connectionless : public Transport {
       const std::span payload(buffer != nullptr ? buffer : qp_.scheduler().scratch(), header.length);
       if (!write(payload)) return IBV_WC_LOC_PROT_ERR;
       ++served_;
+      if (qp_.engine().has_witness() && path->has_peer() && qp_.may_have_reached(header.destination))
+        qp_.engine().note_traffic();
       path->commit(header, payload.data());
     }
     served_ = 0;
     qp_.traffic().count_sent(1, payload_size(header));
-    qp_.engine().note_traffic();
     return IBV_WC_SUCCESS;
   }
 

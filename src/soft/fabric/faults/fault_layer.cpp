@@ -1,5 +1,7 @@
 #include "soft/fabric/faults/fault_layer.hpp"
 
+#include "soft/wire/gid.hpp"
+
 #include "soft/engine/queue_pair.hpp"
 #include "soft/fabric/faults/failable_calls.hpp"
 
@@ -146,6 +148,12 @@ std::size_t FaultLayer::remove_if(const std::function<bool(const ActiveRule&)>& 
 bool FaultLayer::is_cut_off_from(std::uint32_t number) const noexcept {
   return std::ranges::any_of(rules_, [&](const ActiveRule& active) {
     return active.is_partitioning() && engine_.fabric().is_at(*active.rule().peer, number);
+  });
+}
+
+bool FaultLayer::cuts_off(const ibv_gid& address) const noexcept {
+  return std::ranges::any_of(rules_, [&](const ActiveRule& active) {
+    return active.is_partitioning() && same_gid(*active.rule().peer, address);
   });
 }
 

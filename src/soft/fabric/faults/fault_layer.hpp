@@ -83,6 +83,7 @@ class FaultLayer final : public PathLayer<FaultLayer, FaultyPath>,
   void on_post(const Qp& qp, SendRequest& request) noexcept override;
   bool forces_rnr_nak(const Qp& qp) noexcept override;
   bool is_cut_off(const Qp& qp, const Header& header) noexcept override;
+  [[nodiscard]] bool cuts_off(const ibv_gid& address) const noexcept override;
   [[nodiscard]] Router& next_router() const noexcept override { return inner(); }
   void on_delay_line_empty() noexcept override { update_engine(); }
 

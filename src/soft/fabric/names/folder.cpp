@@ -30,6 +30,14 @@ void copy_permissions(const struct stat& parent, const Descriptor& subfolder) {
   const auto may_write = [&](mode_t bits) { return (parent.st_mode & bits) == bits; };
   const bool has_group = ::fchown(subfolder.number(), parent.st_uid, parent.st_gid) == 0 ||
                          ::fchown(subfolder.number(), -1, parent.st_gid) == 0;
+  // Those who cannot search the parent never get here. Leaving it to that also serves a parent with an ACL.
+  const auto may_only_search = [&](mode_t search, mode_t write) {
+    return (parent.st_mode & (search | write)) == search;
+  };
+  if (!may_only_search(S_IXGRP, S_IWGRP) && !may_only_search(S_IXOTH, S_IWOTH)) {
+    ::fchmod(subfolder.number(), ACCESSPERMS);
+    return;
+  }
   const bool others = may_write(S_IWOTH | S_IXOTH);
   const bool group = has_group ? may_write(S_IWGRP | S_IXGRP) : others;
   ::fchmod(subfolder.number(), S_IRWXU | (group ? S_IRWXG : 0) | (others ? S_IRWXO : 0));

@@ -1,6 +1,8 @@
 // An id's life before it has a peer: its making, options, addresses and route, and listening.
 #include "soft/frontend/rdmacm/binding.hpp"
 
+#include "soft/log.hpp"
+
 #include <algorithm>
 #include <cstring>
 
@@ -26,7 +28,8 @@ void bind(Id& id, const Address& address) {
   }
   PortUse use = port_use(id, address);
   Claim claim = claim_port(use);
-  if (attachment) id.attach(*attachment);
+  // The kernel gives a loopback address no device, which is libfabric's cue to look for the host's others.
+  if (attachment && (ThisHost::get().is_default() || !address.is_loopback())) id.attach(*attachment);
   id.port_claim = std::move(claim);
   id.set_source(use.address);
   id.handshake.prepare(State::bound);
@@ -61,13 +64,16 @@ void resolve(Id& id, const sockaddr* given_source, Address destination) {
   auto remote = is_group ? Attachment{.gid = destination.gid()} : locate(devices, destination);
   const bool is_foreign = !remote;
   const std::optional<HostId> host = is_foreign ? find_host(destination.gid()) : ThisHost::get().id();
-  // First, since not even the news that a host has gone may cross a partition.
+  // First, since not even the news that a host has gone may cross a partition. Joining learns of those.
+  if (is_foreign) ControlGuard().runtime().join();
   if (!is_group && Partitions().cut_off(destination.gid(), host))
     return fail(ETIMEDOUT, support::format("this host is partitioned from {}", destination.host_text()));
   if (!host) {
-    return fail(EHOSTUNREACH,
-                support::format("{} is on another host, and no process of this fabric has that address{}",
-                                destination.host_text(), advice_on_namespaces()));
+    std::string detail =
+        support::format("{} is on another host, and no process of this fabric has that address{}",
+                        destination.host_text(), advice_on_namespaces());
+    tell_unmodified_program(detail);
+    return fail(EHOSTUNREACH, std::move(detail));
   }
   // Its port and LID come with the reply.
   if (is_foreign) remote = {.gid = destination.gid(), .host = *host};
@@ -80,7 +86,7 @@ void resolve(Id& id, const sockaddr* given_source, Address destination) {
         support::format("{} is on another host, and this id has no address of that family but loopback",
                         destination.host_text()));
   }
-  if (id.source.is_wildcard()) {
+  if (id.source.is_wildcard() || id.local.device == nullptr) {
     source->port = id.source.port;
     id.attach(locate(devices, *source).value());
     id.set_source(*source);

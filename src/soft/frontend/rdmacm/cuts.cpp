@@ -13,7 +13,9 @@ Partitions::Partitions() {
   const auto& devices = DeviceHandle::all();
   const CallGuard guard;
   for (const ActiveRule& active : guard.runtime().faults().rules()) {
-    if (active.is_partitioning()) peers_.emplace_back(*active.rule().peer, find_host(*active.rule().peer));
+    if (!active.is_partitioning()) continue;
+    const ibv_gid& peer = *active.rule().peer;
+    peers_.push_back({peer, find_host(peer), guard.runtime().management().is_of_a_cut(active.group())});
   }
   for (const DeviceHandle& handle : devices) {
     for (std::size_t port = 1; port <= handle.device.ports().size(); ++port) {
@@ -23,16 +25,31 @@ Partitions::Partitions() {
 }
 
 // A host with no process has only the address to go by.
+bool Partitions::Peer::is(const ibv_gid& other_address, std::optional<HostId> other_host) const noexcept {
+  return host && other_host ? host == other_host : same_gid(address, other_address);
+}
+
 bool Partitions::cut_off(const ibv_gid& address, std::optional<HostId> host) const noexcept {
-  return std::ranges::any_of(peers_, [&](const auto& peer) {
-    return host && peer.second ? host == peer.second : same_gid(peer.first, address);
-  });
+  return std::ranges::any_of(peers_, [&](const Peer& peer) { return peer.is(address, host); });
 }
 
 bool Partitions::cut(const Way& way) const noexcept {
+  return cut_off(way.peer, way.peer_host) || is_port_down(way);
+}
+
+Message::Kind Partitions::notice_for(const Way& way) const noexcept {
+  if (!cut(way)) return Message::Kind::healed;
+  const auto is_own_rule = [&](const Peer& peer) {
+    return !peer.is_of_the_fabric && peer.is(way.peer, way.peer_host);
+  };
+  return is_port_down(way) || std::ranges::any_of(peers_, is_own_rule) ? Message::Kind::cut
+                                                                       : Message::Kind::partitioned;
+}
+
+bool Partitions::is_port_down(const Way& way) const noexcept {
   const std::pair<const ibv_device*, std::uint8_t> port{way.local.device->context->device,
                                                         way.local.port_number};
-  return cut_off(way.peer, way.peer_host) || std::ranges::count(ports_down_, port) != 0;
+  return std::ranges::count(ports_down_, port) != 0;
 }
 
 void send_notice(const Descriptor& socket, Message::Kind kind) noexcept {

@@ -19,6 +19,7 @@ struct Cut {
 
   bool is_here = false;    ///< by this process's rules
   bool is_there = false;   ///< by the peer's
+  bool is_shared = false;  ///< the peer's are those of the fabric
   bool has_ended = false;  ///< the peer has closed the socket
   std::vector<Message> held;
 };
@@ -38,9 +39,21 @@ class Partitions {
   [[nodiscard]] bool cut_off(const ibv_gid& address, std::optional<HostId> host) const noexcept;
   /// Also true if a rule holds its port down.
   [[nodiscard]] bool cut(const Way& way) const noexcept;
+  /// What to tell the peer: `healed`, `cut` or `partitioned`.
+  [[nodiscard]] Message::Kind notice_for(const Way& way) const noexcept;
 
  private:
-  std::vector<std::pair<ibv_gid, std::optional<HostId>>> peers_;
+  struct Peer {
+    [[nodiscard]] bool is(const ibv_gid& other_address, std::optional<HostId> other_host) const noexcept;
+
+    ibv_gid address;
+    std::optional<HostId> host;
+    bool is_of_the_fabric;
+  };
+
+  [[nodiscard]] bool is_port_down(const Way& way) const noexcept;
+
+  std::vector<Peer> peers_;
   std::vector<std::pair<const ibv_device*, std::uint8_t>> ports_down_;
 };
 

@@ -1,5 +1,7 @@
 #include "soft/frontend/rdmacm/id.hpp"
 
+#include "soft/log.hpp"
+
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -154,6 +156,9 @@ void Id::report(const Handshake::Report& report) {
     event.detail = "it runs another version of Verbsmith";
   } else if (report.status == static_cast<int>(Reason::no_listener) && !has_fabric_folder()) {
     event.detail = std::string("none of this user in this network namespace does") + advice_on_namespaces();
+    if (serves_unmodified_program && does_another_user_listen(ps, destination.port))
+      tell_unmodified_program(
+          support::format("another user listens at port {}{}", destination.port, advice_on_namespaces()));
   }
   if (report.type == RDMA_CM_EVENT_CONNECT_RESPONSE) describe_peer(event);
   if (report.type == RDMA_CM_EVENT_ESTABLISHED && is_datagram()) {

@@ -159,7 +159,7 @@ void Manager::catch_up_with_devices() {
 void Manager::update_cuts() {
   const Partitions partitions;
   for (Id* id : on_devices_) {
-    if (id->socket && id->state() != State::listening) set_cut(*id, partitions.cut(id->way()));
+    if (id->socket && id->state() != State::listening) set_cut(*id, partitions.notice_for(id->way()));
   }
   std::erase_if(cut_off_sockets_, [&](const auto& entry) {
     if (partitions.cut(entry.second)) return false;

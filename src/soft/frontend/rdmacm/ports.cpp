@@ -7,6 +7,10 @@
 //   ADDRESS!    the listener
 #include "soft/frontend/rdmacm/ports.hpp"
 
+#include <unistd.h>
+
+#include <fstream>
+
 #include <array>
 #include <random>
 #include <string>
@@ -142,6 +146,17 @@ Descriptor dial(HostId host, rdma_port_space space, const Address& address) {
   }
   errno = failure;
   return {};
+}
+
+bool does_another_user_listen(rdma_port_space space, std::uint16_t port) {
+  const std::string own = support::format("@verbsmith/{}/", ::geteuid());
+  const std::string listener = support::format("/cm/{:x}/{:x}/", static_cast<int>(space), port);
+  std::ifstream sockets("/proc/net/unix");
+  for (std::string line; std::getline(sockets, line);) {
+    const auto has = [&](std::string_view part) { return line.find(part) != std::string::npos; };
+    if (has("@verbsmith/") && !has(own) && has(listener) && line.ends_with('!')) return true;
+  }
+  return false;
 }
 
 }  // namespace verbsmith::soft::cm

@@ -26,4 +26,7 @@ ListeningSocket listen_at(const PortUse& use);
 /// A connection to whoever listens at `address`. Empty, with errno set, as for Names::connect.
 Descriptor dial(HostId host, rdma_port_space space, const Address& address);
 
+/// Whether that is so on the default host of a fabric of any name, in this network namespace.
+bool does_another_user_listen(rdma_port_space space, std::uint16_t port);
+
 }  // namespace verbsmith::soft::cm

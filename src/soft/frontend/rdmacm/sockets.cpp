@@ -18,6 +18,10 @@ constexpr unsigned most_postponements = 250;
 
 enum class Reading { message, nothing, end };
 
+bool begins_cut(Message::Kind kind) {
+  return kind == Message::Kind::cut || kind == Message::Kind::partitioned;
+}
+
 // The answer tells the peer the same.
 void turn_away_version(Id& id, std::uint16_t version) {
   static std::atomic<bool> has_warned = false;
@@ -73,9 +77,10 @@ Reading receive(Id& id, Message& message) {
       cut.has_ended = true;
     } else if (message.kind == Message::Kind::port) {
       on_port(id, message.source);
-    } else if (message.kind == Message::Kind::cut || message.kind == Message::Kind::healed) {
+    } else if (begins_cut(message.kind) || message.kind == Message::Kind::healed) {
       // A request that has not been read has no connection to cut, and would keep its place in the backlog.
-      cut.is_there = message.kind == Message::Kind::cut && id.state() != State::incoming;
+      cut.is_there = begins_cut(message.kind) && id.state() != State::incoming;
+      cut.is_shared = message.kind == Message::Kind::partitioned;
     } else if (cut.is_on()) {
       cut.held.push_back(message);
     } else {
@@ -136,8 +141,7 @@ void read_request(Id& id) {
 
 bool is_notice_next(const Id& id) {
   Message message;
-  return ::recv(id.socket.get(), &message, sizeof message, MSG_PEEK) > 0 &&
-         message.kind == Message::Kind::cut;
+  return ::recv(id.socket.get(), &message, sizeof message, MSG_PEEK) > 0 && begins_cut(message.kind);
 }
 
 // A program that polls a CQ and the channel in turn may lose the processor between the two, to a peer that
@@ -198,14 +202,15 @@ void on_readable(Id& id) {
   if (!postpone_disconnect(id)) read_messages(id);
 }
 
-void set_cut(Id& id, bool is_cut) {
+void set_cut(Id& id, Message::Kind notice) {
+  const bool is_cut = begins_cut(notice);
   Cut& cut = id.cut;
   if (std::exchange(cut.is_here, is_cut) == is_cut) return;
-  send_notice(id.socket, is_cut ? Message::Kind::cut : Message::Kind::healed);
+  send_notice(id.socket, notice);
   // Until the application has the id, nothing may be reported about it.
   if (is_cut || id.listener != nullptr) return;
-  // A peer that has died behind the cut cannot say that it has healed.
-  if (cut.has_ended) cut.is_there = false;
+  // A peer that has died behind the cut, or is stopped, cannot say that it has healed.
+  if (cut.has_ended || cut.is_shared) cut.is_there = false;
   read_messages(id);
 }
 

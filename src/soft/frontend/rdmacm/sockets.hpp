@@ -17,6 +17,6 @@ void on_readable(Id& id);
 void on_alarm(Id& id);
 void on_removal(Id& id);
 /// Whether this process's rules cut the id off from its peer.
-void set_cut(Id& id, bool is_cut);
+void set_cut(Id& id, Message::Kind notice);
 
 }  // namespace verbsmith::soft::cm
