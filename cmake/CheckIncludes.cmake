@@ -47,7 +47,10 @@ foreach(row IN ITEMS fabric runtime frontend/ibverbs "frontend/mlx5;frontend/rdm
   list(APPEND soft_folders ${row})
 endforeach()
 
-layer(preload src/preload/ USES abi schema support soft ${soft_folders})
+layer(card src/card/ USES abi rules support soft ${soft_folders})
+layer(card/mlx5 src/card/mlx5/ USES card abi rules support soft ${soft_folders})
+layer(card/efa src/card/efa/ USES card abi rules support soft ${soft_folders})
+layer(preload src/preload/ USES card abi schema support soft ${soft_folders})
 layer(driver src/driver/ USES abi support soft ${soft_folders})
 layer(public include/verbsmith/)
 layer(public-asio include/verbsmith/asio.hpp include/verbsmith/asio/ USES public Asio)

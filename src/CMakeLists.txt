@@ -32,6 +32,7 @@ if(VERBSMITH_BUILD_COMMAND)
   # Only the comparing of bytes repays the time that optimising takes.
   target_compile_options(verbsmith_check PRIVATE -O0)
   set_source_files_properties(check/exchange.cpp PROPERTIES COMPILE_OPTIONS -O2)
+  verbsmith_layer(card card)
   add_subdirectory(preload)
   add_subdirectory(cli)
 endif()

@@ -42,14 +42,19 @@ void set_variable(const char* name, const std::string& value) {
   }
 }
 
-/// Moves or adds `entry` to the end of a variable's list, so that nested runs do not lengthen it.
-void append_to_list(const char* name, const std::string& entry) {
+/// Takes out the entries with the file name of `entry`, and returns the others, each with a ':' behind it.
+std::string list_without(const char* name, const std::string& entry) {
   std::string list;
   std::istringstream old_list(variable(name));
   for (std::string item; std::getline(old_list, item, ':');) {
     if (fs::path(item).filename() != fs::path(entry).filename()) list += item + ':';
   }
-  set_variable(name, list + entry);
+  return list;
+}
+
+/// Moves or adds `entry` to the end of a variable's list, so that nested runs do not lengthen it.
+void append_to_list(const char* name, const std::string& entry) {
+  set_variable(name, list_without(name, entry) + entry);
 }
 
 /// Puts `option` first, so that one of the user's own overrides it.
@@ -100,7 +105,12 @@ fs::path preload_folder() {
   return fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "libexec/verbsmith";
 }
 
-void preload_libraries() {
+/// The first is the library itself.
+std::vector<const char*> preload_files(bool for_a_card) {
+  return for_a_card ? std::vector{VERBSMITH_CARD_FILES} : std::vector{VERBSMITH_SOFT_FILES};
+}
+
+void preload_libraries(bool for_a_card) {
   const auto folder = preload_folder();
   if (folder.string().find_first_of(":;") != std::string::npos) {
     fail(status_usage, "the loader cannot preload from " + folder.string() + ", whose name has a ':' or ';'");
@@ -108,7 +118,9 @@ void preload_libraries() {
   // A space would split an entry of LD_PRELOAD, but not one of the search path.
   const bool by_search = folder.string().find(' ') != std::string::npos;
   if (by_search) append_to_list("LD_LIBRARY_PATH", folder);
-  for (const char* name : {VERBSMITH_PRELOAD_FILES}) {
+  for (const char* of_an_outer_run : preload_files(!for_a_card))
+    set_variable("LD_PRELOAD", list_without("LD_PRELOAD", of_an_outer_run));
+  for (const char* name : preload_files(for_a_card)) {
     if (!fs::exists(folder / name))
       fail(status_usage, "the preload library " + (folder / name).string() + " is missing");
     append_to_list("LD_PRELOAD", by_search ? fs::path(name) : folder / name);
@@ -135,7 +147,7 @@ void open_ledger() {
 /// Stays as the command's parent, for the options that leave something to do while it runs or afterwards.
 [[noreturn]] void run_as_parent(const std::vector<std::string>& command, bool requires_traffic, bool mounts) {
   std::optional<launch::MountedTree> tree;
-  if (mounts) tree.emplace(preload_folder() / "libverbsmith-preload.so");
+  if (mounts) tree.emplace(preload_folder() / preload_files(!variable("VERBSMITH_CARD").empty()).front());
   std::optional<launch::TrafficFile> traffic;
   if (requires_traffic) traffic.emplace();
   const int status =
@@ -157,11 +169,16 @@ void add_run_command(CLI::App& app, std::span<char*> tail) {
       "Examples:\n"
       "  verbsmith run -- ibv_devinfo\n"
       "  verbsmith run --profile ib --fabric job-7 -- ctest\n"
+      "  verbsmith run --card mlx5 -- ucx_info -d\n"
       "  verbsmith run --require-traffic -- pytest\n"
       "  verbsmith run --fault drop:rate=0.05 --capture lossy.pcapng -- ./client");
   const auto setter = [](const char* name) {
     return [name](const std::string& value) { set_variable(name, value); };
   };
+  run->add_option_function<std::string>(
+         "--card", setter("VERBSMITH_CARD"),
+         "Emulate a card, mlx5 or efa, under the real libibverbs and its provider")
+      ->type_name("CARD");
   run->add_option_function<std::string>(
          "--profile", setter("VERBSMITH_PROFILE"),
          "What the devices look like: ib, mlx5, connectx6-roce, connectx6-ib, e810, or a file with the "
@@ -208,10 +225,12 @@ void add_run_command(CLI::App& app, std::span<char*> tail) {
     anchor_profile();
     anchor_fabric_folder();
     if (*mount_sysfs) launch::enter_mount_namespace();  // before the device can start a thread
+    const std::string card = variable("VERBSMITH_CARD");
+    if (!card.empty()) launch::check_card(card, command[0]);
     check_settings();
     // The check has shown that the file holds nothing but an earlier capture.
     if (*capture && !variable("VERBSMITH_CAPTURE").empty()) fs::resize_file(variable("VERBSMITH_CAPTURE"), 0);
-    preload_libraries();
+    preload_libraries(!card.empty());
     open_ledger();
     launch::warn_if_static(command[0]);
     if (*require_traffic || *mount_sysfs)

@@ -21,6 +21,9 @@ inline constexpr int status_not_found = 127;
 /// Says why in one line, and ends the command with `status`.
 [[noreturn]] void fail(int status, const std::string& message);
 
+/// Fails unless `card` is one, and `program` can find its provider.
+void check_card(const std::string& card, const std::string& program);
+
 void warn_if_static(const std::string& program);
 
 [[noreturn]] void become(std::vector<std::string> command);

@@ -1,5 +1,6 @@
 // Finding, examining and starting the program of `verbsmith run`.
 
+#include <dlfcn.h>
 #include <elf.h>
 #include <unistd.h>
 
@@ -66,6 +67,18 @@ bool is_static(std::istream& file) {
 void fail(int status, const std::string& message) {
   complain(message, "verbsmith run");
   throw CLI::RuntimeError(status);
+}
+
+void check_card(const std::string& card, const std::string& program) {
+  if (card != "mlx5" && card != "efa")
+    fail(status_usage, "there is no card '" + card + "'; choose mlx5 or efa");
+  const std::string provider = "lib" + card + ".so.1";
+  // A program of a conda environment brings its own.
+  const auto prefix = std::filesystem::path(find_program(program)).parent_path().parent_path();
+  if (::access((prefix / "lib" / provider).c_str(), R_OK) == 0 ||
+      ::dlopen(provider.c_str(), RTLD_LAZY) != nullptr)
+    return;
+  fail(status_usage, "the " + card + " card needs its provider, " + provider + "; install ibverbs-providers");
 }
 
 void warn_if_static(const std::string& program) {

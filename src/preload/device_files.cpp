@@ -17,6 +17,7 @@
 #include <system_error>
 
 #include "preload/counter_files.hpp"
+#include "preload/emulated_card.hpp"
 #include "schema/schema.hpp"
 #include "soft/frontend/ibverbs/handles.hpp"
 #include "soft/race_detector.hpp"
@@ -34,9 +35,7 @@ using soft::DeviceHandle;
 using support::format;
 using Nodes = std::vector<Node>;
 
-// The kernel's numbers for uverbs0 and for a miscellaneous device.
-constexpr unsigned verbs_major = 231;
-constexpr unsigned first_verbs_minor = 192;
+// The kernel's numbers for a miscellaneous device.
 constexpr unsigned misc_major = 10;
 constexpr unsigned cm_minor = 121;
 
@@ -79,6 +78,7 @@ Nodes for_devices(Node (*make)(DeviceHandle*)) {
   std::vector<DeviceHandle*> present;
   {
     const soft::race_detector::Hidden hidden;
+    emulated_card();
     auto& all = DeviceHandle::all();
     const soft::ControlGuard guard;
     for (auto& handle : all) {
@@ -236,7 +236,7 @@ Nodes device_files(DeviceHandle* device) {
       file("hw_rev", format("{:x}", limits.hw_ver)),
       file("node_desc", format("Verbsmith {}", device->device.name())),
       file("node_guid", colon_groups(limits.node_guid)),
-      file("node_type", "1: CA"),
+      file("node_type", emulated_card() != nullptr ? emulated_card()->node_type : "1: CA"),
       folder("ports", [=] { return port_folders(device); }),
       file("sys_image_guid", colon_groups(limits.sys_image_guid)),
       file("uevent", "NAME=" + device->device.name()),
@@ -244,7 +244,7 @@ Nodes device_files(DeviceHandle* device) {
 }
 
 dev_t number_of(const DeviceHandle* device) {
-  return makedev(verbs_major, first_verbs_minor + device->device.index());
+  return makedev(tree::verbs_major, tree::first_verbs_minor + device->device.index());
 }
 
 Nodes verbs_device_files(DeviceHandle* device) {
@@ -280,6 +280,12 @@ Nodes pci_files(DeviceHandle* device) {
       file("uevent", "PCI_SLOT_NAME=" + pci_address(device)),
       file("vendor", format("{:#06x}", vendor)),
   };
+  if (const card::Card* card = emulated_card()) {
+    // libibverbs chooses the provider by the first, and libfabric by the second.
+    files.push_back(file("modalias", format("pci:v{:08X}d{:08X}sv{:08X}sd00000000bc02sc{:02X}i00", vendor,
+                                            limits.vendor_part_id & 0xffff, vendor, is_ethernet ? 0 : 7)));
+    files.push_back(link_to("driver", format("../drivers/{}", card->kernel_driver)));
+  }
   if (has_numa) {
     files.push_back(
         live_file("local_cpulist", [] { return first_line_of("/sys/devices/system/node/node0/cpulist"); }));
@@ -290,8 +296,12 @@ Nodes pci_files(DeviceHandle* device) {
 }
 
 Nodes pci_devices() {
-  return for_devices(
+  Nodes nodes = for_devices(
       [](DeviceHandle* device) { return folder(pci_address(device), [=] { return pci_files(device); }); });
+  // The kernel has this folder in /sys/bus/pci, which is the machine's.
+  if (const card::Card* card = emulated_card())
+    nodes.push_back(folder_of("drivers", folder(card->kernel_driver, [] { return Nodes(); })));
+  return nodes;
 }
 
 Nodes pci_links() {

@@ -5,16 +5,16 @@
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/statvfs.h>
+#include <sys/sysmacros.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
-#include <climits>
 #include <cstdarg>
 #include <cstdio>
 #include <cstring>
 
+#include "preload/emulated_card.hpp"
 #include "preload/export.hpp"
 #include "preload/originals.hpp"
 #include "preload/paths.hpp"
@@ -41,8 +41,12 @@ int open_node(const std::string& path, const Node& node, int flags) {
   if ((flags & O_CREAT) != 0 && (flags & O_EXCL) != 0) return fail_with(EEXIST);
   if ((flags & O_DIRECTORY) != 0 && node.type != S_IFDIR) return fail_with(ENOTDIR);
   if (node.type == S_IFLNK) return fail_with(ELOOP);
-  if (node.type == S_IFCHR)
-    return original::openat(AT_FDCWD, support::device_tree::node_stand_in, flags & ~O_CREAT, 0);
+  if (node.type == S_IFCHR) {
+    namespace tree = support::device_tree;
+    if (const card::Card* card = emulated_card(); card != nullptr && major(node.device) == tree::verbs_major)
+      return open_card(minor(node.device) - tree::first_verbs_minor, flags);
+    return original::openat(AT_FDCWD, tree::node_stand_in, flags & ~O_CREAT, 0);
+  }
   if ((flags & O_ACCMODE) != O_RDONLY) return fail_with(node.type == S_IFDIR ? EISDIR : EACCES);
   return open_stand_in(path, node, (flags & O_CLOEXEC) != 0);
 }
@@ -287,23 +291,6 @@ extern "C" {
 [[gnu::used]] static ssize_t llistxattr_hook(const char* path, char* names, size_t size) {
   return like_sysfs(original_llistxattr, Follow::no, path, names, size);
 }
-
-const char* ibv_get_sysfs_path() { return "/sys"; }
-
-/// Reads a file into `text` as a string with no final newline, and returns its length or -1.
-int ibv_read_sysfs_file(const char* folder, const char* file, char* text, size_t size) {
-  std::array<char, PATH_MAX> path{};
-  std::snprintf(path.data(), path.size(), "%s/%s", folder, file);
-  const int fd = open_file(AT_FDCWD, path.data(), O_RDONLY | O_CLOEXEC, 0);
-  if (fd < 0) return -1;
-  auto length = ::read(fd, text, size);
-  ::close(fd);
-  if (length < 0) return -1;
-  if (length > 0 && text[length - 1] == '\n') --length;
-  if (static_cast<size_t>(length) == size) return fail_with(EOVERFLOW);
-  text[length] = '\0';
-  return static_cast<int>(length);
-}
 }
 
 }  // namespace verbsmith::preload
@@ -338,6 +325,3 @@ VERBSMITH_UNVERSIONED_ALIASES(getxattr_hook, getxattr)
 VERBSMITH_UNVERSIONED_ALIASES(lgetxattr_hook, lgetxattr)
 VERBSMITH_UNVERSIONED_ALIASES(listxattr_hook, listxattr)
 VERBSMITH_UNVERSIONED_ALIASES(llistxattr_hook, llistxattr)
-
-VERBSMITH_VERSION(ibv_get_sysfs_path, "IBVERBS_1.0")
-VERBSMITH_VERSION(ibv_read_sysfs_file, "IBVERBS_1.0")

@@ -65,6 +65,18 @@ bool is_marked(mode_t mode, nlink_t links, long nanoseconds) noexcept {
   return links == 0 && (mode == file_mark || mode == folder_mark) && nanoseconds == time_mark;
 }
 
+bool is_open_node(mode_t mode, nlink_t links) noexcept {
+  return links == 0 && mode == (S_IFREG | support::device_tree::open_node_mode);
+}
+
+/// It keeps the file's inode, by which the card tells one opening from another.
+struct stat open_node_status(ino_t inode, off_t size) noexcept {
+  namespace tree = support::device_tree;
+  struct stat status = make_status(S_IFCHR, inode);
+  status.st_rdev = makedev(tree::verbs_major, tree::first_verbs_minor + size % ::getpagesize());
+  return status;
+}
+
 bool has_mark(int descriptor, mode_t mark) noexcept {
   const KeptErrno kept;
   struct stat status{};
@@ -171,11 +183,14 @@ void renew_stand_in(int descriptor, const std::string& path, const Node& node) {
 }
 
 void disguise(struct stat& status) noexcept {
+  if (is_open_node(status.st_mode, status.st_nlink)) status = open_node_status(status.st_ino, status.st_size);
   if (is_marked(status.st_mode, status.st_nlink, status.st_mtim.tv_nsec))
     status = make_status(type_marked(status.st_mode), status.st_mtim.tv_sec);
 }
 
 void disguise(struct statx& status) noexcept {
+  if (is_open_node(status.stx_mode, status.stx_nlink))
+    status = extended(open_node_status(status.stx_ino, static_cast<off_t>(status.stx_size)));
   if ((status.stx_mask & STATX_MTIME) != 0 &&
       is_marked(status.stx_mode, status.stx_nlink, status.stx_mtime.tv_nsec))
     status = extended(make_status(type_marked(status.stx_mode), status.stx_mtime.tv_sec));

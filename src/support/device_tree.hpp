@@ -15,6 +15,14 @@ inline constexpr const char* pci_bus = "50f7:00";
 /// What a device's node opens: it refuses every command, whether written or an ioctl.
 inline constexpr const char* node_stand_in = "/dev/full";
 
+/// A card's open node is a file in memory. It is known by these permissions, and its size goes past a whole
+/// page by the device's index.
+inline constexpr mode_t open_node_mode = 01666;
+
+/// The kernel's numbers for uverbs0.
+inline constexpr unsigned verbs_major = 231;
+inline constexpr unsigned first_verbs_minor = 192;
+
 /// Of the file in memory to which processes hand their counters: see soft/runtime/ledger.hpp.
 inline constexpr const char* ledger_name = "verbsmith-counters";
 

@@ -27,7 +27,6 @@ Cq::Cq(Context& context, const Options& options, Storage& storage, CqListener& l
       ignores_overrun_(options.ignores_overrun),
       device_(context.device()),
       listener_(listener),
-      sink_(options.sink),
       quota_(device_.claim(Device::Resource::cq)) {
   device_.require(!wants_timestamps_ || device_.features().completion_timestamp_mask != 0,
                   "completion timestamps");
@@ -36,6 +35,7 @@ Cq::Cq(Context& context, const Options& options, Storage& storage, CqListener& l
     parent_domain_ = options.parent_domain->use(context);
   }
   resize(storage);
+  sink_ = options.sink;  // only now: it may still be under construction
 }
 
 void Cq::resize(Storage& storage) {

@@ -25,6 +25,8 @@ class CompletionSink {
  public:
   /// False if it is full.
   virtual bool write(const Completion& completion, bool solicited) noexcept = 0;
+  /// The longest message that fits within one of its entries.
+  [[nodiscard]] virtual std::uint8_t room_for_messages() const noexcept { return 0; }
   /// A message that is to go within the next completion. It is good until that has been written.
   virtual void stage(Bytes /*message*/) noexcept {}
   /// How many the application has not taken yet.
@@ -198,7 +200,7 @@ class Cq final : public Usable, public ShardMember, private Timer {
 
   Device& device_;
   CqListener& listener_;
-  CompletionSink* sink_;
+  CompletionSink* sink_ = nullptr;
   Quota quota_;
   DomainUse parent_domain_;
   std::uint32_t handle_ = device_.engine().new_handle();

@@ -100,6 +100,18 @@ Qp* Engine::find_qp(std::uint32_t number) const noexcept {
   return qp != nullptr ? qp : shared_qps_.copy_of(number);
 }
 
+std::shared_ptr<Qp> Engine::find_xrc_receive_qp(const std::shared_ptr<const XrcDomain>& domain,
+                                                std::uint32_t number) {
+  if (domain->name) return shared_qps_.find(domain, number);
+  Qp* qp = qps_.find(number);
+  return qp != nullptr && qp->xrc_domain() == domain.get() ? qp->shared_from_this() : nullptr;
+}
+
+Device* Engine::find_device(std::string_view name) noexcept {
+  const auto found = std::ranges::find(devices_, name, &Device::name);
+  return found == devices_.end() ? nullptr : &*found;
+}
+
 std::optional<Time> Engine::run_timers() noexcept {
   timers_.start(scheduler_.started_timers());
   const Time time = now();

@@ -41,6 +41,9 @@ class Engine {
   [[nodiscard]] std::deque<Device>& devices() noexcept { return devices_; }
   [[nodiscard]] const std::deque<Device>& devices() const noexcept { return devices_; }
 
+  /// Null if it has none of that name.
+  [[nodiscard]] Device* find_device(std::string_view name) noexcept;
+
   /// Sets the upper bits of its QP and SRQ numbers. A change orphans the QPs that it has.
   void set_slot(std::uint32_t slot) noexcept;
   /// For a forked child: orphans all QPs, and forgets their timers and subscriptions.
@@ -100,6 +103,9 @@ class Engine {
   [[nodiscard]] NumberTable<Qp>& qps() noexcept { return qps_; }
   /// Also finds the copies of other engines' QPs.
   [[nodiscard]] Qp* find_qp(std::uint32_t number) const noexcept;
+  /// Of this engine or, in a domain that has a name, of another. Null if the domain has no such QP.
+  [[nodiscard]] std::shared_ptr<Qp> find_xrc_receive_qp(const std::shared_ptr<const XrcDomain>& domain,
+                                                        std::uint32_t number);
   [[nodiscard]] SharedQps& shared_qps() noexcept { return shared_qps_; }
   [[nodiscard]] List<Cq>& cqs() noexcept { return cqs_; }
   [[nodiscard]] List<Srq>& srqs() noexcept { return srqs_; }

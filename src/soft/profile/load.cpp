@@ -40,7 +40,16 @@ std::string read_named_profile(const std::string& name_or_path) {
   return read_stream(file.get(), name_or_path);
 }
 
+std::vector<DeviceProfile> profiles_of_the_setting() {
+  const std::string choice(support::setting("VERBSMITH_PROFILE"));
+  return choice.empty() ? std::vector{default_profile()} : load_profile(choice);
+}
+
+constinit auto* profile_source = profiles_of_the_setting;
+
 }  // namespace
+
+void choose_device_profiles(std::vector<DeviceProfile> (*source)()) noexcept { profile_source = source; }
 
 std::string profile_bytes(const std::string& source) {
   return source == "-" ? read_stream(stdin, source) : read_named_profile(source);
@@ -52,11 +61,7 @@ std::vector<DeviceProfile> load_profile(const std::string& name_or_path) {
 
 const std::vector<DeviceProfile>& device_profiles() {
   // Never destroyed: devices stay usable in other objects' destructors at exit.
-  static const auto* const profiles = [] {
-    const std::string choice(support::setting("VERBSMITH_PROFILE"));
-    auto devices = choice.empty() ? std::vector{default_profile()} : load_profile(choice);
-    return new std::vector<DeviceProfile>(std::move(devices));
-  }();
+  static const auto* const profiles = new std::vector<DeviceProfile>(profile_source());
   return *profiles;
 }
 

@@ -47,6 +47,9 @@ std::string profile_bytes(const std::string& source);
 /// The devices of a built-in profile or of a file. Throws a Refusal.
 std::vector<DeviceProfile> load_profile(const std::string& name_or_path);
 
+/// Puts another source in place of VERBSMITH_PROFILE. Call it before the first use of `device_profiles`.
+void choose_device_profiles(std::vector<DeviceProfile> (*source)()) noexcept;
+
 /// The process's devices: those of VERBSMITH_PROFILE, or the default one. Throws a Refusal.
 const std::vector<DeviceProfile>& device_profiles();
 

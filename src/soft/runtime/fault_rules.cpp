@@ -80,4 +80,9 @@ void check_call(const Context* context, std::string_view name, bool needs_device
   guard.runtime().faults().check_call(context == nullptr ? nullptr : &context->device(), name);
 }
 
+void check_call_on(std::string_view device, std::string_view name) {
+  const CallGuard guard;
+  guard.runtime().faults().check_call(guard.engine().find_device(device), name);
+}
+
 }  // namespace verbsmith::soft

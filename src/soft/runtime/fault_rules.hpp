@@ -32,4 +32,7 @@ inline bool are_faults_in_use() noexcept { return detail::faults_were_used.load(
 /// null.
 [[gnu::cold]] void check_call(const Context* context, std::string_view name, bool needs_device);
 
+/// The same for a call that still works on a removed device, which is given by its name.
+void check_call_on(std::string_view device, std::string_view name);
+
 }  // namespace verbsmith::soft

@@ -125,10 +125,13 @@ class PollingPolicy {
   // The peers.
 
   void set_peers(long peers, long cpus) noexcept {
+    peers_ = peers;
     is_oversubscribed_ = peers >= cpus;
     has_many_peers_ = peers > cpus;
     tick_period_ = std::clamp(millisecond * peers / cpus, millisecond, longest_tick);
   }
+
+  [[nodiscard]] long peers() const noexcept { return peers_; }
 
   /// See CallerState.
   [[nodiscard]] bool will_return() const noexcept { return is_polling_ || helper_at_work_; }
@@ -175,6 +178,7 @@ class PollingPolicy {
   int armed_cqs_ = 0;
   unsigned polls_while_armed_ = 0;
   Time tick_period_ = millisecond;
+  long peers_ = 0;
 };
 
 }  // namespace verbsmith::soft

@@ -26,7 +26,7 @@ class Call {
 
   /// The connection manager reports a removed device in its own way.
   Call(const char* name, const rdma_cm_id* id, Kind kind = Kind::local) noexcept
-      : name_(name), context_(id == nullptr ? nullptr : id->verbs), kind_(kind) {}
+      : name_(name), context_(id == nullptr ? nullptr : id->verbs), kind_(kind), may_be_a_cards_(true) {}
   Call(const char* name, rdma_cm_id* id, Kind kind = Kind::local) noexcept
       : Call(name, static_cast<const rdma_cm_id*>(id), kind) {}
 
@@ -50,20 +50,25 @@ class Call {
     const race_detector::Hidden hidden;
     return errno_result(name_, [&] {
       refuse_if_interrupted();
-      if (are_faults_in_use())
-        check_call(context_ == nullptr ? nullptr : &ContextHandle::of(context_).target, name_,
-                   kind_ == Kind::ordinary);
+      if (are_faults_in_use()) check_rules();
       std::forward<Body>(body)();
     });
   }
 
  private:
+  void check_rules() const {
+    if (context_ != nullptr && may_be_a_cards_) return check_call_on(context_->device->name, name_);
+    check_call(context_ == nullptr ? nullptr : &ContextHandle::of(context_).target, name_,
+               kind_ == Kind::ordinary);
+  }
+
   static ibv_context* context_of(ibv_context* context) noexcept { return context; }
   static ibv_context* context_of(const auto* object) noexcept { return object->context; }
 
   const char* name_;
   ibv_context* context_ = nullptr;
   Kind kind_;
+  bool may_be_a_cards_ = false;  ///< the context may be the real libibverbs'
 };
 
 [[gnu::cold, gnu::noinline]] inline int consult_fault_rules(ibv_context* context, const char* name) noexcept {

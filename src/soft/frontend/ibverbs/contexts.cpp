@@ -6,9 +6,8 @@
 #include "soft/fabric/faults/fault_layer.hpp"
 #include "soft/frontend/ibverbs/call.hpp"
 #include "soft/frontend/ibverbs/operations.hpp"
-#include "soft/log.hpp"
+#include "soft/runtime/settings.hpp"
 #include "soft/soft.hpp"
-#include "support/environment.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -16,21 +15,6 @@ namespace {
 std::vector<std::shared_ptr<OpenContext>>& open_contexts() {
   static auto& contexts = *new std::vector<std::shared_ptr<OpenContext>>;
   return contexts;
-}
-
-void start_capture_from_environment() {
-  const std::string file(support::setting("VERBSMITH_CAPTURE"));
-  if (!file.empty()) ControlGuard().runtime().start_capture(file);
-}
-
-// Once, and again at each call for as long as one is bad.
-void read_settings() {
-  [[maybe_unused]] static const bool read = [] {
-    start_log_from_environment();
-    start_faults_from_environment();
-    start_capture_from_environment();
-    return true;
-  }();
 }
 
 std::pair<dev_t, ino_t> file_of(int descriptor) {
@@ -87,7 +71,7 @@ ibv_device** verbs::get_device_list(int* count) {
   const int error = errno_result("ibv_get_device_list", [] {
     const race_detector::Hidden hidden;
     DeviceHandle::all();
-    read_settings();
+    start_from_environment();
   });
   if (error != 0) return nullptr;
   return pointer_result(Call("ibv_get_device_list"), [&] {

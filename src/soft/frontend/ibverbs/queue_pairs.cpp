@@ -108,16 +108,6 @@ ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* given) {
   return pointer_result({"ibv_create_qp", context}, [&] { return create(context, *given, given->cap); });
 }
 
-std::shared_ptr<Qp> find_receive_qp(Runtime& runtime, const std::shared_ptr<const XrcDomain>& domain,
-                                    std::uint32_t number) {
-  if (domain->name) {
-    runtime.follow_subscriptions();
-    return runtime.engine().shared_qps().find(domain, number);
-  }
-  Qp* qp = runtime.engine().qps().find(number);
-  return qp != nullptr && qp->xrc_domain() == domain.get() ? qp->shared_from_this() : nullptr;
-}
-
 ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* wanted) {
   return pointer_result({"ibv_open_qp", context}, [&] {
     constexpr std::uint32_t needed = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
@@ -128,7 +118,8 @@ ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* wanted) {
     const ControlGuard guard;
     XrcdHandle& domain = XrcdHandle::of(wanted->xrcd);
     ContextHandle::of(context).check_owns(domain.context, "XRC domain");
-    const std::shared_ptr<Qp> qp = find_receive_qp(guard.runtime(), domain.domain, wanted->qp_num);
+    if (domain.domain->name) guard.runtime().follow_subscriptions();
+    const std::shared_ptr<Qp> qp = guard.engine().find_xrc_receive_qp(domain.domain, wanted->qp_num);
     if (!qp) refuse(EINVAL, "the XRC domain has no receive QP {:#x}", wanted->qp_num);
     auto handle = std::make_unique<QpHandle>();
     handle->qp = qp;

@@ -10,16 +10,16 @@ namespace verbsmith::soft::cm {
 
 Partitions::Partitions() {
   if (!are_faults_in_use()) return;
-  const auto& devices = DeviceHandle::all();
+  const auto& devices = Runtime::get().devices();
   const CallGuard guard;
   for (const ActiveRule& active : guard.runtime().faults().rules()) {
     if (!active.is_partitioning()) continue;
     const ibv_gid& peer = *active.rule().peer;
     peers_.push_back({peer, find_host(peer), guard.runtime().management().is_of_a_cut(active.group())});
   }
-  for (const DeviceHandle& handle : devices) {
-    for (std::size_t port = 1; port <= handle.device.ports().size(); ++port) {
-      if (handle.device.port(port).is_down()) ports_down_.emplace_back(&handle, port);
+  for (const soft::Device& device : devices) {
+    for (std::size_t port = 1; port <= device.ports().size(); ++port) {
+      if (device.port(port).is_down()) ports_down_.emplace_back(&device, port);
     }
   }
 }
@@ -47,8 +47,7 @@ Message::Kind Partitions::notice_for(const Way& way) const noexcept {
 }
 
 bool Partitions::is_port_down(const Way& way) const noexcept {
-  const std::pair<const ibv_device*, std::uint8_t> port{way.local.device->context->device,
-                                                        way.local.port_number};
+  const std::pair<const soft::Device*, std::uint8_t> port{way.local.device->target, way.local.port_number};
   return std::ranges::count(ports_down_, port) != 0;
 }
 

@@ -54,7 +54,7 @@ class Partitions {
   [[nodiscard]] bool is_port_down(const Way& way) const noexcept;
 
   std::vector<Peer> peers_;
-  std::vector<std::pair<const ibv_device*, std::uint8_t>> ports_down_;
+  std::vector<std::pair<const soft::Device*, std::uint8_t>> ports_down_;
 };
 
 /// Sends a message that has nothing but its kind.

@@ -7,6 +7,7 @@
 
 #include "soft/frontend/ibverbs/call.hpp"
 #include "soft/frontend/rdmacm/verbs_failure.hpp"
+#include "soft/frontend/rdmacm/verbs_table.hpp"
 
 namespace verbsmith::soft::cm {
 namespace {
@@ -16,7 +17,7 @@ constexpr std::uint16_t first_multicast_lid = 0xc000;
 
 ibv_port_attr query_port(const Device& device, std::uint8_t number) {
   ibv_port_attr port{};
-  checked(verbs::query_port(device.context, number, reinterpret_cast<_compat_ibv_port_attr*>(&port)));
+  checked(libibverbs().query_port(device.context, number, reinterpret_cast<_compat_ibv_port_attr*>(&port)));
   return port;
 }
 
@@ -28,7 +29,7 @@ std::optional<Attachment> find_gid(Devices& devices, bool active, const std::opt
       if (active != (at.port.state == IBV_PORT_ACTIVE)) continue;
       at.host = ThisHost::get().id();
       std::optional<Attachment> over_roce_v1;
-      for (const ibv_gid_entry& entry : ContextHandle::of(device.context).device.port(port).gids()) {
+      for (const ibv_gid_entry& entry : device.target->port(port).gids()) {
         if (entry.gid_index > UINT8_MAX || same_gid(entry.gid, {}) ||
             (wanted && !same_gid(entry.gid, *wanted)))
           continue;
@@ -43,17 +44,23 @@ std::optional<Attachment> find_gid(Devices& devices, bool active, const std::opt
   return std::nullopt;
 }
 
-bool is_dead(ibv_context* context) {
+bool is_dead(const Device& device) {
   const LockGuard guard;
-  return ContextHandle::of(context).target.is_dead();
+  return device.target->times_removed() != device.removals_before;
 }
 
 Device open(ibv_device* found) {
-  std::unique_ptr<ibv_context, int (*)(ibv_context*)> context(checked(verbs::open_device(found)),
-                                                              verbs::close_device);
+  std::unique_ptr<ibv_context, int (*)(ibv_context*)> context(checked(libibverbs().open_device(found)),
+                                                              libibverbs().close_device);
   Device device;
-  checked(verbs::query_device(context.get(), &device.limits));
-  device.default_pd = checked(verbs::alloc_pd(context.get()));
+  {
+    const CallGuard guard;
+    device.target = guard.engine().find_device(found->name);
+    if (device.target == nullptr) refuse(ENODEV, "{} is no device of Verbsmith's", found->name);
+    device.removals_before = device.target->times_removed();
+  }
+  checked(libibverbs().query_device(context.get(), &device.limits));
+  device.default_pd = checked(libibverbs().alloc_pd(context.get()));
   device.context = context.release();
   return device;
 }
@@ -63,9 +70,9 @@ Device open(ibv_device* found) {
 bool Attachment::is_up() const { return query_port(*device, port_number).state == IBV_PORT_ACTIVE; }
 
 void update(Devices& devices) {
-  for (Device& device : devices) device.removed = is_dead(device.context);
-  const std::unique_ptr<ibv_device*, void (*)(ibv_device**)> list(checked(verbs::get_device_list(nullptr)),
-                                                                  verbs::free_device_list);
+  for (Device& device : devices) device.removed = is_dead(device);
+  const std::unique_ptr<ibv_device*, void (*)(ibv_device**)> list(
+      checked(libibverbs().get_device_list(nullptr)), libibverbs().free_device_list);
   for (ibv_device** found = list.get(); *found != nullptr; ++found) {
     const auto is_found = [&](const Device& device) {
       return !device.removed && device.context->device == *found;

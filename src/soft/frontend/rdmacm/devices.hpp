@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "soft/engine/cm/address.hpp"
+#include "soft/engine/device.hpp"
 #include "soft/fabric/host.hpp"
 
 namespace verbsmith::soft::cm {
@@ -15,6 +16,8 @@ namespace verbsmith::soft::cm {
 /// All ids on a device share its context, as with librdmacm. It stays open until the process ends.
 struct Device {
   ibv_context* context = nullptr;
+  soft::Device* target = nullptr;  ///< the engine's, whichever libibverbs the context is of
+  unsigned removals_before = 0;
   ibv_device_attr limits{};
   ibv_pd* default_pd = nullptr;
   ibv_xrcd* default_xrcd = nullptr;  ///< opened at first need

@@ -5,6 +5,7 @@
 
 #include "soft/frontend/rdmacm/events.hpp"
 #include "soft/frontend/rdmacm/verbs_failure.hpp"
+#include "soft/frontend/rdmacm/verbs_table.hpp"
 
 namespace verbsmith::soft::cm {
 namespace {
@@ -55,14 +56,14 @@ void attach_to_group(Id& id, const ibv_gid& gid) {
   for (Membership& membership : id.memberships) {
     if (std::memcmp(&membership.gid, &gid, sizeof gid) != 0) continue;
     if (id.qp == nullptr || membership.send_only || membership.attached) return;
-    checked(verbs::attach_mcast(id.qp, &membership.gid, membership.lid));
+    checked(libibverbs().attach_mcast(id.qp, &membership.gid, membership.lid));
     membership.attached = true;
   }
 }
 
 void detach_from_group(const rdma_cm_id& id, Membership& membership) {
   if (std::exchange(membership.attached, false) && id.qp != nullptr) {
-    verbs::detach_mcast(id.qp, &membership.gid, membership.lid);
+    libibverbs().detach_mcast(id.qp, &membership.gid, membership.lid);
   }
 }
 

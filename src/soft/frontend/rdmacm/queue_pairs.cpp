@@ -11,6 +11,7 @@
 #include "soft/frontend/rdmacm/manager.hpp"
 #include "soft/frontend/rdmacm/multicast.hpp"
 #include "soft/frontend/rdmacm/verbs_failure.hpp"
+#include "soft/frontend/rdmacm/verbs_table.hpp"
 
 namespace verbsmith::soft::cm {
 namespace {
@@ -26,18 +27,19 @@ int attributes_for(const Id& id, ibv_qp_type type, ibv_qp_attr& attributes) {
 void move_qp(const Id& id, ibv_qp_state state) {
   ibv_qp_attr attributes{.qp_state = state};
   const int mask = attributes_for(id, id.qp->qp_type, attributes);
-  checked(verbs::modify_qp(id.qp, &attributes, mask));
+  checked(libibverbs().modify_qp(id.qp, &attributes, mask));
 }
 
 void make_cq(Id& id, std::uint32_t size, ibv_comp_channel*& channel, ibv_cq*& cq) {
   if (cq != nullptr || size == 0) return;
-  channel = checked(verbs::create_comp_channel(id.verbs));
-  cq = checked(verbs::create_cq(id.verbs, static_cast<int>(size), static_cast<rdma_cm_id*>(&id), channel, 0));
+  channel = checked(libibverbs().create_comp_channel(id.verbs));
+  cq = checked(
+      libibverbs().create_cq(id.verbs, static_cast<int>(size), static_cast<rdma_cm_id*>(&id), channel, 0));
 }
 
 void destroy_cq(ibv_comp_channel*& channel, ibv_cq*& cq) {
-  if (cq != nullptr) verbs::destroy_cq(std::exchange(cq, nullptr));
-  if (channel != nullptr) verbs::destroy_comp_channel(std::exchange(channel, nullptr));
+  if (cq != nullptr) libibverbs().destroy_cq(std::exchange(cq, nullptr));
+  if (channel != nullptr) libibverbs().destroy_comp_channel(std::exchange(channel, nullptr));
 }
 
 void destroy_unused_cqs(rdma_cm_id& id) {
@@ -106,7 +108,15 @@ void make_srq(Id& id, ibv_srq_init_attr_ex& attributes) {
       return id.recv_cq;
     });
   }
-  id.srq = checked(verbs_get_ctx(id.verbs)->create_srq_ex(id.verbs, &attributes));
+  // A provider leaves parts of a basic SRQ for libibverbs to fill in.
+  if (attributes.srq_type == IBV_SRQT_BASIC &&
+      attributes.comp_mask == (IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_TYPE)) {
+    ibv_srq_init_attr basic{attributes.srq_context, attributes.attr};
+    id.srq = checked(libibverbs().create_srq(attributes.pd, &basic));
+    attributes.attr = basic.attr;
+  } else {
+    id.srq = checked(verbs_get_ctx(id.verbs)->create_srq_ex(id.verbs, &attributes));
+  }
   id.pd = attributes.pd;
 }
 
@@ -124,7 +134,7 @@ void make_qp_ready(const Id& id) {
 
 void fail_qp(const Id& id) {
   ibv_qp_attr attributes{.qp_state = IBV_QPS_ERR};
-  if (id.qp != nullptr) verbs::modify_qp(id.qp, &attributes, IBV_QP_STATE);
+  if (id.qp != nullptr) libibverbs().modify_qp(id.qp, &attributes, IBV_QP_STATE);
 }
 
 // By its number: the application may manage the QP itself, or have destroyed it behind the id's back.
@@ -155,7 +165,7 @@ int create_qp_ex(rdma_cm_id* handle, ibv_qp_init_attr_ex* attributes) {
     try {
       make_qp(id, *attributes);
     } catch (...) {
-      if (id.qp != nullptr) verbs::destroy_qp(std::exchange(id.qp, nullptr));
+      if (id.qp != nullptr) libibverbs().destroy_qp(std::exchange(id.qp, nullptr));
       destroy_unused_cqs(id);
       *attributes = asked;
       throw;
@@ -185,7 +195,7 @@ void destroy_qp(rdma_cm_id* handle) {
       detach_from_group(*handle, membership);
     qp = std::exchange(handle->qp, nullptr);
   }
-  if (qp != nullptr) verbs::destroy_qp(qp);
+  if (qp != nullptr) libibverbs().destroy_qp(qp);
   destroy_unused_cqs(*handle);
 }
 
@@ -213,7 +223,7 @@ int create_srq(rdma_cm_id* handle, ibv_pd* pd, ibv_srq_init_attr* attributes) {
 
 void destroy_srq(rdma_cm_id* handle) {
   if (handle == nullptr || handle->srq == nullptr) return;
-  verbs::destroy_srq(std::exchange(handle->srq, nullptr));
+  libibverbs().destroy_srq(std::exchange(handle->srq, nullptr));
   destroy_unused_cqs(*handle);
 }
 

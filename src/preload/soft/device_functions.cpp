@@ -1,6 +1,5 @@
 // The functions that reach a device: each is the soft device's, under rdma-core's name.
 
-#include "abi/cm.hpp"
 #include "abi/mlx5.hpp"
 #include "abi/verbs.hpp"
 #include "preload/export.hpp"
@@ -8,11 +7,9 @@
 #include "soft/soft.hpp"
 
 #define VERBS(name, symbol, version) VERBSMITH_FORWARD(symbol, version, verbsmith::soft::verbs::name)
-#define CM(name, symbol, version) VERBSMITH_FORWARD(symbol, version, verbsmith::soft::cm::name)
 #define MLX5(name, symbol, version) VERBSMITH_FORWARD(symbol, version, verbsmith::soft::mlx5::name)
 
 VERBSMITH_VERBS_FUNCTIONS(VERBS)
-VERBSMITH_CM_FUNCTIONS(CM)
 VERBSMITH_MLX5_FUNCTIONS(MLX5)
 
 /// Private to rdma-core, but ibv_devinfo and pyverbs call it. The type is 1 for RoCE v2, and 0 otherwise.

@@ -29,13 +29,6 @@ extern "C" {
 // No page is pinned, so a fork needs no protection; and there are no drivers to register.
 VERBSMITH_ALIASES(succeed, "IBVERBS_1.1", ibv_dofork_range, ibv_dontfork_range, ibv_register_driver)
 
-// librdmacm: rsockets, and events made by the user.
-REFUSE(minus_one, "RDMACM_1.0", raccept, rbind, rclose, rconnect, rfcntl, rgetpeername, rgetsockname,
-       rgetsockopt, riomap, riounmap, riowrite, rlisten, rread, rreadv, rrecv, rrecvfrom, rrecvmsg, rsend,
-       rsendmsg, rsendto, rsetsockopt, rshutdown, rsocket, rwrite, rwritev)
-REFUSE(minus_one, "RDMACM_1.4", rdma_write_cm_event)
-REFUSE(minus_one, "RDMACM_1.5", repoll_create, repoll_ctl, repoll_wait)
-
 // libmlx5: all but opening and querying a device.
 REFUSE(null, "MLX5_1.1", mlx5dv_create_cq)
 REFUSE(errno, "MLX5_1.2", mlx5dv_init_obj, mlx5dv_set_context_attr)

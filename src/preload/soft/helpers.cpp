@@ -1,15 +1,12 @@
-// The functions of libibverbs and librdmacm that need no device: names, rates and polling.
+// The functions of libibverbs that need no device: names and rates.
 
 #include <infiniband/verbs.h>
-#include <rdma/rdma_cma.h>
-#include <rdma/rsocket.h>
 
 #include <algorithm>
 #include <array>
 #include <span>
 
 #include "preload/export.hpp"
-#include "soft/log.hpp"
 
 namespace {
 
@@ -69,16 +66,8 @@ constexpr std::array completion_statuses{"success",
                                          "TM error",
                                          "TM software rendezvous"};
 
-constexpr std::array cm_events{
-    "RDMA_CM_EVENT_ADDR_RESOLVED",  "RDMA_CM_EVENT_ADDR_ERROR",        "RDMA_CM_EVENT_ROUTE_RESOLVED",
-    "RDMA_CM_EVENT_ROUTE_ERROR",    "RDMA_CM_EVENT_CONNECT_REQUEST",   "RDMA_CM_EVENT_CONNECT_RESPONSE",
-    "RDMA_CM_EVENT_CONNECT_ERROR",  "RDMA_CM_EVENT_UNREACHABLE",       "RDMA_CM_EVENT_REJECTED",
-    "RDMA_CM_EVENT_ESTABLISHED",    "RDMA_CM_EVENT_DISCONNECTED",      "RDMA_CM_EVENT_DEVICE_REMOVAL",
-    "RDMA_CM_EVENT_MULTICAST_JOIN", "RDMA_CM_EVENT_MULTICAST_ERROR",   "RDMA_CM_EVENT_ADDR_CHANGE",
-    "RDMA_CM_EVENT_TIMEWAIT_EXIT",  "RDMA_CM_EVENT_ADDRINFO_RESOLVED", "RDMA_CM_EVENT_ADDRINFO_ERROR"};
-
-const char* name_of(std::span<const char* const> names, unsigned value, const char* otherwise = "unknown") {
-  return value < names.size() ? names[value] : otherwise;
+const char* name_of(std::span<const char* const> names, unsigned value) {
+  return value < names.size() ? names[value] : "unknown";
 }
 
 constexpr int none = -1;
@@ -111,7 +100,6 @@ const char* ibv_node_type_str(ibv_node_type type) { return name_of(node_types, t
 const char* ibv_port_state_str(ibv_port_state state) { return name_of(port_states, state); }
 const char* ibv_event_type_str(ibv_event_type event) { return name_of(async_events, event); }
 const char* ibv_wc_status_str(ibv_wc_status status) { return name_of(completion_statuses, status); }
-const char* rdma_event_str(rdma_cm_event_type event) { return name_of(cm_events, event, "UNKNOWN EVENT"); }
 
 int ibv_rate_to_mult(ibv_rate rate) { return find_rate(&Rate::code, rate).multiple; }
 int ibv_rate_to_mbps(ibv_rate rate) { return find_rate(&Rate::code, rate).mbps; }
@@ -122,16 +110,7 @@ VERBSMITH_VERSION(ibv_node_type_str, "IBVERBS_1.1")
 VERBSMITH_VERSION(ibv_port_state_str, "IBVERBS_1.1")
 VERBSMITH_VERSION(ibv_event_type_str, "IBVERBS_1.1")
 VERBSMITH_VERSION(ibv_wc_status_str, "IBVERBS_1.1")
-VERBSMITH_VERSION(rdma_event_str, "RDMACM_1.0")
 VERBSMITH_VERSION(ibv_rate_to_mult, "IBVERBS_1.0")
 VERBSMITH_VERSION(ibv_rate_to_mbps, "IBVERBS_1.1")
 VERBSMITH_VERSION(mult_to_ibv_rate, "IBVERBS_1.0")
 VERBSMITH_VERSION(mbps_to_ibv_rate, "IBVERBS_1.1")
-
-[[gnu::constructor]] static void note_unmodified_program() {
-  verbsmith::soft::serves_unmodified_program = true;
-}
-
-// No rsocket can exist, so every descriptor is an ordinary one.
-VERBSMITH_FORWARD(rpoll, "RDMACM_1.0", ::poll)
-VERBSMITH_FORWARD(rselect, "RDMACM_1.0", ::select)

@@ -1,0 +1,52 @@
+// A QP with its two rings, of any type that has them; or a DCT, which has none.
+#pragma once
+
+#include "card/mlx5/receive_ring.hpp"
+#include "card/mlx5/send_decoder.hpp"
+
+namespace verbsmith::card::mlx5 {
+
+class QueuePair : public CardQp, private ReceiveSource, private LocalWork {
+ public:
+  struct Layout {
+    Ring sends{};
+    Ring receives{};
+    std::uint64_t record = 0;
+    std::uint32_t user_index = 0;
+    bool scatters_to_completion = false;
+  };
+
+  /// The request's `max_send_sge` is the most that an entry may have. The rings decide the rest of its
+  /// capacity.
+  QueuePair(Session& session, QpRequest request, const Layout& layout);
+  ~QueuePair() override;
+
+  bool take_sends() noexcept final;
+  bool take_receives() noexcept final;
+
+  /// A DCT gets its number on the way to RTR.
+  [[nodiscard]] std::uint32_t first_number() const noexcept final {
+    return qp().dynamic().is_target ? 0 : qp().number();
+  }
+  void modify(const ibv_qp_attr& wanted, int mask, Command& command) override;
+
+ protected:
+  /// To be called after each change of state.
+  void follow_state() noexcept;
+
+ private:
+  void fetch_receives() noexcept final;
+  bool fetch() noexcept;
+  ibv_wc_status execute(std::uint64_t id) noexcept final;
+  void enqueue(Wqe& wqe, bool is_whole) noexcept;
+  ibv_wc_status status_of(const Wqe& wqe, auto work) noexcept;
+
+  Ring sends_;
+  Doorbell send_doorbell_;
+  std::uint16_t fetched_ = 0;  ///< in blocks
+  std::shared_ptr<Region> send_region_;
+  std::optional<SendDecoder> decoder_;
+  ReceiveRing receives_;
+};
+
+}  // namespace verbsmith::card::mlx5

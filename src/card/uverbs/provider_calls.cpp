@@ -1,0 +1,205 @@
+#include "card/uverbs/provider_calls.hpp"
+
+#include <sys/stat.h>
+
+#include "card/uverbs/node.hpp"
+#include "card/uverbs/session.hpp"
+#include "soft/race_detector.hpp"
+#include "soft/runtime/fault_rules.hpp"
+#include "soft/runtime/guards.hpp"
+
+namespace verbsmith::card {
+namespace {
+
+// A process has one kind of card, and so one provider.
+constinit ibv_context_ops providers{};
+constinit decltype(verbs_context::query_rt_values) providers_query_rt_values = nullptr;
+
+template <typename Kind>
+Kind& object_of(const auto* named) noexcept {
+  return *static_cast<Kind*>(Object::at(named->handle));
+}
+
+[[gnu::cold]] int consult_rules(const Queue& queue, const char* name) noexcept {
+  return errno_result(name, [&] { check_call(&queue.session().context(), name, false); });
+}
+
+/// The errno with which a fault rule fails a call, or 0.
+int injected_error(const Queue& queue, const char* name) noexcept {
+  return are_faults_in_use() ? consult_rules(queue, name) : 0;
+}
+
+/// Has the provider ring a doorbell, and then calls `take` under the lock.
+int ring(Queue& queue, auto call, auto take) {
+  ++queue.calls_under_way;
+  const int result = call();
+  const LockGuard guard;
+  // The Watcher takes over what a signal handler has posted, and the queues of a parent are not a child's to
+  // read.
+  if (!guard.is_nested() && queue.watch_hook.linked()) take(guard.runtime());
+  --queue.calls_under_way;
+  return result;
+}
+
+int ring_for_sends(PostedQueue& queue, auto call) {
+  return ring(queue, call, [&](Runtime&) { queue.take_sends(); });
+}
+
+template <typename Request>
+int post(PostedQueue& queue, const char* name, auto call, auto* named, Request* request, Request** bad) {
+  if (const int error = injected_error(queue, name)) {
+    *bad = request;
+    return error;
+  }
+  return ring(
+      queue, [&] { return call(named, request, bad); },
+      [&](Runtime&) { std::is_same_v<Request, ibv_send_wr> ? queue.take_sends() : queue.take_receives(); });
+}
+
+/// What a PollGuard does for the soft device.
+void make_progress(CardCq& queue) noexcept {
+  Runtime& runtime = Runtime::get();
+  runtime.lock().give_way();
+  if (!runtime.lock_engine()) return;
+  if (queue.watch_hook.linked()) {
+    if (Watcher& watcher = Watcher::get(); watcher.has_direct_use()) watcher.look_at_all();
+    queue.before_poll();
+    runtime.engine().scheduler().settle();
+    runtime.poll(queue.cq().size() != 0);
+    queue.cq().note_poll(queue.cq().size() == 0);
+    if (runtime.policy().should_pause()) return runtime.unlock_and_pause(queue.cq());
+  }
+  runtime.lock().unlock();
+}
+
+int post_send(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** bad) {
+  return post(object_of<CardQp>(qp), "ibv_post_send", providers.post_send, qp, request, bad);
+}
+
+int post_recv(ibv_qp* qp, ibv_recv_wr* request, ibv_recv_wr** bad) {
+  return post(object_of<CardQp>(qp), "ibv_post_recv", providers.post_recv, qp, request, bad);
+}
+
+int post_srq_recv(ibv_srq* srq, ibv_recv_wr* request, ibv_recv_wr** bad) {
+  return post(object_of<CardSrq>(srq), "ibv_post_srq_recv", providers.post_srq_recv, srq, request, bad);
+}
+
+int post_wq_recv(ibv_wq* wq, ibv_recv_wr* request, ibv_recv_wr** bad) {
+  auto& queue = object_of<CardWq>(wq);
+  return post(queue, "ibv_post_wq_recv", queue.providers_post_recv, wq, request, bad);
+}
+
+int bind_mw(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind) {
+  return ring_for_sends(object_of<CardQp>(qp), [&] { return providers.bind_mw(qp, window, bind); });
+}
+
+int wr_complete(ibv_qp_ex* qp) {
+  auto& queue = object_of<CardQp>(&qp->qp_base);
+  if (const int error = injected_error(queue, "ibv_post_send")) {
+    qp->wr_abort(qp);
+    return error;
+  }
+  return ring_for_sends(queue, [&] { return queue.providers_wr_complete(qp); });
+}
+
+// libmlx5 sets `wr_complete` anew after each change of state.
+void wr_start(ibv_qp_ex* qp) {
+  auto& queue = object_of<CardQp>(&qp->qp_base);
+  queue.providers_wr_start(qp);
+  if (qp->wr_complete != wr_complete)
+    queue.providers_wr_complete = std::exchange(qp->wr_complete, wr_complete);
+}
+
+int poll_cq(ibv_cq* cq, int wanted, ibv_wc* completions) {
+  auto& queue = object_of<CardCq>(cq);
+  if (const int error = injected_error(queue, "ibv_poll_cq")) return -error;
+  make_progress(queue);
+  return providers.poll_cq(cq, wanted, completions);
+}
+
+int start_poll(ibv_cq_ex* cq, ibv_poll_cq_attr* attributes) {
+  auto& queue = object_of<CardCq>(cq);
+  if (const int error = injected_error(queue, "ibv_poll_cq")) return error;
+  make_progress(queue);
+  return queue.providers_start_poll(cq, attributes);
+}
+
+int req_notify_cq(ibv_cq* cq, int solicited_only) {
+  auto& queue = object_of<CardCq>(cq);
+  if (const int error = injected_error(queue, "ibv_req_notify_cq")) return error;
+  return ring(
+      queue, [&] { return providers.req_notify_cq(cq, solicited_only); },
+      [&](Runtime& runtime) {
+        queue.take_arming();
+        runtime.prepare_to_sleep();
+        runtime.fabric().check_peers_before_sleep();
+      });
+}
+
+int query_rt_values(ibv_context* context, ibv_values_ex* values) {
+  errno_result([] {
+    const CallGuard guard;
+    for_each_session([](Session& session) { session.update_clock(); });
+  });
+  return providers_query_rt_values(context, values);
+}
+
+template <typename Function>
+void wrap(Function*& pointer, Function*& original, Function* wrapper) noexcept {
+  if (pointer != nullptr && pointer != wrapper) original = std::exchange(pointer, wrapper);
+}
+
+template <typename Struct>
+std::optional<Struct> peek(std::uintptr_t address) noexcept {
+  Struct copy;
+  return read_user_memory(address, std::as_writable_bytes(std::span(&copy, 1))) ? std::optional(copy)
+                                                                                : std::nullopt;
+}
+
+/// The application's struct for an object, or null if the command did not come from libibverbs.
+template <typename Struct>
+Struct* struct_of(const Object& object) noexcept {
+  ibv_context* context = object.session().wrapped_context;
+  // Each of the structs begins with its context.
+  const bool is_there = context != nullptr && peek<ibv_context*>(object.user_handle()) == context;
+  return is_there ? reinterpret_cast<Struct*>(object.user_handle()) : nullptr;
+}
+
+}  // namespace
+
+void wrap_context_of(const CardCq& cq) noexcept {
+  Session& session = cq.session();
+  if (session.wrapped_context != nullptr) return;
+  ibv_context* context = peek<ibv_context*>(cq.user_handle()).value_or(nullptr);
+  const auto copy = peek<ibv_context>(reinterpret_cast<std::uintptr_t>(context));
+  struct stat status{};
+  if (!copy || copy->abi_compat != __VERBS_ABI_IS_EXTENDED || ::fstat(copy->cmd_fd, &status) != 0 ||
+      status.st_ino != session.bar().inode())
+    return;
+  session.wrapped_context = context;
+  wrap(context->ops.post_send, providers.post_send, post_send);
+  wrap(context->ops.post_recv, providers.post_recv, post_recv);
+  wrap(context->ops.post_srq_recv, providers.post_srq_recv, post_srq_recv);
+  wrap(context->ops.bind_mw, providers.bind_mw, bind_mw);
+  wrap(context->ops.poll_cq, providers.poll_cq, poll_cq);
+  wrap(context->ops.req_notify_cq, providers.req_notify_cq, req_notify_cq);
+  wrap(verbs_get_ctx(context)->query_rt_values, providers_query_rt_values, query_rt_values);
+}
+
+// A provider's plain CQ or QP has the room of an extended one, with zeros in it.
+
+void wrap_calls(CardCq& cq) noexcept {
+  if (cq.providers_start_poll != nullptr) return;
+  if (auto* named = struct_of<ibv_cq_ex>(cq)) wrap(named->start_poll, cq.providers_start_poll, start_poll);
+}
+
+void wrap_calls(CardQp& qp) noexcept {
+  if (qp.qp().state() != IBV_QPS_RESET || qp.qp().send_cq() == nullptr) return;
+  if (auto* named = struct_of<ibv_qp_ex>(qp)) wrap(named->wr_start, qp.providers_wr_start, wr_start);
+}
+
+void wrap_calls(CardWq& wq) noexcept {
+  if (auto* named = struct_of<ibv_wq>(wq)) wrap(named->post_recv, wq.providers_post_recv, post_wq_recv);
+}
+
+}  // namespace verbsmith::card
