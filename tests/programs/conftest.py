@@ -1,17 +1,11 @@
 import os
 import pathlib
-import shutil
 import subprocess
 import tempfile
 
 import pytest
-from launch import BUILD, Launcher
-
-
-@pytest.fixture
-def launcher():
-    with Launcher() as launcher:
-        yield launcher
+from fixtures import conda, launcher, rdma_core  # noqa: F401 - pytest finds them here
+from launch import BUILD
 
 
 @pytest.fixture(scope="session")
@@ -23,25 +17,6 @@ def installed_command():
             ["cmake", "--install", BUILD, "--prefix", prefix], check=True, stdout=subprocess.DEVNULL
         )
         yield pathlib.Path(prefix, "bin/verbsmith")
-
-
-@pytest.fixture(scope="session")
-def conda():
-    """An environment with conda-forge's newest rdma-core, whose programs find their libraries by RPATH."""
-    prefix = BUILD / "conda"
-    if not (prefix / "bin/rping").exists():
-        if not shutil.which("micromamba"):
-            pytest.skip("micromamba is not installed")
-        subprocess.run(
-            ["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", "rdma-core"], check=True
-        )
-    return prefix
-
-
-@pytest.fixture(params=["system", "conda"])
-def rdma_core(request):
-    """The prefix of each installation of rdma-core."""
-    return pathlib.Path("/usr") if request.param == "system" else request.getfixturevalue("conda")
 
 
 @pytest.fixture
