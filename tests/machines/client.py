@@ -150,7 +150,7 @@ def test_perf_server_outlives_a_client_that_is_cut_off(peer, perf_server):
             assert client.stdout.readline().startswith("rxe0 to")
             with spare_address_cut_off():
                 peer.send(b"next complaint")
-                assert b"RETRY_EXC" in peer.recv(timeout=2 * PATIENCE)
+                assert b"transport retries exceeded" in peer.recv(timeout=2 * PATIENCE)
                 assert client.wait(timeout=PATIENCE) == 1
         finally:
             client.kill()
