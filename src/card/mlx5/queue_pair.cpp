@@ -82,6 +82,11 @@ void QueuePair::modify(const ibv_qp_attr& wanted, int mask, Command& command) {
   command.respond_as_driver(mlx5_ib_modify_qp_resp{.dctn = qp().number()});
 }
 
+void QueuePair::configure(const ibv_qp_attr& wanted, int mask) {
+  qp().configure(wanted, mask);
+  follow_state();
+}
+
 void QueuePair::follow_state() noexcept {
   if (qp().state() == IBV_QPS_RESET) {
     fetched_ = 0;

@@ -30,11 +30,17 @@ class QueuePair : public CardQp, private ReceiveSource, private LocalWork {
   }
   void modify(const ibv_qp_attr& wanted, int mask, Command& command) override;
 
- protected:
-  /// To be called after each change of state.
-  void follow_state() noexcept;
+  /// For a firmware command, which has rules of its own for the transitions.
+  void configure(const ibv_qp_attr& wanted, int mask);
+
+  /// What firmware commands set and read back. Nothing depends on it.
+  struct Notes {
+    std::uint16_t udp_source_port = 0;
+  } notes;
 
  private:
+  /// To be called after each change of state.
+  void follow_state() noexcept;
   void fetch_receives() noexcept final;
   bool fetch() noexcept;
   ibv_wc_status execute(std::uint64_t id) noexcept final;

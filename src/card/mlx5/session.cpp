@@ -4,6 +4,7 @@
 #include <rdma/mlx5-abi.h>
 #include <rdma/mlx5_user_ioctl_cmds.h>
 
+#include "card/mlx5/uar.hpp"
 #include "card/mlx5/wqe.hpp"
 #include "soft/os/clock.hpp"
 
@@ -12,16 +13,6 @@ namespace {
 
 /// The provider puts a command into the number of a page that it maps.
 constexpr std::uint64_t first_page_of(mlx5_ib_mmap_cmd command) { return std::uint64_t{command} << 8; }
-
-/// The doorbells in it are never read: the doorbell records have all that they say.
-class Uar final : public Object {
- public:
-  static constexpr const char* kind = "UAR";
-
-  explicit Uar(Session& session) : Object(session), page(session.bar().allocate(Bar::page_size())) {}
-
-  const Bar::Pages page;
-};
 
 }  // namespace
 
@@ -49,8 +40,9 @@ void Mlx5Session::describe_context(Command& command) {
   constexpr std::uint32_t beside_inline_data = 196;
   constexpr std::uint32_t largest_entry = 1024;
   const auto wanted = command.driver_request<mlx5_ib_alloc_ucontext_req_v2>();
-  if (wanted.flags != 0) refuse_probe(EOPNOTSUPP, "the card has no DevX");
+  refuse_unknown(wanted.flags, MLX5_IB_ALLOC_UCTX_DEVX, "the driver's flags");
   if (wanted.max_cqe_version < 1) refuse(EOPNOTSUPP, "the card writes only CQEs of version 1");
+  if (wanted.flags != 0) devx_.emplace(*this);
   const ibv_device_attr& limits = device().limits();
   const bool has_clock = device().features().completion_timestamp_mask != 0;
   const std::uint32_t entry_size =
@@ -126,7 +118,7 @@ std::shared_ptr<std::byte[]> Mlx5Session::place_device_memory(std::size_t size, 
 }
 
 bool Mlx5Session::serve_driver_method(Command& command) {
-  if (command.object() != MLX5_IB_OBJECT_UAR) return false;
+  if (command.object() != MLX5_IB_OBJECT_UAR) return devx_ && devx_->serve(command);
   serve_uar(command);
   return true;
 }

@@ -3,6 +3,7 @@
 
 #include <bitset>
 
+#include "card/mlx5/devx/methods.hpp"
 #include "card/uverbs/session.hpp"
 
 namespace verbsmith::card::mlx5 {
@@ -34,6 +35,7 @@ class Mlx5Session final : public Session {
  private:
   void serve_uar(Command& command);
 
+  std::optional<devx::Methods> devx_;  ///< if the context was opened with it
   Bar::Pages clock_;
   Bar::Pages clock_info_;
   /// The pages that device memory can be mapped from.

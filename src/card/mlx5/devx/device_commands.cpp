@@ -1,0 +1,101 @@
+// What the firmware says about the card and its ports.
+#include <endian.h>
+
+#include <bit>
+
+#include "card/mlx5/devx/firmware.hpp"
+#include "card/mlx5/session.hpp"
+
+namespace verbsmith::card::mlx5::devx {
+namespace {
+
+unsigned floor_log(std::uint64_t value) noexcept { return std::bit_width(value | 1) - 1; }
+
+void describe_general(Device& device, Outbox& out) {
+  constexpr unsigned longest_log_message = 30;
+  const ibv_device_attr& limits = device.limits();
+  const Port& port = device.port(1);
+  const auto set = [&](Field field, std::uint64_t value) {
+    out.set(query_hca_cap_out::capability + field, value);
+  };
+  const auto set_if = [&](Field field, bool has) { set(field, has ? 1 : 0); };
+  using namespace cmd_hca_cap;
+  for (const Field feature : {hca_cap_2, rc, uc, ud, cq_oi, cqe_version, compact_address_vector,
+                              fixed_buffer_size, qpc_extension, dma_mmo_qp})
+    set(feature, 1);
+  set_if(port_type, port.is_ethernet());
+  set_if(roce, port.is_ethernet());
+  set_if(xrc, (limits.device_cap_flags & IBV_DEVICE_XRC) != 0);
+  set_if(atomic, limits.atomic_cap != IBV_ATOMIC_NONE);
+  set_if(dct, limits.max_srq != 0);
+  set(num_ports, limits.phys_port_cnt);
+  set(log_max_msg, std::min(floor_log(port.attributes().max_msg_sz), longest_log_message));
+  set(log_max_qp, floor_log(limits.max_qp));
+  set(log_max_qp_sz, floor_log(limits.max_qp_wr));
+  set(log_max_cq, floor_log(limits.max_cq));
+  set(log_max_cq_sz, floor_log(limits.max_cqe + 1));
+  set(log_max_rmp, floor_log(limits.max_srq));
+  set(log_max_srq_sz, floor_log(limits.max_srq_wr + 1));
+  for (const Field field : {log_max_ra_req_qp, log_max_ra_req_dc})
+    set(field, floor_log(limits.max_qp_init_rd_atom));
+  for (const Field field : {log_max_ra_res_qp, log_max_ra_res_dc})
+    set(field, floor_log(limits.max_qp_rd_atom));
+  set(log_max_dci_stream_channels, max_log_streams);
+  set(log_max_dci_errored_streams, max_log_failed_streams);
+}
+
+void describe_atomics(const Device& device, Outbox& out) {
+  constexpr std::uint32_t start = query_hca_cap_out::capability;
+  // Compare-and-swap and fetch-and-add, and the masked form of each.
+  constexpr unsigned operations = 0xf;
+  constexpr unsigned sizes = sizeof(std::uint32_t) | sizeof(std::uint64_t);
+  constexpr unsigned in_host_order = 1;
+  if (device.limits().atomic_cap == IBV_ATOMIC_NONE) return;
+  out.set(start + atomic_caps::atomic_req_8B_endianness_mode, in_host_order);
+  out.set(start + atomic_caps::atomic_operations, operations);
+  out.set(start + atomic_caps::atomic_size_qp, sizes);
+  out.set(start + atomic_caps::atomic_size_dc, sizes);
+}
+
+}  // namespace
+
+void query_hca_cap(Call& call) {
+  constexpr std::uint32_t general = 0x00;
+  constexpr std::uint32_t atomics = 0x03;
+  constexpr std::uint32_t second_general = 0x20;
+  // The lowest bit chooses between the current values and the highest, which are the same.
+  switch (const std::uint32_t page = call.in.get(header::op_mod) >> 1) {
+    case general: return describe_general(call.session.device(), call.out);
+    case atomics: return describe_atomics(call.session.device(), call.out);
+    case second_general: return;
+    default: fail(Status::bad_parameter, "the card has no page {:#x} of capabilities", page);
+  }
+}
+
+void query_hca_vport_context(Call& call) {
+  Device& device = call.session.device();
+  // A card with one port is asked for port 0.
+  const Port& port = device.port(std::max(call.in.get(query_hca_vport_context_in::port_num), 1U));
+  if (port.is_ethernet()) fail(Status::bad_parameter, "only an InfiniBand port has that context");
+  const ibv_port_attr& attributes = port.attributes();
+  const auto set = [&](Field field, std::uint64_t value) {
+    call.out.set(query_hca_vport_context_out::hca_vport_context + field, value);
+  };
+  using namespace hca_vport_context;
+  set(port_physical_state, attributes.phys_state);
+  set(port_state, attributes.state);
+  set(vport_state, attributes.state);
+  set(system_image_guid, be64toh(device.limits().sys_image_guid));
+  set(node_guid, be64toh(device.limits().node_guid));
+  set(cap_mask1, attributes.port_cap_flags);
+  set(lid, attributes.lid);
+  set(lmc, attributes.lmc);
+  set(subnet_timeout, attributes.subnet_timeout);
+  set(sm_lid, attributes.sm_lid);
+  set(sm_sl, attributes.sm_sl);
+}
+
+// A context of zeros says that the ports are not bonded.
+void query_lag(Call& /*call*/) {}
+
+}  // namespace verbsmith::card::mlx5::devx

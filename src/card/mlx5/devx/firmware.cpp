@@ -1,0 +1,79 @@
+#include "card/mlx5/devx/firmware.hpp"
+
+namespace verbsmith::card::mlx5::devx {
+namespace {
+
+struct FirmwareCommand {
+  std::uint16_t opcode;
+  const char* name;
+  Way way;
+  void (*handle)(Call& call);
+};
+
+constexpr FirmwareCommand firmware_commands[] = {
+    {0x100, "QUERY_HCA_CAP", Way::general, query_hca_cap},
+    {0x200, "CREATE_MKEY", Way::create, create_mkey},
+    {0x400, "CREATE_CQ", Way::create, create_cq},
+    {0x500, "CREATE_QP", Way::create, create_qp},
+    {0x502, "RST2INIT_QP", Way::modify, rst2init_qp},
+    {0x503, "INIT2RTR_QP", Way::modify, init2rtr_qp},
+    {0x504, "RTR2RTS_QP", Way::modify, rtr2rts_qp},
+    {0x505, "RTS2RTS_QP", Way::modify, rts2rts_qp},
+    {0x507, "2ERR_QP", Way::modify, qp_to_error},
+    {0x50a, "2RST_QP", Way::modify, qp_to_reset},
+    {0x50b, "QUERY_QP", Way::query, query_qp},
+    {0x50e, "INIT2INIT_QP", Way::modify, init2init_qp},
+    {0x710, "CREATE_DCT", Way::create, create_dct},
+    {0x762, "QUERY_HCA_VPORT_CONTEXT", Way::general, query_hca_vport_context},
+    {0x842, "QUERY_LAG", Way::general, query_lag},
+    {0x90c, "CREATE_RMP", Way::create, create_rmp},
+};
+
+Status status_of(const Refusal& refusal) noexcept {
+  switch (refusal.code) {
+    case ENOENT: return Status::bad_resource;
+    case EBUSY: return Status::resource_busy;
+    case ENOMEM: return Status::limit_exceeded;
+    default: return Status::bad_parameter;
+  }
+}
+
+void run_handler(const FirmwareCommand& known, Call& call) {
+  // The kernel writes over it.
+  call.in.ignore({header::uid});
+  try {
+    known.handle(call);
+  } catch (Refusal& refusal) {
+    throw BadCommand{status_of(refusal), std::move(refusal.detail)};
+  }
+  call.in.check_all_read();
+}
+
+}  // namespace
+
+Object* execute(Session& session, Way way, Object* object, Command& command, unsigned input,
+                unsigned output) {
+  if (std::min(command.size(input), command.size(output)) < header::size)
+    refuse(EINVAL, "a DevX command and its answer have at least {} bytes each", header::size);
+  Call call{session, Inbox(command.bytes(input)), Outbox(command.size(output)), object};
+  const std::uint32_t opcode = call.in.get(header::opcode);
+  const auto* known = std::ranges::find(firmware_commands, opcode, &FirmwareCommand::opcode);
+  const bool is_known = known != std::end(firmware_commands);
+  if (is_known && known->way != way) refuse(EINVAL, "{} cannot be sent by this DevX call", known->name);
+  // So that an output that cannot be written is found before anything has changed.
+  command.put_bytes(output, call.out.bytes());
+  try {
+    if (!is_known) fail(Status::bad_opcode, "the card does not have that opcode");
+    run_handler(*known, call);
+  } catch (const BadCommand& bad) {
+    Outbox answer(header::size);
+    answer.set(header::status, static_cast<std::uint8_t>(bad.status));
+    command.put_bytes(output, answer.bytes());
+    refuse(EREMOTEIO, "the DevX command {} ({:#x}) has the status {:#x}: {}",
+           is_known ? known->name : "of no name", opcode, static_cast<unsigned>(bad.status), bad.problem);
+  }
+  command.put_bytes(output, call.out.bytes());
+  return call.object;
+}
+
+}  // namespace verbsmith::card::mlx5::devx
