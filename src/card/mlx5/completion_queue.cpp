@@ -3,6 +3,7 @@
 #include <rdma/mlx5-abi.h>
 
 #include "card/uverbs/session.hpp"
+#include "soft/log.hpp"
 #include "soft/os/clock.hpp"
 #include "soft/race_detector.hpp"
 
@@ -75,6 +76,7 @@ CompletionQueue::CompletionQueue(Session& session, const CqRequest& request, con
 }
 
 std::uint32_t CompletionQueue::unpolled() const noexcept {
+  if (is_inherited()) return 0;
   return (produced_ - consumed_.read()) & index_mask;
 }
 
@@ -87,13 +89,20 @@ std::uint64_t CompletionQueue::timestamp() const noexcept {
 bool CompletionQueue::write(const Completion& completion, bool solicited) noexcept {
   const ibv_wc& plain = completion.plain;
   Bytes message = std::exchange(staged_, {});
+  if (is_inherited()) return true;
   EntryId id = EntryId::of(plain.wr_id);
   if (id.user_index == EntryId::of_the_qp) {
     const Qp* qp = session().engine().qps().find(plain.qp_num);
     if (qp == nullptr) return true;  // it is being destroyed
     id.user_index = qp->user_index();
   }
-  if (!ignores_overrun_ && unpolled() >= ring_.count()) return false;
+  if (const std::uint32_t waiting = ignores_overrun_ ? 0 : unpolled(); waiting >= ring_.count()) {
+    if (waiting > ring_.count()) {
+      log_error("the doorbell record of CQ {:#x} says {}, but the card has written only {} entries", handle(),
+                (produced_ - waiting) & index_mask, produced_ & index_mask);
+    }
+    return false;
+  }
 
   mlx5_cqe64 entry{};
   entry.srqn_uidx = htobe32(id.user_index);

@@ -91,6 +91,17 @@ void Command::put_handle(unsigned attribute, std::uint32_t handle) {
   const_cast<ib_uverbs_attr&>(find(attribute)).data = handle;
 }
 
+void Command::check_responses() const {
+  for (const unsigned attribute : std::array<unsigned, 2>{UVERBS_ATTR_CORE_OUT, UVERBS_ATTR_UHW_OUT}) {
+    // The request may lie in the same place.
+    std::vector<std::byte> present(size(attribute));
+    if (present.empty()) continue;
+    const std::uintptr_t address = find(attribute).data;
+    static_cast<void>(read_user_memory(address, present));
+    copy_to_user(address, present);
+  }
+}
+
 void Command::finish() const { copy_to_user(header_ + header_size, std::as_bytes(std::span(attributes_))); }
 
 }  // namespace verbsmith::card

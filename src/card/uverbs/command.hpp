@@ -59,6 +59,9 @@ class Command {
   void respond(auto response) { put_sized(UVERBS_ATTR_CORE_OUT, response); }
   void respond_as_driver(auto response) { put_sized(UVERBS_ATTR_UHW_OUT, response); }
 
+  /// Refuses a response that cannot be written, while the command has made nothing that its caller would
+  /// never hear of.
+  void check_responses() const;
   /// Hands the new handles back, and marks the outputs that were filled.
   void finish() const;
 

@@ -82,10 +82,10 @@ int serve_ioctl(int descriptor, std::uintptr_t header) noexcept {
   const race_detector::Hidden hidden;
   const char* name = "a uverbs command";
   try {
-    Command command(header);
     const ControlGuard guard;
     OpenNode* node = node_behind(descriptor);
     if (node == nullptr) return ENOTTY;
+    Command command(header);
     if (node->descriptors.insert(descriptor).second) watch_for_close(descriptor);
     serve(*node->session, command, name);
     command.finish();

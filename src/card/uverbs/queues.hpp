@@ -22,6 +22,8 @@ class Queue : public Object, public Watched {
   std::atomic<unsigned> calls_under_way = 0;
 
  protected:
+  /// True in a forked child, from which `ibv_fork_init` may have kept the queue's memory.
+  [[nodiscard]] bool is_inherited() const noexcept { return !watch_hook.linked(); }
   /// For whoever has found a doorbell, and passes on `is_new`.
   bool note_doorbell(bool is_new) const noexcept {
     if (is_new && calls_under_way.load() == 0) Watcher::get().note_direct_use();

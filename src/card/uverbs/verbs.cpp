@@ -48,6 +48,7 @@ void serve(Session& session, Command& command, const char*& name) {
     refuse(EINVAL, "the descriptor has no context yet");
   if (!verb->is_teardown) check_device(session);
   if (are_faults_in_use() && session.has_begun()) Runtime::get().faults().check_call(&session.device(), name);
+  if (is_written) command.check_responses();
   session.update_clock();
   verb->serve(session, command);
 }

@@ -94,6 +94,12 @@ std::string send_problem(const Qp& qp, SendRequest& request, ibv_wc_status statu
   }
 }
 
+/// A card never sees a `wr_id`. Its requests have the counter of their entry in the id's low bits.
+std::string name_of(const Cq* cq, std::uint64_t id) {
+  return cq != nullptr && cq->sink() != nullptr ? format("in WQE {}", id & 0xffff)
+                                                : format("with wr_id {}", id);
+}
+
 template <typename Line>
 void log_line(Line line) noexcept {
   if (is_logging()) errno_result([&] { log_error("{}", line()); });
@@ -110,7 +116,7 @@ void log_remote_access(const Qp& qp, const Header& request, const MemoryAccess& 
 
 void log_failed_receive(const Qp& qp, const Receive& receive, std::uint32_t length) noexcept {
   log_line([&] {
-    return format("QP {:#x} failed the receive with wr_id {}: {}", qp.number(), receive.id,
+    return format("QP {:#x} failed the receive {}: {}", qp.number(), name_of(qp.receive_cq(), receive.id),
                   length > receive.capacity()
                       ? format("it holds {} bytes, and {} came", receive.capacity(), length)
                       : list_problem(local_write, receive.entries, receive.memory));
@@ -120,7 +126,7 @@ void log_failed_receive(const Qp& qp, const Receive& receive, std::uint32_t leng
 void log_failed_send(const Qp& qp, SendRequest& request, ibv_wc_status status) noexcept {
   log_line([&] {
     return format(
-        "QP {:#x} failed the request with wr_id {} with status {}: {}", qp.number(), request.id,
+        "QP {:#x} failed the request {} with status {}: {}", qp.number(), name_of(qp.send_cq(), request.id),
         static_cast<int>(status),
         request.has_injected_status ? "a fault rule asked for it" : send_problem(qp, request, status));
   });
