@@ -14,6 +14,7 @@ function(verbsmith_tests folder)
 endfunction()
 
 add_subdirectory(programs)
+add_subdirectory(cards)
 
 verbsmith_tests(rules verbsmith_rules verbsmith_support)
 # These also call the soft device's own functions, which a shared library hides.

@@ -48,12 +48,14 @@ struct Connection {
     return {reinterpret_cast<std::uintptr_t>(memory), region->rkey, qp->qp_num};
   }
 
-  void connect(const Address& to) {
+  void connect(const Address& to, unsigned rights = access) {
     peer = to;
     ibv_qp_attr wanted{.path_mtu = IBV_MTU_1024,
                        .dest_qp_num = to.qp,
-                       .qp_access_flags = access,
+                       .qp_access_flags = rights,
                        .ah_attr = {.grh = {.sgid_index = 1, .hop_limit = 1}, .is_global = 1, .port_num = 1},
+                       .max_rd_atomic = 1,
+                       .max_dest_rd_atomic = 1,
                        .port_num = 1,
                        .timeout = 14,
                        .retry_cnt = 7,
