@@ -159,6 +159,7 @@ void create_qp(Call& call) {
   constexpr std::uint32_t shared_receives = 1;
   constexpr std::uint32_t no_receives = 3;
   constexpr std::uint32_t default_clock = 1;  // 0 names the free-running one, which is the same
+  Runtime::get().join();
   Inbox& in = call.in;
   // The card never puts the answer to a read or an atomic into a CQE, which the CQE says.
   in.ignore({create_qp_in::wq_umem_valid, context + qpc::dbr_umem_valid, context + qpc::pm_state,
@@ -201,6 +202,7 @@ void create_qp(Call& call) {
 // It is ready to receive at once.
 void create_dct(Call& call) {
   constexpr std::uint32_t context = create_dct_in::dct_context_entry;
+  Runtime::get().join();
   Inbox& in = call.in;
   // Answers go back by the way that the request came.
   in.ignore({context + dctc::force_full_handshake, context + dctc::tclass, context + dctc::dscp,
