@@ -7,7 +7,7 @@ namespace verbsmith::card {
 namespace {
 
 const Card* find_card() noexcept {
-  for (const Card* card : {&mlx5_card}) {
+  for (const Card* card : {&mlx5_card, &efa_card}) {
     if (support::setting("VERBSMITH_CARD") == card->name) return card;
   }
   return nullptr;

@@ -23,6 +23,7 @@ struct Card {
 };
 
 extern const Card mlx5_card;
+extern const Card efa_card;
 
 /// That of VERBSMITH_CARD, or null if that names none. The first call makes the process's devices that
 /// card's, and has the connection manager use the real libibverbs.

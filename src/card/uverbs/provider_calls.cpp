@@ -127,9 +127,11 @@ int start_poll(ibv_cq_ex* cq, ibv_poll_cq_attr* attributes) {
 int req_notify_cq(ibv_cq* cq, int solicited_only) {
   auto& queue = object_of<CardCq>(cq);
   if (const int error = injected_error(queue, "ibv_req_notify_cq")) return error;
+  int error = 0;
   return ring(
-      queue, [&] { return providers.req_notify_cq(cq, solicited_only); },
+      queue, [&] { return error = providers.req_notify_cq(cq, solicited_only); },
       [&](Runtime& runtime) {
+        if (error != 0) return;
         queue.take_arming();
         runtime.prepare_to_sleep();
         runtime.fabric().check_peers_before_sleep();

@@ -1,5 +1,6 @@
 #include "soft/engine/decoded_request.hpp"
 
+#include "soft/engine/efa_network.hpp"
 #include "soft/engine/qp_posting.hpp"
 
 namespace verbsmith::soft {
@@ -7,7 +8,8 @@ namespace verbsmith::soft {
 void Qp::enqueue_decoded(const DecodedRequest& request) noexcept {
   using Extra = WorkRequest::Extra;
   SendRequest& slot = store_send(request.work);
-  if (request.status != IBV_WC_SUCCESS) slot.status = request.status;
+  // An EFA card has checked the length, by limits of its own.
+  if (request.status != IBV_WC_SUCCESS || efa_network::has(*port_)) slot.status = request.status;
   if (type_ == IBV_QPT_DRIVER) sends_.extra<DynamicExtra>(slot).peer = request.peer;
   if (type_ == IBV_QPT_UD) {
     sends_.extra<Route>(slot) = request.peer.route;

@@ -90,6 +90,7 @@ std::string send_problem(const Qp& qp, SendRequest& request, ibv_wc_status statu
     case IBV_WC_REM_INV_REQ_ERR:
     case IBV_WC_REM_ACCESS_ERR:
     case IBV_WC_REM_OP_ERR: return format("QP {:#x} refused it; that process's log says why", peer);
+    case IBV_WC_REM_INV_RD_REQ_ERR: return format("there is no QP {:#x} that receives with that Q_Key", peer);
     default: return "see the status";
   }
 }

@@ -1,5 +1,6 @@
 #include "soft/engine/engine.hpp"
 
+#include "soft/engine/efa_network.hpp"
 #include "soft/engine/queue_pair.hpp"
 #include "soft/log.hpp"
 
@@ -69,8 +70,17 @@ void Engine::receive_slowly(Qp* qp, const Packet& packet) noexcept {
   }
   if (qp != nullptr && (qp->port().is_down() || (faults_ != nullptr && faults_->is_cut_off(*qp, header))))
     return;
-  if (qp == nullptr || !qp->is_receiving()) return log_undelivered(header, qp);
-  qp->transport().receive(packet);
+  if (qp != nullptr && qp->is_receiving()) return qp->transport().receive(packet);
+  log_undelivered(header, qp);
+  if (header.type != PacketType::connect || !efa_network::has(*this)) return;
+  router_->path_to(header.source)
+      .post({.type = PacketType::acknowledge,
+             .service = Service::dynamic,
+             .destination = header.source,
+             .psn = header.psn,
+             .key = static_cast<std::uint32_t>(efa_network::no_such_qp),
+             .source = header.destination},
+            nullptr);
 }
 
 // The request has come here for its SRQ's sake. If that is in a shared domain, the notice of the QP may still

@@ -2,6 +2,7 @@
 #include "soft/engine/queue_pair.hpp"
 
 #include "soft/engine/diagnosis.hpp"
+#include "soft/engine/efa_network.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -10,6 +11,30 @@ std::unique_ptr<Transport> make_transport(Qp& qp) {
   if (qp.type() == IBV_QPT_DRIVER) return make_dynamic_transport(qp);
   if (qp.type() == IBV_QPT_UD) return make_datagram_transport(qp);
   return qp.type() == IBV_QPT_RAW_PACKET ? make_ethernet_transport(qp) : make_connected_transport(qp);
+}
+
+// libefa finds a QP by as many low bits of its number as `max_qp` needs.
+bool suits_efa(const Qp& qp, std::uint32_t index) noexcept {
+  const std::uint32_t distance = std::bit_ceil(static_cast<std::uint32_t>(qp.device().limits().max_qp));
+  if (index >= efa_network::indices) return false;
+  for (std::uint32_t other = index % distance; other < efa_network::indices; other += distance) {
+    const Qp* owner = qp.engine().qps().owners()[other];
+    if (other != index && owner != nullptr && &owner->device() == &qp.device()) return false;
+  }
+  return true;
+}
+
+std::uint32_t take_number(Qp& qp) {
+  constexpr std::uint32_t all = 1U << index_bits;
+  NumberTable<Qp>& numbers = qp.engine().qps();
+  if (!efa_network::has(qp.port())) return numbers.add(qp);
+  for (std::uint32_t tries = 0; tries < all; ++tries) {
+    const std::uint32_t number = numbers.add(qp);
+    if (suits_efa(qp, number % all)) return number;
+    numbers.remove(number, qp);
+  }
+  refuse(ENOMEM, "the EFA devices of a process have {} QP numbers together, and none is free",
+         efa_network::indices);
 }
 
 void count_send(const AttachedCounters& counters, const SendRequest& request, bool succeeded) noexcept {
@@ -56,7 +81,7 @@ Qp::Qp(std::shared_ptr<Context> context, QpPlan& plan, EventListener& listener,
     attributes_.qp_state = IBV_QPS_RTS;
   }
   transport_ = make_transport(*this);
-  number_ = number ? *number : engine_.qps().add(*this);
+  number_ = number ? *number : take_number(*this);
 
   // Nothing below can fail, so no allocator's memory is freed under the lock.
   generation_ = engine_.generation();

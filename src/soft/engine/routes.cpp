@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "rules/rules.hpp"
+#include "soft/engine/efa_network.hpp"
 #include "soft/engine/engine.hpp"
 #include "soft/wire/gid.hpp"
 
@@ -73,7 +74,7 @@ Route resolve_route(const Device& device, const ibv_ah_attr& address) {
               .destination_lid = address.dlid,
               .service_level = static_cast<std::uint8_t>(address.sl & 0xf),
               .global = address.is_global != 0,
-              .ethernet = port.is_ethernet(),
+              .ethernet = port.is_ethernet() || efa_network::has(port),
               .is_dead = device.profile().ports[address.port_num - 1].state != IBV_PORT_ACTIVE};
   if (route.global) {
     if (address.grh.sgid_index >= port.gids().size()) {

@@ -33,7 +33,8 @@ Srq::Srq(Context& context, const Options& options, ReceiveQueue::Storage& storag
       engine_(context.engine()),
       device_(context.device()),
       listener_(listener),
-      quota_(context.device().claim(Device::Resource::srq)),
+      // On a device that has none, it is the hidden one of an SRD QP.
+      quota_(device_.limits().max_srq == 0 ? Quota() : context.device().claim(Device::Resource::srq)),
       domain_(options.domain->use(context)) {
   if (options.type == IBV_SRQT_TM)
     tags_.emplace(options.tags.max_num_tags, options.tags.max_ops, device_.features().tm_caps.max_sge);

@@ -2,6 +2,7 @@
 // its first request. A target answers each initiator through an RC QP of its own, which no front end sees.
 #include <map>
 
+#include "soft/engine/efa_network.hpp"
 #include "soft/engine/rc/requester.hpp"
 #include "soft/log.hpp"
 
@@ -84,7 +85,8 @@ class Dynamic final : public Transport, private EventListener {
                .service = Service::dynamic,
                .destination = header.source,
                .psn = header.psn,
-               .key = static_cast<std::uint32_t>(Syndrome::access_error),
+               .key = static_cast<std::uint32_t>(efa_network::has(qp_.port()) ? efa_network::no_such_qp
+                                                                              : Syndrome::access_error),
                .source = qp_.number()},
               nullptr);
   }
@@ -136,7 +138,9 @@ void Qp::answer_for(const Qp& target, std::uint32_t initiator, std::uint32_t psn
   attributes_.qp_state = IBV_QPS_RTR;
   attributes_.dest_qp_num = next_hop_ = initiator;
   attributes_.rq_psn = psn & psn_mask;
-  attributes_.max_dest_rd_atomic = static_cast<std::uint8_t>(device().limits().max_qp_rd_atom);
+  attributes_.max_dest_rd_atomic = efa_network::has(*target.port_)
+                                       ? efa_network::reads_in_flight
+                                       : static_cast<std::uint8_t>(device().limits().max_qp_rd_atom);
   port_ = target.port_;
   transport_->begin_receiving();
 }
@@ -144,6 +148,7 @@ void Qp::answer_for(const Qp& target, std::uint32_t initiator, std::uint32_t psn
 void Qp::aim_at(const DynamicPeer& peer) noexcept {
   route_ = peer.route;
   attributes_.dest_qp_num = peer.number;
+  attributes_.ah_attr.is_global = peer.route.global ? 1 : 0;
   attributes_.ah_attr.grh.dgid = peer.route.destination;
   attributes_.ah_attr.dlid = peer.route.destination_lid;
   aim_at_peer();

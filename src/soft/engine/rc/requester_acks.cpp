@@ -1,5 +1,6 @@
 // What the requester does with ACKs, NAKs, responses and timeouts.
 #include "rules/rules.hpp"
+#include "soft/engine/efa_network.hpp"
 #include "soft/engine/rc/requester.hpp"
 
 namespace verbsmith::soft {
@@ -98,7 +99,9 @@ void Requester::on_ack_or_nak(const Header& header) noexcept {
     case Syndrome::invalid_request: fail_front(IBV_WC_REM_INV_REQ_ERR); break;
     case Syndrome::access_error: fail_front(IBV_WC_REM_ACCESS_ERR); break;
     case Syndrome::operation_error: fail_front(IBV_WC_REM_OP_ERR); break;
-    default: fail_front(IBV_WC_BAD_RESP_ERR);
+    default:
+      fail_front(Syndrome{header.key} == efa_network::no_such_qp ? IBV_WC_REM_INV_RD_REQ_ERR
+                                                                 : IBV_WC_BAD_RESP_ERR);
   }
 }
 

@@ -1,6 +1,7 @@
 // UD: single packets to any QP or to a multicast group. The route header travels before the payload.
 #include "rules/rules.hpp"
 #include "soft/engine/diagnosis.hpp"
+#include "soft/engine/efa_network.hpp"
 #include "soft/engine/transport.hpp"
 #include "soft/engine/ud/connectionless.hpp"
 #include "soft/log.hpp"
@@ -22,6 +23,11 @@ std::uint64_t reported_service_level(const Route& route) {
   return is_ipv4(route.source) ? over_ipv4 : over_ipv6;
 }
 
+std::uint32_t longest_datagram(const Port& port) noexcept {
+  return efa_network::has(port) ? port.attributes().max_msg_sz
+                                : rules::mtu_bytes(port.attributes().active_mtu);
+}
+
 class Datagram final : public Connectionless {
  public:
   using Connectionless::Connectionless;
@@ -29,7 +35,7 @@ class Datagram final : public Connectionless {
   void receive(const Packet& packet) noexcept override {
     const Header& header = packet.header;
     if (header.service != Service::datagram || header.length < route_header_size) return;
-    if (header.length - route_header_size > rules::mtu_bytes(qp_.port().attributes().active_mtu)) {
+    if (header.length - route_header_size > longest_datagram(qp_.port())) {
       return log_error("QP {:#x} dropped a datagram of QP {:#x}: it is over the port's MTU", qp_.number(),
                        header.source);
     }
@@ -89,7 +95,7 @@ class Datagram final : public Connectionless {
   }
 
   ibv_wc_status begin(SendRequest& request) override {
-    if (request.length > rules::mtu_bytes(qp_.port().attributes().active_mtu)) return IBV_WC_LOC_LEN_ERR;
+    if (request.length > longest_datagram(qp_.port())) return IBV_WC_LOC_LEN_ERR;
     const Route& route = qp_.sends().extra<Route>(request);
     if (request.remote_number != multicast_qp) {
       if (!route.is_dead && qp_.engine().fabric().leads_to(route, request.remote_number)) {

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "soft/engine/efa_network.hpp"
 #include "soft/fabric/shm/survey.hpp"
 #include "soft/os/interruptions.hpp"
 
@@ -14,18 +15,18 @@ namespace {
 
 constexpr std::uint32_t usable_slots = slot_count - 2;
 
-[[noreturn]] void refuse_full_fabric() {
+[[noreturn]] void refuse_full_fabric(std::uint32_t slots) {
   std::uint32_t foreign = 0;
-  for (std::uint32_t slot = 1; slot <= usable_slots; ++slot) {
+  for (std::uint32_t slot = 1; slot <= slots; ++slot) {
     if (!names().connect(node_name(slot)) && errno == ECONNREFUSED) ++foreign;
   }
   if (foreign != 0) {
     refuse(EADDRINUSE,
            "some other user or program holds {} of the fabric's {} socket names; set VERBSMITH_FABRIC to use "
            "other names",
-           foreign, usable_slots);
+           foreign, slots);
   }
-  refuse(ENOSPC, "the fabric is full: {} processes use it; VERBSMITH_FABRIC names another", usable_slots);
+  refuse(ENOSPC, "the fabric is full: {} processes use it; VERBSMITH_FABRIC names another", slots);
 }
 
 }  // namespace
@@ -36,10 +37,11 @@ ShmFabric::ShmFabric(Engine& engine, Host& host) noexcept
 }
 
 void ShmFabric::join(std::optional<std::uint32_t> preferred) {
+  const std::uint32_t slots = efa_network::has(engine_) ? efa_network::usable_slots : usable_slots;
   // Starting anywhere keeps a dead process's QP numbers from coming back soon.
   const auto start = preferred ? *preferred - 1 : static_cast<std::uint32_t>(engine_.now() / microsecond);
-  for (std::uint32_t tries = 0; tries < usable_slots; ++tries) {
-    const std::uint32_t slot = 1 + (start % usable_slots + tries) % usable_slots;
+  for (std::uint32_t tries = 0; tries < slots; ++tries) {
+    const std::uint32_t slot = 1 + (start % slots + tries) % slots;
     ListeningSocket listener = names().listen(node_name(slot));
     if (!listener.socket) continue;
     host_claim_ = announce_host(engine_, slot);
@@ -50,7 +52,7 @@ void ShmFabric::join(std::optional<std::uint32_t> preferred) {
     paths_[slot] = &local_;
     return engine_.set_slot(slot);
   }
-  refuse_full_fabric();
+  refuse_full_fabric(slots);
 }
 
 void ShmFabric::leave() noexcept {
