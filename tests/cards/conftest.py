@@ -1,1 +1,1 @@
-from fixtures import conda, launcher, rdma_core  # noqa: F401 - pytest finds them here
+from fixtures import conda, launcher, mpi_program, namespace, rdma_core  # noqa: F401 - pytest finds them here

@@ -1,5 +1,5 @@
 // Ranks pass messages of many sizes round a ring, sum an array and put into each other's windows. Every byte
-// is checked. test_mpi_and_mooncake.py compiles it with mpicc.
+// is checked. fixtures.py compiles it with mpicc.
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -4,7 +4,6 @@ import pathlib
 import platform
 import re
 import signal
-import subprocess
 import sys
 
 import pytest
@@ -13,13 +12,6 @@ HERE = pathlib.Path(__file__).parent
 REQUIRE = ["--require-traffic"]
 OPENIB = "--mca pml ob1 --mca osc rdma --mca btl openib,self --mca btl_openib_warn_no_device_params_found 0"
 UCX = "--mca pml ucx --mca osc ucx --mca btl self --mca pml_ucx_tls any --mca pml_ucx_devices any"
-
-
-@pytest.fixture(scope="module")
-def mpi_program(tmp_path_factory):
-    program = tmp_path_factory.mktemp("mpi") / "exchange"
-    subprocess.run(["mpicc.openmpi", "-O1", HERE / "mpi_exchange.c", "-o", program], check=True)
-    return program
 
 
 def start_mpi(launcher, namespace, program, options, profile=None):
