@@ -120,9 +120,12 @@ class CompletionView {
   /// What came with a received message, such as a GRH or immediate data.
   /// Throws: nothing.
   [[nodiscard]] CompletionFlags flags() const { return CompletionFlags{call(cq()->read_wc_flags)}; }
-  /// The device's own code for a failure.
+  /// The device's own code for a failure, and 0 for a success.
   /// Throws: nothing.
-  [[nodiscard]] std::uint32_t vendor_error() const { return call(cq()->read_vendor_err); }
+  [[nodiscard]] std::uint32_t vendor_error() const {
+    // A successful entry of mlx5 has a part of its timestamp there.
+    return ok() ? 0 : call(cq()->read_vendor_err);
+  }
   /// The bytes that a receive, a read or an atomic got. For a datagram it includes `grh_size`.
   [[nodiscard]] std::uint32_t byte_len() const { return read(cq()->read_byte_len, "byte_len"); }
   /// The number of the local QP.

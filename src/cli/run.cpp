@@ -1,5 +1,6 @@
 // `verbsmith run`: becomes another program, with the soft device in place of rdma-core's libraries.
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -108,6 +109,14 @@ fs::path preload_folder() {
 /// The first is the library itself.
 std::vector<const char*> preload_files(bool for_a_card) {
   return for_a_card ? std::vector{VERBSMITH_CARD_FILES} : std::vector{VERBSMITH_SOFT_FILES};
+}
+
+void check_card_settings() {
+  namespace tree = support::device_tree;
+  void* library = ::dlopen((preload_folder() / preload_files(true).front()).c_str(), RTLD_NOW | RTLD_LOCAL);
+  auto* check = reinterpret_cast<tree::CheckSettings*>(
+      library == nullptr ? nullptr : ::dlsym(library, tree::check_symbol));
+  if (const char* problem = check == nullptr ? ::dlerror() : check()) fail(status_usage, problem);
 }
 
 void preload_libraries(bool for_a_card) {
@@ -227,7 +236,7 @@ void add_run_command(CLI::App& app, std::span<char*> tail) {
     if (*mount_sysfs) launch::enter_mount_namespace();  // before the device can start a thread
     const std::string card = variable("VERBSMITH_CARD");
     if (!card.empty()) launch::check_card(card, command[0]);
-    check_settings();
+    card.empty() ? check_settings() : check_card_settings();
     // The check has shown that the file holds nothing but an earlier capture.
     if (*capture && !variable("VERBSMITH_CAPTURE").empty()) fs::resize_file(variable("VERBSMITH_CAPTURE"), 0);
     preload_libraries(!card.empty());

@@ -33,4 +33,8 @@ using Visitor = void(void* state, const char* path, mode_t type, const char* tex
 using Walk = int(const char* folder, Visitor* visit, void* state);
 inline constexpr const char* walk_symbol = "verbsmith_walk_device_tree";
 
+/// Of the cards' library. Returns what is wrong with the settings, or null.
+using CheckSettings = const char*();
+inline constexpr const char* check_symbol = "verbsmith_check_settings";
+
 }  // namespace verbsmith::support::device_tree

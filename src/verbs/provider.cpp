@@ -36,8 +36,11 @@ constexpr Known known_providers[] = {
 /// Of irdma, siw, cxgb4, erdma and the rest, whose files are named as in "libsiw-rdmav34.so".
 constexpr Provider other_provider{.shares_cq_lock = true, .has_bare_qps = true};
 
+/// A function of the provider's. Tracers and emulated cards put their own in the place of the data path's.
 const void* code_of(const ibv_context* context) {
-  return reinterpret_cast<const void*>(context->ops.post_send);
+  const verbs_context* extended = verbs_get_ctx_op(const_cast<ibv_context*>(context), query_device_ex);
+  return extended != nullptr ? reinterpret_cast<const void*>(extended->query_device_ex)
+                             : reinterpret_cast<const void*>(context->ops.post_send);
 }
 
 const char* path_of(const void* code) {

@@ -239,7 +239,7 @@ TEST(CInterface, ConnectionsLeaveNoDescriptorBehind) {
 }
 
 TEST(CInterface, AChildCanUseAnInheritedChannelButNotItsIds) {
-  if (!on_soft_device()) GTEST_SKIP() << "the kernel's channel would be shared with the parent";
+  if (!on_soft_engine()) GTEST_SKIP() << "the kernel's channel would be shared with the parent";
   const Events channel = make_channel();
   const Endpoint inherited = make_id(channel.get());
   start_resolving(inherited);

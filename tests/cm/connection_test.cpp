@@ -134,7 +134,7 @@ TEST(Connection, WildcardListenersTakeAnyLocalAddress) {
 }
 
 TEST(Connection, TheSoftDeviceServesAllLoopbackAddresses) {
-  if (!on_soft_device()) GTEST_SKIP() << "loopback addresses belong to no real device";
+  if (!on_soft_engine()) GTEST_SKIP() << "loopback addresses belong to no real device";
   for (const char* host : {"::1", "127.4.5.6"}) {
     const auto [client, server] = connect_to(Listener::bind(host, 0), host);
     EXPECT_EQ(client.peer_address().host(), host);
@@ -207,7 +207,7 @@ TEST(Connection, WaitsOnInheritedIdsFailAtOnce) {
 }
 
 TEST(Connection, ARequestMayComeJustBeforeItsListenerListens) {
-  if (!on_soft_device()) GTEST_SKIP() << "on a real device that is a race";
+  if (!on_soft_engine()) GTEST_SKIP() << "on a real device that is a race";
   for (const PortSpace space : {PortSpace::tcp, PortSpace::udp}) {
     const CmId listener = CmId::create(space);
     listener.bind(own_address());
@@ -290,7 +290,7 @@ TEST(Listener, ServesManyPeersFromSeveralThreads) {
 }
 
 TEST(SoftDisconnect, WaitsAWhileForCompletionsThatAPollerHasNotSeen) {
-  if (!on_soft_device()) GTEST_SKIP() << "the kernel reports it when it arrives";
+  if (!on_soft_engine()) GTEST_SKIP() << "the kernel reports it when it arrives";
   const Ends ends = connected_pair();
   const CompletionQueue cq = ends.server.qp().recv_cq();
   ends.server.qp().post_recv({});

@@ -23,7 +23,7 @@ class AtLoopback : public testing::TestWithParam<const char*> {
     const Cancellation refused;
     const auto accepting =
         in_thread([&] { EXPECT_ERROR(accept(Wait(patience).cancelled_by(refused)), ECANCELED); });
-    EXPECT_ERROR(connect(on_soft_device() ? "127.0.0.2" : own_host()), ECONNREFUSED);
+    EXPECT_ERROR(connect(on_soft_engine() ? "127.0.0.2" : own_host()), ECONNREFUSED);
     refused.cancel();
   }
 

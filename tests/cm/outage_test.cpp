@@ -8,7 +8,7 @@ namespace {
 class Outage : public ::testing::Test {
  protected:
   void SetUp() override {
-    if (!on_soft_device()) GTEST_SKIP() << "only the soft device fails on request";
+    if (driver_name() != "soft") GTEST_SKIP() << "only the soft device fails on request";
   }
 };
 

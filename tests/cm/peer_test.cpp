@@ -260,7 +260,7 @@ TEST(Peers, ADeathIsAResetAfterTheLastMessage) {
 }
 
 TEST(Peers, LossAndDuplicatesChangeNothing) {
-  if (!on_soft_device()) GTEST_SKIP() << "faults are the soft device's";
+  if (driver_name() != "soft") GTEST_SKIP() << "faults are the soft device's";
   const Joined ends;
   const Faults lossy("drop:nth=7 drop:nth=90 duplicate:rate=0.05", 3);
   const auto sending = in_thread([&] { ends.near.send(noise(300'000), patience); });

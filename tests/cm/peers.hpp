@@ -12,11 +12,9 @@
 
 namespace verbsmith::test {
 
-inline bool on_soft_device() { return driver_name() == "soft"; }
-
 /// An IPv4 address of the first device.
 inline std::string own_host() {
-  if (on_soft_device()) return "127.0.0.1";
+  if (on_soft_engine()) return "127.0.0.1";
   const Gid gid = Context::open().pick_gid().gid;
   std::array<char, INET_ADDRSTRLEN> text{};
   return ::inet_ntop(AF_INET, &gid.bytes[12], text.data(), text.size());

@@ -82,7 +82,7 @@ class RawEthernetTest : public testing::Test {
  protected:
   void SetUp() override {
     // A NIC would put these frames on its wire.
-    if (driver_name() != "soft") GTEST_SKIP() << "only the soft device loops raw frames back";
+    if (!test::on_soft_engine()) GTEST_SKIP() << "only the soft device loops raw frames back";
   }
 };
 

@@ -40,7 +40,7 @@ def open_device():
 
 @pytest.fixture(autouse=True)
 def max_tso():
-    if verbsmith.driver_name() != "soft":
+    if verbsmith.driver_name() != "soft" and "VERBSMITH_CARD" not in os.environ:
         pytest.skip("only the soft device loops raw frames back")
     with open_device() as context:
         return context.query_device_ex().tso_caps.max_tso

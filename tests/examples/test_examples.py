@@ -15,7 +15,10 @@ PROGRAMS = ROOT / "build/bin"
 PING_PONG = {"c++": [PROGRAMS / "ping-pong"], "python": [sys.executable, ROOT / "examples/ping_pong.py"]}
 COPY = PROGRAMS / "copy-file"
 MIB = 1 << 20
-soft_only = pytest.mark.skipif(os.environ.get("VERBSMITH_DRIVER") == "system", reason="rxe lacks the feature")
+soft_only = pytest.mark.skipif(
+    os.environ.get("VERBSMITH_DRIVER") == "system" and "VERBSMITH_CARD" not in os.environ,
+    reason="rxe lacks the feature",
+)
 
 
 @pytest.fixture(scope="module")

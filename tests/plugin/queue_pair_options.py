@@ -17,7 +17,8 @@ from pyverbs.wr import SGE, RecvWR, SendWR
 ACCESS = e.IBV_ACCESS_LOCAL_WRITE | e.IBV_ACCESS_REMOTE_WRITE | e.IBV_ACCESS_REMOTE_READ
 GRH_SIZE = 40
 SIZE = 200
-soft_only = pytest.mark.skipif(os.environ.get("VERBSMITH_DRIVER") == "system", reason="Soft-RoCE lacks it")
+ON_SYSTEM = os.environ.get("VERBSMITH_DRIVER") == "system"
+soft_only = pytest.mark.skipif(ON_SYSTEM and "VERBSMITH_CARD" not in os.environ, reason="Soft-RoCE lacks it")
 XRC = pytest.param("xrc", marks=soft_only)
 TYPES = {"rc": e.IBV_QPT_RC, "uc": e.IBV_QPT_UC, "ud": e.IBV_QPT_UD, "xrc": e.IBV_QPT_XRC_SEND}
 
@@ -162,7 +163,7 @@ def test_bad_option_is_named(rdma_fabric, options, cause):
         rdma_fabric.qp_pair(**options)
 
 
-@soft_only
+@pytest.mark.skipif(ON_SYSTEM, reason="faults are the soft device's")
 def test_refusal_of_the_device_reaches_the_test(rdma_fabric, rdma_faults):
     rdma_faults("verb:name=ibv_open_xrcd")
     with pytest.raises(PyverbsRDMAError, match="XRCD"):

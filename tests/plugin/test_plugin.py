@@ -57,7 +57,8 @@ def test_cluster_has_hosts_that_end_with_their_test(run):
 
         def test_rules_and_a_partition_that_is_left(rdma_cluster, rdma_fabric):
             global keeper
-            keeper = verbsmith.listen(rdma_fabric.address)  # this process outlives the test, with its partitions
+            # This process outlives the test, with its partitions.
+            keeper = verbsmith.listen(rdma_fabric.address)
             first, second = rdma_cluster.hosts(2)
             programs = [host.run(sys.executable, "-c", SERVE) for host in (first, second)]
             port = first.wait_for_listener()

@@ -1,4 +1,4 @@
-"""Containers that share a folder: each has its own network, PID, IPC and mount namespaces, and its own user."""
+"""Containers that share a folder: each has its own network, PID, IPC and mount namespaces, and user."""
 
 import fcntl
 import json

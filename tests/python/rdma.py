@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import ipaddress
+import os
 import pathlib
 import subprocess
 import sys
@@ -84,6 +85,11 @@ def current_entry(cq):
         yield cq
     finally:
         cq.end_poll()
+
+
+def on_soft_engine():
+    """The soft device, or an emulated card: both have its network and its connection manager."""
+    return verbsmith.driver_name() == "soft" or "VERBSMITH_CARD" in os.environ
 
 
 @contextlib.contextmanager

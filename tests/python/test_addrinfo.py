@@ -4,10 +4,9 @@ import errno
 
 import pytest
 from cm_peers import endpoint, join, queues
-from rdma import PATIENCE
+from rdma import PATIENCE, on_soft_engine
 
 import pyverbs.cm_enums as ce
-import verbsmith
 from pyverbs.cmid import CMID, AddrInfo, CMEvent, CMEventChannel
 from pyverbs.pyverbs_error import PyverbsError, PyverbsRDMAError
 
@@ -25,7 +24,7 @@ def channel(own_ip):
             with CMID(creator=events) as probe:
                 probe.resolve_addrinfo(own_ip, 1)
         except PyverbsRDMAError as error:
-            if error.error_code != errno.EOPNOTSUPP or verbsmith.driver_name() == "soft":
+            if error.error_code != errno.EOPNOTSUPP or on_soft_engine():
                 raise
             pytest.skip("librdmacm or the kernel is too old")
         yield events
@@ -43,7 +42,7 @@ def test_an_empty_addrinfo_is_filled_in_later(own_ip):
     assert bound_to(address) == (own_ip, 7474)
 
 
-@pytest.mark.skipif(verbsmith.driver_name() != "soft", reason="the kernel has AF_IB")
+@pytest.mark.skipif(not on_soft_engine(), reason="the kernel has AF_IB")
 def test_a_gid_names_a_port_of_the_soft_device(ctx):
     address = AddrInfo(src=ctx.query_gid(1, 0).gid, port_space=ce.RDMA_PS_IB, flags=ce.RAI_PASSIVE)
     with CMID(creator=address) as cmid:

@@ -10,7 +10,7 @@ import weakref
 
 import numpy as np
 import pytest
-from rdma import PATIENCE
+from rdma import PATIENCE, on_soft_engine
 
 import verbsmith
 from verbsmith import aio
@@ -155,7 +155,7 @@ async def test_a_server_times_out_and_closes(own_ip):
 
 @in_loop
 async def test_a_host_may_be_a_name():
-    if verbsmith.driver_name() != "soft":
+    if not on_soft_engine():
         pytest.skip("loopback belongs to no real device")
     async with connected("localhost") as (near, _):
         assert near.peer_address[0] == "127.0.0.1"

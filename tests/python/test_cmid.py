@@ -10,11 +10,10 @@ import weakref
 
 import pytest
 from cm_peers import endpoint, in_thread, join, listening, passive_address
-from rdma import PATIENCE
+from rdma import PATIENCE, on_soft_engine
 
 import pyverbs.cm_enums as ce
 import pyverbs.enums as e
-import verbsmith
 from pyverbs.cmid import CMID, AddrInfo, ConnParam
 from pyverbs.cq import CQ
 from pyverbs.device import Context
@@ -179,7 +178,7 @@ def test_nobody_listens(own_ip):
 
 
 def test_another_host():
-    if verbsmith.driver_name() != "soft":
+    if not on_soft_engine():
         pytest.skip("a real device would look for the host")
     with pytest.raises(PyverbsRDMAError, match="another host"):
         endpoint("203.0.113.9", 7471)

@@ -7,10 +7,18 @@ import re
 
 import pytest
 from cm_peers import endpoint, listening
-from rdma import FULL_ACCESS, completions, connection_attr, current_entry, ipv4_gid, run_program, until
+from rdma import (
+    FULL_ACCESS,
+    completions,
+    connection_attr,
+    current_entry,
+    ipv4_gid,
+    on_soft_engine,
+    run_program,
+    until,
+)
 
 import pyverbs.enums as e
-import verbsmith
 from pyverbs import mem_alloc
 from pyverbs.addr import AH, AHAttr, GlobalRoute
 from pyverbs.cmid import ConnParam
@@ -112,7 +120,7 @@ def test_a_refusal_names_its_cause(make_side, call, cause):
 
 
 def test_the_memlock_limit_is_named(device_name):
-    if verbsmith.driver_name() == "soft":
+    if on_soft_engine():
         pytest.skip("the soft device pins no memory")
     message = run_program(f"""
         import os, resource

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 from cm_peers import in_thread
-from rdma import PATIENCE
+from rdma import PATIENCE, on_soft_engine
 
 import verbsmith
 from verbsmith import aio
@@ -14,7 +14,7 @@ HOSTS = pytest.mark.parametrize("host", ["127.0.0.1", "localhost", "::1"])
 
 @pytest.fixture
 def other_ip(own_ip):
-    return "127.0.0.2" if verbsmith.driver_name() == "soft" else own_ip
+    return "127.0.0.2" if on_soft_engine() else own_ip
 
 
 @HOSTS

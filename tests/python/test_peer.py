@@ -20,7 +20,7 @@ import weakref
 import numpy as np
 import pytest
 from cm_peers import in_thread
-from rdma import PATIENCE
+from rdma import PATIENCE, on_soft_engine
 
 import pyverbs.enums as e
 import verbsmith
@@ -451,7 +451,7 @@ def test_the_timeout_covers_looking_up_a_name(monkeypatch):
     answer.set()
 
 
-@soft_only
+@pytest.mark.skipif(not on_soft_engine(), reason="loopback belongs to no real device")
 @pytest.mark.parametrize(("bound", "called"), [("::1", "::1"), ("", "127.0.0.1"), ("localhost", "localhost")])
 def test_hosts(bound, called):
     with verbsmith.listen(bound) as server:

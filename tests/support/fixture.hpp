@@ -30,6 +30,9 @@ constexpr Access full_access =
 /// Test programs that run at the same time must not meet.
 inline const int private_fabric = setenv("VERBSMITH_FABRIC", ("test-" + std::to_string(getpid())).c_str(), 0);
 
+/// The soft device, or an emulated card: both have its network and its connection manager.
+inline bool on_soft_engine() { return driver_name() == "soft" || std::getenv("VERBSMITH_CARD") != nullptr; }
+
 /// For the few places where rxe departs from the specification; each says how.
 inline bool on_rxe() { return Device::find().name().starts_with("rxe"); }
 

@@ -64,7 +64,8 @@ TEST(Cq, ReportsAnOverrun) {
   const CompletionQueue cq = context.create_cq(2);
   const Side side({.qp = {.send_cq = cq}}, context);
   side.qp.connect(side.qp.address());
-  for (int count = 0; count <= cq.capacity(); ++count) side.qp.post_write({}, side.memory.remote());
+  // The ring of mlx5 has one entry more than it reports.
+  for (int count = 0; count < cq.capacity() + 2; ++count) side.qp.post_write({}, side.memory.remote());
   EXPECT_TRUE(wait_for_event(context, EventType::cq_error).concerns(cq));
 }
 

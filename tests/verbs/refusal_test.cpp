@@ -78,7 +78,7 @@ TEST_F(Refusal, RegistrationNamesMemoryThatIsReadOnlyOrUnmapped) {
 }
 
 TEST_F(Refusal, RegistrationNamesTheMemlockLimitAndHowToRaiseIt) {
-  if (driver_name() == "soft") GTEST_SKIP() << "the soft device locks no memory";
+  if (on_soft_engine()) GTEST_SKIP() << "the soft device locks no memory";
   const Peer child(Placement::processes, [](const Line&) {
     const ProtectionDomain domain = Context::open().create_pd();
     const rlimit limit{65536, 65536};
