@@ -36,8 +36,7 @@ void Responder::receive_general(const Packet& packet) noexcept {
           qp_.number(), header.source);
     }
     established_ = true;
-    has_fast_path_ = service_ == Service::reliable && !qp_.counters().any() &&
-                     qp_.most_bytes_in_completion() == 0 && qp_.engine().has_fast_paths();
+    has_fast_path_ = service_ == Service::reliable && !qp_.counters().any() && qp_.engine().has_fast_paths();
     if (qp_.state() == IBV_QPS_RTR) qp_.raise(IBV_EVENT_COMM_EST);
   }
   // When the packet is sent again, the PSNs have gone on from it.

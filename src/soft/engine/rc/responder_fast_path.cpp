@@ -37,7 +37,11 @@ bool Responder::receive_fast(const Packet& packet) noexcept {
     return true;
   }
 
-  copy_bytes(to.data, packet.payload.data(), length);
+  if (length <= qp_.most_bytes_in_completion() && length != 0) [[unlikely]] {
+    cq.sink()->stage(packet.payload);
+  } else {
+    copy_bytes(to.data, packet.payload.data(), length);
+  }
   const bool has_immediate = header.has(Header::with_immediate);
   queue.drop_front();
   const std::uint32_t packets = psn_count(length, header.mtu);
