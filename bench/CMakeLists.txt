@@ -5,3 +5,7 @@ foreach(source IN LISTS sources)
   add_executable(bench-${name} "${source}")
   target_link_libraries(bench-${name} PRIVATE verbsmith::verbsmith verbsmith_settings)
 endforeach()
+
+# It writes the queues as the tests of the cards do.
+target_include_directories(bench-direct PRIVATE "${PROJECT_SOURCE_DIR}/tests")
+target_link_libraries(bench-direct PRIVATE ibverbs mlx5)

@@ -12,6 +12,8 @@ from pathlib import Path
 
 from harness import PROGRAMS, TIME_LIMIT, run
 
+ON_CARD = (PROGRAMS / "verbsmith", "run", "--card", "mlx5", "--")
+
 
 @dataclass
 class Latency:
@@ -38,6 +40,14 @@ class Meters:
 
     def pair(self, test: str, size: int, count: int) -> float:
         return float(run(PROGRAMS / "bench-pair", test, size, count, *self.cpus).stdout)
+
+    def pair_on_card(self, test: str, size: int, count: int) -> float:
+        program = ["env", "VERBSMITH_DRIVER=system", PROGRAMS / "bench-pair", test, size, count, *self.cpus]
+        return float(run(*ON_CARD, *program).stdout)
+
+    def direct(self, test: str, count: int, cpu_count: int) -> float:
+        cpus = ",".join(map(str, self.cpus[:cpu_count]))
+        return float(run("taskset", "-c", cpus, *ON_CARD, PROGRAMS / "bench-direct", test, count).stdout)
 
     def containers(self, test: str, size: int, count: int) -> float:
         with tempfile.TemporaryDirectory() as folder:

@@ -122,9 +122,10 @@ struct RawQueues : Connection {
     const std::size_t end = std::size_t{polled % completion_ring.cqe_cnt + 1} * completion_ring.cqe_size;
     auto& entry = reinterpret_cast<mlx5_cqe64*>(static_cast<char*>(completion_ring.buf) + end)[-1];
     const unsigned owner = polled / completion_ring.cqe_cnt % 2;
-    for (;; usleep(100)) {
+    for (;;) {
       const unsigned last = __atomic_load_n(&entry.op_own, __ATOMIC_ACQUIRE);
       if (last >> 4 != MLX5_CQE_INVALID && (last & MLX5_CQE_OWNER_MASK) == owner) break;
+      if (!spins) usleep(100);
     }
     ring(completion_ring.dbrec[0], ++polled);
     return entry;
@@ -153,6 +154,7 @@ struct RawQueues : Connection {
     return attributes.qp_state;
   }
 
+  bool spins = false;
   mlx5dv_qp rings{};
   mlx5dv_cq completion_ring{};
   std::uint32_t key = 0;
