@@ -240,29 +240,29 @@ class Application {
 
   /// What most others need.
   void add_basics() {
-    add([this] { return Choice{open_mlx5_context()}; });
-    add([this] { return Choice{Call::written(IB_USER_VERBS_CMD_ALLOC_PD, std::uint64_t{}), pd}; });
-    add([this] {
+    add([&] { return Choice{open_mlx5_context()}; });
+    add([&] { return Choice{Call::written(IB_USER_VERBS_CMD_ALLOC_PD, std::uint64_t{}), pd}; });
+    add([&] {
       return Choice{Call::written(extended | IB_USER_VERBS_EX_CMD_CREATE_CQ,
                                   ib_uverbs_ex_create_cq{
                                       2, 7, 0, variant_ % 2 == 0 ? -1 : static_cast<int>(newest_[channel])},
                                   mlx5_ib_create_cq{1024, 0, 64}),
                     cq};
     });
-    add([this] {
+    add([&] {
       return Choice{
           Call::written(IB_USER_VERBS_CMD_REG_MR,
                         ib_uverbs_reg_mr{0, 0, 4096, 0, newest_[pd],
                                          variant_ % 2 == 0 ? rights | IBV_ACCESS_ON_DEMAND : rights}),
           region};
     });
-    add([this] {
+    add([&] {
       return Choice{Call{MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_ALLOC}
                         .handle(MLX5_IB_ATTR_UAR_OBJ_ALLOC_HANDLE)
                         .out(MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_OFFSET, 8),
                     uar, MLX5_IB_ATTR_UAR_OBJ_ALLOC_HANDLE};
     });
-    add([this] {
+    add([&] {
       return Choice{Call{MLX5_IB_OBJECT_DEVX_UMEM, MLX5_IB_METHOD_DEVX_UMEM_REG}
                         .handle(MLX5_IB_ATTR_DEVX_UMEM_REG_HANDLE)
                         .in(MLX5_IB_ATTR_DEVX_UMEM_REG_ADDR, std::uint64_t{16384})
@@ -270,10 +270,10 @@ class Application {
                         .in(MLX5_IB_ATTR_DEVX_UMEM_REG_ACCESS, rights),
                     umem, MLX5_IB_ATTR_DEVX_UMEM_REG_HANDLE};
     });
-    add([this] {
+    add([&] {
       return Choice{Call::written(IB_USER_VERBS_CMD_OPEN_XRCD, ib_uverbs_open_xrcd{0, ~0U, O_CREAT}), xrcd};
     });
-    add([this] {
+    add([&] {
       return Choice{Call::written(IB_USER_VERBS_CMD_CREATE_XSRQ,
                                   ib_uverbs_create_xsrq{0, 3, variant_ % 2U, newest_[pd], 3, 1, 0, 0,
                                                         newest_[xrcd], newest_[cq]},
@@ -283,48 +283,48 @@ class Application {
   }
 
   void add_queries_and_memory() {
-    add([this] {
+    add([&] {
       return Choice{Call::written(IB_USER_VERBS_CMD_QUERY_DEVICE | variant_ % 2 * extended, std::uint64_t{})};
     });
-    add([this] { return Choice{Call::written(IB_USER_VERBS_CMD_QUERY_PORT, std::array{0U, 0U, 1U})}; });
-    add([this] {
+    add([&] { return Choice{Call::written(IB_USER_VERBS_CMD_QUERY_PORT, std::array{0U, 0U, 1U})}; });
+    add([&] {
       return Choice{Call{UVERBS_OBJECT_DEVICE, UVERBS_METHOD_QUERY_GID_ENTRY}
                         .in(UVERBS_ATTR_QUERY_GID_ENTRY_PORT, 1U)
                         .in(UVERBS_ATTR_QUERY_GID_ENTRY_GID_INDEX, 0U)
                         .in(UVERBS_ATTR_QUERY_GID_ENTRY_FLAGS, 0U)
                         .out(UVERBS_ATTR_QUERY_GID_ENTRY_RESP_ENTRY, 32)};
     });
-    add([this] {
+    add([&] {
       return Choice{Call{UVERBS_OBJECT_DEVICE, UVERBS_METHOD_QUERY_GID_TABLE}
                         .in(UVERBS_ATTR_QUERY_GID_TABLE_ENTRY_SIZE, 32U)
                         .in(UVERBS_ATTR_QUERY_GID_TABLE_FLAGS, 0U)
                         .out(UVERBS_ATTR_QUERY_GID_TABLE_RESP_ENTRIES, 8192)};
     });
-    add([this] {
+    add([&] {
       return Choice{Call::written(IB_USER_VERBS_CMD_REREG_MR,
                                   ib_uverbs_rereg_mr{0, newest_[region], variant_ % 7U + 1, 0, 8192, 0,
                                                      newest_[pd], rights | IBV_ACCESS_ON_DEMAND})};
     });
-    add([this] {
+    add([&] {
       return Choice{Call{UVERBS_OBJECT_MR, UVERBS_METHOD_ADVISE_MR}
                         .handle(UVERBS_ATTR_ADVISE_MR_PD_HANDLE, newest_[pd])
                         .in(UVERBS_ATTR_ADVISE_MR_ADVICE, variant_ % 3U)
                         .in(UVERBS_ATTR_ADVISE_MR_FLAGS, 1U)
                         .in(UVERBS_ATTR_ADVISE_MR_SGE_LIST, piece())};
     });
-    add([this] {
+    add([&] {
       return Choice{
           Call::written(IB_USER_VERBS_CMD_ALLOC_MW, ib_uverbs_alloc_mw{0, newest_[pd], IBV_MW_TYPE_2}),
           window};
     });
-    add([this] {
+    add([&] {
       return Choice{Call{UVERBS_OBJECT_DM, UVERBS_METHOD_DM_ALLOC}
                         .handle(UVERBS_ATTR_ALLOC_DM_HANDLE)
                         .in(UVERBS_ATTR_ALLOC_DM_LENGTH, std::uint64_t{64})
                         .in(UVERBS_ATTR_ALLOC_DM_ALIGNMENT, 0U),
                     memory, UVERBS_ATTR_ALLOC_DM_HANDLE};
     });
-    add([this] {
+    add([&] {
       return Choice{Call{UVERBS_OBJECT_MR, UVERBS_METHOD_DM_MR_REG}
                         .handle(UVERBS_ATTR_REG_DM_MR_HANDLE)
                         .handle(UVERBS_ATTR_REG_DM_MR_PD_HANDLE, newest_[pd])
@@ -337,44 +337,44 @@ class Application {
   }
 
   void add_queues() {
-    add([this] {
+    add([&] {
       return Choice{Call::written(IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL, std::uint64_t{}), channel};
     });
-    add([this] {
+    add([&] {
       return Choice{Call::written(IB_USER_VERBS_CMD_RESIZE_CQ, ib_uverbs_resize_cq{0, newest_[cq], 15},
                                   mlx5_ib_resize_cq{12288, 64})};
     });
-    add([this] {
+    add([&] {
       return Choice{Call::written(extended | IB_USER_VERBS_EX_CMD_MODIFY_CQ,
                                   ib_uverbs_ex_modify_cq{newest_[cq], IBV_CQ_ATTR_MODERATE, {2, 2}})};
     });
-    add([this] {
+    add([&] {
       return Choice{Call::written(IB_USER_VERBS_CMD_MODIFY_SRQ,
                                   ib_uverbs_modify_srq{newest_[srq], IBV_SRQ_LIMIT, 0, 1})};
     });
-    add([this] { return Choice{asking(IB_USER_VERBS_CMD_QUERY_SRQ, srq)}; });
-    add([this] {
+    add([&] { return Choice{asking(IB_USER_VERBS_CMD_QUERY_SRQ, srq)}; });
+    add([&] {
       ib_uverbs_create_ah wanted{.pd_handle = newest_[pd], .attr = {.is_global = 1, .port_num = 1}};
       std::ranges::copy(own_gid().raw, wanted.attr.grh.dgid);
       return Choice{Call::written(IB_USER_VERBS_CMD_CREATE_AH, wanted), address};
     });
-    add([this] {
+    add([&] {
       return Choice{Call::written(extended | IB_USER_VERBS_EX_CMD_CREATE_WQ,
                                   ib_uverbs_ex_create_wq{0, IBV_WQT_RQ, 4, newest_[pd], newest_[cq], 4, 1},
                                   mlx5_ib_create_wq{3072, 192, 4, 4}),
                     work_queue, UVERBS_ATTR_CORE_OUT, 2};
     });
-    add([this] {
+    add([&] {
       return Choice{
           Call::written(extended | IB_USER_VERBS_EX_CMD_MODIFY_WQ,
                         ib_uverbs_ex_modify_wq{IBV_WQ_ATTR_STATE, newest_[work_queue], (variant_ + 1U) % 3})};
     });
-    add([this] {
+    add([&] {
       return Choice{Call::written(extended | IB_USER_VERBS_EX_CMD_CREATE_RWQ_IND_TBL,
                                   std::array{0U, 1U, newest_[work_queue], newest_[work_queue]}),
                     table, UVERBS_ATTR_CORE_OUT, 2};
     });
-    add([this] {
+    add([&] {
       return Choice{
           Call::written(extended | IB_USER_VERBS_EX_CMD_CREATE_QP,
                         ib_uverbs_ex_create_qp{.pd_handle = newest_[pd],
@@ -384,18 +384,18 @@ class Application {
                         mlx5_ib_create_qp_rss{MLX5_RX_HASH_SRC_IPV4, MLX5_RX_HASH_FUNC_TOEPLITZ, 40}),
           qp};
     });
-    add([this] {
+    add([&] {
       return Choice{
           Call::written(extended | IB_USER_VERBS_EX_CMD_CREATE_FLOW,
                         FlowRequest{.qp_handle = newest_[qp], .type = IBV_FLOW_ATTR_NORMAL, .count = 1}),
           flow, UVERBS_ATTR_CORE_OUT, 1};
     });
-    add([this] { return Choice{create_qp(variant_), qp}; });
-    add([this] {
+    add([&] { return Choice{create_qp(variant_), qp}; });
+    add([&] {
       std::vector<Call> moves = moves_of(type_, newest_[qp], qp_number_, is_target_);
       return Choice{moves[variant_ % moves.size()]};
     });
-    add([this] { return Choice{asking(IB_USER_VERBS_CMD_QUERY_QP, qp)}; });
+    add([&] { return Choice{asking(IB_USER_VERBS_CMD_QUERY_QP, qp)}; });
   }
 
   void add_devx() {
@@ -403,19 +403,19 @@ class Application {
     static constexpr std::uint32_t of_cq = create_cq_in::cqc, of_qp = create_qp_in::qpc;
     static constexpr std::uint32_t of_dct = create_dct_in::dct_context_entry;
     static constexpr std::uint32_t of_rmp = create_rmp_in::rmp_context + rmpc::wq;
-    add([this] {
+    add([&] {
       return Choice{
           Call{MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_OTHER}
               .in(MLX5_IB_ATTR_DEVX_OTHER_CMD_IN, mailbox(std::array{0x100, 0x762, 0x842}[variant_ % 3], {}))
               .out(MLX5_IB_ATTR_DEVX_OTHER_CMD_OUT, 256)};
     });
-    add([this] {
+    add([&] {
       return Choice{Call{MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_QUERY_EQN}
                         .in(MLX5_IB_ATTR_DEVX_QUERY_EQN_USER_VEC, 0U)
                         .out(MLX5_IB_ATTR_DEVX_QUERY_EQN_DEV_EQN, 4)};
     });
-    add([this] { return Choice{create_indirect_key(newest_[pd], piece()), key, devx_handle}; });
-    add([this] {
+    add([&] { return Choice{create_indirect_key(newest_[pd], piece()), key, devx_handle}; });
+    add([&] {
       return Choice{create_devx_object(0x400, {{of_cq + cqc::uar_page, newest_[uar]},
                                                {of_cq + cqc::c_eqn, event_queue_of(0)},
                                                {of_cq + cqc::log_cq_size, 3},
@@ -425,7 +425,7 @@ class Application {
                                                {of_cq + cqc::dbr_addr, 2048}}),
                     cq, devx_handle};
     });
-    add([this] {
+    add([&] {
       return Choice{create_devx_object(0x90c, {{create_rmp_in::rmp_context + rmpc::state, 1},
                                                {of_rmp + wq::pd, newest_[pd]},
                                                {of_rmp + wq::log_wq_sz, 2},
@@ -435,7 +435,7 @@ class Application {
                                                {of_rmp + wq::dbr_addr, 2112}}),
                     srq, devx_handle};
     });
-    add([this] {
+    add([&] {
       return Choice{create_devx_object(0x710, {{of_dct + dctc::pd, newest_[pd]},
                                                {of_dct + dctc::cqn, newest_[cq]},
                                                {of_dct + dctc::srqn_xrqn, newest_[srq]},
@@ -443,7 +443,7 @@ class Application {
                                                {of_dct + dctc::port, 1}}),
                     qp, devx_handle};
     });
-    add([this] {
+    add([&] {
       return Choice{create_devx_object(0x500, {{of_qp + qpc::st, variant_ % 2 * 5},
                                                {of_qp + qpc::uar_page, newest_[uar]},
                                                {of_qp + qpc::pd, newest_[pd]},
@@ -457,21 +457,21 @@ class Application {
                                                {of_qp + qpc::dbr_addr, 2176}}),
                     qp, devx_handle};
     });
-    add([this] { return Choice{change_by_devx(variant_)}; });
-    add([this] {
+    add([&] { return Choice{change_by_devx(variant_)}; });
+    add([&] {
       return Choice{
           Call{MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_QUERY}
               .handle(MLX5_IB_ATTR_DEVX_OBJ_QUERY_HANDLE, newest_[qp])
               .in(MLX5_IB_ATTR_DEVX_OBJ_QUERY_CMD_IN, mailbox(0x50b, {{header::number, qp_number_}}))
               .out(MLX5_IB_ATTR_DEVX_OBJ_QUERY_CMD_OUT, 256)};
     });
-    add([this] {
+    add([&] {
       return Choice{Call{MLX5_IB_OBJECT_DEVX_ASYNC_EVENT_FD, MLX5_IB_METHOD_DEVX_ASYNC_EVENT_FD_ALLOC}
                         .handle(MLX5_IB_ATTR_DEVX_ASYNC_EVENT_FD_ALLOC_HANDLE)
                         .in(MLX5_IB_ATTR_DEVX_ASYNC_EVENT_FD_ALLOC_FLAGS, variant_ % 2U),
                     devx_channel, MLX5_IB_ATTR_DEVX_ASYNC_EVENT_FD_ALLOC_HANDLE};
     });
-    add([this] {
+    add([&] {
       return Choice{
           Call{MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_SUBSCRIBE_EVENT}
               .handle(MLX5_IB_ATTR_DEVX_SUBSCRIBE_EVENT_FD_HANDLE, newest_[devx_channel])
@@ -483,17 +483,17 @@ class Application {
 
   /// These may find their object in use, or of the wrong kind. The last is of any method, with no attribute.
   void add_doubtful() {
-    add([this] {
+    add([&] {
       return Choice{
           Call::written(variant_ % 2 == 0 ? IB_USER_VERBS_CMD_ATTACH_MCAST : IB_USER_VERBS_CMD_DETACH_MCAST,
                         ib_uverbs_attach_mcast{{0xff, 0x0e}, newest_[qp], 0xc001})};
     });
-    add([this] {
+    add([&] {
       return Choice{Call::written(IB_USER_VERBS_CMD_OPEN_QP,
                                   ib_uverbs_open_qp{0, 6, newest_[xrcd], qp_number_, IBV_QPT_XRC_RECV}),
                     qp};
     });
-    add([this] {
+    add([&] {
       return Choice{
           std::array{naming(IB_USER_VERBS_CMD_DEALLOC_PD, pd), naming(IB_USER_VERBS_CMD_DEREG_MR, region),
                      naming(IB_USER_VERBS_CMD_DEALLOC_MW, window), naming(IB_USER_VERBS_CMD_CLOSE_XRCD, xrcd),
@@ -503,20 +503,20 @@ class Application {
                      naming_ex(IB_USER_VERBS_EX_CMD_DESTROY_FLOW, flow),
                      naming_ex(IB_USER_VERBS_EX_CMD_DESTROY_RWQ_IND_TBL, table)}[variant_ % 11]};
     });
-    add([this] { return Choice{destroy_devx_object(newest_[variant_ % kinds])}; });
-    add([this] {
+    add([&] { return Choice{destroy_devx_object(newest_[variant_ % kinds])}; });
+    add([&] {
       return Choice{
           Call{UVERBS_OBJECT_DM, UVERBS_METHOD_DM_FREE}.handle(UVERBS_ATTR_FREE_DM_HANDLE, newest_[memory])};
     });
-    add([this] {
+    add([&] {
       return Choice{Call{MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_DESTROY}.handle(
           MLX5_IB_ATTR_UAR_OBJ_DESTROY_HANDLE, newest_[uar])};
     });
-    add([this] {
+    add([&] {
       return Choice{Call{MLX5_IB_OBJECT_DEVX_UMEM, MLX5_IB_METHOD_DEVX_UMEM_DEREG}.handle(
           MLX5_IB_ATTR_DEVX_UMEM_DEREG_HANDLE, newest_[umem])};
     });
-    add([this] {
+    add([&] {
       return Choice{Call{static_cast<std::uint16_t>(variant_ / 128 << 12 | variant_ / 8 % 16),
                          static_cast<std::uint16_t>(variant_ / 128 << 12 | variant_ % 8)}};
     });
