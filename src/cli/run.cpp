@@ -20,6 +20,7 @@
 #include "cli/run.hpp"
 #include "support/device_tree.hpp"
 #include "support/environment.hpp"
+#include "support/srd_reorder.hpp"
 #include "verbsmith/device.hpp"
 #include "verbsmith/faults.hpp"
 
@@ -100,6 +101,16 @@ void check_settings() {
     fail(status_usage, cause_of(error));
   }
   set_variable("VERBSMITH_DRIVER", driver);
+}
+
+void check_reordering(bool is_an_option) {
+  if (is_an_option && variable("VERBSMITH_CARD") != "efa")
+    fail(status_usage, "--srd-reorder needs --card efa");
+  try {
+    static_cast<void>(support::srd_reorder_seed());
+  } catch (const std::invalid_argument& error) {
+    fail(status_usage, error.what());
+  }
 }
 
 fs::path preload_folder() {
@@ -209,6 +220,10 @@ void add_run_command(CLI::App& app, std::span<char*> tail) {
   run->add_option_function<std::string>("--seed", setter("VERBSMITH_FAULT_SEED"),
                                         "Decides which messages a rate strikes")
       ->type_name("NUMBER");
+  const auto* reorder = run->add_option_function<std::string>(
+                               "--srd-reorder", setter("VERBSMITH_SRD_REORDER"),
+                               "Have the efa card carry out SRD requests in an order that this seed decides")
+                            ->type_name("SEED");
   const auto* capture =
       run->add_option_function<std::string>(
              "--capture",
@@ -224,13 +239,14 @@ void add_run_command(CLI::App& app, std::span<char*> tail) {
       run->add_flag("--mount-sysfs")
           ->description("Mount the devices' files in /sys and /dev, for programs that bypass the C library");
   run->prefix_command();
-  run->callback([run, tail, capture, require_traffic, mount_sysfs] {
+  run->callback([run, tail, reorder, capture, require_traffic, mount_sysfs] {
     auto command = run->remaining();
     if (!command.empty() && command.front().starts_with('-'))
       fail(status_usage, "unknown option " + command.front());
     command.insert(command.end(), tail.begin(), tail.end());
     if (!command.empty() && command.front() == "--") command.erase(command.begin());
     if (command.empty()) fail(status_usage, "no command given; try: verbsmith run -- ibv_devinfo");
+    check_reordering(!reorder->empty());
     anchor_profile();
     anchor_fabric_folder();
     if (*mount_sysfs) launch::enter_mount_namespace();  // before the device can start a thread
