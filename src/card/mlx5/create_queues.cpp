@@ -91,7 +91,10 @@ std::unique_ptr<CardQp> Mlx5Session::create_qp(QpRequest request, Command& comma
       options.capacity.max_send_sge = device().limits().max_sge;
     qp = std::make_unique<QueuePair>(*this, request, layout_of(options, wanted));
   }
-  command.respond_as_driver(mlx5_ib_create_qp_resp{});
+  command.respond_as_driver(
+      options.type == IBV_QPT_RAW_PACKET && options.table == nullptr
+          ? mlx5_ib_create_qp_resp{.comp_mask = MLX5_IB_CREATE_QP_RESP_MASK_TISN, .tisn = qp->qp().number()}
+          : mlx5_ib_create_qp_resp{});
   return qp;
 }
 

@@ -36,6 +36,7 @@ class QueuePair : public CardQp, private ReceiveSource, private LocalWork {
   /// What firmware commands set and read back. Nothing depends on it.
   struct Notes {
     std::uint16_t udp_source_port = 0;
+    std::uint8_t lag_port = 1;
   } notes;
 
  private:

@@ -4,7 +4,7 @@
 #include <rdma/mlx5-abi.h>
 #include <rdma/mlx5_user_ioctl_cmds.h>
 
-#include "card/mlx5/uar.hpp"
+#include "card/mlx5/driver_methods.hpp"
 #include "card/mlx5/wqe.hpp"
 #include "soft/os/clock.hpp"
 
@@ -118,21 +118,7 @@ std::shared_ptr<std::byte[]> Mlx5Session::place_device_memory(std::size_t size, 
 }
 
 bool Mlx5Session::serve_driver_method(Command& command) {
-  if (command.object() != MLX5_IB_OBJECT_UAR) return devx_ && devx_->serve(command);
-  serve_uar(command);
-  return true;
-}
-
-void Mlx5Session::serve_uar(Command& command) {
-  if (command.method() == MLX5_IB_METHOD_UAR_OBJ_DESTROY)
-    return destroy(find<Uar>(command.handle(MLX5_IB_ATTR_UAR_OBJ_DESTROY_HANDLE)));
-  if (command.method() != MLX5_IB_METHOD_UAR_OBJ_ALLOC)
-    refuse(EPROTONOSUPPORT, "a UAR has no method {:#x}", command.method());
-  const Uar& uar = add(std::make_unique<Uar>(*this));
-  command.put_handle(MLX5_IB_ATTR_UAR_OBJ_ALLOC_HANDLE, uar.handle());
-  command.put(MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_OFFSET, uar.page.offset);
-  command.put(MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_LENGTH, static_cast<std::uint32_t>(uar.page.size));
-  command.put(MLX5_IB_ATTR_UAR_OBJ_ALLOC_PAGE_ID, uar.handle());
+  return serve_plain_method(*this, command) || (devx_ && devx_->serve(command));
 }
 
 }  // namespace verbsmith::card::mlx5

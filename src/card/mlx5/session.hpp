@@ -12,6 +12,9 @@ namespace verbsmith::card::mlx5 {
 inline constexpr std::uint8_t max_log_streams = 8;
 inline constexpr std::uint8_t max_log_failed_streams = 4;
 
+/// The physical ports that a QP can prefer. Both lead to the same fabric.
+inline constexpr std::uint8_t lag_ports = 2;
+
 class Mlx5Session final : public Session {
  public:
   explicit Mlx5Session(Device& device);
@@ -33,8 +36,6 @@ class Mlx5Session final : public Session {
   std::unique_ptr<CardWq> create_wq(WqRequest request, Command& command) override;
 
  private:
-  void serve_uar(Command& command);
-
   std::optional<devx::Methods> devx_;  ///< if the context was opened with it
   Bar::Pages clock_;
   Bar::Pages clock_info_;

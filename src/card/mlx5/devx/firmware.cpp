@@ -27,6 +27,10 @@ constexpr FirmwareCommand firmware_commands[] = {
     {0x762, "QUERY_HCA_VPORT_CONTEXT", Way::general, query_hca_vport_context},
     {0x842, "QUERY_LAG", Way::general, query_lag},
     {0x90c, "CREATE_RMP", Way::create, create_rmp},
+    {0x913, "MODIFY_TIS", Way::modify, modify_tis},
+    {0x915, "QUERY_TIS", Way::query, query_tis},
+    {0xa00, "CREATE_GENERAL_OBJECT", Way::create, create_general_object},
+    {0xa01, "MODIFY_GENERAL_OBJECT", Way::modify, modify_general_object},
 };
 
 Status status_of(const Refusal& refusal) noexcept {

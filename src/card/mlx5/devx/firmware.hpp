@@ -58,6 +58,10 @@ void query_hca_cap(Call& call);
 void query_hca_vport_context(Call& call);
 void query_lag(Call& call);
 
+// In general_objects.cpp.
+void create_general_object(Call& call);
+void modify_general_object(Call& call);
+
 // In key_commands.cpp.
 void create_mkey(Call& call);
 
@@ -76,5 +80,7 @@ void rts2rts_qp(Call& call);
 void qp_to_error(Call& call);
 void qp_to_reset(Call& call);
 void query_qp(Call& call);
+void modify_tis(Call& call);
+void query_tis(Call& call);
 
 }  // namespace verbsmith::card::mlx5::devx

@@ -33,6 +33,8 @@ inline constexpr Field qpc_extension{0x122, 1};
 inline constexpr Field log_max_ra_req_dc{0x12a, 6};
 inline constexpr Field log_max_ra_res_dc{0x13a, 6};
 inline constexpr Field log_max_ra_req_qp{0x14a, 6};
+inline constexpr Field rts2rts_qp_udp_sport{0x151, 1};
+inline constexpr Field rts2rts_lag_tx_port_affinity{0x152, 1};
 inline constexpr Field log_max_ra_res_qp{0x15a, 6};
 inline constexpr Field port_type{0x1b6, 2};
 inline constexpr Field num_ports{0x1b8, 8};
@@ -40,6 +42,7 @@ inline constexpr Field log_max_msg{0x1c3, 5};
 inline constexpr Field cqe_version{0x1fc, 4};
 inline constexpr Field compact_address_vector{0x200, 1};
 inline constexpr Field dct{0x21a, 1};
+inline constexpr Field qos{0x21b, 1};
 inline constexpr Field roce{0x21d, 1};
 inline constexpr Field atomic{0x21e, 1};
 inline constexpr Field cq_oi{0x220, 1};
@@ -47,7 +50,10 @@ inline constexpr Field xrc{0x23c, 1};
 inline constexpr Field ud{0x23d, 1};
 inline constexpr Field uc{0x23e, 1};
 inline constexpr Field rc{0x23f, 1};
+inline constexpr Field lag_tx_port_affinity{0x278, 1};
+inline constexpr Field num_lag_ports{0x27c, 4};
 inline constexpr Field log_max_rmp{0x383, 5};
+inline constexpr Field general_obj_types{0x400, 64};
 inline constexpr Field log_max_dci_stream_channels{0x58b, 5};
 inline constexpr Field log_max_dci_errored_streams{0x593, 5};
 inline constexpr Field dma_mmo_qp{0x748, 1};
@@ -59,6 +65,25 @@ inline constexpr Field atomic_operations{0x90, 16};
 inline constexpr Field atomic_size_qp{0xb0, 16};
 inline constexpr Field atomic_size_dc{0xd0, 16};
 }  // namespace atomic_caps
+
+namespace odp_cap {
+/// A bit each for sends, receives, writes, reads, atomics and the receives of an SRQ.
+inline constexpr std::uint32_t dc_odp_caps = 0x100;
+}  // namespace odp_cap
+
+namespace qos_cap {
+inline constexpr Field nic_sq_scheduling{0x08, 1};
+inline constexpr Field nic_bw_share{0x09, 1};
+inline constexpr Field nic_rate_limit{0x0a, 1};
+inline constexpr Field nic_qp_scheduling{0x21, 1};
+inline constexpr Field nic_element_type{0x100, 16};
+inline constexpr Field nic_tsar_type{0x110, 16};
+}  // namespace qos_cap
+
+namespace query_lag_out {
+inline constexpr Field tx_remap_affinity_2{0x74, 4};
+inline constexpr Field tx_remap_affinity_1{0x7c, 4};
+}  // namespace query_lag_out
 
 namespace query_hca_vport_context_in {
 inline constexpr Field port_num{0x4c, 4};
@@ -175,6 +200,7 @@ inline constexpr std::uint32_t qpc = 0xc0;
 
 namespace qpc {
 inline constexpr Field state{0x00, 4};
+inline constexpr Field lag_tx_port_affinity{0x04, 4};
 inline constexpr Field st{0x08, 8};
 inline constexpr Field pm_state{0x13, 2};
 inline constexpr Field pd{0x28, 24};
@@ -238,7 +264,46 @@ inline constexpr Field rmac_31_0{0x140, 32};
 
 namespace qpc_ext {
 inline constexpr Field mmo{0x02, 1};
+inline constexpr Field dci_stream_channel_id{0x10, 16};
+inline constexpr Field qos_queue_group_id_requester{0x20, 32};
+inline constexpr Field qos_queue_group_id_responder{0x40, 32};
 }  // namespace qpc_ext
+
+namespace query_tis_out {
+inline constexpr std::uint32_t tis_context = 0x80;
+}  // namespace query_tis_out
+
+namespace modify_tis_in {
+inline constexpr Field changes_lag_tx_port_affinity{0xbd, 1};
+inline constexpr std::uint32_t ctx = 0x100;
+}  // namespace modify_tis_in
+
+namespace tisc {
+inline constexpr Field lag_tx_port_affinity{0x04, 4};
+}  // namespace tisc
+
+namespace general_obj_in_cmd_hdr {
+inline constexpr Field obj_type{0x30, 16};
+inline constexpr Field obj_id{0x40, 32};
+/// Where the object's own fields begin.
+inline constexpr std::uint32_t end = 0x80;
+}  // namespace general_obj_in_cmd_hdr
+
+namespace sched_elem {
+inline constexpr Field modify_field_select{0x00, 64};
+inline constexpr Field scheduling_hierarchy{0x40, 8};
+inline constexpr Field element_type{0x100, 8};
+inline constexpr Field parent_element_id{0x140, 32};
+inline constexpr Field bw_share{0x1a0, 32};
+inline constexpr Field max_average_bw{0x1c0, 32};
+}  // namespace sched_elem
+
+namespace av_qp_mapping {
+inline constexpr Field qpn{0x60, 32};
+inline constexpr Field sl_or_eth_prio{0xe4, 4};
+inline constexpr Field src_addr_index{0x164, 8};
+inline constexpr Field rgid_or_rip{0x180, 128};
+}  // namespace av_qp_mapping
 
 namespace create_dct_in {
 inline constexpr std::uint32_t dct_context_entry = 0x80;
