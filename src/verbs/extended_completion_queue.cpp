@@ -31,6 +31,9 @@ ExtendedCompletionQueue create_with(const Context& context, const ExtendedCqOpti
                                  .wc_flags = to_native(options.fields),
                                  .flags = to_native(options.flags),
                                  .parent_domain = options.parent_domain.native()};
+  if (has(options.fields, CompletionFields::wallclock) &&
+      detail::provider_of(context.native()).packs_wallclock)
+    attributes.wc_flags |= IBV_WC_EX_WITH_COMPLETION_TIMESTAMP;
   if (options.flags != CqFlags::none) attributes.comp_mask |= IBV_CQ_INIT_ATTR_MASK_FLAGS;
   if (options.parent_domain) attributes.comp_mask |= IBV_CQ_INIT_ATTR_MASK_PD;
   try {
@@ -39,7 +42,7 @@ ExtendedCompletionQueue create_with(const Context& context, const ExtendedCqOpti
     if (!is_unsupported(error) || !has(options.fields, CompletionFields::standard)) throw;
   }
   // irdma has every standard field but this one, which means nothing outside InfiniBand.
-  attributes.wc_flags = to_native(options.fields & ~CompletionFields::dlid_path_bits);
+  attributes.wc_flags &= ~to_native(CompletionFields::dlid_path_bits);
   return context.create_extended_cq(attributes, {channel, options.parent_domain});
 }
 

@@ -75,13 +75,18 @@ Problem send_problem(const QueuePair& qp, const ibv_send_wr& request, int code) 
     return format("it has {} bytes of inline data, but max_inline_data is {}", length,
                   creation.cap.max_inline_data);
   }
+  if (request.opcode == IBV_WR_TSO && code == EINVAL) {
+    const std::uint32_t max_tso = qp.context().query_device_ex().tso_caps.max_tso;
+    if (length > max_tso) return format("it has {} bytes to segment, but max_tso is {}", length, max_tso);
+  }
   return code == ENOMEM ? Problem(send_queue_full(creation.cap.max_send_wr)) : std::nullopt;
 }
 
 }  // namespace
 
 void QueuePair::fail(int result, const ibv_send_wr& first, const ibv_send_wr* refused) const {
-  const Failure failure(result);
+  // libmlx5 refuses an early send as if the queue were full, and a caller would retry for ever.
+  const Failure failure(result == ENOMEM && send_state_problem(native()->state) ? EINVAL : result);
   refuse(failure, native()->context, format("QP {}", number()), first, refused,
          [&](const ibv_send_wr& request, int code) { return send_problem(*this, request, code); });
 }

@@ -22,6 +22,8 @@ struct Provider {
   bool overflows_batches = false;
   /// A small message arrives within its CQ entry, and the CPU copies it to the address in the request.
   bool scatters_to_cq = false;
+  /// Unless the CQ has raw timestamps too, its wall clock may be seconds and nanoseconds in one word.
+  bool packs_wallclock = false;
   /// It takes a retry count of 7 to mean for ever, which the specification does only for RNR retries.
   bool has_endless_retries = false;
 };

@@ -55,7 +55,7 @@ TEST(AddressInfo, NeedsNoId) {
   EXPECT_EQ(get_addrinfo(own_host(), "7471").at(0).destination, own_address(7471));
   EXPECT_TRUE(get_addrinfo("", "7471", {.passive = true, .family = AF_INET}).at(0).source.is_wildcard());
   EXPECT_ERROR(get_addrinfo("name", "1", {.numeric = true}), ENXIO, "'name'");
-  if (!on_soft_engine()) return;
+  if (driver_name() != "soft") return;
   EXPECT_ERROR(get_addrinfo("", "storage", {.subnet_administrator = true}), EOPNOTSUPP,
                "subnet administrator");
 }

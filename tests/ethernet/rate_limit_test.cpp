@@ -34,8 +34,10 @@ TEST_F(RateLimit, LetsEveryFrameOutInTheEnd) {
 
 TEST_F(RateLimit, IsRefusedOutsideWhatTheDeviceAnnounces) {
   EXPECT_ERROR(RawPort().qp.set_rate_limit({.rate_limit = ~0U}), EINVAL, "100000000");
-  EXPECT_ERROR(RawPort().qp.set_rate_limit({.max_burst_sz = 1}), EINVAL, "need a rate_limit");
-  EXPECT_ERROR(test::Pair().client.qp.set_rate_limit({.rate_limit = 1}), EOPNOTSUPP);
+  const bool is_soft = driver_name() == "soft";  // libmlx5 refuses these two itself
+  EXPECT_ERROR(RawPort().qp.set_rate_limit({.max_burst_sz = 1}), EINVAL,
+               is_soft ? "need a rate_limit" : "rate");
+  EXPECT_ERROR(test::Pair().client.qp.set_rate_limit({.rate_limit = 1}), is_soft ? EOPNOTSUPP : EINVAL, "RC");
 }
 
 }  // namespace

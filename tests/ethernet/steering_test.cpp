@@ -70,7 +70,8 @@ TEST_F(Steering, MasksApplyToEachLayer) {
 }
 
 TEST_F(Steering, WhatIsNotOfferedIsRefusedWithTheDevicesName) {
-  EXPECT_ERROR(RawPort({.specs = {DropAction{}}}), EOPNOTSUPP, "soft0", "actions");
+  EXPECT_ERROR(RawPort({.specs = {DropAction{}}}), EOPNOTSUPP, Device::find().name(),
+               driver_name() == "soft" ? "actions" : "flow");
 }
 
 TEST_F(RawFrames, ChecksumsAreFilledOnRequestAndCheckedOnArrival) {

@@ -53,6 +53,8 @@ TEST_P(Tso, AnyHeaderAndSizeReachesEveryReceiver) {
   RawPort first(everything);
   RawPort second({.specs = {TcpSpec{}}});
   for (int round = 0; round < 100; ++round) {
+    // libmlx5 garbles a request whose header crosses the end of the send queue.
+    if (driver_name() != "soft" && round % 20 == 0) sender = RawPort();
     const Shape shape = random_shape(random);
     const std::uint16_t mss = 1 + random() % (round % 2 == 0 ? 50 : 1800);
     const Bytes payload = random_bytes(random, round % 5 == 0 ? mss * (random() % 4) : random() % (20 * mss));
@@ -67,7 +69,8 @@ TEST_P(Tso, AnyHeaderAndSizeReachesEveryReceiver) {
 TEST_P(Tso, FramesReachAnotherProcessInOrder) {
   RawPort receiver({.specs = {TcpSpec{.dst_port = 80}}});
   const Shape shape{.vlans = {5}, .ipv6 = true, .destination_port = 80, .tcp_options = 3};
-  const Bytes payload = random_bytes(random, 1 << 20);
+  const Bytes payload =
+      random_bytes(random, std::min(1U << 20, receiver.pd.context().query_device_ex().tso_caps.max_tso));
   const test::Peer sender(test::Placement::processes,
                           [&](const test::Line&) { send(RawPort(), frame(shape), payload, 1428).check(); });
   const std::vector<Bytes> expected = segmented(shape, payload, 1428, true);
@@ -84,9 +87,14 @@ TEST_P(Tso, ABadRequestFailsAndSendsNothing) {
   EXPECT_EQ(status(Bytes(good.begin(), good.end() - 1), 100), IBV_WC_LOC_QP_OP_ERR);
   EXPECT_EQ(status(Bytes(good.begin(), good.begin() + 20), 100), IBV_WC_LOC_QP_OP_ERR);
   EXPECT_EQ(status(frame({.protocol = udp}), 100), IBV_WC_LOC_QP_OP_ERR);
-  EXPECT_EQ(status(good, max_tso + 1), IBV_WC_LOC_LEN_ERR);
+  if (driver_name() != "soft" && GetParam() == Call::post) {
+    EXPECT_ERROR(status(good, max_tso + 1), EINVAL, "max_tso");
+  } else {
+    EXPECT_EQ(status(good, max_tso + 1), IBV_WC_LOC_LEN_ERR);
+  }
   EXPECT_EQ(status(good, 65'535, 65'535), IBV_WC_LOC_LEN_ERR);
-  EXPECT_ERROR(status(Bytes(max_tso_header + 1), 100), EINVAL, "max_tso_header");
+  EXPECT_ERROR(status(Bytes(max_tso_header + 1), 100), EINVAL,
+               driver_name() == "soft" ? "max_tso_header" : "cannot post");
   EXPECT_ERROR(status(good, 100, 0), EINVAL);
   EXPECT_THAT(receiver.arrived(), testing::IsEmpty());
 }

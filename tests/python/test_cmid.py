@@ -180,7 +180,7 @@ def test_nobody_listens(own_ip):
 def test_another_host():
     if not on_soft_engine():
         pytest.skip("a real device would look for the host")
-    with pytest.raises(PyverbsRDMAError, match="another host"):
+    with pytest.raises(PyverbsRDMAError, match="another host" if verbsmith.driver_name() == "soft" else None):
         endpoint("203.0.113.9", 7471)
 
 

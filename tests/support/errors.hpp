@@ -32,14 +32,16 @@ testing::AssertionResult fails(const Call& call, int code,
   return testing::AssertionFailure() << "nothing was thrown";
 }
 
-/// False if `call` throws EOPNOTSUPP.
+/// False if `call` throws EOPNOTSUPP, or EPROTONOSUPPORT as the kernel does for a method that a driver lacks.
 template <typename Call>
 bool supported(const Call& call) {
   try {
     static_cast<void>(call());
     return true;
   } catch (const Error& error) {
-    if (error.code() != std::errc::operation_not_supported) throw;
+    if (error.code() != std::errc::operation_not_supported &&
+        error.code() != std::errc::protocol_not_supported)
+      throw;
     return false;
   }
 }

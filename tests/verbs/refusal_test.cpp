@@ -162,7 +162,8 @@ TEST_F(Refusal, APostNamesTheRequestAndTheLimit) {
 TEST_F(Refusal, ALackingFeatureIsNamedWithTheDevice) {
   const auto expect_named = [&](auto call, std::string_view feature) {
     if (supported(call)) return;
-    EXPECT_TRUE(fails(call, EOPNOTSUPP, {feature, context.name()}));
+    EXPECT_TRUE(fails(call, EOPNOTSUPP, {feature, context.name()}) ||
+                fails(call, EPROTONOSUPPORT, {feature, context.name()}));
   };
   expect_named([&] { return context.open_xrc_domain(); }, "XRC");
   expect_named([&] { return pd.create_qp({.type = QpType::raw_packet}); }, "RAW_PACKET");

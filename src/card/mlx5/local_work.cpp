@@ -121,6 +121,8 @@ void copy(const Qp& qp, Wqe& wqe) {
   };
   const auto [from, length] = extent("source", 0);
   const auto [to, room] = extent("destination", IBV_ACCESS_LOCAL_WRITE);
+  if (length > longest_copy)
+    throw BadEntry{IBV_WC_LOC_LEN_ERR, support::format("a copy has at most {} bytes", longest_copy)};
   if (room < length) throw BadEntry{IBV_WC_LOC_LEN_ERR, "its destination is shorter than its source"};
   std::vector<std::byte> buffer(from.mapping != nullptr ? std::min(length, max_fragment) : 0);
   for (std::size_t done = 0; done < length;) {

@@ -6,6 +6,9 @@
 
 namespace verbsmith::card::mlx5 {
 
+/// The process's other traffic waits while the card copies.
+inline constexpr std::uint32_t longest_copy = 1 << 24;
+
 /// Throws a BadEntry.
 void execute_local(const Qp& qp, Wqe& wqe);
 

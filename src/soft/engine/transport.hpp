@@ -26,8 +26,8 @@ class Transport {
   virtual void begin_receiving() noexcept {}  ///< on the way from INIT to RTR
   virtual void begin_sending() noexcept {}    ///< on the way from RTR or SQE to RTS
 
-  /// Lets a DC stream that has failed send again.
-  virtual void reset_stream(std::uint16_t /*stream*/) noexcept {}
+  /// Lets a DC stream that has failed send again. False if it has not failed.
+  virtual bool reset_stream(std::uint16_t /*stream*/) noexcept { return false; }
 
   /// Abandons all work, and flushes a receive that is being filled.
   virtual void halt() noexcept = 0;

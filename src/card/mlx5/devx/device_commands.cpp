@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "card/mlx5/devx/general_objects.hpp"
+#include "card/mlx5/local_work.hpp"
 #include "card/mlx5/session.hpp"
 
 namespace verbsmith::card::mlx5::devx {
@@ -34,6 +35,7 @@ void describe_general(Device& device, Outbox& out) {
   set(general_obj_types, general_objects_of(device));
   set(num_ports, limits.phys_port_cnt);
   set(log_max_msg, std::min(floor_log(port.attributes().max_msg_sz), longest_log_message));
+  set(log_dma_mmo_max_size, floor_log(longest_copy));
   set(log_max_qp, floor_log(limits.max_qp));
   set(log_max_qp_sz, floor_log(limits.max_qp_wr));
   set(log_max_cq, floor_log(limits.max_cq));
@@ -88,7 +90,9 @@ void query_hca_cap(Call& call) {
   constexpr std::uint32_t general = 0x00;
   constexpr std::uint32_t paging = 0x02;
   constexpr std::uint32_t atomics = 0x03;
+  constexpr std::uint32_t flow_tables = 0x07;
   constexpr std::uint32_t scheduling = 0x0c;
+  constexpr std::uint32_t device_memory_operations = 0x0f;
   constexpr std::uint32_t second_general = 0x20;
   // The lowest bit chooses between the current values and the highest, which are the same.
   switch (const std::uint32_t page = call.in.get(header::op_mod) >> 1) {
@@ -96,6 +100,9 @@ void query_hca_cap(Call& call) {
     case atomics: return describe_atomics(call.session.device(), call.out);
     case paging: return describe_paging(call.session.device(), call.out);
     case scheduling: return describe_scheduling(call.out);
+    // It has nothing that these pages would announce.
+    case flow_tables:
+    case device_memory_operations:
     case second_general: return;
     default: fail(Status::bad_parameter, "the card has no page {:#x} of capabilities", page);
   }

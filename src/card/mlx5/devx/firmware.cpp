@@ -73,7 +73,8 @@ Object* execute(Session& session, Way way, Object* object, Command& command, uns
     Outbox answer(header::size);
     answer.set(header::status, static_cast<std::uint8_t>(bad.status));
     command.put_bytes(output, answer.bytes());
-    refuse(EREMOTEIO, "the DevX command {} ({:#x}) has the status {:#x}: {}",
+    // Programs take EOPNOTSUPP as a sign to do without, and EREMOTEIO as a fault.
+    refuse(is_known ? EREMOTEIO : EOPNOTSUPP, "the DevX command {} ({:#x}) has the status {:#x}: {}",
            is_known ? known->name : "of no name", opcode, static_cast<unsigned>(bad.status), bad.problem);
   }
   command.put_bytes(output, call.out.bytes());

@@ -50,7 +50,8 @@ class FirmwareObject {
 };
 
 /// Carries out the command in the attribute `input`, and answers in `output`. Returns `object`, or the one
-/// that it has made. A command that fails has its status in the output, and is refused with EREMOTEIO.
+/// that it has made. A command that fails has its status in the output, and is refused with EREMOTEIO, or
+/// with EOPNOTSUPP if the card lacks its opcode.
 Object* execute(Session& session, Way way, Object* object, Command& command, unsigned input, unsigned output);
 
 // In device_commands.cpp.

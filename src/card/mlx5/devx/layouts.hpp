@@ -23,6 +23,7 @@ inline constexpr std::uint32_t capability = 0x80;
 
 namespace cmd_hca_cap {
 inline constexpr Field hca_cap_2{0x20, 1};
+inline constexpr Field log_dma_mmo_max_size{0x6b, 5};
 inline constexpr Field log_max_srq_sz{0x80, 8};
 inline constexpr Field log_max_qp_sz{0x88, 8};
 inline constexpr Field log_max_qp{0x9b, 5};

@@ -47,6 +47,10 @@ class Inbox {
  public:
   explicit Inbox(std::vector<std::byte> bytes) : bytes_(std::move(bytes)), unread_(bytes_) {}
 
+  /// False if the input ends before that field does.
+  [[nodiscard]] bool has(Field field) const noexcept {
+    return field.offset + field.width <= 8 * bytes_.size();
+  }
   [[nodiscard]] std::uint64_t get64(Field field);
   [[nodiscard]] std::uint32_t get(Field field) { return static_cast<std::uint32_t>(get64(field)); }
   [[nodiscard]] bool is_set(Field field) { return get64(field) != 0; }

@@ -62,7 +62,8 @@ class Transition {
       fail(Status::bad_qp_state, "the QP {:#x} is in {}, not in {}", pair.qp().number(),
            rules::qp_state_name(pair.qp().state()), rules::qp_state_name(from));
     }
-    if (in_.is_set(rts2rts_qp_in::qpc_ext)) options_ |= in_.get64(options_63_32) << 32;
+    in_.ignore({rts2rts_qp_in::qpc_ext});
+    if (in_.has(options_63_32)) options_ |= in_.get64(options_63_32) << 32;
     if ((options_ & ~known_options) != 0)
       fail(Status::bad_parameter, "the card cannot change the optional fields {:#x} here",
            options_ & ~known_options);
@@ -165,7 +166,8 @@ void rts2rts_qp(Call& call) {
   const std::uint32_t stream =
       resets_stream ? call.in.get(Transition::extension + qpc_ext::dci_stream_channel_id) : 0;
   transition.apply(IBV_QPS_RTS, 0);
-  if (resets_stream) qp.transport().reset_stream(stream);
+  if (resets_stream && !qp.transport().reset_stream(stream))
+    fail(Status::bad_parameter, "the stream {} has not failed", stream);
   if (transition.asks_for(option::udp_source_port))
     transition.pair.notes.udp_source_port = transition.udp_source_port;
 }

@@ -27,7 +27,7 @@ class Dynamic final : public Transport, private EventListener {
 
   void transmit() noexcept override { requester_.transmit(); }
   void begin_sending() noexcept override { requester_.begin(); }
-  void reset_stream(std::uint16_t stream) noexcept override { requester_.reset_stream(stream); }
+  bool reset_stream(std::uint16_t stream) noexcept override { return requester_.reset_stream(stream); }
 
   void halt() noexcept override {
     qp_.existing_path().revoke_single_copies(qp_.number());

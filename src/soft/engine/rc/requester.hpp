@@ -36,7 +36,7 @@ class Requester final : private Timer {
     return qp_.is_in_rts_or_sqd() && sends_.completed() != begun_;
   }
   [[nodiscard]] std::uint32_t next_psn() const noexcept { return next_psn_; }
-  void reset_stream(std::uint16_t stream) noexcept;
+  bool reset_stream(std::uint16_t stream) noexcept;
 
  private:
   /// When the RNR timer ends, one packet goes first: the responder would drop all behind it if it still had

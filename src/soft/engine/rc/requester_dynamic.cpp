@@ -71,6 +71,8 @@ bool Requester::fail_only_front(ibv_wc_status status) noexcept {
   return true;
 }
 
-void Requester::reset_stream(std::uint16_t stream) noexcept { dynamic_->failed_streams.erase(stream); }
+bool Requester::reset_stream(std::uint16_t stream) noexcept {
+  return dynamic_->failed_streams.erase(stream) != 0;
+}
 
 }  // namespace verbsmith::soft
