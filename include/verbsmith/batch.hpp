@@ -24,7 +24,12 @@ namespace detail {
 struct BatchState {
   std::atomic<bool> awaits_first_request = false;  ///< see `has_room_for_first_request`
   bool has_flush = false;                          ///< its `wr_flush` may be read
+  /// Known only on libmlx5, which writes the payload of a TSO request that it has refused to a wild address.
+  std::uint16_t max_tso_header = 0;
 };
+
+/// Throws EINVAL for a header that `state`, which may be null, says would be refused.
+void check_tso_header(const BatchState* state, std::size_t size);
 
 /// Null unless `state` says that the QP has it.
 newer::FlushBuilder flush_builder(const ibv_qp_ex* qp, const BatchState* state) noexcept;
@@ -281,6 +286,7 @@ class Batch {
   template <std::convertible_to<Slices> Data = Slices>
   auto send_tso(const Data& payload, const Segmentation& segmentation) {
     detail::check(segmentation);
+    detail::check_tso_header(state_, segmentation.header.size());
     return add(payload, qp_->wr_send_tso, "tso", const_cast<std::byte*>(segmentation.header.data()),
                static_cast<std::uint16_t>(segmentation.header.size()), segmentation.mss);
   }

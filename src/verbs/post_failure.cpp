@@ -1,5 +1,5 @@
 // Why a queue refused a work request: the cold half of the inline posting calls.
-#include "verbs/resource.hpp"
+#include "verbs/qp_resource.hpp"
 #include "verbsmith/queue_pair.hpp"
 #include "verbsmith/work_queue.hpp"
 
@@ -51,6 +51,14 @@ std::string send_queue_full(std::uint32_t depth) {
       depth);
 }
 
+Problem tso_header_problem(const BatchState& state, std::size_t size) {
+  constexpr std::size_t ethernet_header = 14;
+  if (state.max_tso_header == 0 || (size >= ethernet_header && size <= state.max_tso_header))
+    return std::nullopt;
+  return format("its TSO header has {} bytes, but needs from {} to max_tso_header, which is {}", size,
+                ethernet_header, state.max_tso_header);
+}
+
 Problem send_problem(const QueuePair& qp, const ibv_send_wr& request, int code) {
   const auto [attributes, creation] = qp.query(IBV_QP_STATE | IBV_QP_CAP);
   const ibv_qp_type type = qp.native()->qp_type;
@@ -76,6 +84,8 @@ Problem send_problem(const QueuePair& qp, const ibv_send_wr& request, int code) 
                   creation.cap.max_inline_data);
   }
   if (request.opcode == IBV_WR_TSO && code == EINVAL) {
+    if (Problem problem = tso_header_problem(Internals::state<QpResource>(qp).batches, request.tso.hdr_sz))
+      return problem;
     const std::uint32_t max_tso = qp.context().query_device_ex().tso_caps.max_tso;
     if (length > max_tso) return format("it has {} bytes to segment, but max_tso is {}", length, max_tso);
   }
@@ -142,6 +152,11 @@ namespace detail {
 void throw_bad_segmentation(std::size_t header_size, std::uint16_t mss) {
   if (mss == 0) throw Error(EINVAL, "the MSS of a TSO request must not be 0");
   throw Error(EINVAL, format("the TSO header has {} bytes, but its length must fit 16 bits", header_size));
+}
+
+void check_tso_header(const BatchState* state, std::size_t size) {
+  if (const Problem problem = state == nullptr ? std::nullopt : tso_header_problem(*state, size))
+    throw Error(EINVAL, format("cannot add the request to the batch: {}", *problem));
 }
 
 void throw_remote_overrun(std::uint64_t length, std::uint64_t size) {

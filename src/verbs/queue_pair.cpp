@@ -195,6 +195,8 @@ QueuePair Context::create_qp(ibv_qp_init_attr_ex& attributes, Parents parents) c
     state.batches.has_flush = is_extended && (attributes.send_ops_flags & newer::IBV_QP_EX_WITH_FLUSH) != 0;
     state.batches.awaits_first_request = state.provider.overflows_batches && qp->qp_type != IBV_QPT_DRIVER &&
                                          (qp->qp_type != IBV_QPT_UD || attributes.cap.max_send_sge > 0);
+    if (state.provider.counts_setters && asks_for(attributes, IBV_QP_INIT_ATTR_MAX_TSO_HEADER))
+      state.batches.max_tso_header = attributes.max_tso_header;
     if (scatter == Scatter::on) note_scatter(state, attributes);
     return QueuePair(std::move(resource));
   }

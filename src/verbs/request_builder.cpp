@@ -121,6 +121,7 @@ void RequestBuilder::send_with_invalidate(std::uint32_t rkey) {
 
 void RequestBuilder::send_tso(const Segmentation& segmentation) {
   detail::check(segmentation);
+  check_tso_header(&Internals::state<QpResource>(qp_).batches, segmentation.header.size());
   add(ex_->wr_send_tso, "tso", const_cast<std::byte*>(segmentation.header.data()),
       static_cast<std::uint16_t>(segmentation.header.size()), segmentation.mss);
 }

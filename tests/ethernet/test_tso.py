@@ -244,7 +244,12 @@ def test_a_header_over_max_tso_header_is_refused(post):
 
 @both_calls
 def test_a_payload_over_max_tso_fails_the_request(post, max_tso):
-    transmit(Endpoint(), post, Send(header(1), bytes(max_tso + 1), 1460), e.IBV_WC_LOC_LEN_ERR)
+    send = Send(header(1), bytes(max_tso + 1), 1460)
+    if verbsmith.driver_name() == "soft" or post is post_extended:
+        transmit(Endpoint(), post, send, e.IBV_WC_LOC_LEN_ERR)
+    else:  # libmlx5 refuses it itself
+        with pytest.raises(PyverbsRDMAError, match="max_tso is"):
+            transmit(Endpoint(), post, send)
 
 
 @pytest.mark.parametrize(("length", "mss"), [(55, 1460), (54, 0), (54, 1 << 16)])

@@ -93,8 +93,7 @@ TEST_P(Tso, ABadRequestFailsAndSendsNothing) {
     EXPECT_EQ(status(good, max_tso + 1), IBV_WC_LOC_LEN_ERR);
   }
   EXPECT_EQ(status(good, 65'535, 65'535), IBV_WC_LOC_LEN_ERR);
-  EXPECT_ERROR(status(Bytes(max_tso_header + 1), 100), EINVAL,
-               driver_name() == "soft" ? "max_tso_header" : "cannot post");
+  EXPECT_ERROR(status(Bytes(max_tso_header + 1), 100), EINVAL, "max_tso_header");
   EXPECT_ERROR(status(good, 100, 0), EINVAL);
   EXPECT_THAT(receiver.arrived(), testing::IsEmpty());
 }
