@@ -104,6 +104,8 @@ class Node {
     }
   }
 
+  [[nodiscard]] int descriptor() const { return descriptors_[0]; }
+
   /// For a descriptor that a command has made.
   void close_at_end(int descriptor) { descriptors_.push_back(descriptor); }
 
