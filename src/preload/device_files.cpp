@@ -348,6 +348,8 @@ std::optional<Node> find_root(std::string_view path) {
   if (path == tree::verbs_devices) return folder(name, verbs_device_links);
   if (path == tree::nodes) return folder(name, device_nodes);
   if (path == tree::pci_root) return folder(name, pci_devices);
+  if (path == "/sys/class/misc/rdma_cm" && emulated_card() != nullptr)
+    return folder_of(name, file("dev", format("{}:{}", misc_major, cm_minor)));
   if (name.starts_with(tree::pci_bus) && path == "/sys/bus/pci/devices/" + name) {
     for (Node& link : pci_links()) {
       if (link.name == name) return std::move(link);
@@ -357,8 +359,14 @@ std::optional<Node> find_root(std::string_view path) {
 }
 
 bool is_above_root(std::string_view path) noexcept {
-  constexpr std::array folders{
-      "/dev", "/sys", "/sys/bus", "/sys/bus/pci", "/sys/bus/pci/devices", "/sys/class", "/sys/devices"};
+  constexpr std::array folders{"/dev",
+                               "/sys",
+                               "/sys/bus",
+                               "/sys/bus/pci",
+                               "/sys/bus/pci/devices",
+                               "/sys/class",
+                               "/sys/class/misc",
+                               "/sys/devices"};
   return std::ranges::count(folders, path) != 0;
 }
 

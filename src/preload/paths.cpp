@@ -90,7 +90,7 @@ bool may_touch_tree(int folder, const char* path) noexcept {
   } else if (folder == AT_FDCWD && is_working_in_tree()) {
     return true;
   }
-  return std::strstr(path, "infiniband") != nullptr ||
+  return std::strstr(path, "infiniband") != nullptr || std::strstr(path, "misc/rdma_cm") != nullptr ||
          std::strstr(path, support::device_tree::pci_bus) != nullptr;
 }
 

@@ -6,7 +6,7 @@
 #include <cerrno>
 #include <string_view>
 
-#include "driver/scatter.hpp"
+#include "driver/provider_functions.hpp"
 
 namespace verbsmith::detail {
 namespace {
@@ -25,7 +25,8 @@ constexpr Known known_providers[] = {
       .counts_setters = true,
       .overflows_batches = true,
       .scatters_to_cq = true,
-      .packs_wallclock = true}},
+      .packs_wallclock = true,
+      .cannot_free_opened_qps = true}},
     {"libmlx4", {.shares_cq_lock = true, .posts_take_cq_lock = true, .has_lockless_cqs = true}},
     {"libhns", {.shares_cq_lock = true, .posts_take_cq_lock = true}},
     {"libionic", {.shares_cq_lock = true, .posts_take_cq_lock = true}},
@@ -103,6 +104,10 @@ bool is_send_queue_full(ibv_qp* qp) noexcept {
 
 ibv_qp* create_qp_without_scatter(ibv_context* context, ibv_qp_init_attr_ex& attributes) {
   return driver::create_qp_without_scatter(path_of(code_of(context)), context, attributes);
+}
+
+int close_opened_qp(ibv_qp* qp) noexcept {
+  return driver::destroy_kernel_qp(path_of(code_of(qp->context)), qp);
 }
 
 }  // namespace verbsmith::detail

@@ -24,6 +24,8 @@ struct Provider {
   bool scatters_to_cq = false;
   /// Unless the CQ has raw timestamps too, its wall clock may be seconds and nanoseconds in one word.
   bool packs_wallclock = false;
+  /// It crashes when it frees a QP of `ibv_open_qp`, at a doorbell record that such a QP lacks.
+  bool cannot_free_opened_qps = false;
   /// It takes a retry count of 7 to mean for ever, which the specification does only for RNR retries.
   bool has_endless_retries = false;
 };
@@ -36,5 +38,8 @@ bool is_send_queue_full(ibv_qp* qp) noexcept;
 
 /// ibv_create_qp_ex for a provider that `scatters_to_cq`, with that turned off.
 ibv_qp* create_qp_without_scatter(ibv_context* context, ibv_qp_init_attr_ex& attributes);
+
+/// ibv_destroy_qp for a provider that `cannot_free_opened_qps`. Its struct is lost.
+int close_opened_qp(ibv_qp* qp) noexcept;
 
 }  // namespace verbsmith::detail

@@ -30,6 +30,7 @@ class QpResource final : public Resource {
   /// atomics.
   bool scatters_receives = false;
   bool scatters_answers = false;
+  bool is_opened = false;  ///< by `ibv_open_qp`
   BatchState batches;
 
   std::mutex mutex;

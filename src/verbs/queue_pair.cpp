@@ -170,6 +170,7 @@ int QpResource::destroy() noexcept {
     const ibv_gid gid = group.native();
     verbs().detach_mcast(static_cast<ibv_qp*>(native()), &gid, lid);
   }
+  if (is_opened && provider.cannot_free_opened_qps) return close_opened_qp(static_cast<ibv_qp*>(native()));
   return Resource::destroy();
 }
 

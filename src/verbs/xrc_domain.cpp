@@ -2,7 +2,7 @@
 
 #include <fcntl.h>
 
-#include "verbs/resource.hpp"
+#include "verbs/qp_resource.hpp"
 #include "verbsmith/context.hpp"
 #include "verbsmith/queue_pair.hpp"
 
@@ -25,7 +25,9 @@ XrcDomain Context::open_xrc_domain(ibv_xrcd_init_attr attributes) const {
 QueuePair Context::open_qp(ibv_qp_open_attr attributes, Parents parents) const {
   if (attributes.xrcd == nullptr) throw Error(EINVAL, "opening a QP needs its XRC domain");
   ibv_qp* qp = check(ibv_open_qp(live(*this), &attributes), native(), "open an XRC QP");
-  return QueuePair::adopt(qp, with(std::move(parents), *this));
+  QueuePair opened = QueuePair::adopt(qp, with(std::move(parents), *this));
+  Internals::state<QpResource>(opened).is_opened = true;
+  return opened;
 }
 
 Context XrcDomain::context() const { return parent_of<Context>(*this, live(*this)->context); }

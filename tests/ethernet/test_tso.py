@@ -204,6 +204,8 @@ def test_tshark_accepts_any_header_and_size(tmp_path, post):
         )
     sender, receiver, frames = Endpoint(), Receiver(), []
     for send in sends:
+        if verbsmith.driver_name() != "soft":
+            sender = Endpoint()  # libmlx5 garbles a request whose header crosses the end of the send queue
         transmit(sender, post, send)
         frames += receiver.take(send.frame_count)
     judge(tmp_path, frames, sends)

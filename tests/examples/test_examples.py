@@ -146,6 +146,9 @@ def test_tso():
 @soft_only
 def test_mlx5_query():
     command = [sys.executable, ROOT / "examples/mlx5_query.py"]
+    if "VERBSMITH_CARD" in os.environ:
+        assert "CQE v1" in succeed(*command)
+        return
     assert "an illustration" in succeed(*command, env=os.environ | {"VERBSMITH_PROFILE": "mlx5"})
     assert "mlx5" in fail(*command).removeprefix("mlx5_query")
 

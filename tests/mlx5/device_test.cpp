@@ -59,5 +59,13 @@ TEST_F(Mlx5Profile, ItsContextCarriesTraffic) {
   EXPECT_EQ(memory.bytes()[1], std::byte{42});
 }
 
+TEST(Mlx5Card, IsQueriedThroughTheRealLibrary) {
+  if (driver_name() == "soft" || !mlx5::is_supported(Device::find())) GTEST_SKIP() << "needs an mlx5 card";
+  const Context context = mlx5::open(Device::find().name(), mlx5::OpenFlags::devx);
+  const mlx5dv_context reported = mlx5::query_device(context, mlx5::Capabilities::dc_odp);
+  EXPECT_NE(reported.flags & MLX5DV_CONTEXT_FLAGS_CQE_V1, 0U);
+  EXPECT_EQ(to_string(mlx5::Capabilities{reported.comp_mask}), "dc_odp");
+}
+
 }  // namespace
 }  // namespace verbsmith

@@ -138,7 +138,8 @@ def test_pairs_carry_traffic_and_are_closed_afterwards(run):
 
 def test_options_of_queue_pairs(run):
     source = Path(__file__).with_name("queue_pair_options.py").read_text()
-    run(source, "--strict-markers").assert_outcomes(passed=17 if ON_SYSTEM else 24, skipped=7 * ON_SYSTEM)
+    skipped = 0 if not ON_SYSTEM else 1 if "VERBSMITH_CARD" in os.environ else 7
+    run(source, "--strict-markers").assert_outcomes(passed=24 - skipped, skipped=skipped)
 
 
 @soft_only

@@ -31,9 +31,10 @@ PATIENCE = 60  # seconds
 
 
 def ipv4_gid(ctx):
-    """Return the index of the first GID that is an IPv4 address, and that address."""
+    """Return the index of the first RoCE v2 GID that is an IPv4 address, and that address."""
     for entry in ctx.query_gid_table(1024):
-        if address := ipaddress.IPv6Address(entry.gid_str()).ipv4_mapped:
+        address = ipaddress.IPv6Address(entry.gid_str()).ipv4_mapped
+        if address and entry.gid_type != e.IBV_GID_TYPE_ROCE_V1:
             return entry.gid_index, str(address)
     raise AssertionError("the device has no IPv4 address")
 

@@ -14,6 +14,7 @@ from rdma import PATIENCE, on_soft_engine
 
 import pyverbs.cm_enums as ce
 import pyverbs.enums as e
+import verbsmith
 from pyverbs.cmid import CMID, AddrInfo, ConnParam
 from pyverbs.cq import CQ
 from pyverbs.device import Context
@@ -274,13 +275,14 @@ def test_own_pd_cq_and_srq(ctx, pd, own_ip):
 
 
 def test_a_posted_mr_lives_until_its_completion(client, server):
-    mr = server.reg_msgs(8)
+    data = b"data" * 32  # too long for mlx5 to keep within the completion
+    mr = server.reg_msgs(len(data))
     posted = weakref.ref(mr)
     server.post_recv(mr)
     del mr
     gc.collect()
-    send(client, client.reg_msgs(8), b"data")
-    assert posted().read(4) == b"data"
+    send(client, client.reg_msgs(len(data)), data)
+    assert posted().read(len(data)) == data
     assert server.get_recv_comp(timeout=PATIENCE).status == e.IBV_WC_SUCCESS
     assert posted() is None
 

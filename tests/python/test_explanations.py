@@ -214,7 +214,7 @@ def test_the_picked_gid_carries_traffic(make_side):
 
 def test_the_picked_gid_is_of_the_peers_kind(ctx):
     assert ctx.pick_gid(peer="fe80::1").gid_str().startswith("fe80")
-    assert ctx.pick_gid(1, ctx.query_gid(1, 0)).gid_index == 0
+    assert ctx.pick_gid(1, ctx.query_gid(1, 0)).gid_str() == ctx.query_gid(1, 0).gid
     with pytest.raises(PyverbsRDMAError, match="no port 9") as caught:
         ctx.pick_gid(9)
     assert caught.value.error_code == errno.ENODATA

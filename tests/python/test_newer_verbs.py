@@ -175,7 +175,8 @@ def test_on_an_old_kernel_a_child_lacks_the_pages_of_an_open_region(monkeypatch)
     # The scripted kernel has no netlink, so libibverbs takes it for one that does not copy pinned pages.
     kernel = SCRIPTED_CARD / "libscripted_mlx5_kernel.so"
     # After ASan's runtime, which must be the first.
-    monkeypatch.setenv("LD_PRELOAD", f"{os.environ.get('LD_PRELOAD', '')} {kernel}")
+    others = "" if "VERBSMITH_CARD" in os.environ else os.environ.get("LD_PRELOAD", "")
+    monkeypatch.setenv("LD_PRELOAD", f"{others} {kernel}")
     monkeypatch.setenv("SYSFS_PATH", str(SCRIPTED_CARD / "sysfs"))
     monkeypatch.setenv("VERBSMITH_DRIVER", "system")
     if not kernel.exists():

@@ -40,7 +40,8 @@ def test_port_and_its_tables(ctx):
     assert caught.value.error_code == -errno.EINVAL
 
 
-def test_clock_moves_forward(ctx):
+def test_clock_moves_forward(ctx, cq):
+    """An emulated card sees a reading of its clock only on a context that has a CQ."""
     with skip_if_unsupported():
         first = ctx.query_rt_values_ex()
     assert ctx.query_rt_values_ex() > first

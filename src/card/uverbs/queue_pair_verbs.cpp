@@ -249,6 +249,9 @@ void append_flow_spec(std::vector<std::byte>& to, Bytes from, std::uint32_t type
       base == IBV_FLOW_SPEC_ETH || base == IBV_FLOW_SPEC_TCP || base == IBV_FLOW_SPEC_UDP;
   const std::size_t header = is_of_short_members ? offsetof(ibv_flow_spec_eth, val) : sizeof(Start);
   const Bytes filters = from.subspan(kernel_header);
+  // The kernel has one type for both IPv4 filters.
+  if (base == IBV_FLOW_SPEC_IPV4 && filters.size() == 2 * sizeof(ibv_flow_ipv4_ext_filter))
+    type = (type & IBV_FLOW_SPEC_INNER) | IBV_FLOW_SPEC_IPV4_EXT;
   const std::size_t size = (header + filters.size() + alignof(Start) - 1) / alignof(Start) * alignof(Start);
   to.resize(start + size);
   const Start first{type, static_cast<std::uint16_t>(size)};
