@@ -145,12 +145,17 @@ Node gid_attribute(std::string name, DeviceHandle* device, unsigned port,
                    std::string (*describe)(const ibv_gid_entry&)) {
   return folder(std::move(name), [=] {
     const auto context = open_context(device);
-    const int slots = attributes_of(device, port).gid_tbl_len;
+    // One call for all: UCX opens a file for each slot, and asking about an empty slot is slow.
+    std::vector<ibv_gid_entry> entries;
+    for (unsigned each = 1; each <= device->device.limits().phys_port_cnt; ++each)
+      entries.resize(entries.size() + attributes_of(device, each).gid_tbl_len);
+    const ssize_t count =
+        verbs::query_gid_table(context.get(), entries.data(), entries.size(), 0, sizeof(ibv_gid_entry));
     Nodes files;
-    for (int slot = 0; slot < slots; ++slot) {
-      ibv_gid_entry entry{};
-      if (verbs::query_gid_ex(context.get(), port, slot, &entry, 0, sizeof entry) != 0) continue;
-      if (const auto line = describe(entry); !line.empty()) files.push_back(file(std::to_string(slot), line));
+    for (const ibv_gid_entry& entry : std::span(entries).first(std::max<ssize_t>(count, 0))) {
+      if (entry.port_num != port) continue;
+      if (const auto line = describe(entry); !line.empty())
+        files.push_back(file(std::to_string(entry.gid_index), line));
     }
     return files;
   });
