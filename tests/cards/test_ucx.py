@@ -76,6 +76,12 @@ def test_perftest_without_devx(perftest, ucx, transport, profile):
     perftest(tests, profile, settings(transport, devx=False))
 
 
+@pytest.mark.parametrize("profile", [ROCE, INFINIBAND])
+def test_dc_gets_more_credits(perftest, profile):
+    """The target answers a request for them at the address that its completion gives."""
+    perftest({"tag": "-t tag_sync_bw -s 24"}, profile, settings("dc_mlx5") | {"UCX_DC_MLX5_FC_WND_SIZE": "4"})
+
+
 @pytest.mark.parametrize("transport", ["rc_mlx5", "dc_mlx5"])
 def test_io_demo_checks_its_data(launcher, ucx, transport):
     port = free_tcp_port()

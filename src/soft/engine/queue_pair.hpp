@@ -166,7 +166,7 @@ class Qp final : public Sender, public ShardMember, public std::enable_shared_fr
   /// A QP under this target's number, which answers one initiator at a time.
   [[nodiscard]] std::unique_ptr<Qp> make_responder(EventListener& listener) const;
   [[nodiscard]] bool is_dynamic_responder() const noexcept { return is_dynamic_responder_; }
-  void answer_for(const Qp& target, std::uint32_t initiator, std::uint32_t psn) noexcept;
+  void answer_for(const Qp& target, const Header& connect) noexcept;
   void hang_up() noexcept { enter(IBV_QPS_RESET, false); }
 
   void transmit() noexcept override {

@@ -71,7 +71,7 @@ class Dynamic final : public Transport, private EventListener {
     connection.id = header.srq;
     connection.last_use = ++uses_;
     std::memcpy(&connection.source, packet.payload.data(), sizeof connection.source);
-    connection.responder->answer_for(qp_, header.source, header.psn);
+    connection.responder->answer_for(qp_, header);
   }
 
   void refuse_key(const Header& header) noexcept {
@@ -132,12 +132,13 @@ std::unique_ptr<Qp> Qp::make_responder(EventListener& listener) const {
   return responder;
 }
 
-void Qp::answer_for(const Qp& target, std::uint32_t initiator, std::uint32_t psn) noexcept {
+void Qp::answer_for(const Qp& target, const Header& connect) noexcept {
   hang_up();
   attributes_ = target.attributes_;
   attributes_.qp_state = IBV_QPS_RTR;
-  attributes_.dest_qp_num = next_hop_ = initiator;
-  attributes_.rq_psn = psn & psn_mask;
+  attributes_.dest_qp_num = next_hop_ = connect.source;
+  attributes_.ah_attr.dlid = static_cast<std::uint16_t>(connect.key);
+  attributes_.rq_psn = connect.psn & psn_mask;
   attributes_.max_dest_rd_atomic = efa_network::has(*target.port_)
                                        ? efa_network::reads_in_flight
                                        : static_cast<std::uint8_t>(device().limits().max_qp_rd_atom);

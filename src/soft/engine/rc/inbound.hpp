@@ -67,6 +67,8 @@ class Inbound {
     plain.opcode = header.type == PacketType::write ? IBV_WC_RECV_RDMA_WITH_IMM : tagging.opcode;
     plain.byte_len = header.total - tagging.skipped;
     plain.src_qp = header.source;
+    // A DC target has no other way to learn where to answer.
+    if (qp.is_dynamic_responder()) plain.slid = qp.attributes().ah_attr.dlid;
     plain.wc_flags = tagging.flags;
     if (header.has(Header::with_immediate)) plain.wc_flags |= IBV_WC_WITH_IMM;
     if (header.has(Header::with_invalidate)) plain.wc_flags |= IBV_WC_WITH_INV;

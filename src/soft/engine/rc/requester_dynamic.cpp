@@ -33,6 +33,7 @@ bool Requester::send_connect(const SendRequest& request) noexcept {
                       .psn = request.first_psn,
                       .length = sizeof peer.route.source,
                       .total = sizeof peer.route.source,
+                      .key = peer.route.source_lid,
                       .address = peer.key,
                       .source = qp_.number(),
                       .srq = dynamic_->id};
