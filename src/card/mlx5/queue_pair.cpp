@@ -90,6 +90,8 @@ void QueuePair::configure(const ibv_qp_attr& wanted, int mask) {
 void QueuePair::follow_state() noexcept {
   if (qp().state() == IBV_QPS_RESET) {
     fetched_ = 0;
+    // UCX leaves the old count there. A card reads it only when it is rung, but we take a count for a ring.
+    if (sends_.count() != 0) send_doorbell_.write(0);
     receives_.reset();
     if (decoder_) decoder_->forget_routes();
   }
