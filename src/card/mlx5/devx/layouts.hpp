@@ -101,11 +101,12 @@ inline constexpr Field vport_state{0x11c, 4};
 inline constexpr Field system_image_guid{0x140, 64};
 inline constexpr Field node_guid{0x1c0, 64};
 inline constexpr Field cap_mask1{0x200, 32};
-inline constexpr Field lid{0x2e0, 16};
-inline constexpr Field lmc{0x2f8, 3};
-inline constexpr Field subnet_timeout{0x2fb, 5};
-inline constexpr Field sm_lid{0x300, 16};
-inline constexpr Field sm_sl{0x310, 4};
+// UCX, which reads none of the rest, has it a word earlier than Linux and rdma-core's tests.
+inline constexpr Field lid{0x300, 16};
+inline constexpr Field lmc{0x318, 3};
+inline constexpr Field subnet_timeout{0x31b, 5};
+inline constexpr Field sm_lid{0x320, 16};
+inline constexpr Field sm_sl{0x330, 4};
 }  // namespace hca_vport_context
 
 namespace create_mkey_in {
