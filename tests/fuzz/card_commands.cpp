@@ -64,6 +64,9 @@ enum Kind : std::uint8_t {
   umem,
   devx_channel,
   key,
+  element,
+  var,
+  pacing,
   kinds
 };
 
@@ -83,6 +86,7 @@ class Application {
     add_queries_and_memory();
     add_queues();
     add_devx();
+    add_bookkeeping();
     good_count_ = commands_.size();
     add_doubtful();
   }
@@ -221,15 +225,11 @@ class Application {
     constexpr std::array<std::uint16_t, 7> opcodes{0x502, 0x503, 0x504, 0x505, 0x50e, 0x507, 0x50a};
     constexpr std::uint32_t context = rts2rts_qp_in::qpc;
     const unsigned has_context = variant % opcodes.size() < 5 ? 1 : 0;
-    return Call{MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_MODIFY}
-        .handle(MLX5_IB_ATTR_DEVX_OBJ_MODIFY_HANDLE, newest_[qp])
-        .in(MLX5_IB_ATTR_DEVX_OBJ_MODIFY_CMD_IN,
-            mailbox(opcodes[variant % opcodes.size()],
-                    {{header::number, qp_number_},
-                     {context + qpc::mtu, has_context},
-                     {context + qpc::remote_qpn, has_context * qp_number_},
-                     {context + qpc::primary_address_path + ads::vhca_port_num, has_context}}))
-        .out(MLX5_IB_ATTR_DEVX_OBJ_MODIFY_CMD_OUT, header::size);
+    return modify_devx_object(newest_[qp], opcodes[variant % opcodes.size()],
+                              {{header::number, qp_number_},
+                               {context + qpc::mtu, has_context},
+                               {context + qpc::remote_qpn, has_context * qp_number_},
+                               {context + qpc::primary_address_path + ads::vhca_port_num, has_context}});
   }
 
   [[nodiscard]] ibv_sge piece() const { return {0, 4096, region_key_}; }
@@ -459,11 +459,11 @@ class Application {
     });
     add([&] { return Choice{change_by_devx(variant_)}; });
     add([&] {
-      return Choice{
-          Call{MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_QUERY}
-              .handle(MLX5_IB_ATTR_DEVX_OBJ_QUERY_HANDLE, newest_[qp])
-              .in(MLX5_IB_ATTR_DEVX_OBJ_QUERY_CMD_IN, mailbox(0x50b, {{header::number, qp_number_}}))
-              .out(MLX5_IB_ATTR_DEVX_OBJ_QUERY_CMD_OUT, 256)};
+      return Choice{Call{MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_QUERY}
+                        .handle(MLX5_IB_ATTR_DEVX_OBJ_QUERY_HANDLE, newest_[qp])
+                        .in(MLX5_IB_ATTR_DEVX_OBJ_QUERY_CMD_IN,
+                            mailbox(variant_ % 2 == 0 ? 0x50b : 0x915, {{header::number, qp_number_}}))
+                        .out(MLX5_IB_ATTR_DEVX_OBJ_QUERY_CMD_OUT, 256)};
     });
     add([&] {
       return Choice{Call{MLX5_IB_OBJECT_DEVX_ASYNC_EVENT_FD, MLX5_IB_METHOD_DEVX_ASYNC_EVENT_FD_ALLOC}
@@ -481,8 +481,63 @@ class Application {
     });
   }
 
+  void add_bookkeeping() {
+    using general_obj_in_cmd_hdr::obj_type;
+    static constexpr std::uint32_t fields = general_obj_in_cmd_hdr::end;
+    static constexpr Field hierarchy = fields + sched_elem::scheduling_hierarchy;
+    add([&] {
+      return Choice{create_devx_object(0xa00, {{obj_type, 0x26},
+                                               {hierarchy, 3},
+                                               {fields + sched_elem::element_type, variant_ % 8},
+                                               {fields + sched_elem::parent_element_id, newest_[element]}}),
+                    element, MLX5_IB_ATTR_DEVX_OBJ_CREATE_HANDLE};
+    });
+    add([&] {
+      return Choice{modify_devx_object(
+          newest_[element], 0xa01,
+          {{obj_type, 0x26}, {hierarchy, 3}, {general_obj_in_cmd_hdr::obj_id, newest_[element]}})};
+    });
+    add([&] {
+      return Choice{create_devx_object(0xa00, {{obj_type, 0x3a}, {fields + av_qp_mapping::qpn, qp_number_}})};
+    });
+    // A reserved number is a QP to the card, so the commands for QPs must cope with one.
+    add([&] {
+      return Choice{create_devx_object(0xa00, {{obj_type, 0x2c}}), qp, MLX5_IB_ATTR_DEVX_OBJ_CREATE_HANDLE};
+    });
+    add([&] {
+      return Choice{
+          Call{MLX5_IB_OBJECT_VAR, MLX5_IB_METHOD_VAR_OBJ_ALLOC}.handle(MLX5_IB_ATTR_VAR_OBJ_ALLOC_HANDLE),
+          var, MLX5_IB_ATTR_VAR_OBJ_ALLOC_HANDLE};
+    });
+    add([&] {
+      return Choice{Call{UVERBS_OBJECT_DEVICE, MLX5_IB_METHOD_QUERY_PORT}
+                        .in(MLX5_IB_ATTR_QUERY_PORT_PORT_NUM, 1U)
+                        .out(MLX5_IB_ATTR_QUERY_PORT, 64)};
+    });
+    add([&] {
+      return Choice{Call{MLX5_IB_OBJECT_PP, MLX5_IB_METHOD_PP_OBJ_ALLOC}
+                        .handle(MLX5_IB_ATTR_PP_OBJ_ALLOC_HANDLE)
+                        .in(MLX5_IB_ATTR_PP_OBJ_ALLOC_FLAGS, 0U)
+                        .in(MLX5_IB_ATTR_PP_OBJ_ALLOC_CTX, 1U),
+                    pacing, MLX5_IB_ATTR_PP_OBJ_ALLOC_HANDLE};
+    });
+  }
+
   /// These may find their object in use, or of the wrong kind. The last is of any method, with no attribute.
   void add_doubtful() {
+    add([&] {
+      return Choice{modify_devx_object(
+          newest_[qp], 0x913,
+          {{header::number, qp_number_}, {modify_tis_in::changes_lag_tx_port_affinity, 1}})};
+    });
+    add([&] {
+      return Choice{Call{MLX5_IB_OBJECT_VAR, MLX5_IB_METHOD_VAR_OBJ_DESTROY}.handle(
+          MLX5_IB_ATTR_VAR_OBJ_DESTROY_HANDLE, newest_[var])};
+    });
+    add([&] {
+      return Choice{Call{MLX5_IB_OBJECT_PP, MLX5_IB_METHOD_PP_OBJ_DESTROY}.handle(
+          MLX5_IB_ATTR_PP_OBJ_DESTROY_HANDLE, newest_[pacing])};
+    });
     add([&] {
       return Choice{
           Call::written(variant_ % 2 == 0 ? IB_USER_VERBS_CMD_ATTACH_MCAST : IB_USER_VERBS_CMD_DETACH_MCAST,

@@ -35,6 +35,13 @@ inline Call create_devx_object(std::uint16_t opcode, Fields fields) {
       .out(MLX5_IB_ATTR_DEVX_OBJ_CREATE_CMD_OUT, devx::header::size);
 }
 
+inline Call modify_devx_object(std::uint32_t handle, std::uint16_t opcode, Fields fields) {
+  return Call{MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_MODIFY}
+      .handle(MLX5_IB_ATTR_DEVX_OBJ_MODIFY_HANDLE, handle)
+      .in(MLX5_IB_ATTR_DEVX_OBJ_MODIFY_CMD_IN, mailbox(opcode, fields))
+      .out(MLX5_IB_ATTR_DEVX_OBJ_MODIFY_CMD_OUT, devx::header::size);
+}
+
 /// That of the object that a DevX command has made.
 inline std::uint32_t number_of(Call& made) {
   return be32toh(made.word(2, MLX5_IB_ATTR_DEVX_OBJ_CREATE_CMD_OUT));
