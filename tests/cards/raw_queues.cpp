@@ -77,6 +77,7 @@ void masked_atomics() {
                    .remote(word, queues.key)
                    .words(operands)
                    .data(result, sizeof before, queues.key));
+    if constexpr (sizeof before == 4) before = htobe32(before);
     REQUIRE(std::memcmp(result, &before, sizeof before) == 0);
     return *word;
   };

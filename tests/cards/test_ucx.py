@@ -5,6 +5,7 @@ UCX is allowed one transport, and `--require-traffic` fails a run that has moved
 
 import pathlib
 import re
+import subprocess
 
 import pytest
 from fixtures import conda_environment
@@ -25,10 +26,27 @@ ONE_SIDED = {
 }
 
 
+@pytest.fixture(scope="session")
+def conda_ucx():
+    return conda_environment("conda-ucx", "ucx", "ucx_perftest")
+
+
 @pytest.fixture(scope="session", params=["system", "conda"])
 def ucx(request):
     """The prefix of each installation of UCX."""
-    return SYSTEM if request.param == "system" else conda_environment("conda-ucx", "ucx", "ucx_perftest")
+    return SYSTEM if request.param == "system" else request.getfixturevalue("conda_ucx")
+
+
+@pytest.fixture(scope="module")
+def atomics_program(conda_ucx, tmp_path_factory):
+    """Only conda-forge's package has UCX's headers."""
+    source, program = (
+        pathlib.Path(__file__).with_name("ucx_atomics.c"),
+        tmp_path_factory.mktemp("ucx") / "atomics",
+    )
+    places = [f"-I{conda_ucx}/include", f"-L{conda_ucx}/lib", f"-Wl,-rpath,{conda_ucx}/lib"]
+    subprocess.run(["cc", source, *places, "-lucp", "-lucs", "-o", program], check=True)
+    return program
 
 
 def settings(transport, devx=True):
@@ -80,6 +98,12 @@ def test_perftest_without_devx(perftest, ucx, transport, profile):
 def test_dc_gets_more_credits(perftest, profile):
     """The target answers a request for them at the address that its completion gives."""
     perftest({"tag": "-t tag_sync_bw -s 24"}, profile, settings("dc_mlx5") | {"UCX_DC_MLX5_FC_WND_SIZE": "4"})
+
+
+@pytest.mark.parametrize("transport", ["rc_mlx5", "dc_mlx5"])
+def test_the_cards_atomics_give_the_right_results(launcher, atomics_program, transport):
+    env = settings(transport) | {"UCX_ATOMIC_MODE": "device"}
+    assert launcher.run(atomics_program, flags=FLAGS, env=env) == "14 results are right\n"
 
 
 @pytest.mark.parametrize("transport", ["rc_mlx5", "dc_mlx5"])

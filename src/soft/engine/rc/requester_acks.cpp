@@ -1,4 +1,6 @@
 // What the requester does with ACKs, NAKs, responses and timeouts.
+#include <endian.h>
+
 #include "rules/rules.hpp"
 #include "soft/engine/efa_network.hpp"
 #include "soft/engine/rc/requester.hpp"
@@ -113,7 +115,9 @@ void Requester::on_response(const Packet& packet) noexcept {
   if (header.type != request.info().response) return fail_front(IBV_WC_BAD_RESP_ERR);
   if (header.offset != response_offset_) return;
 
-  const auto short_word = static_cast<std::uint32_t>(header.address);
+  // Only mlx5 has atomics on 4 bytes. UCX takes their results as big-endian, and those of 8 bytes as the
+  // host's.
+  const std::uint32_t short_word = htobe32(static_cast<std::uint32_t>(header.address));
   Bytes data = is_atomic ? std::as_bytes(std::span(&header.address, 1)) : packet.payload;
   if (is_atomic && request.length == sizeof short_word) data = std::as_bytes(std::span(&short_word, 1));
   if (data.size() > request.length - response_offset_) return fail_front(IBV_WC_BAD_RESP_ERR);
