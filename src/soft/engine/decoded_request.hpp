@@ -9,7 +9,7 @@ namespace verbsmith::soft {
 
 struct DecodedRequest {
   /// The front end sees to it that the opcode suits the QP, and that the SGEs and a TSO header fit its slots.
-  /// Nothing is inline, and `address` and `bind` are not used.
+  /// So must inline data. `address` and `bind` are not used.
   WorkRequest work;
   ibv_wc_status status = IBV_WC_SUCCESS;  ///< any other is what it completes with, in its turn
   DynamicPeer peer;                       ///< UD takes only the route from it
