@@ -145,7 +145,7 @@ void create_rmp(Call& call) {
       order, EntryId::of_the_qp);
   SrqRequest request;
   request.options.domain = &call.session.domain(in.get(queue + wq::pd));
-  // The last entry of a list is where the next is linked on, but a ring can be full.
+  // The largest ring has one entry more than an SRQ may hold.
   const auto most_receives = static_cast<std::uint32_t>(call.session.device().limits().max_srq_wr);
   request.size = {ring.count() - (ring.count() > most_receives ? 1 : 0), ring.most_segments(), 0};
   auto srq = std::make_unique<FirmwareSrq>(call.session, request, ring, std::move(place));
