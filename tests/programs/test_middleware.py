@@ -16,8 +16,9 @@ def run_perftest(launcher, name, *options):
     return [int(size) for size in re.findall(r"^ (\d+)\s+10\s+\d", client, re.MULTILINE)]
 
 
-@pytest.mark.parametrize("connection", [[], ["-R"]], ids=["sockets", "rdma_cm"])
-@pytest.mark.parametrize("measure", ["lat", "bw"])
+@pytest.mark.parametrize(
+    ("measure", "connection"), [("lat", []), ("bw", ["-R"])], ids=["lat-sockets", "bw-rdma_cm"]
+)
 @pytest.mark.parametrize("operation", ["send", "write", "read"])
 def test_perftest_at_all_sizes(launcher, operation, measure, connection):
     sizes = run_perftest(launcher, f"{operation}_{measure}", "--all", *connection)
@@ -28,6 +29,8 @@ def test_perftest_at_all_sizes(launcher, operation, measure, connection):
     "variant",
     [
         "atomic_lat",
+        "send_lat -s 8 -R",
+        "read_bw -s 8",
         "atomic_bw -A CMP_AND_SWAP",
         "send_lat -s 8 --events",
         "send_lat -s 8 -c UD",
