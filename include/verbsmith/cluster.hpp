@@ -150,8 +150,8 @@ struct Outcome {
 
 /// Lets nothing pass between two hosts, each named by an IP address. It holds for later processes too, until
 /// it is healed or the fabric has no process left. With `in_advance`, neither host need have a process yet,
-/// if some other process is there to keep the partition. Throws: EINVAL for a bad address, or for two of one
-/// host. ENXIO if neither host has a process.
+/// if some other process is there to keep the partition.
+/// Throws: EINVAL for a bad address, or for two of one host. ENXIO if neither host has a process.
 Outcome partition(std::string_view one, std::string_view other, bool in_advance = false);
 /// Ends all partitions.
 /// Throws: as `processes`.

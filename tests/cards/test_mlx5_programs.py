@@ -158,7 +158,8 @@ def test_the_card_talks_to_the_soft_device(launcher, card_serves):
 def test_hosts_loss_and_capture_are_the_engines(launcher, tmp_path):
     capture = tmp_path / "card.pcapng"
     program = ["rping", "-a", "10.7.0.1", "-p", PORT, "-C", 30, "-V", "-v"]
-    server = launcher.start(*program, "-s", flags=[*CARD, "--address", "10.7.0.1"]).listening_on_rdma(PORT)
+    server = launcher.start(*program, "-s", flags=[*CARD, "--address", "10.7.0.1"])
+    server.wait_until(lambda: any(name.endswith("!") for name in server.fabric_names()))
     lossy = ["--address", "10.7.0.2", "--fault", "drop:nth=3,device=mlx5_0", "--capture", capture]
     _, client = launcher.converse(server, *program, "-c", flags=[*CARD, *lossy])
     assert client.count("ping data: rdma-ping-") == 30

@@ -65,7 +65,7 @@ bool CompletionQueue::write(const Completion& completion, bool /*solicited*/) no
   const Qp* qp = session().engine().qps().find(plain.qp_num);
   if (qp == nullptr) return true;  // it is being destroyed
   // That count can be too high, so it is no ground for failing anything.
-  if (unpolled() >= ring_.count() && !Watcher::get().has_direct_use() && !std::exchange(has_warned_, true))
+  if (unpolled() >= ring_.count() && !Watcher::has_direct_use() && !std::exchange(has_warned_, true))
     log_error("a CQ of {} entries seems to have overrun, which loses completions: make it larger",
               ring_.count());
 
@@ -114,7 +114,7 @@ void CompletionQueue::publish(const CompletionEntry& entry) noexcept {
 
 // An arming that a wrapped call is about to tell of must not count twice.
 bool CompletionQueue::look() noexcept {
-  if ((ring_.doorbell().load() & cq_arming) == 0 || calls_under_way.load() != 0) return false;
+  if ((ring_.doorbell().load() & cq_arming) == 0 || is_in_call()) return false;
   note_doorbell(true);
   take_arming();
   return true;

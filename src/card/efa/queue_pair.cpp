@@ -120,7 +120,7 @@ bool QueuePair::take_sends() noexcept {
   const std::uint16_t posted = sends_.rung();
   if (!note_doorbell(posted != fetched_sends_)) {
     // Nothing tells when such a program polls.
-    if (reorderer_ && Watcher::get().has_direct_use()) reorderer_->release_all();
+    if (reorderer_ && Watcher::has_direct_use()) reorderer_->release_all();
     return false;
   }
   const std::uint32_t room = sends_.count() - (target.sends().posted() - target.sends().completed()) -

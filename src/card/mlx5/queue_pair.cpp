@@ -97,9 +97,9 @@ void QueuePair::follow_state() noexcept {
   }
   // What was posted earlier has waited for this state, and is no sign of a program that bypasses the
   // provider.
-  ++calls_under_way;
+  set_in_call(true);
   look();
-  --calls_under_way;
+  set_in_call(false);
 }
 
 bool QueuePair::fetch() noexcept {

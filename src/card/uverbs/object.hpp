@@ -5,7 +5,7 @@
 #include <atomic>
 #include <cstdint>
 
-#include "card/card.hpp"
+#include "card/uverbs/handle_table.hpp"
 
 namespace verbsmith::card {
 
@@ -19,7 +19,7 @@ class Object : public Usable {
   virtual ~Object();
 
   /// Of any session, or null. It needs no lock.
-  static Object* at(std::uint32_t handle) noexcept;
+  static Object* at(std::uint32_t handle) noexcept { return handles.find(handle); }
 
   [[nodiscard]] Session& session() const noexcept { return session_; }
   /// It is not 0, fits in 24 bits, and is used again once the object has gone.
@@ -38,6 +38,8 @@ class Object : public Usable {
   std::uint32_t withdraw_events() noexcept;
 
  private:
+  static inline constinit HandleTable handles;
+
   Session& session_;
   std::uint32_t handle_;
   std::uint32_t events_ = 0;

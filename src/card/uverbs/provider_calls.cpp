@@ -31,13 +31,13 @@ int injected_error(const Queue& queue, const char* name) noexcept {
 
 /// Has the provider ring a doorbell, and then calls `take` under the lock.
 int ring(Queue& queue, auto call, auto take) {
-  ++queue.calls_under_way;
+  queue.set_in_call(true);
   const int result = call();
   const LockGuard guard;
   // The Watcher takes over what a signal handler has posted, and the queues of a parent are not a child's to
   // read.
   if (!guard.is_nested() && queue.watch_hook.linked()) take(guard.runtime());
-  --queue.calls_under_way;
+  queue.set_in_call(false);
   return result;
 }
 
@@ -62,7 +62,7 @@ void make_progress(CardCq& queue) noexcept {
   runtime.lock().give_way();
   if (!runtime.lock_engine()) return;
   if (queue.watch_hook.linked()) {
-    if (Watcher& watcher = Watcher::get(); watcher.has_direct_use()) watcher.look_at_all();
+    if (Watcher::has_direct_use()) Watcher::get().look_at_all();
     queue.before_poll();
     runtime.engine().scheduler().settle();
     runtime.poll(queue.cq().size() != 0);

@@ -18,17 +18,23 @@ class Queue : public Object, public Watched {
  public:
   using Object::Object;
 
-  /// The wrapped calls that are about to tell of a doorbell. It needs no lock.
-  std::atomic<unsigned> calls_under_way = 0;
+  /// A wrapped call is about to tell of a doorbell. It needs no lock. Two threads in one queue can clear it
+  /// early, which at worst has the Watcher look more often; a count would cost each post two locked
+  /// instructions.
+  void set_in_call(bool is_in_call) noexcept { is_in_call_.store(is_in_call, std::memory_order_release); }
+  [[nodiscard]] bool is_in_call() const noexcept { return is_in_call_.load(std::memory_order_acquire); }
 
  protected:
   /// True in a forked child, from which `ibv_fork_init` may have kept the queue's memory.
   [[nodiscard]] bool is_inherited() const noexcept { return !watch_hook.linked(); }
   /// For whoever has found a doorbell, and passes on `is_new`.
   bool note_doorbell(bool is_new) const noexcept {
-    if (is_new && calls_under_way.load() == 0) Watcher::get().note_direct_use();
+    if (is_new && !is_in_call()) Watcher::get().note_direct_use();
     return is_new;
   }
+
+ private:
+  std::atomic<bool> is_in_call_ = false;
 };
 
 struct CqRequest {

@@ -16,9 +16,9 @@ namespace {
 // A nap is a fraction of the time since the latest work, so a doorbell waits the longer, the rarer they are.
 constexpr Time idle_time_a_nap = 4;
 constexpr Time shortest_nap = 20 * microsecond;
-constexpr Time longest_nap = 2 * millisecond;
+constexpr Time longest_nap = 8 * millisecond;
 constexpr Time shortest_check = 4 * millisecond;
-constexpr Time longest_check = 100 * millisecond;
+constexpr Time longest_check = second;
 constexpr Time spin_time = 200 * microsecond;
 /// While it naps for less, the thread counts as an application that polls, and peers ring no doorbell.
 constexpr Time longest_polling_nap = 250 * microsecond;
@@ -51,7 +51,7 @@ class Watcher::Thread final : public Worker {
   /// Needs the lock.
   void hurry() noexcept {
     last_work_ = read_clock();
-    if (std::exchange(nap_, 0) > (watcher_.has_direct_use_ ? longest_polling_nap : shortest_check)) wake();
+    if (std::exchange(nap_, 0) > (has_direct_use() ? longest_polling_nap : shortest_check)) wake();
   }
 
  private:
@@ -82,8 +82,7 @@ class Watcher::Thread final : public Worker {
     if (guard.is_nested() || is_stopping()) return longest_check;
     Runtime& runtime = guard.runtime();
     bool has_worked = watcher_.look_at_all();
-    if (!watcher_.has_direct_use_)
-      return nap_ = std::clamp(read_clock() - last_work_, shortest_check, longest_check);
+    if (!has_direct_use()) return nap_ = std::clamp(read_clock() - last_work_, shortest_check, longest_check);
 
     runtime.engine().scheduler().settle();
     has_worked |= runtime.fabric().progress(Link::whole_ring) != 0;

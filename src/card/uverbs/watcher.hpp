@@ -33,7 +33,7 @@ class Watcher final : private ForkAware {
   void note_change() noexcept;
   /// The application rings doorbells that no wrapper tells of.
   void note_direct_use() noexcept;
-  [[nodiscard]] bool has_direct_use() const noexcept { return has_direct_use_; }
+  [[nodiscard]] static bool has_direct_use() noexcept { return has_direct_use_; }
 
   bool look_at_all() noexcept;
 
@@ -48,7 +48,7 @@ class Watcher final : private ForkAware {
 
   List<Watched> queues_;
   std::shared_ptr<Thread> thread_;
-  bool has_direct_use_ = false;
+  static inline bool has_direct_use_ = false;
 };
 
 }  // namespace verbsmith::card
