@@ -272,10 +272,15 @@ def cards(bench: Bench) -> str:
     idle = [
         ["Idle", "% of a core", "Target"],
         ["soft0, two processes", summary(on_soft), ""],
+        ["The card with ordinary verbs, two processes", summary(by_verbs), ""],
         *(
             [title, summary(shares), Target(at_most=most).verdict(statistics.median(shares))]
             for title, shares, most in (
-                ("The card with ordinary verbs, two processes", by_verbs, 0.1),
+                (
+                    "What the card adds to soft0",
+                    [card - soft for card, soft in zip(by_verbs, on_soft, strict=True)],
+                    0.1,
+                ),
                 ("The card with direct queues, one process", by_itself, 2),
             )
         ),

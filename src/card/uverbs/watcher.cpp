@@ -17,6 +17,8 @@ namespace {
 constexpr Time idle_time_a_nap = 4;
 constexpr Time shortest_nap = 20 * microsecond;
 constexpr Time longest_nap = 8 * millisecond;
+// Until a program is known to write the queues itself, each wait is this many times as long as all before it.
+constexpr Time check_back_off = 4;
 constexpr Time shortest_check = 4 * millisecond;
 constexpr Time longest_check = second;
 constexpr Time spin_time = 200 * microsecond;
@@ -82,7 +84,8 @@ class Watcher::Thread final : public Worker {
     if (guard.is_nested() || is_stopping()) return longest_check;
     Runtime& runtime = guard.runtime();
     bool has_worked = watcher_.look_at_all();
-    if (!has_direct_use()) return nap_ = std::clamp(read_clock() - last_work_, shortest_check, longest_check);
+    if (!has_direct_use())
+      return nap_ = std::clamp(check_back_off * (read_clock() - last_work_), shortest_check, longest_check);
 
     runtime.engine().scheduler().settle();
     has_worked |= runtime.fabric().progress(Link::whole_ring) != 0;
