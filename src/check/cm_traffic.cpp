@@ -51,7 +51,7 @@ bool has_rc(const Context& context) {
   }
 }
 
-Verdict without_address(const Target& target) {
+Verdict explain_no_connection(const Target& target) {
   const Context context = target.device.open();
   if (!has_rc(context)) {
     return {Result::unsupported, "The device has no RC queue pairs, which connect and listen need."};
@@ -70,7 +70,7 @@ Verdict without_address(const Target& target) {
 
 Verdict check_cm(const Target& target) {
   const SocketAddress address = local_address({target.device.name(), target.port});
-  if (!address) return without_address(target);
+  if (!address || !has_rc(target.device.open())) return explain_no_connection(target);
   const auto [client, server] = connect_to_self(address, target.deadline);
   const std::string done = exchange(end_of(client, target.deadline), end_of(server, target.deadline));
   client.disconnect();

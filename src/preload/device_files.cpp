@@ -238,7 +238,7 @@ Nodes device_files(DeviceHandle* device) {
   return {
       link_to_parent(device),
       file("fw_ver", limits.fw_ver),
-      file("hca_type", "Verbsmith soft device"),
+      file("hca_type", emulated_card() != nullptr ? "Verbsmith emulated card" : "Verbsmith soft device"),
       file("hw_rev", format("{:x}", limits.hw_ver)),
       file("node_desc", format("Verbsmith {}", device->device.name())),
       file("node_guid", colon_groups(limits.node_guid)),

@@ -1,1 +1,8 @@
-from fixtures import conda, launcher, mpi_program, namespace, rdma_core  # noqa: F401 - pytest finds them here
+from fixtures import (  # noqa: F401 - pytest finds them here
+    conda,
+    launcher,
+    may_mount,
+    mpi_program,
+    namespace,
+    rdma_core,
+)

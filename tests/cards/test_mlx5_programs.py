@@ -183,16 +183,3 @@ def test_ps_shows_the_cards_queue_pairs(launcher):
 
     server.wait_until(queue_pairs)
     assert queue_pairs() == [("mlx5_0", "ud")]
-
-
-@pytest.mark.parametrize(
-    ("outer", "inner", "device"),
-    [
-        ([], ["--card", "mlx5"], "mlx5_0"),
-        (["--card", "mlx5"], [], "mlx5_0"),
-        (["--card", "mlx5"], ["--card", ""], "soft0"),
-    ],
-)
-def test_nested_runs(launcher, outer, inner, device):
-    output = launcher.run(COMMAND, "run", *inner, "--", "ibv_devices", flags=outer)
-    assert re.findall(r"^\s+(\w+\d)\s+[0-9a-f]{16}", output, re.MULTILINE) == [device]

@@ -2,17 +2,17 @@
 
 import os
 
-import pytest
 from launch import BUILD, LOOPBACK
 
 SUITE = ["/usr/bin/python3", BUILD.parent / "scripts/upstream-suite", "--quiet", "--dev", "mlx5_0"]
 ON_ROCE = ["--gid", 3, "--ip", LOOPBACK]
 
-pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="for other users the suite skips raw Ethernet")
+# For other users than root, the suite skips its tests of raw Ethernet.
+NEUTRAL_PASSES, MLX5_PASSES = (148, 48) if os.geteuid() == 0 else (137, 43)
 
 
 def test_vendor_neutral(launcher):
-    launcher.run(*SUITE, *ON_ROCE, "--at-least", 148, flags=["--card", "mlx5"])
+    launcher.run(*SUITE, *ON_ROCE, "--at-least", NEUTRAL_PASSES, flags=["--card", "mlx5"])
 
 
 def test_mlx5(launcher):
@@ -21,7 +21,7 @@ def test_mlx5(launcher):
         *SUITE,
         *ON_ROCE,
         "--at-least",
-        1 + 48,
+        1 + MLX5_PASSES,
         "test_addr.AHTest.test_create_ah_roce",
         "test_mlx5",
         flags=["--card", "mlx5"],

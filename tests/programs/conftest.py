@@ -4,7 +4,14 @@ import subprocess
 import tempfile
 
 import pytest
-from fixtures import conda, launcher, mpi_program, namespace, rdma_core  # noqa: F401 - pytest finds them here
+from fixtures import (  # noqa: F401 - pytest finds them here
+    conda,
+    launcher,
+    may_mount,
+    mpi_program,
+    namespace,
+    rdma_core,
+)
 from launch import BUILD
 
 
@@ -17,9 +24,3 @@ def installed_command():
             ["cmake", "--install", BUILD, "--prefix", prefix], check=True, stdout=subprocess.DEVNULL
         )
         yield pathlib.Path(prefix, "bin/verbsmith")
-
-
-@pytest.fixture(scope="session")
-def may_mount():
-    if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode != 0:
-        pytest.skip("this user may not create namespaces")

@@ -60,3 +60,9 @@ def conda():
 def rdma_core(request):
     """The prefix of each installation of rdma-core."""
     return pathlib.Path("/usr") if request.param == "system" else request.getfixturevalue("conda")
+
+
+@pytest.fixture(scope="session")
+def may_mount():
+    if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode != 0:
+        pytest.skip("this user may not create namespaces")

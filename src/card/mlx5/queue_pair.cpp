@@ -97,9 +97,9 @@ void QueuePair::follow_state() noexcept {
   }
   // What was posted earlier has waited for this state, and is no sign of a program that bypasses the
   // provider.
-  set_in_call(true);
+  begin_call();
   look();
-  set_in_call(false);
+  end_call();
 }
 
 bool QueuePair::fetch() noexcept {

@@ -45,11 +45,13 @@ void EventFile::push_bytes(Bytes record) noexcept {
   errno_result([&] {
     backlog_.emplace_back(record.begin(), record.end());
     if (!watch_hook.linked()) Watcher::get().watch(*this);
+    Watcher::get().note_backlog();
   });
 }
 
 bool EventFile::look() noexcept {
   while (!backlog_.empty() && try_to_send(backlog_.front())) backlog_.pop_front();
+  if (!backlog_.empty()) Watcher::get().note_backlog();
   return false;
 }
 

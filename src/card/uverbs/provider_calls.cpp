@@ -31,13 +31,13 @@ int injected_error(const Queue& queue, const char* name) noexcept {
 
 /// Has the provider ring a doorbell, and then calls `take` under the lock.
 int ring(Queue& queue, auto call, auto take) {
-  queue.set_in_call(true);
+  queue.begin_call();
   const int result = call();
   const LockGuard guard;
   // The Watcher takes over what a signal handler has posted, and the queues of a parent are not a child's to
   // read.
   if (!guard.is_nested() && queue.watch_hook.linked()) take(guard.runtime());
-  queue.set_in_call(false);
+  guard.is_nested() ? queue.take_back_call() : queue.end_call();
   return result;
 }
 

@@ -18,11 +18,13 @@ class Queue : public Object, public Watched {
  public:
   using Object::Object;
 
-  /// A wrapped call is about to tell of a doorbell. It needs no lock. Two threads in one queue can clear it
-  /// early, which at worst has the Watcher look more often; a count would cost each post two locked
-  /// instructions.
-  void set_in_call(bool is_in_call) noexcept { is_in_call_.store(is_in_call, std::memory_order_release); }
-  [[nodiscard]] bool is_in_call() const noexcept { return is_in_call_.load(std::memory_order_acquire); }
+  // A wrapped call tells of a doorbell itself. Only its beginning costs a locked instruction.
+
+  /// These two need no lock.
+  void begin_call() noexcept { ++calls_begun_; }
+  void take_back_call() noexcept { --calls_begun_; }
+  void end_call() noexcept { ++calls_ended_; }
+  [[nodiscard]] bool is_in_call() const noexcept { return calls_begun_ != calls_ended_; }
 
  protected:
   /// True in a forked child, from which `ibv_fork_init` may have kept the queue's memory.
@@ -34,7 +36,8 @@ class Queue : public Object, public Watched {
   }
 
  private:
-  std::atomic<bool> is_in_call_ = false;
+  std::atomic<unsigned> calls_begun_ = 0;
+  unsigned calls_ended_ = 0;
 };
 
 struct CqRequest {

@@ -17,6 +17,8 @@ namespace {
 constexpr Time idle_time_a_nap = 4;
 constexpr Time shortest_nap = 20 * microsecond;
 constexpr Time longest_nap = 8 * millisecond;
+// With so many queues that a look takes long, an idle thread naps for up to this many times as long.
+constexpr Time naps_a_look = 100;
 // Until a program is known to write the queues itself, each wait is this many times as long as all before it.
 constexpr Time check_back_off = 4;
 constexpr Time shortest_check = 4 * millisecond;
@@ -56,6 +58,11 @@ class Watcher::Thread final : public Worker {
     if (std::exchange(nap_, 0) > (has_direct_use() ? longest_polling_nap : shortest_check)) wake();
   }
 
+  /// Needs the lock.
+  void cut_nap_short() noexcept {
+    if (std::exchange(nap_, 0) > shortest_check) wake();
+  }
+
  private:
   void run() noexcept override {
     ask_for_quick_wakeups();
@@ -83,9 +90,15 @@ class Watcher::Thread final : public Worker {
     const LockGuard guard;
     if (guard.is_nested() || is_stopping()) return longest_check;
     Runtime& runtime = guard.runtime();
+    const Time start = read_clock();
+    nap_ = 0;
+    watcher_.has_backlog_ = false;
     bool has_worked = watcher_.look_at_all();
-    if (!has_direct_use())
-      return nap_ = std::clamp(check_back_off * (read_clock() - last_work_), shortest_check, longest_check);
+    if (!has_direct_use()) {
+      const Time longest = watcher_.has_backlog_ ? shortest_check : longest_check;
+      return nap_ = std::clamp(check_back_off * (start - last_work_), shortest_check, longest);
+    }
+    const Time longest = std::clamp(naps_a_look * (read_clock() - start), longest_nap, longest_check);
 
     runtime.engine().scheduler().settle();
     has_worked |= runtime.fabric().progress(Link::whole_ring) != 0;
@@ -95,7 +108,7 @@ class Watcher::Thread final : public Worker {
     const bool has_own_cpu = cpus_ >= 2 * (runtime.policy().peers() + 1);
     nap_ = has_own_cpu && now - last_work_ < spin_time
                ? 0
-               : std::clamp((now - last_work_) / idle_time_a_nap, shortest_nap, longest_nap);
+               : std::clamp((now - last_work_) / idle_time_a_nap, shortest_nap, longest);
     if (nap_ <= longest_polling_nap) {
       runtime.poll(false);
       is_polling_ = true;
@@ -134,6 +147,11 @@ void Watcher::watch(Watched& queue) {
 
 void Watcher::note_change() noexcept {
   if (thread_) thread_->hurry();
+}
+
+void Watcher::note_backlog() noexcept {
+  has_backlog_ = true;
+  if (thread_) thread_->cut_nap_short();
 }
 
 void Watcher::note_direct_use() noexcept {

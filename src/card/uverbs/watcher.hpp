@@ -31,6 +31,8 @@ class Watcher final : private ForkAware {
   void watch(Watched& queue);
   /// Has the thread look soon, since the application may be about to post.
   void note_change() noexcept;
+  /// Events wait for room in a descriptor, so the thread must look again soon.
+  void note_backlog() noexcept;
   /// The application rings doorbells that no wrapper tells of.
   void note_direct_use() noexcept;
   [[nodiscard]] static bool has_direct_use() noexcept { return has_direct_use_; }
@@ -48,6 +50,7 @@ class Watcher final : private ForkAware {
 
   List<Watched> queues_;
   std::shared_ptr<Thread> thread_;
+  bool has_backlog_ = false;  ///< since the thread began its latest look
   static inline bool has_direct_use_ = false;
 };
 

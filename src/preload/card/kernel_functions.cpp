@@ -62,6 +62,10 @@ extern "C" {
   return family == AF_NETLINK && protocol == NETLINK_RDMA ? fail_with(EPROTONOSUPPORT)
                                                           : next_socket(family, type, protocol);
 }
+
+// libibverbs would ask the kernel through that socket. No page is pinned, and libfabric aborts at a fork if
+// it thinks otherwise.
+ibv_fork_status ibv_is_fork_initialized() { return IBV_FORK_UNNEEDED; }
 }
 
 }  // namespace verbsmith::preload
@@ -69,3 +73,4 @@ extern "C" {
 VERBSMITH_UNVERSIONED_ALIASES(ioctl_hook, ioctl)
 VERBSMITH_UNVERSIONED_ALIASES(close_hook, close)
 VERBSMITH_UNVERSIONED_ALIASES(socket_hook, socket)
+VERBSMITH_VERSION(ibv_is_fork_initialized, "IBVERBS_1.13")

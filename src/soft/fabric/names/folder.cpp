@@ -67,13 +67,15 @@ void make_subfolder(const std::string& parent, const struct stat& status, const 
 }  // namespace
 
 std::string prepare_fabric_folder(std::string_view folder, std::size_t name_size) {
-  const std::unique_ptr<char, void (*)(void*)> resolved(::realpath(std::string(folder).c_str(), nullptr),
-                                                        std::free);
-  if (!resolved && errno == ENOENT) refuse(ENOENT, "the fabric's folder {} does not exist", folder);
+  // In a preload library that is loaded by `dlopen`, this is glibc's oldest `realpath`, which allocates
+  // nothing.
+  std::array<char, PATH_MAX> buffer{};
+  const char* resolved = ::realpath(std::string(folder).c_str(), buffer.data());
+  if (resolved == nullptr && errno == ENOENT) refuse(ENOENT, "the fabric's folder {} does not exist", folder);
   struct stat status{};
-  if (!resolved || ::stat(resolved.get(), &status) != 0) refuse_folder(folder, "cannot be used");
+  if (resolved == nullptr || ::stat(resolved, &status) != 0) refuse_folder(folder, "cannot be used");
   if (!S_ISDIR(status.st_mode)) refuse(ENOTDIR, "the fabric's folder {} is not a folder", folder);
-  const std::string parent = resolved.get();
+  const std::string parent = resolved;
   const std::size_t room = SocketName::max_size - subfolder_name.size() - 1 - name_size;
   if (parent.size() > room) {
     refuse(ENAMETOOLONG,
