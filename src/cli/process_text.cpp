@@ -59,7 +59,7 @@ class ProcessText {
     if (process_.answer == cluster::Answer::unreadable)
       return "runs another version of Verbsmith, or sends garbage";
     if (process_.answer == cluster::Answer::none) return "does not answer";
-    const std::string user = support::format("  user {}", process_.user);
+    std::string user = support::format("  user {}", process_.user);
     if (process_.answer == cluster::Answer::current) return user;
     const std::chrono::duration<double> now = std::chrono::steady_clock::now().time_since_epoch();
     return support::format("{}  does not answer; {} {:.0f} s ago", user,

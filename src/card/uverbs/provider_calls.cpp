@@ -65,8 +65,9 @@ void make_progress(CardCq& queue) noexcept {
     if (Watcher::has_direct_use()) Watcher::get().look_at_all();
     queue.before_poll();
     runtime.engine().scheduler().settle();
-    runtime.poll(queue.cq().size() != 0);
-    queue.cq().note_poll(queue.cq().size() == 0);
+    const auto unpolled = [&] { return queue.cq().size(); };
+    runtime.poll(unpolled() != 0);
+    queue.cq().note_poll(unpolled() == 0);
     if (runtime.policy().should_pause()) return runtime.unlock_and_pause(queue.cq());
   }
   runtime.lock().unlock();

@@ -46,6 +46,7 @@ std::shared_ptr<EventFile> Session::find_channel(int descriptor) const {
   refuse(EBADF, "{} is no event channel of this context", descriptor);
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): a driver changes its copy
 std::unique_ptr<CardSrq> Session::create_srq(SrqRequest /*request*/, Command& /*command*/) {
   refuse(EOPNOTSUPP, "{} has no SRQs", device().name());
 }

@@ -40,7 +40,8 @@ void SharedQps::hold(const std::shared_ptr<Qp>& qp) {
 
 void SharedQps::release(const Qp& qp) noexcept {
   Entry* entry = entry_of(qp);
-  if (entry == nullptr || entry->own_handles == 0 || --entry->own_handles != 0) return;
+  if (entry == nullptr || entry->own_handles == 0) return;
+  if (--entry->own_handles != 0) return;
   announce(*entry);
   if (!entry->is_held()) entries_.extract({qp.number(), entry->latest.domain});
 }

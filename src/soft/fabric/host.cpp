@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <map>
 #include <memory>
 
 #include "soft/fabric/names/names.hpp"
@@ -99,7 +100,11 @@ std::vector<ibv_gid_entry> ThisHost::gids() const {
   const auto rank = [](const ibv_gid_entry& entry) {
     return is_link_local(entry.gid) ? 3 : is_loopback(entry.gid) ? 2 : is_ipv4(entry.gid) ? 0 : 1;
   };
-  if (!is_default()) std::ranges::stable_sort(entries, {}, rank);
+  if (is_default()) return entries;
+  // Not `stable_sort`, at which Clang warns about GCC 12's library.
+  std::multimap<int, ibv_gid_entry> ranked;
+  for (const ibv_gid_entry& entry : entries) ranked.emplace(rank(entry), entry);
+  std::ranges::transform(ranked, entries.begin(), [](const auto& each) { return each.second; });
   return entries;
 }
 

@@ -60,7 +60,8 @@ void Runtime::unlock_and_pause(const Cq& cq) noexcept {
   } else {
     prepare_to_sleep();
     fabric_.check_peers_before_sleep();
-    const bool naps = cq.size() == 0;
+    const std::uint32_t unpolled = cq.size();  // unlike `empty`, it knows of a card's ring
+    const bool naps = unpolled == 0;
     if (naps) has_napping_pollers_ = 1;
     lock_.unlock();
     if (naps) {
