@@ -24,7 +24,7 @@ void append_records(std::string& bytes, const Record* records, std::size_t count
 template <typename Record>
 bool take_records(std::string_view& bytes, Record* records, std::size_t count = 1) noexcept {
   if (bytes.size() < count * sizeof(Record)) return false;
-  if (count != 0) std::memcpy(records, bytes.data(), count * sizeof(Record));
+  bytes.copy(reinterpret_cast<char*>(records), count * sizeof(Record));
   bytes.remove_prefix(count * sizeof(Record));
   return true;
 }
