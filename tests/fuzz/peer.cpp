@@ -76,7 +76,7 @@ class Victims {
     const std::size_t index = header.destination % qps_.size();
     header.destination = qps_[index].number();
     if (!is_request(header.type)) header.psn += first_psns_[index];
-    if (header.srq == 0) header.srq = xrc_srq_.number();
+    if (header.srq == 0) header.srq = xrc_number_;
     if (is_request(header.type) && header.key < 2 && header.service != Service::datagram) {
       const vs::MemoryRegion& region = header.key == 0 ? lasting_.open.region : lasting_.read_only.region;
       header.key = region.rkey();
@@ -101,6 +101,7 @@ class Victims {
   vs::SharedReceiveQueue xrc_srq_ =
       lasting_.pd.create_srq({.max_wr = 2, .xrc_domain = lasting_.xrc, .cq = cq_});
   vs::SharedReceiveQueue tag_srq_ = lasting_.pd.create_srq({.max_wr = 2, .cq = cq_, .max_tags = 2});
+  std::uint32_t xrc_number_ = xrc_srq_.number();  ///< asking takes the lock that `aim` runs under
   std::vector<vs::QueuePair> qps_;
   std::vector<std::uint32_t> first_psns_;
 };
