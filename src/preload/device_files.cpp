@@ -353,7 +353,7 @@ std::optional<Node> find_root(std::string_view path) {
   if (path == tree::verbs_devices) return folder(name, verbs_device_links);
   if (path == tree::nodes) return folder(name, device_nodes);
   if (path == tree::pci_root) return folder(name, pci_devices);
-  if (path == "/sys/class/misc/rdma_cm" && emulated_card() != nullptr)
+  if (path == "/sys/class/misc/rdma_cm")
     return folder_of(name, file("dev", format("{}:{}", misc_major, cm_minor)));
   if (name.starts_with(tree::pci_bus) && path == "/sys/bus/pci/devices/" + name) {
     for (Node& link : pci_links()) {

@@ -229,8 +229,10 @@ def test_a_wrong_timeout(seconds):
     assert f"--timeout: {seconds} is not a number of seconds from 0.001 to 3600" in result.stderr
 
 
-def test_it_runs_on_the_preload_library():
-    report = Report(run("run", "--profile", "mlx5", "--", COMMAND, "check", "mlx5_0", "--json", *PATIENT))
+@pytest.mark.parametrize("driver", ["soft", "auto"])
+def test_it_runs_on_the_preload_library(driver):
+    check = [COMMAND, "check", "mlx5_0", "--json", *PATIENT]
+    report = Report(run("run", "--profile", "mlx5", "--", *check, VERBSMITH_DRIVER=driver))
     assert report.named("passed", "traffic") == TRAFFIC, report
 
 
