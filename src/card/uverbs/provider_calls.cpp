@@ -191,9 +191,11 @@ void wrap_context_of(const CardCq& cq) noexcept {
 
 // A provider's plain CQ or QP has the room of an extended one, with zeros in it.
 
-void wrap_calls(CardCq& cq) noexcept {
-  if (cq.providers_start_poll != nullptr) return;
-  if (auto* named = struct_of<ibv_cq_ex>(cq)) wrap(named->start_poll, cq.providers_start_poll, start_poll);
+Cq& wrapped_cq(Session& session, std::uint32_t handle) {
+  auto& cq = session.find<CardCq>(handle);
+  auto* named = cq.providers_start_poll == nullptr ? struct_of<ibv_cq_ex>(cq) : nullptr;
+  if (named != nullptr) wrap(named->start_poll, cq.providers_start_poll, start_poll);
+  return cq.cq();
 }
 
 void wrap_calls(CardQp& qp) noexcept {

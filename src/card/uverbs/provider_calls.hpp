@@ -16,7 +16,8 @@ void wrap_context_of(const CardCq& cq) noexcept;
 
 // For an object that a later command names. The provider has filled in its struct by then.
 
-void wrap_calls(CardCq& cq) noexcept;
+/// Finds the CQ too. Throws a Refusal if the session has none with that handle.
+Cq& wrapped_cq(Session& session, std::uint32_t handle);
 void wrap_calls(CardQp& qp) noexcept;
 void wrap_calls(CardWq& wq) noexcept;
 

@@ -74,10 +74,7 @@ void destroy_ah(Session& session, Command& command) {
 
 /// Null for a handle of 0, which a type of QP that needs no such CQ may have.
 Cq* cq_of(Session& session, std::uint32_t handle) {
-  if (handle == 0) return nullptr;
-  auto& cq = session.find<CardCq>(handle);
-  wrap_calls(cq);
-  return &cq.cq();
+  return handle == 0 ? nullptr : &wrapped_cq(session, handle);
 }
 
 QpRequest request_of(Session& session, const ib_uverbs_ex_create_qp& wanted) {

@@ -23,12 +23,6 @@ void close_xrcd(Session& session, Command& command) {
   session.destroy(session.find<CardXrcDomain>(command.request<ib_uverbs_close_xrcd>().xrcd_handle));
 }
 
-Cq& wrapped_cq(Session& session, std::uint32_t handle) {
-  auto& cq = session.find<CardCq>(handle);
-  wrap_calls(cq);
-  return cq.cq();
-}
-
 void make_srq(Session& session, Command& command, const ib_uverbs_create_xsrq& wanted) {
   session.device().require(wanted.srq_type <= IBV_SRQT_XRC, "that type of SRQ");
   Runtime::get().join();
