@@ -1,4 +1,5 @@
-// The functions of libmlx5 that reach a device, as X(name, symbol, symbol version).
+// The functions of libmlx5 that the soft device has too, as X(name, symbol, symbol version). All others are
+// looked up one by one: see mlx5_versions.hpp.
 #pragma once
 
 #include <infiniband/mlx5dv.h>

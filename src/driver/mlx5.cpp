@@ -12,9 +12,11 @@ Mlx5 soft_table() {
   return {VERBSMITH_MLX5_FUNCTIONS(VERBSMITH_SOFT_MLX5)};
 }
 
+// libibverbs has loaded the same file as a provider, if there is a card. Neither ever closes it.
+void* open_libmlx5() { return dlopen("libmlx5.so.1", RTLD_NOW | RTLD_LOCAL); }
+
 Mlx5 system_table() {
-  // libibverbs has loaded the same file as a provider, if there is a card. Neither ever closes it.
-  void* library = dlopen("libmlx5.so.1", RTLD_NOW | RTLD_LOCAL);
+  void* library = open_libmlx5();
   if (library == nullptr) return {.failure = dlerror()};
   Mlx5 table;
 #define VERBSMITH_RESOLVE_MLX5(name, symbol, version)                                     \
@@ -29,6 +31,11 @@ Mlx5 system_table() {
 const Mlx5& mlx5() {
   static const Mlx5 table = get().name == "soft" ? soft_table() : system_table();
   return table;
+}
+
+void* find_mlx5_function(abi::Symbol symbol) noexcept {
+  static void* const library = get().name == "soft" ? nullptr : open_libmlx5();
+  return library == nullptr ? nullptr : dlvsym(library, symbol.name, symbol.version);
 }
 
 }  // namespace verbsmith::driver

@@ -5,6 +5,8 @@
 #include <string>
 
 #include "abi/mlx5.hpp"
+#include "abi/mlx5_versions.hpp"
+#include "abi/newer_mlx5.hpp"
 #include "driver/driver.hpp"
 
 namespace verbsmith::driver {
@@ -17,5 +19,8 @@ struct Mlx5 {
 
 /// The functions that go with the process's driver.
 const Mlx5& mlx5();
+
+/// Any function of libmlx5. Null with the soft driver, without the library, or if that is too old.
+void* find_mlx5_function(abi::Symbol symbol) noexcept;
 
 }  // namespace verbsmith::driver

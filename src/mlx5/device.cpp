@@ -1,30 +1,20 @@
 #include "verbsmith/mlx5/device.hpp"
 
-#include "driver/mlx5.hpp"
+#include "mlx5/library.hpp"
 #include "verbs/default_device.hpp"
 #include "verbs/failure.hpp"
 
 namespace verbsmith::mlx5 {
 namespace {
 
-using support::format;
-
-std::string advice() {
-  if (driver_name() == "soft") return "; VERBSMITH_PROFILE=mlx5 makes the soft device look like one";
-  const std::string& failure = driver::mlx5().failure;
-  return failure.empty() ? ""
-                         : format(", or libmlx5 is missing ({}): install rdma-core's providers", failure);
-}
-
 void require_support(const Device& device) {
-  if (!is_supported(device))
-    throw Error(EOPNOTSUPP, format("{} is not an mlx5 device{}", device.name(), advice()));
+  if (!is_supported(device)) detail::throw_not_mlx5(device.name());
 }
 
 Device default_supported() {
   std::vector<Device> supported = devices();
   std::erase_if(supported, [](const Device& device) { return !is_supported(device); });
-  if (supported.empty()) throw Error(ENODEV, "there is no mlx5 device" + advice());
+  if (supported.empty()) throw Error(ENODEV, "there is no mlx5 device" + detail::mlx5_advice());
   return detail::default_device(supported);
 }
 

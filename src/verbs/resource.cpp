@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "support/race_detector.hpp"
+#include "verbs/new_kind.hpp"
 #include "verbsmith/poll_state.hpp"
 
 namespace verbsmith {
@@ -82,11 +83,6 @@ void throw_empty(const char* kind) {
 }
 
 void throw_empty_handle() { throw_empty("resource"); }
-
-template <typename Native>
-std::shared_ptr<Resource> wrap(Native* native, Ownership ownership, Parents parents) {
-  return wrap_as<Resource>(native, ownership, std::move(parents));
-}
 
 template std::shared_ptr<Resource> wrap(ibv_ah*, Ownership, Parents);
 template std::shared_ptr<Resource> wrap(ibv_comp_cntr*, Ownership, Parents);
