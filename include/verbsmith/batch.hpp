@@ -14,6 +14,16 @@
 
 namespace verbsmith {
 
+/// Where a request of an mlx5 DC initiator goes, as `mlx5::DcRoute` gives it. It does not keep the address
+/// handle alive, which must outlive the statement that adds the request.
+/// Man: mlx5dv_wr_post(3).
+struct DcDestination {
+  ibv_ah* route{};         ///< from `AddressHandle::native`
+  std::uint64_t key{};     ///< must equal the target's
+  std::uint32_t target{};  ///< the target's number
+  std::uint16_t stream{};  ///< requests are ordered only within a stream
+};
+
 namespace detail {
 [[noreturn, gnu::cold]] void throw_missing_operation(const char* operation);
 [[noreturn, gnu::cold]] void throw_batch_misuse(const char* message);
@@ -26,7 +36,23 @@ struct BatchState {
   bool has_flush = false;                          ///< its `wr_flush` may be read
   /// Known only on libmlx5, which writes the payload of a TSO request that it has refused to a wild address.
   std::uint16_t max_tso_header = 0;
+
+  // Of a QP that mlx5's direct verbs made.
+  void* direct_verbs = nullptr;  ///< its `mlx5dv_qp_ex`
+  std::uint64_t direct_operations = 0;
+  std::uint32_t max_inline_data = 0;
+  std::uint32_t dc_streams = 0;
+  /// Null unless it is a DC initiator.
+  void (*set_dc_address)(void* direct_verbs, const DcDestination&) noexcept = nullptr;
 };
+
+/// What keeps a DC initiator from sending to `destination`, or null.
+inline const char* dc_problem(const BatchState& state, const DcDestination& destination) noexcept {
+  if (destination.route == nullptr) return "a request on a DC initiator has no target: add .to(...)";
+  if (destination.target > 0xffffff) return "the number of a DC target must fit 24 bits";
+  return destination.stream < state.dc_streams ? nullptr
+                                               : "the DC initiator was not created with that stream";
+}
 
 /// Throws EINVAL for a header that `state`, which may be null, says would be refused.
 void check_tso_header(const BatchState* state, std::size_t size);
@@ -129,6 +155,12 @@ class Batch {
       destination_ = destination;
       return std::move(*this);
     }
+    /// Sets the target. Required on a DC initiator.
+    template <std::convertible_to<DcDestination> Target>
+    Request&& to(const Target& target) && {
+      target_ = target;
+      return std::move(*this);
+    }
     /// Names the receiver's SRQ by its `number()`. Required on an XRC QP, except to bind or invalidate.
     Request&& to_srq(std::uint32_t number) && noexcept {
       remote_srq_ = number;
@@ -153,6 +185,12 @@ class Batch {
         batch_.problem_ = "a request on an XRC QP names no SRQ: add .to_srq(...)";
         return false;
       }
+      if (is_for_dc(type)) {
+        if (const char* problem = detail::dc_problem(*batch_.state_, target_)) [[unlikely]] {
+          batch_.problem_ = problem;
+          return false;
+        }
+      }
       detail::release_cq_lock_for_post();
       if (batch_.state_->awaits_first_request.load(std::memory_order_relaxed) &&
           !detail::has_room_for_first_request(batch_.qp_, batch_.state_->awaits_first_request)) [[unlikely]] {
@@ -166,7 +204,12 @@ class Batch {
         ibv_wr_set_ud_addr(qp, destination_.route, destination_.qp_num, destination_.qkey);
       } else if (qp->qp_base.qp_type == IBV_QPT_XRC_SEND && !is_local) {
         ibv_wr_set_xrc_srqn(qp, remote_srq_);
+      } else if (is_for_dc(qp->qp_base.qp_type)) {
+        batch_.state_->set_dc_address(batch_.state_->direct_verbs, DcDestination(target_));
       }
+    }
+    [[gnu::always_inline]] bool is_for_dc(ibv_qp_type type) const noexcept {
+      return !is_local && type == IBV_QPT_DRIVER && batch_.state_->set_dc_address != nullptr;
     }
 
     Batch& batch_;
@@ -175,11 +218,18 @@ class Batch {
     std::uint64_t id_ = 0;
     SendFlags flags_ = SendFlags::none;
     Destination destination_{};
+    DcDestination target_{};
     std::uint32_t remote_srq_ = 0;
     bool has_remote_srq_ = false;
   };
 
- private:
+ protected:
+  Batch(ibv_qp_ex* qp, detail::BatchState* state) : qp_(qp), state_(state) {
+    // Another thread may hold the send queue's lock while it waits for the CQ's.
+    if (state != nullptr) detail::release_cq_lock_for_post();
+    ibv_wr_start(qp);
+  }
+
   /// The request calls `builder(qp, arguments...)`. Defined first, since the calls below deduce its type.
   template <typename Data, typename Builder, typename... Arguments>
   [[gnu::always_inline]] auto add(const Data& data, Builder builder, const char* operation,
@@ -310,7 +360,7 @@ class Batch {
 
   /// Posts all of the requests, or throws and posts none.
   /// Throws: the driver's errno if it refuses the batch, such as ENOMEM for a full send queue. EINVAL if a
-  /// request lacks the destination or the SRQ that its QP needs.
+  /// request lacks the destination, SRQ or target that its QP needs.
   [[gnu::always_inline]] void submit() {
     check_idle();
     open_ = false;
@@ -322,11 +372,6 @@ class Batch {
 
  private:
   friend class QueuePair;
-  Batch(ibv_qp_ex* qp, detail::BatchState* state) : qp_(qp), state_(state) {
-    // Another thread may hold the send queue's lock while it waits for the CQ's.
-    if (state != nullptr) detail::release_cq_lock_for_post();
-    ibv_wr_start(qp);
-  }
 
   void check_idle() const {
     if (!open_) detail::throw_batch_misuse("it has been submitted already");

@@ -283,7 +283,9 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
   }
   void before_post() const {
     checked();
-    if (posts_take_cq_lock_) detail::release_cq_lock_for_post();
+    if (!posts_take_cq_lock_) return;
+    if (takes_only_batches_) fail_unaddressed();
+    detail::release_cq_lock_for_post();
   }
   template <typename Request>
   void before_post(const Request& first) const {
@@ -311,6 +313,7 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
   ibv_qp_ex* extended_ = nullptr;
   detail::BatchState* batch_state_ = nullptr;
   bool posts_take_cq_lock_ = false;
+  bool takes_only_batches_ = false;  ///< libmlx5 would post a request that names no DC target
   /// Not if posts take that lock, nor for sends that name a destination or an SRQ.
   detail::Shortcut receives_, sends_, batches_;
 };

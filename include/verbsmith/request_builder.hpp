@@ -9,6 +9,10 @@
 
 namespace verbsmith {
 
+namespace detail {
+struct DirectRequests;
+}
+
 /// Tracks the batch, so that a call out of order throws instead of reaching the device. Immediate data is in
 /// network byte order. A request's data follows it in a `set_` call, and one that gets none is empty. Keep
 /// one builder for a QP. It keeps the QP alive, and aborts an open batch when destroyed.
@@ -92,16 +96,24 @@ class RequestBuilder {
   /// Addresses the latest request. Required on a UD QP.
   /// Throws: EINVAL on any other QP. EBADF if `destination` has no address handle.
   void set_destination(const Destination& destination);
+  /// Names the target of the latest request. Required on a DC initiator.
+  /// Throws: EINVAL on any other QP, or for a stream that it lacks.
+  /// Man: mlx5dv_wr_post(3).
+  void set_target(const DcDestination& target);
   /// Names the receiver's SRQ for the latest request. Required on an XRC QP, except to bind or invalidate.
   /// Throws: EINVAL on any other QP.
   void set_remote_srq(std::uint32_t number);
 
  private:
+  friend struct detail::DirectRequests;
+
   /// What an operation takes after its own arguments.
   enum class Takes : char { nothing, address, address_and_data };
 
   template <Takes takes = Takes::address_and_data, typename Builder, typename... Arguments>
   void add(Builder builder, const char* operation, Arguments... arguments);
+  /// Whether the provider may be given the request.
+  bool begin_request(Takes takes);
   void finish_request();
   void check_open() const;
   void check_request() const;
@@ -115,7 +127,9 @@ class RequestBuilder {
   bool needs_data_ = false;
   bool needs_address_ = false;
   bool unaddressed_ = false;
-  bool overflowed_ = false;  ///< the provider has not seen the requests
+  bool unconfigured_ = false;
+  std::uint8_t missing_setters_ = 0;  ///< of the key that the latest request configures
+  bool overflowed_ = false;           ///< the provider has not seen the requests
 };
 
 }  // namespace verbsmith

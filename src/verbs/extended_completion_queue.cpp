@@ -1,6 +1,7 @@
 #include "verbsmith/extended_completion_queue.hpp"
 
 #include "verbs/completion_state.hpp"
+#include "verbs/creators.hpp"
 #include "verbs/explain.hpp"
 #include "verbs/provider.hpp"
 
@@ -22,8 +23,8 @@ ExtendedCompletionQueue wrap_extended(ibv_cq_ex* cq, Ownership ownership, Parent
   return ExtendedCompletionQueue(std::move(resource));
 }
 
-ExtendedCompletionQueue create_with(const Context& context, const ExtendedCqOptions& options,
-                                    const CompletionChannel& channel) {
+ExtendedCompletionQueue create_with(const CqCreator& creator, const Context& context,
+                                    const ExtendedCqOptions& options, const CompletionChannel& channel) {
   ibv_cq_init_attr_ex attributes{.cqe = static_cast<std::uint32_t>(options.entries),
                                  .cq_context = options.user_context,
                                  .channel = channel.native(),
@@ -37,13 +38,13 @@ ExtendedCompletionQueue create_with(const Context& context, const ExtendedCqOpti
   if (options.flags != CqFlags::none) attributes.comp_mask |= IBV_CQ_INIT_ATTR_MASK_FLAGS;
   if (options.parent_domain) attributes.comp_mask |= IBV_CQ_INIT_ATTR_MASK_PD;
   try {
-    return context.create_extended_cq(attributes, {channel, options.parent_domain});
+    return create_cq_with(creator, context, attributes, {channel, options.parent_domain});
   } catch (const Error& error) {
     if (!is_unsupported(error) || !has(options.fields, CompletionFields::standard)) throw;
   }
   // irdma has every standard field but this one, which means nothing outside InfiniBand.
   attributes.wc_flags &= ~to_native(CompletionFields::dlid_path_bits);
-  return context.create_extended_cq(attributes, {channel, options.parent_domain});
+  return create_cq_with(creator, context, attributes, {channel, options.parent_domain});
 }
 
 }  // namespace
@@ -58,24 +59,37 @@ ExtendedCompletionQueue Context::create_extended_cq(int entries) const {
   return create_extended_cq(ExtendedCqOptions{.entries = entries});
 }
 
-ExtendedCompletionQueue Context::create_extended_cq(const ExtendedCqOptions& options) const {
-  return create_with_channel(
-      *this, options, [&](const CompletionChannel& channel) { return create_with(*this, options, channel); });
+ExtendedCompletionQueue detail::create_cq_with(const CqCreator& creator, const Context& context,
+                                               const ExtendedCqOptions& options) {
+  return create_with_channel(context, options, [&](const CompletionChannel& channel) {
+    return create_with(creator, context, options, channel);
+  });
 }
 
-ExtendedCompletionQueue Context::create_extended_cq(ibv_cq_init_attr_ex attributes, Parents parents) const {
-  require_own(live(*this), attributes.channel, "completion channel");
-  if (ibv_cq_ex* cq = ibv_create_cq_ex(native(), &attributes)) {
+ExtendedCompletionQueue detail::create_cq_with(const CqCreator& creator, const Context& context,
+                                               ibv_cq_init_attr_ex attributes, Parents parents) {
+  require_own(live(context), attributes.channel, "completion channel");
+  if (ibv_cq_ex* cq =
+          creator.create ? creator.create(attributes) : ibv_create_cq_ex(context.native(), &attributes)) {
     const bool has_flags = (attributes.comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0;
-    return wrap_extended(cq, Ownership::owned, with(std::move(parents), *this),
+    return wrap_extended(cq, Ownership::owned, with(std::move(parents), context),
                          has_flags ? CqFlags{attributes.flags} : CqFlags::none);
   }
   const Failure failure(see_errno);
   const CompletionFields unusual = CompletionFields{attributes.wc_flags} & ~CompletionFields::standard;
   const std::string with_fields = unusual == CompletionFields::none ? "" : " with " + to_string(unusual);
-  throw failure.explained(native(), "create an extended CQ" + with_fields, [&] {
-    return cq_problem(*this, static_cast<int>(attributes.cqe), static_cast<int>(attributes.comp_vector));
+  throw failure.explained(context.native(), "create an extended CQ" + with_fields, [&] {
+    if (Problem problem = creator.explain ? creator.explain() : std::nullopt) return problem;
+    return cq_problem(context, static_cast<int>(attributes.cqe), static_cast<int>(attributes.comp_vector));
   });
+}
+
+ExtendedCompletionQueue Context::create_extended_cq(const ExtendedCqOptions& options) const {
+  return create_cq_with({}, *this, options);
+}
+
+ExtendedCompletionQueue Context::create_extended_cq(ibv_cq_init_attr_ex attributes, Parents parents) const {
+  return create_cq_with({}, *this, attributes, std::move(parents));
 }
 
 ExtendedCompletionQueue::ExtendedCompletionQueue(std::shared_ptr<Resource> resource) noexcept

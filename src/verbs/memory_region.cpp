@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "verbs/creators.hpp"
 #include "verbs/explain.hpp"
 #include "verbs/region_addresses.hpp"
 #include "verbs/resource.hpp"
@@ -38,14 +39,6 @@ struct RegionState final : Resource {
 };
 
 RegionState& state_of(const MemoryRegion& region) { return Internals::state<RegionState>(region); }
-
-/// For memory that has no address in this process, whatever the provider left in `addr`.
-MemoryRegion adopt_unmapped(ibv_mr* native, std::uint64_t iova, std::uint64_t size, Parents parents) {
-  MemoryRegion region = MemoryRegion::adopt(native, std::move(parents));
-  state_of(region).view = {.iova = iova, .size = size};
-  state_of(region).record();
-  return region;
-}
 
 /// Fresh pages, so that registering them exposes no other data and fork support hides none.
 std::shared_ptr<void> map_pages(std::size_t size, bool huge, bool pinned) {
@@ -130,6 +123,13 @@ int unimport_region(void* region) {
 template <>
 std::shared_ptr<Resource> detail::wrap(ibv_mr* native, Ownership ownership, Parents parents) {
   return wrap_as<RegionState>(native, ownership, std::move(parents));
+}
+
+MemoryRegion detail::adopt_unmapped(ibv_mr* native, std::uint64_t iova, std::uint64_t size, Parents parents) {
+  MemoryRegion region = MemoryRegion::adopt(native, std::move(parents));
+  state_of(region).view = {.iova = iova, .size = size};
+  state_of(region).record();
+  return region;
 }
 
 void detail::throw_bad_slice(std::uint64_t offset, std::uint64_t length, std::uint64_t size) {

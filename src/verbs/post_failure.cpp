@@ -116,6 +116,11 @@ void QueuePair::fail(int result, const ibv_recv_wr& first, const ibv_recv_wr* re
 }
 
 void QueuePair::fail_unaddressed() const {
+  if (takes_only_batches_) {
+    throw Error(EINVAL, format("cannot post to QP {}: a DC initiator takes only batches, whose requests name "
+                               "their targets",
+                               number()));
+  }
   throw Error(EINVAL, format("cannot post to QP {}: a datagram needs a destination with an address handle",
                              number()));
 }

@@ -33,9 +33,9 @@ Directory& directory() {
 
 }  // namespace
 
-void remember_qp(ibv_qp* qp, bool owned) {
+void remember_qp(std::uint32_t number, ibv_qp* qp, bool owned) {
   const std::lock_guard lock(directory().mutex);
-  directory().by_number.emplace(qp->qp_num, Entry{qp, owned});
+  directory().by_number.emplace(number, Entry{qp, owned});
 }
 
 void forget_qp(std::uint32_t number, const ibv_qp* qp, bool owned) noexcept {

@@ -31,6 +31,7 @@ class QpResource final : public Resource {
   bool scatters_receives = false;
   bool scatters_answers = false;
   bool is_opened = false;  ///< by `ibv_open_qp`
+  bool is_dc_target = false;
   BatchState batches;
 
   std::mutex mutex;
@@ -50,7 +51,7 @@ struct SrqResource final : Resource {
 
 /// A completion carries only its QP's number, so these keep a list that leads from numbers to QPs.
 /// `owned` tells that the QP cannot be destroyed without `forget_qp` being called first.
-void remember_qp(ibv_qp* qp, bool owned);
+void remember_qp(std::uint32_t number, ibv_qp* qp, bool owned);
 void forget_qp(std::uint32_t number, const ibv_qp* qp, bool owned) noexcept;
 
 /// "QP 18 at ::ffff:192.0.2.7", or "" if the QP is not connected or cannot be told by its number.

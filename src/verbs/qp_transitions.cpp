@@ -94,6 +94,8 @@ QpAddress QueuePair::address(const Source& source) const {
 
 void QueuePair::connect(const QpAddress& peer, const ConnectOptions& options) const {
   const Context owner = context();
+  if (takes_only_batches_ || Internals::state<QpResource>(*this).is_dc_target)
+    throw Error(EINVAL, "a DC QP has no single peer: each request names its target");
   if (type() == QpType::ud || type() == QpType::raw_packet) {
     throw Error(EINVAL,
                 format("a {} QP has no single peer: use activate", rules::qp_type_name(native()->qp_type)));

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "support/environment.hpp"
+#include "verbs/creators.hpp"
 #include "verbs/explain.hpp"
 #include "verbs/qp_resource.hpp"
 #include "verbsmith/newer_verbs.hpp"
@@ -67,11 +68,15 @@ Problem creation_problem(const Context& context, const ibv_qp_init_attr_ex& attr
 /// Whether the CPU copies small messages out of a QP's CQ entries.
 enum class Scatter : char { never, on, turned_off };
 
-Scatter scatter_for(const ibv_context* context, const ibv_qp_init_attr_ex& attributes) {
-  if ((attributes.qp_type != IBV_QPT_RC && attributes.qp_type != IBV_QPT_UC) ||
-      !provider_of(context).scatters_to_cq || support::setting("MLX5_SCATTER_TO_CQE") == "0") {
+Scatter scatter_for(const QpCreator& creator, const ibv_context* context,
+                    const ibv_qp_init_attr_ex& attributes) {
+  const ibv_qp_type type = attributes.qp_type;
+  if ((type != IBV_QPT_RC && type != IBV_QPT_UC && type != IBV_QPT_DRIVER) ||
+      !provider_of(context).scatters_to_cq) {
     return Scatter::never;
   }
+  if (creator.scatters) return *creator.scatters ? Scatter::on : Scatter::never;
+  if (support::setting("MLX5_SCATTER_TO_CQE") == "0") return Scatter::never;
   // Copying a small message to an iova would crash, or overwrite whatever lies at that address.
   return has_relocated_regions() ? Scatter::turned_off : Scatter::on;
 }
@@ -83,8 +88,10 @@ void note_scatter(QpResource& qp, const ibv_qp_init_attr_ex& attributes) {
   if (const auto srq = qp.ancestor(attributes.srq)) static_cast<SrqResource&>(*srq).scatters_receives = true;
 }
 
-ibv_qp* create(ibv_context* context, ibv_qp_init_attr_ex& attributes, Scatter scatter) {
+ibv_qp* create(const QpCreator& creator, ibv_context* context, ibv_qp_init_attr_ex& attributes,
+               Scatter scatter) {
   release_cq_lock();
+  if (creator.create) return creator.create(attributes, scatter == Scatter::turned_off);
   if (scatter == Scatter::turned_off) return create_qp_without_scatter(context, attributes);
   if (attributes.comp_mask == IBV_QP_INIT_ATTR_PD) {
     ibv_qp_init_attr plain{attributes.qp_context, attributes.send_cq, attributes.recv_cq,   attributes.srq,
@@ -101,9 +108,10 @@ ibv_qp* create(ibv_context* context, ibv_qp_init_attr_ex& attributes, Scatter sc
 }
 
 /// Some providers accept any size, and then grant less.
-bool grants_inline(ibv_context* context, ibv_qp_init_attr_ex trial, std::uint32_t size) {
+bool grants_inline(const QpCreator& creator, ibv_context* context, ibv_qp_init_attr_ex trial,
+                   std::uint32_t size) {
   trial.cap.max_inline_data = size;
-  ibv_qp* qp = create(context, trial, scatter_for(context, trial));
+  ibv_qp* qp = create(creator, context, trial, scatter_for(creator, context, trial));
   if (qp == nullptr) {
     chosen_driver().take_failure_detail();  // or it would explain a later failure
     return false;
@@ -113,20 +121,21 @@ bool grants_inline(ibv_context* context, ibv_qp_init_attr_ex trial, std::uint32_
 }
 
 /// No query reports this limit, so it is found by creating QPs.
-std::uint32_t inline_limit(ibv_context* context, const ibv_qp_init_attr_ex& like, std::uint32_t too_much) {
+std::uint32_t inline_limit(const QpCreator& creator, ibv_context* context, const ibv_qp_init_attr_ex& like,
+                           std::uint32_t too_much) {
   std::uint32_t most = 0;
   while (too_much - most > 1) {
     const std::uint32_t middle = std::midpoint(most, too_much);
-    (grants_inline(context, like, middle) ? most : too_much) = middle;
+    (grants_inline(creator, context, like, middle) ? most : too_much) = middle;
   }
   return most;
 }
 
-Problem inline_problem(ibv_context* context, const ibv_qp_init_attr_ex& wanted) {
+Problem inline_problem(const QpCreator& creator, ibv_context* context, const ibv_qp_init_attr_ex& wanted) {
   const std::uint32_t size = wanted.cap.max_inline_data;
-  if (size == 0 || !grants_inline(context, wanted, 0)) return std::nullopt;
+  if (size == 0 || !grants_inline(creator, context, wanted, 0)) return std::nullopt;
   return format("max_inline_data is {}, over the device's limit of {} for such a QP", size,
-                inline_limit(context, wanted, size));
+                inline_limit(creator, context, wanted, size));
 }
 
 Problem rate_problem(const QueuePair& qp, std::uint32_t rate) {
@@ -159,7 +168,7 @@ QpResource::QpResource(ibv_qp* qp, Destroy destroy, Parents parents) noexcept
       provider(provider_of(qp->context)) {}
 
 void QpResource::on_shared(const std::shared_ptr<Resource>&) {
-  remember_qp(static_cast<ibv_qp*>(native()), owned());
+  remember_qp(number, static_cast<ibv_qp*>(native()), owned());
 }
 
 // A device refuses to destroy a QP that is still in a group.
@@ -181,15 +190,17 @@ std::shared_ptr<Resource> wrap(ibv_qp* native, Ownership ownership, Parents pare
 
 }  // namespace detail
 
-QueuePair Context::create_qp(ibv_qp_init_attr_ex& attributes, Parents parents) const {
-  const char* type = rules::qp_type_name(attributes.qp_type);
+QueuePair detail::create_qp_with(const QpCreator& creator, const Context& context,
+                                 ibv_qp_init_attr_ex& attributes, Parents parents) {
+  const char* type =
+      creator.type_name != nullptr ? creator.type_name : rules::qp_type_name(attributes.qp_type);
   if (const char* missing = missing_object(attributes)) {
     throw Error(EINVAL, format("a QP of type {} needs {}", type, missing));
   }
-  require_own_objects(live(*this), attributes);
-  const Scatter scatter = scatter_for(native(), attributes);
-  if (ibv_qp* qp = create(native(), attributes, scatter)) {
-    std::shared_ptr<Resource> resource = wrap(qp, Ownership::owned, with(std::move(parents), *this));
+  require_own_objects(live(context), attributes);
+  const Scatter scatter = scatter_for(creator, context.native(), attributes);
+  if (ibv_qp* qp = create(creator, context.native(), attributes, scatter)) {
+    std::shared_ptr<Resource> resource = wrap(qp, Ownership::owned, with(std::move(parents), context));
     const bool is_extended = asks_for(attributes, IBV_QP_INIT_ATTR_SEND_OPS_FLAGS);
     auto& state = static_cast<QpResource&>(*resource);
     state.extended = is_extended ? verbs().qp_to_qp_ex(qp) : nullptr;
@@ -199,6 +210,7 @@ QueuePair Context::create_qp(ibv_qp_init_attr_ex& attributes, Parents parents) c
     if (state.provider.counts_setters && asks_for(attributes, IBV_QP_INIT_ATTR_MAX_TSO_HEADER))
       state.batches.max_tso_header = attributes.max_tso_header;
     if (scatter == Scatter::on) note_scatter(state, attributes);
+    if (creator.prepare) creator.prepare(state);
     return QueuePair(std::move(resource));
   }
 
@@ -207,11 +219,16 @@ QueuePair Context::create_qp(ibv_qp_init_attr_ex& attributes, Parents parents) c
   if (asks_for(attributes, IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)) {
     action += " for " + to_string(Operations{attributes.send_ops_flags});
   }
-  throw failure.explained(native(), action, [&] {
-    const Problem problem = creation_problem(*this, attributes);
+  throw failure.explained(context.native(), action, [&] {
+    Problem problem = creator.explain ? creator.explain() : std::nullopt;
+    if (!problem) problem = creation_problem(context, attributes);
     const bool is_unexplained = !problem && !failure.has_detail() && failure.code() == EINVAL;
-    return is_unexplained ? inline_problem(native(), attributes) : problem;
+    return is_unexplained ? inline_problem(creator, context.native(), attributes) : problem;
   });
+}
+
+QueuePair Context::create_qp(ibv_qp_init_attr_ex& attributes, Parents parents) const {
+  return create_qp_with({}, *this, attributes, std::move(parents));
 }
 
 std::uint32_t Context::query_inline_limit(QpType type) const {
@@ -228,7 +245,7 @@ std::uint32_t Context::query_inline_limit(QpType type) const {
   // A device that makes no such QP must give its reason, and not a limit of 0.
   ibv_qp_init_attr_ex plain = smallest;
   create_qp(plain, {domain, cq}).close();
-  return inline_limit(native(), smallest, beyond_any_device);
+  return inline_limit({}, native(), smallest, beyond_any_device);
 }
 
 QueuePair ProtectionDomain::create_qp(ibv_qp_init_attr& attributes, Parents parents) const {
@@ -240,10 +257,10 @@ QueuePair ProtectionDomain::create_qp(ibv_qp_init_attr& attributes, Parents pare
   return qp;
 }
 
-QueuePair ProtectionDomain::create_qp(const QpOptions& options) const {
+QpPlan detail::plan_qp(const ProtectionDomain& pd, const QpOptions& options) {
   if (options.type == QpType::xrc_recv)
     throw Error(EINVAL, "an XRC receive QP is made by XrcDomain::create_qp");
-  const Context owner = context();
+  const Context owner = pd.context();
   ibv_qp_cap capacity = options.capacity.native();
   const bool receives = options.type != QpType::xrc_send;
   if (!receives || options.srq) capacity.max_recv_wr = capacity.max_recv_sge = 0;
@@ -261,7 +278,7 @@ QueuePair ProtectionDomain::create_qp(const QpOptions& options) const {
                                  .qp_type = static_cast<ibv_qp_type>(options.type),
                                  .sq_sig_all = options.signal_all ? 1 : 0,
                                  .comp_mask = IBV_QP_INIT_ATTR_PD,
-                                 .pd = native(),
+                                 .pd = pd.native(),
                                  .create_flags = to_native(options.flags),
                                  .max_tso_header = options.max_tso_header,
                                  .source_qpn = options.source_qp_num,
@@ -269,7 +286,12 @@ QueuePair ProtectionDomain::create_qp(const QpOptions& options) const {
   if (options.flags != QpFlags::none) attributes.comp_mask |= IBV_QP_INIT_ATTR_CREATE_FLAGS;
   if (options.max_tso_header != 0) attributes.comp_mask |= IBV_QP_INIT_ATTR_MAX_TSO_HEADER;
   if (options.operations != Operations::none) attributes.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
-  return owner.create_qp(attributes, {*this, send_cq, recv_cq, options.srq});
+  return {attributes, {pd, send_cq, recv_cq, options.srq}};
+}
+
+QueuePair ProtectionDomain::create_qp(const QpOptions& options) const {
+  QpPlan plan = plan_qp(*this, options);
+  return context().create_qp(plan.attributes, std::move(plan.parents));
 }
 
 QueuePair::QueuePair(std::shared_ptr<Resource> resource) noexcept : Handle(std::move(resource)) {
@@ -281,6 +303,7 @@ QueuePair::QueuePair(std::shared_ptr<Resource> resource) noexcept : Handle(std::
   static constinit BatchState unknown{.has_flush = sizeof(ibv_qp_ex) > newer::wr_flush_offset};
   batch_state_ = state.extended ? &state.batches : &unknown;
   posts_take_cq_lock_ = state.provider.posts_take_cq_lock;
+  takes_only_batches_ = state.batches.set_dc_address != nullptr;
   if (posts_take_cq_lock_) return;
   receives_.allow(native_);
   if (type() == QpType::ud || type() == QpType::xrc_send) return;

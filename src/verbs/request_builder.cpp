@@ -46,7 +46,8 @@ newer::FlushBuilder detail::flush_builder(const ibv_qp_ex* qp, const BatchState*
 RequestBuilder::RequestBuilder(QueuePair qp)
     : qp_(std::move(qp)),
       ex_(qp_.native_ex()),
-      has_addresses_(live(qp_)->qp_type == IBV_QPT_UD || qp_.type() == QpType::xrc_send),
+      has_addresses_(live(qp_)->qp_type == IBV_QPT_UD || qp_.type() == QpType::xrc_send ||
+                     qp_.takes_only_batches_),
       posts_take_cq_lock_(Internals::state<QpResource>(qp_).provider.posts_take_cq_lock) {
   if (ex_ == nullptr) throw_not_extended();
 }
@@ -64,13 +65,11 @@ void RequestBuilder::check_request() const {
 void RequestBuilder::finish_request() {
   static constexpr ibv_sge none{};
   unaddressed_ |= needs_address_;
+  unconfigured_ |= std::exchange(missing_setters_, 0) != 0;
   if (std::exchange(needs_data_, false) && !overflowed_) ibv_wr_set_sge_list(ex_, 0, &none);
 }
 
-template <RequestBuilder::Takes takes, typename Builder, typename... Arguments>
-void RequestBuilder::add(Builder builder, const char* operation, Arguments... arguments) {
-  check_open();
-  require(builder, operation);
+bool RequestBuilder::begin_request(Takes takes) {
   finish_request();
   if (posts_take_cq_lock_) {
     release_cq_lock_for_post();
@@ -78,10 +77,17 @@ void RequestBuilder::add(Builder builder, const char* operation, Arguments... ar
     if (!overflowed_ && is_first.load(std::memory_order_relaxed))
       overflowed_ = !has_room_for_first_request(ex_, is_first);
   }
-  if (!overflowed_) builder(ex_, arguments...);
   has_request_ = true;
   needs_data_ = takes == Takes::address_and_data;
   needs_address_ = takes != Takes::nothing && has_addresses_;
+  return !overflowed_;
+}
+
+template <RequestBuilder::Takes takes, typename Builder, typename... Arguments>
+void RequestBuilder::add(Builder builder, const char* operation, Arguments... arguments) {
+  check_open();
+  require(builder, operation);
+  if (begin_request(takes)) builder(ex_, arguments...);
 }
 
 void RequestBuilder::start() {
@@ -89,14 +95,17 @@ void RequestBuilder::start() {
   if (posts_take_cq_lock_) release_cq_lock_for_post();
   ibv_wr_start(ex_);
   open_ = true;
-  has_request_ = needs_data_ = needs_address_ = unaddressed_ = overflowed_ = false;
+  has_request_ = needs_data_ = needs_address_ = unaddressed_ = unconfigured_ = overflowed_ = false;
+  missing_setters_ = 0;
 }
 
 void RequestBuilder::complete() {
   check_open();
   finish_request();
-  if (unaddressed_) {
+  if (unaddressed_ || unconfigured_) {
     abort();
+    if (unconfigured_) throw_batch_misuse("the configuration of a key got fewer setters than it announced");
+    if (qp_.takes_only_batches_) throw_batch_misuse("a request on a DC initiator has no target");
     throw_batch_misuse(qp_.type() == QpType::ud ? "a request on a UD QP has no destination"
                                                 : "a request on an XRC QP names no SRQ");
   }
@@ -191,6 +200,15 @@ void RequestBuilder::set_destination(const Destination& destination) {
   settle(needs_address_, qp_, "destination");
   if (overflowed_) return;
   ibv_wr_set_ud_addr(ex_, destination.route, destination.qp_num, destination.qkey);
+}
+
+void RequestBuilder::set_target(const DcDestination& target) {
+  check_request();
+  const BatchState& state = *qp_.batch_state_;
+  if (state.set_dc_address == nullptr) throw_batch_misuse("only a request on a DC initiator has a target");
+  if (const char* problem = dc_problem(state, target)) throw_batch_misuse(problem);
+  settle(needs_address_, qp_, "target");
+  state.set_dc_address(state.direct_verbs, target);
 }
 
 void RequestBuilder::set_remote_srq(std::uint32_t number) {

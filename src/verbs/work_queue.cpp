@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "verbs/creators.hpp"
 #include "verbs/explain.hpp"
 #include "verbs/resource.hpp"
 #include "verbsmith/context.hpp"
@@ -12,31 +13,43 @@ namespace verbsmith {
 
 using namespace detail;
 
-WorkQueue ProtectionDomain::create_work_queue(const WorkQueueOptions& options) const {
+ibv_wq_init_attr detail::plan_work_queue(const ProtectionDomain& pd, const WorkQueueOptions& options) {
   ibv_wq_init_attr attributes{.wq_context = options.user_context,
                               .wq_type = IBV_WQT_RQ,
                               .max_wr = options.max_wr,
                               .max_sge = options.max_sge,
-                              .pd = live(*this),
+                              .pd = live(pd),
                               .cq = options.cq.native(),
                               .create_flags = to_native(options.flags)};
   if (options.flags != WorkQueueFlags::none) attributes.comp_mask = IBV_WQ_INIT_ATTR_FLAGS;
+  return attributes;
+}
+
+WorkQueue ProtectionDomain::create_work_queue(const WorkQueueOptions& options) const {
+  ibv_wq_init_attr attributes = plan_work_queue(*this, options);
   return context().create_work_queue(attributes, {*this, options.cq});
 }
 
-WorkQueue Context::create_work_queue(ibv_wq_init_attr& attributes, Parents parents) const {
+WorkQueue detail::create_work_queue_with(const WorkQueueCreator& creator, const Context& context,
+                                         ibv_wq_init_attr& attributes, Parents parents) {
   if (attributes.pd == nullptr || attributes.cq == nullptr) {
     throw Error(EINVAL, "a work queue needs a protection domain and a CQ");
   }
-  require_own(live(*this), attributes.pd, "protection domain");
-  require_own(native(), attributes.cq, "CQ");
-  if (ibv_wq* queue = ibv_create_wq(native(), &attributes)) {
-    return WorkQueue::adopt(queue, with(std::move(parents), *this));
+  require_own(live(context), attributes.pd, "protection domain");
+  require_own(context.native(), attributes.cq, "CQ");
+  if (ibv_wq* queue =
+          creator.create ? creator.create(attributes) : ibv_create_wq(context.native(), &attributes)) {
+    return WorkQueue::adopt(queue, with(std::move(parents), context));
   }
-  throw Failure(see_errno).explained(native(), "create a work queue", [&] {
+  throw Failure(see_errno).explained(context.native(), "create a work queue", [&] {
+    if (Problem problem = creator.explain ? creator.explain() : std::nullopt) return problem;
     return rules::qp_capacity_problem({.max_recv_wr = attributes.max_wr, .max_recv_sge = attributes.max_sge},
-                                      true, query_device());
+                                      true, context.query_device());
   });
+}
+
+WorkQueue Context::create_work_queue(ibv_wq_init_attr& attributes, Parents parents) const {
+  return create_work_queue_with({}, *this, attributes, std::move(parents));
 }
 
 ProtectionDomain WorkQueue::pd() const { return parent_of<ProtectionDomain>(*this, live(*this)->pd); }
