@@ -74,6 +74,18 @@ class List {
     for (const ListHook<T>* hook = head_.next_; hook != &head_; hook = hook->next_) visit(*hook->owner_);
   }
 
+  /// The first entry for which `test` holds, or null. The test may unlink the entry that it is given.
+  T* find_if(auto&& test) const {
+    for (const ListHook<T>*hook = head_.next_, *next = nullptr; hook != &head_; hook = next) {
+      next = hook->next_;
+      if (test(*hook->owner_)) return hook->owner_;
+    }
+    return nullptr;
+  }
+
+  /// Null if the list is empty.
+  [[nodiscard]] T* front() const noexcept { return head_.next_->owner_; }
+
   void clear() noexcept {
     while (!empty()) head_.next_->unlink();
   }

@@ -22,7 +22,8 @@ Cq::Storage Cq::Storage::for_sink(const Device& device, std::int64_t entries) {
 }
 
 Cq::Cq(Context& context, const Options& options, Storage& storage, CqListener& listener)
-    : only_stores_(!options.wants_timestamps && options.sink == nullptr),
+    : only_stores_(!options.wants_timestamps && options.sink == nullptr &&
+                   context.engine().checker() == nullptr),
       wants_timestamps_(options.wants_timestamps),
       ignores_overrun_(options.ignores_overrun),
       device_(context.device()),
@@ -34,6 +35,7 @@ Cq::Cq(Context& context, const Options& options, Storage& storage, CqListener& l
     if (!options.parent_domain->is_parent()) refuse(EINVAL, "parent_domain is a plain protection domain");
     parent_domain_ = options.parent_domain->use(context);
   }
+  if (Checker* checker = device_.engine().checker()) check_ = checker->check_completions(*this);
   resize(storage);
   sink_ = options.sink;  // only now: it may still be under construction
 }
@@ -70,7 +72,7 @@ void Cq::purge(std::uint32_t qp_number) noexcept {
   const auto owner_at = [&](std::uint64_t position) { return memory_.at<Completion>(position).plain.qp_num; };
   index_.take(qp_number, popped_, pushed_, owner_at, [&](std::uint64_t position) {
     auto& entry = memory_.at<Completion>(position);
-    release_slots(entry);
+    discard(entry);
     entry.plain.qp_num = hole;
     ++holes_;
   });
@@ -79,6 +81,7 @@ void Cq::purge(std::uint32_t qp_number) noexcept {
 
 void Cq::publish_and_notify(bool solicited) noexcept {
   if (wants_timestamps_) next_entry().timestamp = device_.engine().now();
+  if (check_) check_->on_pushed(next_entry());
   if (sink_ == nullptr) {
     ++pushed_;
   } else {
@@ -102,10 +105,11 @@ bool Cq::push_when_full(const Completion& completion, bool solicited) noexcept {
     return push(completion, solicited);
   }
   if (ignores_overrun_) {
-    pop();
+    const Completion& oldest = pop();
+    if (check_) check_->on_lost(oldest);
     return push(completion, solicited);
   }
-  release_slots(completion);
+  discard(completion);
   overrun();
   return false;
 }

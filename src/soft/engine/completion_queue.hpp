@@ -15,6 +15,7 @@ struct Completion {
   std::uint32_t* slots_in_use = nullptr;
   std::uint32_t slots = 0;
   std::uint16_t vlan = 0;
+  std::uint16_t ticket = 0;  ///< for a checker: which receive it is, since ids need not differ
   ibv_wc_tm_info tag{};
   Time timestamp = 0;
 };
@@ -31,6 +32,8 @@ class CompletionSink {
   virtual void stage(Bytes /*message*/) noexcept {}
   /// How many the application has not taken yet.
   [[nodiscard]] virtual std::uint32_t unpolled() const noexcept = 0;
+  /// False if the application may have taken entries that `unpolled` still counts.
+  [[nodiscard]] virtual bool knows_of_polls() const noexcept { return false; }
 
  protected:
   ~CompletionSink() = default;
@@ -78,6 +81,8 @@ class Cq final : public Usable, public ShardMember, private Timer {
     return sink_ != nullptr ? sink_->unpolled() : pushed_ - popped_ - holes_;
   }
   [[nodiscard]] CompletionSink* sink() const noexcept { return sink_; }
+  /// Null unless the engine has a checker.
+  [[nodiscard]] CqCheck* check() const noexcept { return check_.get(); }
 
   /// False if the queue has overrun, which is fatal to the work queue that completes.
   bool push(const Completion& completion, bool solicited = false) noexcept {
@@ -97,7 +102,7 @@ class Cq final : public Usable, public ShardMember, private Timer {
     Completion& entry = next_entry();
     entry.slots_in_use = slots_in_use;
     entry.slots = slots;
-    entry.vlan = 0;
+    entry.vlan = entry.ticket = 0;
     entry.tag = {};
     entry.timestamp = 0;
     return entry.plain;
@@ -130,7 +135,7 @@ class Cq final : public Usable, public ShardMember, private Timer {
       const auto& entry = memory_.at<Completion>(position);
       if (entry.plain.qp_num == hole) continue;
       if (matches(entry)) {
-        release_slots(entry);
+        discard(entry);
       } else {
         memory_.at<Completion>(kept++) = entry;
       }
@@ -171,6 +176,10 @@ class Cq final : public Usable, public ShardMember, private Timer {
     if (completion.slots_in_use != nullptr) *completion.slots_in_use -= completion.slots;
   }
 
+  void discard(const Completion& completion) const noexcept {
+    if (check_) check_->on_lost(completion);
+    release_slots(completion);
+  }
   [[nodiscard]] Completion& next_entry() const noexcept { return memory_.at<Completion>(pushed_); }
   void publish_and_notify(bool solicited) noexcept;
   void skip_holes() noexcept;
@@ -186,7 +195,7 @@ class Cq final : public Usable, public ShardMember, private Timer {
   std::uint64_t pushed_ = 0;
   std::uint64_t popped_ = 0;
   Armed armed_ = Armed::no;
-  bool only_stores_;  ///< it has no timestamps and no sink
+  bool only_stores_;  ///< it has no timestamps, no sink and no check
   bool wants_timestamps_;
   bool ignores_overrun_;
   bool has_overrun_ = false;
@@ -201,6 +210,7 @@ class Cq final : public Usable, public ShardMember, private Timer {
   Device& device_;
   CqListener& listener_;
   CompletionSink* sink_ = nullptr;
+  std::unique_ptr<CqCheck> check_;
   Quota quota_;
   DomainUse parent_domain_;
   std::uint32_t handle_ = device_.engine().new_handle();

@@ -18,7 +18,7 @@ void Qp::enqueue_decoded(const DecodedRequest& request) noexcept {
   } else {
     copy_extra(request.work, slot);
   }
-  if (FaultInjector* faults = engine_.faults()) faults->on_post(*this, slot);
+  if (engine_.are_posts_watched()) tell_of_post(slot, request.work.entries, request.address_handle);
 }
 
 }  // namespace verbsmith::soft

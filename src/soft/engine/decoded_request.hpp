@@ -14,6 +14,7 @@ struct DecodedRequest {
   ibv_wc_status status = IBV_WC_SUCCESS;  ///< any other is what it completes with, in its turn
   DynamicPeer peer;                       ///< UD takes only the route from it
   MaskedOperands masked_operands{};
+  const void* address_handle = nullptr;  ///< what stands for it with a Checker, if the card has such objects
 };
 
 /// Carries out the requests with the opcode IBV_WR_DRIVER1, in their turn.

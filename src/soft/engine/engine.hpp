@@ -8,6 +8,7 @@
 #include <set>
 
 #include "soft/counters.hpp"
+#include "soft/engine/checker.hpp"
 #include "soft/engine/device.hpp"
 #include "soft/engine/fabric.hpp"
 #include "soft/engine/fault_injector.hpp"
@@ -74,7 +75,17 @@ class Engine {
   void set_faults(FaultInjector* faults) noexcept {
     faults_ = faults;
     may_block_arrivals_ = faults != nullptr || has_dead_port_;
+    are_posts_watched_ = faults != nullptr || checker_ != nullptr;
   }
+
+  /// Null unless the application's behaviour is checked. Set it before there are objects.
+  [[nodiscard]] Checker* checker() const noexcept { return checker_; }
+  void set_checker(Checker& checker) noexcept {
+    checker_ = &checker;
+    are_posts_watched_ = true;
+  }
+  /// True if there are `faults` or a `checker`.
+  [[nodiscard]] bool are_posts_watched() const noexcept { return are_posts_watched_; }
 
   /// `witness` is called from any thread that moves data, at least the first time that it does. Set it before
   /// there are QPs.
@@ -124,6 +135,7 @@ class Engine {
   FaultInjector* faults_ = nullptr;
   bool may_block_arrivals_ = false;
   bool has_dead_port_ = false;
+  bool are_posts_watched_ = false;
   void (*witness_)() noexcept = nullptr;
   std::uint32_t generation_ = 1;
   std::uint32_t slot_ = 0;
@@ -134,6 +146,7 @@ class Engine {
   Clock& clock_;
   Fabric& fabric_;
   FastPaths fast_paths_;
+  Checker* checker_ = nullptr;
   std::uint32_t last_handle_ = 0;
   std::uint32_t last_subscription_ = 0;
   std::deque<Device> devices_;

@@ -6,10 +6,11 @@
 namespace verbsmith::soft {
 namespace {
 
-/// Layers and fault rules count all QPs' packets, and any QP can change what a window's key allows.
+/// Layers, fault rules and a checker see all QPs' work, and any QP can change what a window's key allows.
 bool shares_state_between_qps(Engine& engine) {
   const auto has_windows = [](const Device& device) { return device.in_use(Device::Resource::mw) != 0; };
-  return &engine.router() != &engine.fabric() || std::ranges::any_of(engine.devices(), has_windows);
+  return &engine.router() != &engine.fabric() || engine.checker() != nullptr ||
+         std::ranges::any_of(engine.devices(), has_windows);
 }
 
 bool is_self_contained(const Qp& qp) {

@@ -29,6 +29,12 @@ class Mapping {
   [[nodiscard]] virtual bool write(std::byte* to, Bytes from, RemotePayload* remote) const noexcept = 0;
   /// Where an atomic can act on these bytes.
   [[nodiscard]] virtual std::byte* word_at(std::byte* place, std::size_t size) const noexcept = 0;
+  /// True if these bytes can be read where they lie after all.
+  [[nodiscard]] virtual bool lies_in_place(const std::byte* /*place*/, std::size_t /*size*/) const noexcept {
+    return false;
+  }
+  /// True if `write` decides by itself in which order the bytes land.
+  [[nodiscard]] virtual bool orders_writes() const noexcept { return false; }
 
  protected:
   ~Mapping() = default;

@@ -103,8 +103,8 @@ inline SendRequest& Qp::store_send(const WorkRequest& request) noexcept {
 inline void Qp::enqueue_send(const WorkRequest& request) noexcept {
   SendRequest& slot = store_send(request);
   copy_extra(request, slot);
-  if (FaultInjector* faults = engine_.faults()) [[unlikely]] {
-    faults->on_post(*this, slot);
+  if (engine_.are_posts_watched()) [[unlikely]] {
+    tell_of_post(slot, request.entries, request.address);
   }
 }
 

@@ -92,6 +92,7 @@ void Qp::configure(const ibv_qp_attr& wanted, int mask) {
 }
 
 void Qp::apply(const ibv_qp_attr& wanted, int mask, ibv_qp_state to) {
+  if (Checker* checker = engine_.checker()) checker->on_modify(*this, wanted, mask);
   const Route route = (mask & IBV_QP_AV) != 0 ? resolve_route(device(), wanted.ah_attr) : route_;
   // Now, so that the first post makes no system call, and a lack of descriptors is an error.
   if ((mask & IBV_QP_DEST_QPN) != 0) engine_.fabric().connect(wanted.dest_qp_num);
@@ -173,6 +174,9 @@ void Qp::end_draining() noexcept {
 }
 
 void Qp::reset() noexcept {
+  // First, while the state still says whether its requests could be carried out.
+  if (send_check_) send_check_->on_cleared();
+  if (QueueCheck* check = receives_.check()) check->on_cleared();
   attributes_.qp_state = IBV_QPS_RESET;
   transport_->halt();
   transmit_hook.unlink();

@@ -81,6 +81,10 @@ Qp::Qp(std::shared_ptr<Context> context, QpPlan& plan, EventListener& listener,
     attributes_.qp_state = IBV_QPS_RTS;
   }
   transport_ = make_transport(*this);
+  if (Checker* checker = engine_.checker()) {
+    send_check_ = checker->check_sends(*this);
+    receives_.set_check(checker->check_receives(*this));
+  }
   number_ = number ? *number : take_number(*this);
 
   // Nothing below can fail, so no allocator's memory is freed under the lock.
@@ -135,6 +139,11 @@ void Qp::check_extra(WorkRequest request) const {
     refuse(EINVAL, "the TSO header has {} bytes, and the QP's max_tso_header is {}", request.tso.size,
            max_tso_header_);
   }
+}
+
+void Qp::tell_of_post(SendRequest& slot, std::span<const ibv_sge> entries, const void* address) noexcept {
+  if (send_check_) send_check_->on_send(slot, entries, address);
+  if (FaultInjector* faults = engine_.faults()) faults->on_post(*this, slot);
 }
 
 void Qp::complete_send(ibv_wc_status status) noexcept {

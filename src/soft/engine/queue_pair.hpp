@@ -136,6 +136,8 @@ class Qp final : public Sender, public ShardMember, public std::enable_shared_fr
   [[nodiscard]] Transport& transport() const noexcept { return *transport_; }
   [[nodiscard]] SendQueue& sends() noexcept { return sends_; }
   [[nodiscard]] ReceiveQueue& receives() noexcept { return receives_; }
+  /// Null unless the engine has a checker.
+  [[nodiscard]] QueueCheck* send_check() const noexcept { return send_check_.get(); }
   [[nodiscard]] const MemoryAccess& memory_access() const noexcept { return receives_.memory_access(); }
   [[nodiscard]] Scheduler& scheduler() const noexcept { return *scheduler_; }
 
@@ -238,6 +240,8 @@ class Qp final : public Sender, public ShardMember, public std::enable_shared_fr
   void check_extra(WorkRequest request) const;
   inline SendRequest& store_send(const WorkRequest& request) noexcept;
   inline void copy_extra(const WorkRequest& from, SendRequest& to) noexcept;
+  [[gnu::noinline]] void tell_of_post(SendRequest& slot, std::span<const ibv_sge> entries,
+                                      const void* address) noexcept;
   std::uint32_t subscribe(const Subscription& subscription);
 
   Engine& engine_;
@@ -280,6 +284,7 @@ class Qp final : public Sender, public ShardMember, public std::enable_shared_fr
   ReceiveScaling scaling_;
   std::vector<EventListener*> listeners_;
   std::vector<std::uint32_t> subscriptions_;  ///< their ids
+  std::unique_ptr<QueueCheck> send_check_;
 };
 
 }  // namespace verbsmith::soft

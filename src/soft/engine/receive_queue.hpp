@@ -20,7 +20,8 @@ struct Receive {
   [[nodiscard]] Completion completion(ibv_wc_status status, std::uint32_t qp_number) const noexcept {
     return {.plain = {.wr_id = id, .status = status, .opcode = IBV_WC_RECV, .qp_num = qp_number},
             .slots_in_use = slots_in_use,
-            .slots = 1};
+            .slots = 1,
+            .ticket = ticket};
   }
 
   std::uint64_t id;
@@ -28,6 +29,7 @@ struct Receive {
   MemoryAccess memory;
   /// As it is taken, these lie in the queue's slot, which the next post may fill again.
   std::span<const ibv_sge> entries;
+  std::uint16_t ticket;
 };
 
 /// A responder that has sent an RNR NAK.
@@ -85,6 +87,9 @@ class ReceiveQueue {
         *bad = request;
         return explain_refusal(*request, call);
       }
+      if (check_) [[unlikely]] {
+        check_->on_receive(*request, static_cast<std::uint16_t>(posted_));
+      }
       auto& entry = memory_.at<Request>(posted_++);
       entry.id = request->wr_id;
       entry.count = count;
@@ -111,6 +116,7 @@ class ReceiveQueue {
   bool take(Receive& receive) noexcept {
     if (size() == 0 && refill() == 0) return false;
     Request& request = front();
+    receive.ticket = static_cast<std::uint16_t>(taken_);
     drop_front();
     receive.id = request.id;
     receive.slots_in_use = &slots_in_use_;
@@ -124,6 +130,7 @@ class ReceiveQueue {
 
   /// Forgets all receives. Their completions must have been purged.
   void clear() noexcept {
+    if (check_) check_->on_cleared();
     slots_in_use_ = 0;
     posted_ = taken_ = first_position;
   }
@@ -135,6 +142,10 @@ class ReceiveQueue {
   [[nodiscard]] const MemoryAccess& memory_access() const noexcept { return access_; }
   /// For Completion::slots_in_use.
   [[nodiscard]] std::uint32_t* slots_in_use() noexcept { return &slots_in_use_; }
+
+  /// Null unless the engine has a checker.
+  [[nodiscard]] QueueCheck* check() const noexcept { return check_.get(); }
+  void set_check(std::unique_ptr<QueueCheck> check) noexcept { check_ = std::move(check); }
 
   void add_waiter(ReceiveWaiter& waiter) noexcept {
     waiter.waiter_hook.unlink();
@@ -159,6 +170,7 @@ class ReceiveQueue {
   MemoryAccess access_;
   List<ReceiveWaiter> waiters_;
   ReceiveSource* source_ = nullptr;
+  std::unique_ptr<QueueCheck> check_;
 };
 
 }  // namespace verbsmith::soft

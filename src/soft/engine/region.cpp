@@ -107,7 +107,24 @@ void Region::set_range(const Range& range) noexcept {
   length_ = range.length_;
   start_ = (range.access_ & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : range.iova_;
   access_ = range.access_;
+  use_plain_mapping();
+}
+
+void Region::use_plain_mapping() noexcept {
   mapping_ = allows(IBV_ACCESS_ON_DEMAND) ? &Mapping::on_demand() : nullptr;
+}
+
+void Region::start_checking() {
+  if (engine_.checker() == nullptr || kind_ != Kind::memory) return;
+  check_ = engine_.checker()->check_region(*this);
+  mapping_ = check_.get();
+}
+
+void Region::stop_checking() noexcept {
+  if (!check_) return;
+  check_->on_revoked();
+  check_.reset();
+  use_plain_mapping();
 }
 
 std::shared_ptr<Region> Region::enrol(std::shared_ptr<Region> region, Context& context,
@@ -116,6 +133,7 @@ std::shared_ptr<Region> Region::enrol(std::shared_ptr<Region> region, Context& c
   region->domain_ = domain.use(context);
   region->protection_ = domain.protection();
   region->key_ = context.engine().keys().add(*region);
+  region->start_checking();
   context.add(region);
   return region;
 }
@@ -127,7 +145,9 @@ void Region::reregister(const Range& range, DomainUse domain) {
     protection_ = domain->protection();
     domain_ = std::move(domain);
   }
+  stop_checking();
   set_range(range);
+  errno_result([this] { start_checking(); });
 }
 
 bool Region::may_carry(const WindowBind& bind, std::uint32_t protection) const noexcept {
@@ -166,6 +186,7 @@ void Region::unbind() noexcept {
 }
 
 void Region::revoke() noexcept {
+  stop_checking();
   engine_.keys().remove(*this);
   unbind();
   quota_ = {};

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "soft/engine/checker.hpp"
 #include "soft/engine/device_memory.hpp"
 #include "soft/engine/domain.hpp"
 #include "soft/engine/indirect_layout.hpp"
@@ -107,6 +108,11 @@ class Region final : public Shareable {
     return address >= start_ && address - start_ <= length_ && size <= length_ - (address - start_);
   }
 
+  /// Null unless the engine has a checker, and this is registered memory.
+  [[nodiscard]] RegionCheck* check() const noexcept { return check_.get(); }
+  /// For memory of the device's own.
+  void stop_checking() noexcept;
+
   /// Empty unless it has this protection, has all the rights, and covers the range.
   [[nodiscard]] Extent extent(std::uint32_t protection, unsigned rights, std::uint64_t address,
                               std::uint64_t size) const noexcept {
@@ -118,6 +124,8 @@ class Region final : public Shareable {
   static constexpr std::uint32_t no_protection = ~0U;
 
   void set_range(const Range& range) noexcept;
+  void start_checking();
+  void use_plain_mapping() noexcept;
   /// Gives a new region its key and its handle.
   static std::shared_ptr<Region> enrol(std::shared_ptr<Region> region, Context& context,
                                        const Domain& domain);
@@ -135,6 +143,7 @@ class Region final : public Shareable {
   const Mapping* mapping_ = nullptr;
   std::uint32_t bound_by_ = 0;
   std::unique_ptr<IndirectLayout> layout_;
+  std::unique_ptr<RegionCheck> check_;
 
   Engine& engine_;
   Quota quota_;

@@ -70,6 +70,7 @@ std::uint8_t index_answering_for(const Port& port, const Route& route) {
 Route resolve_route(const Device& device, const ibv_ah_attr& address) {
   const Port& port = device.port(address.port_num);
   refuse_if(rules::address_problem(address, device.limits(), port.attributes()));
+  if (Checker* checker = device.engine().checker()) checker->on_address(device, address);
   Route route{.source_lid = port.attributes().lid,
               .destination_lid = address.dlid,
               .service_level = static_cast<std::uint8_t>(address.sl & 0xf),

@@ -49,6 +49,14 @@ inline bool copy_out(const Extent& from, std::span<std::byte> to) noexcept {
   return true;
 }
 
+/// True if `size` bytes of an extent can be read without its mapping.
+inline bool lies_in_place(const Extent& extent, std::size_t size) noexcept {
+  if (extent.mapping == nullptr) [[likely]] {
+    return true;
+  }
+  return extent.mapping->lies_in_place(extent.data, size);
+}
+
 /// Where an atomic can act on an extent of `size` bytes, or null.
 inline std::byte* word_of(const Extent& extent, std::size_t size) noexcept {
   return extent.mapping != nullptr ? extent.mapping->word_at(extent.data, size) : extent.data;
@@ -104,7 +112,7 @@ class ScatterList {
     const ibv_sge piece = offset == 0 && entries_.size() == 1 ? entries_.front() : piece_at(offset);
     if (length > piece.length) return nullptr;
     const auto extent = memory_.local({piece.addr, length, piece.lkey}, 0);
-    return extent.mapping != nullptr ? nullptr : extent.data;
+    return lies_in_place(extent, length) ? extent.data : nullptr;
   }
 
  private:

@@ -38,6 +38,7 @@ Srq::Srq(Context& context, const Options& options, ReceiveQueue::Storage& storag
       domain_(options.domain->use(context)) {
   if (options.type == IBV_SRQT_TM)
     tags_.emplace(options.tags.max_num_tags, options.tags.max_ops, device_.features().tm_caps.max_sge);
+  if (Checker* checker = engine_.checker()) queue_.set_check(checker->check_receives(*this));
   if (options.type == IBV_SRQT_XRC) number_ = engine_.xrc_srqs().add(*this);
   queue_.move_to(storage);
 }
@@ -76,6 +77,7 @@ std::optional<Time> Srq::on_tick(Time now) noexcept {
 QueueMemory Srq::retire() noexcept {
   stop();
   stop_receiving();
+  if (QueueCheck* check = queue_.check()) check->on_cleared();
   if (cq_) {
     cq_->purge_if([&](const Completion& completion) {
       return completion.slots_in_use == queue_.slots_in_use() || (tags_ && tags_->is_source_of(completion));

@@ -24,6 +24,7 @@ Wq::Wq(Context& context, const Domain& domain, Cq& cq, std::uint32_t flags, Rece
       quota_(device_.claim(Device::Resource::wq)),
       domain_(domain.use(context)) {
   check_flags(flags);
+  if (Checker* checker = device_.engine().checker()) queue_.set_check(checker->check_receives(*this));
   number_ = device_.engine().work_queues().add(*this);
   queue_.move_to(storage);
 }

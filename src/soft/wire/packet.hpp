@@ -109,12 +109,14 @@ struct Header {
   std::uint8_t mtu;
   std::uint32_t destination;
   std::uint32_t psn;
-  std::uint32_t length;     ///< of this packet's payload
-  std::uint32_t total;      ///< of the whole message
-  std::uint32_t offset;     ///< of this packet in the message
-  std::uint32_t immediate;  ///< or the key to invalidate, the RNR timer, the flow tag, a subscription's id
-  std::uint32_t key;        ///< the R_Key, the Q_Key, a Syndrome, or the LID of a DC initiator
-  std::uint64_t address;    ///< or an atomic's result, a DC key, or a datagram's source LID and service level
+  std::uint32_t length;  ///< of this packet's payload
+  std::uint32_t total;   ///< of the whole message
+  std::uint32_t offset;  ///< of this packet in the message
+  /// Or the key to invalidate, the RNR timer, the flow tag, a subscription's id, or the `max_dest_rd_atomic`
+  /// of the QP that sends a response.
+  std::uint32_t immediate;
+  std::uint32_t key;      ///< the R_Key, the Q_Key, a Syndrome, or the LID of a DC initiator
+  std::uint64_t address;  ///< or an atomic's result, a DC key, or a datagram's source LID and service level
   std::uint32_t source;
   std::uint32_t srq;  ///< or the id of a dynamic connection, or `over_roce_v1`
 };

@@ -114,6 +114,9 @@ void Requester::on_response(const Packet& packet) noexcept {
   const bool is_atomic = header.type == PacketType::atomic_response;
   if (header.type != request.info().response) return fail_front(IBV_WC_BAD_RESP_ERR);
   if (header.offset != response_offset_) return;
+  if (QueueCheck* check = qp_.send_check()) [[unlikely]] {
+    check->on_response(header.immediate);
+  }
 
   // Only mlx5 has atomics on 4 bytes. UCX takes their results as big-endian, and those of 8 bytes as the
   // host's.

@@ -14,7 +14,9 @@ bool write_in_order(const Extent& to, const Packet& packet) noexcept {
   const Bytes from = packet.payload;
   // A program that sees this write may count on all earlier messages.
   std::atomic_thread_fence(std::memory_order_release);
-  if (from.size() <= ordered_tail || packet.remote != nullptr) return copy_in(to, from, packet.remote);
+  if (from.size() <= ordered_tail || packet.remote != nullptr ||
+      (to.mapping != nullptr && to.mapping->orders_writes()))
+    return copy_in(to, from, packet.remote);
   std::array<std::byte, ordered_tail> last{};
   const std::size_t lead = from.size() - last.size();
   std::memcpy(last.data(), &from[lead], last.size());
@@ -77,7 +79,11 @@ std::optional<Responder::Target> Responder::target_of(const Header& header) cons
 
 // The whole message is checked at each packet, so that a bad one changes nothing.
 Extent Responder::remote_extent(const Header& header, const Target& target, unsigned right) const noexcept {
-  return target.memory.remote(header.key, qp_.number(), right, header.address, header.total);
+  const Extent extent = target.memory.remote(header.key, qp_.number(), right, header.address, header.total);
+  if (extent.mapping != nullptr && qp_.engine().checker() != nullptr) [[unlikely]] {
+    qp_.engine().checker()->on_remote_access(qp_, header.source, extent, header.total);
+  }
+  return extent;
 }
 
 Syndrome Responder::execute(const Packet& packet) noexcept {

@@ -43,13 +43,14 @@ const std::byte* Responses::payload_of(const Response& response, Path& path, Hea
                             .remote(response.key, qp_.number(), IBV_ACCESS_REMOTE_READ,
                                     response.address + response.offset, rest);
   if (!extent) return nullptr;
-  if (const std::uint32_t size = extent.mapping != nullptr ? 0 : path.single_copy_size(header, rest, rest)) {
+  const bool is_in_place = lies_in_place(extent, rest);
+  if (const std::uint32_t size = is_in_place ? path.single_copy_size(header, rest, rest) : 0) {
     header.flags = Header::single_copy;
     header.length = size;
     return extent.data;
   }
   std::byte* buffer = path.reserve(header);
-  if (buffer == nullptr && extent.mapping == nullptr) return extent.data;
+  if (buffer == nullptr && is_in_place) return extent.data;
   if (buffer == nullptr) buffer = qp_.scheduler().scratch();
   return copy_out(extent, {buffer, header.length}) ? buffer : nullptr;
 }
@@ -64,6 +65,7 @@ std::optional<std::uint32_t> Responses::transmit() noexcept {
                   .length = std::min(response.total - response.offset, max_fragment),
                   .total = response.total,
                   .offset = response.offset,
+                  .immediate = qp_.attributes().max_dest_rd_atomic,
                   .address = response.is_read ? 0 : response.address,
                   .source = qp_.number()};
     Path* path = qp_.path().admit(qp_, header);
