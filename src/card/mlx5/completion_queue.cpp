@@ -71,6 +71,7 @@ CompletionQueue::CompletionQueue(Session& session, const CqRequest& request, con
       arming_(layout.record, 1),
       last_arming_(never_armed),
       ignores_overrun_(request.ignores_overrun),
+      wants_timestamps_(request.wants_timestamps),
       has_real_time_(layout.has_real_time) {
   arming_.write(never_armed);
 }
@@ -81,7 +82,9 @@ std::uint32_t CompletionQueue::unpolled() const noexcept {
 }
 
 std::uint64_t CompletionQueue::timestamp() const noexcept {
-  if (!has_real_time_) return read_clock();
+  // Through verbs, only a CQ that has asked can show it, and the exact time is dear.
+  const bool is_seen = wants_timestamps_ || Watcher::has_direct_use();
+  if (!has_real_time_) return read_clock(is_seen ? CLOCK_MONOTONIC : CLOCK_MONOTONIC_COARSE);
   const Time now = read_clock(CLOCK_REALTIME);
   return static_cast<std::uint64_t>(now / second) << 32 | now % second;
 }
@@ -104,7 +107,8 @@ bool CompletionQueue::write(const Completion& completion, bool solicited) noexce
     return false;
   }
 
-  mlx5_cqe64 entry{};
+  const race_detector::Dma dma;
+  mlx5_cqe64& entry = begin_entry();
   entry.srqn_uidx = htobe32(id.user_index);
   entry.sop_drop_qpn = htobe32(std::uint32_t{id.opcode} << 24 | plain.qp_num);
   entry.wqe_counter = htobe16(id.counter);
@@ -119,25 +123,27 @@ bool CompletionQueue::write(const Completion& completion, bool solicited) noexce
     entry.timestamp = htobe64(syndrome_of(plain.status));
     message = {};
   }
-  entry.op_own = kind << 4;
-  publish(entry, message);
+  publish(entry, kind, message);
   if (solicited) after_solicited_ = produced_;
   return true;
 }
 
-void CompletionQueue::publish(const mlx5_cqe64& entry, Bytes message) noexcept {
+inline mlx5_cqe64& CompletionQueue::begin_entry() const noexcept {
+  std::byte* place = ring_.at(produced_) + ring_.entry_size() - sizeof(mlx5_cqe64);
+  std::memset(place, 0, offsetof(mlx5_cqe64, op_own));
+  return *reinterpret_cast<mlx5_cqe64*>(place);
+}
+
+inline void CompletionQueue::publish(mlx5_cqe64& entry, std::uint8_t kind, Bytes message) noexcept {
   constexpr std::size_t half = sizeof entry / 2;
-  const race_detector::Dma dma;
-  std::byte* slot = ring_.at(produced_);
-  std::byte* place = slot + ring_.entry_size() - sizeof entry;
-  std::uint8_t last = entry.op_own | ((produced_++ & ring_.count()) != 0 ? MLX5_CQE_OWNER_MASK : 0);
-  std::memcpy(place, &entry, sizeof entry - 1);
+  auto* place = reinterpret_cast<std::byte*>(&entry);
+  std::uint8_t last = kind << 4 | ((produced_++ & ring_.count()) != 0 ? MLX5_CQE_OWNER_MASK : 0);
   if (!message.empty() && message.size() <= room_for_messages()) {
-    std::memcpy(message.size() <= half ? place : slot, message.data(), message.size());
+    copy_bytes(message.size() <= half ? place : place - sizeof entry, message.data(), message.size());
     last |= message.size() <= half ? MLX5_INLINE_SCATTER_32 : MLX5_INLINE_SCATTER_64;
   }
-  std::atomic_ref(*reinterpret_cast<std::uint8_t*>(place + sizeof entry - 1))
-      .store(last, std::memory_order_release);
+  std::atomic_ref(entry.op_own).store(last, std::memory_order_release);
+  ring_.prefetch(produced_);
 }
 
 bool CompletionQueue::look() noexcept {
@@ -162,9 +168,8 @@ void CompletionQueue::resize(std::uint32_t entries, Command& command) {
   if (next.entry_size() != ring_.entry_size()) refuse(EINVAL, "a CQ keeps the size of its entries");
   if (unpolled() >= ring_.count()) refuse(EINVAL, "the CQ is full");
   set_size(entries);
-  mlx5_cqe64 marker{};
-  marker.op_own = MLX5_CQE_RESIZE_CQ << 4;
-  publish(marker, {});
+  const race_detector::Dma dma;
+  publish(begin_entry(), MLX5_CQE_RESIZE_CQ, {});
   ring_ = next;
 }
 

@@ -34,8 +34,9 @@ class CompletionQueue : public CardCq {
   [[nodiscard]] std::uint32_t unpolled() const noexcept final;
 
   [[nodiscard]] std::uint64_t timestamp() const noexcept;
-  /// `entry.op_own` has no owner bit yet.
-  void publish(const mlx5_cqe64& entry, Bytes message) noexcept;
+  /// Clears the next entry, which the application passes over until `publish`.
+  [[nodiscard]] mlx5_cqe64& begin_entry() const noexcept;
+  void publish(mlx5_cqe64& entry, std::uint8_t kind, Bytes message) noexcept;
 
   Ring ring_;
   Doorbell consumed_;
@@ -44,6 +45,7 @@ class CompletionQueue : public CardCq {
   std::uint32_t after_solicited_ = 0;  ///< the position behind the latest solicited or failed completion
   std::uint32_t last_arming_;
   bool ignores_overrun_;
+  bool wants_timestamps_;
   bool has_real_time_;
   Bytes staged_;
 };

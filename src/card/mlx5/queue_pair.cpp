@@ -97,9 +97,8 @@ void QueuePair::follow_state() noexcept {
   }
   // What was posted earlier has waited for this state, and is no sign of a program that bypasses the
   // provider.
-  begin_call();
+  const Call as_if_wrapped(*this, false);
   look();
-  end_call();
 }
 
 bool QueuePair::fetch() noexcept {
@@ -107,7 +106,8 @@ bool QueuePair::fetch() noexcept {
   const auto fetched = receives_.fetch(qp().receives());
   if (fetched == ReceiveRing::Fetched::nonsense) qp().note_overrun();
   // libmlx5 rings for the early receives of a raw packet QP by itself, after its move to RTR.
-  if (qp().type() != IBV_QPT_RAW_PACKET) note_doorbell(fetched != ReceiveRing::Fetched::nothing);
+  if (!std::exchange(has_noted_receives_, false) && qp().type() != IBV_QPT_RAW_PACKET)
+    note_doorbell(fetched != ReceiveRing::Fetched::nothing);
   return fetched == ReceiveRing::Fetched::receives;
 }
 
@@ -118,6 +118,14 @@ bool QueuePair::take_receives() noexcept {
   ibv_recv_wr* bad = nullptr;
   if (qp().state() == IBV_QPS_ERR) qp().post_receives(nullptr, &bad);  // which flushes them
   return true;
+}
+
+// While the engine has receives, nothing waits for more. So a reply need not wait until they have been read.
+void QueuePair::note_receives() noexcept {
+  if (qp().receives().size() == 0)
+    take_receives();
+  else
+    has_noted_receives_ = true;
 }
 
 bool QueuePair::take_sends() noexcept {
@@ -139,12 +147,49 @@ bool QueuePair::take_sends() noexcept {
     return true;
   }
   while (fetched_ != posted) {
-    Wqe wqe(sends_, fetched_);
-    const bool is_whole = wqe.blocks() <= static_cast<std::uint16_t>(posted - fetched_);
-    fetched_ = is_whole ? fetched_ + wqe.blocks() : posted;
-    enqueue(wqe, is_whole);
+    if (!enqueue_fast()) enqueue(posted);
   }
   target.start_sending();
+  sends_.prefetch(fetched_);
+  const SendRequest& next = queue.at(queue.posted());
+  __builtin_prefetch(&next, 1);
+  __builtin_prefetch(&next + 1, 1);  // its SGE
+  if (has_noted_receives_) take_receives();
+  return true;
+}
+
+// The fast path for the commonest entry: on RC, one block with a send or a write of one piece of data. It
+// leaves every other entry, and every error, to the decoder.
+[[gnu::flatten]] inline bool QueuePair::enqueue_fast() noexcept {
+  Qp& target = qp();
+  if (target.type() != IBV_QPT_RC || target.state() != IBV_QPS_RTS) return false;
+  const std::byte* const block = sends_.at(fetched_);
+  const auto control = load<mlx5_wqe_ctrl_seg>(block);
+  const std::uint32_t opcode = be32toh(control.opmod_idx_opcode) & 0xff0000ff;  // with its modifier
+  const std::size_t size = (be32toh(control.qpn_ds) & 0x3f) * Wqe::unit;
+  const bool is_write = opcode == MLX5_OPCODE_RDMA_WRITE;
+  if ((opcode != MLX5_OPCODE_SEND && !is_write) || size > MLX5_SEND_WQE_BB) return false;
+
+  const std::size_t offset = sizeof control + (is_write ? sizeof(mlx5_wqe_raddr_seg) : 0);
+  const auto data = load<mlx5_wqe_data_seg>(block + offset);
+  const std::uint32_t word = be32toh(data.byte_count);
+  ibv_sge entry{be64toh(data.addr), word, be32toh(data.lkey)};
+  std::size_t end = offset + sizeof data;
+  if ((word & MLX5_INLINE_SEG) != 0) {
+    entry = {reinterpret_cast<std::uintptr_t>(block + offset + sizeof word), word & ~MLX5_INLINE_SEG,
+             send_region_->key()};
+    end = offset + Wqe::whole_units(sizeof word + entry.length);
+  }
+  if (entry.length == 0 || end != size) return false;
+
+  const auto remote = is_write ? load<mlx5_wqe_raddr_seg>(block + sizeof control) : mlx5_wqe_raddr_seg{};
+  target.enqueue_send(
+      {.id = EntryId{fetched_++, static_cast<std::uint8_t>(opcode), true, target.user_index()}.packed(),
+       .opcode = is_write ? IBV_WR_RDMA_WRITE : IBV_WR_SEND,
+       .flags = flags_of(control),
+       .entries = {&entry, 1},
+       .remote_address = be64toh(remote.raddr),
+       .remote_key = be32toh(remote.rkey)});
   return true;
 }
 
@@ -162,8 +207,11 @@ ibv_wc_status QueuePair::status_of(const Wqe& wqe, auto work) noexcept {
   }
 }
 
-void QueuePair::enqueue(Wqe& wqe, bool is_whole) noexcept {
+void QueuePair::enqueue(std::uint16_t posted) noexcept {
   Qp& target = qp();
+  Wqe wqe(sends_, fetched_);
+  const bool is_whole = wqe.blocks() <= static_cast<std::uint16_t>(posted - fetched_);
+  fetched_ = is_whole ? fetched_ + wqe.blocks() : posted;
   DecodedRequest request{.work = {.flags = flags_of(wqe.control())}};
   if (target.state() >= IBV_QPS_SQE) {
     request.status = IBV_WC_WR_FLUSH_ERR;

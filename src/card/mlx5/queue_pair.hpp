@@ -23,6 +23,7 @@ class QueuePair : public CardQp, private ReceiveSource, private LocalWork {
 
   bool take_sends() noexcept final;
   bool take_receives() noexcept final;
+  void note_receives() noexcept final;
 
   /// A DCT gets its number on the way to RTR.
   [[nodiscard]] std::uint32_t first_number() const noexcept final {
@@ -45,7 +46,9 @@ class QueuePair : public CardQp, private ReceiveSource, private LocalWork {
   void fetch_receives() noexcept final;
   bool fetch() noexcept;
   ibv_wc_status execute(std::uint64_t id) noexcept final;
-  void enqueue(Wqe& wqe, bool is_whole) noexcept;
+  /// Each hands the next entry to the engine. `posted` is the count of the doorbell record.
+  bool enqueue_fast() noexcept;
+  [[gnu::noinline]] void enqueue(std::uint16_t posted) noexcept;
   ibv_wc_status status_of(const Wqe& wqe, auto work) noexcept;
 
   Ring sends_;
@@ -54,6 +57,7 @@ class QueuePair : public CardQp, private ReceiveSource, private LocalWork {
   std::shared_ptr<Region> send_region_;
   std::optional<SendDecoder> decoder_;
   ReceiveRing receives_;
+  bool has_noted_receives_ = false;  ///< and not fetched them yet
 };
 
 }  // namespace verbsmith::card::mlx5

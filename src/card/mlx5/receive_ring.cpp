@@ -20,6 +20,27 @@ std::uint32_t ReceiveRing::most_segments() const noexcept {
   return ring_.entry_size() / sizeof(mlx5_wqe_data_seg) - (order_ == Order::of_a_qp ? 0 : 1);
 }
 
+inline void ReceiveRing::fetch_one(ReceiveQueue& queue) noexcept {
+  std::uint16_t index = fetched_++;
+  if (order_ != Order::of_a_qp) index = (order_ == Order::linked ? next_ : index) & (ring_.count() - 1);
+  const std::byte* place = ring_.at(index);
+  const std::byte* const end = place + ring_.entry_size();
+  if (order_ != Order::of_a_qp) {
+    next_ = be16toh(load<mlx5_wqe_srq_next_seg>(place).next_wqe_index);
+    place += sizeof(mlx5_wqe_srq_next_seg);
+  }
+  std::array<ibv_sge, max_entries_a_request> entries;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  ibv_recv_wr request{.wr_id = EntryId{index, 0, false, user_index_}.packed(), .sg_list = entries.data()};
+  for (; place != end; place += sizeof(mlx5_wqe_data_seg)) {
+    const auto data = load<mlx5_wqe_data_seg>(place);
+    if (be32toh(data.lkey) == MLX5_INVALID_LKEY) break;
+    entries[request.num_sge++] = {be64toh(data.addr), length_of_segment(be32toh(data.byte_count)),
+                                  be32toh(data.lkey)};
+  }
+  ibv_recv_wr* bad = nullptr;
+  queue.post(&request, &bad, "a card's receive");
+}
+
 ReceiveRing::Fetched ReceiveRing::fetch(ReceiveQueue& queue) noexcept {
   if (ring_.count() == 0) return Fetched::nothing;
   const auto posted = static_cast<std::uint16_t>(doorbell_.read());
@@ -31,27 +52,8 @@ ReceiveRing::Fetched ReceiveRing::fetch(ReceiveQueue& queue) noexcept {
     fetched_ = posted;
     return Fetched::nonsense;
   }
-  for (; fetched_ != posted; ++fetched_) {
-    const std::uint16_t index =
-        order_ == Order::of_a_qp ? fetched_ : (order_ == Order::linked ? next_ : fetched_) % ring_.count();
-    const std::byte* place = ring_.at(index);
-    if (order_ != Order::of_a_qp) {
-      mlx5_wqe_srq_next_seg link{};
-      std::memcpy(&link, std::exchange(place, place + sizeof link), sizeof link);
-      next_ = be16toh(link.next_wqe_index);
-    }
-    std::array<ibv_sge, max_entries_a_request> entries;  // NOLINT(cppcoreguidelines-pro-type-member-init)
-    ibv_recv_wr request{.wr_id = EntryId{index, 0, false, user_index_}.packed(), .sg_list = entries.data()};
-    for (std::uint32_t segment = 0; segment < most_segments(); ++segment) {
-      mlx5_wqe_data_seg data{};
-      std::memcpy(&data, place + segment * sizeof data, sizeof data);
-      if (be32toh(data.lkey) == MLX5_INVALID_LKEY) break;
-      entries[request.num_sge++] = {be64toh(data.addr), length_of_segment(be32toh(data.byte_count)),
-                                    be32toh(data.lkey)};
-    }
-    ibv_recv_wr* bad = nullptr;
-    queue.post(&request, &bad, "a card's receive");
-  }
+  while (fetched_ != posted) fetch_one(queue);
+  ring_.prefetch(fetched_);
   return Fetched::receives;
 }
 

@@ -29,6 +29,8 @@ class ReceiveRing {
   void reset() noexcept { fetched_ = next_ = 0; }
 
  private:
+  void fetch_one(ReceiveQueue& queue) noexcept;
+
   Ring ring_;
   Doorbell doorbell_;
   Order order_ = Order::of_a_qp;

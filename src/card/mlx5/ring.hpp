@@ -6,11 +6,19 @@
 
 #include <atomic>
 #include <bit>
+#include <cstring>
 
 #include "card/card.hpp"
 #include "soft/os/user_memory.hpp"
 
 namespace verbsmith::card::mlx5 {
+
+template <typename Segment>
+Segment load(const std::byte* place) noexcept {
+  Segment segment;
+  std::memcpy(&segment, place, sizeof segment);
+  return segment;
+}
 
 class Ring {
  public:
@@ -37,6 +45,8 @@ class Ring {
   [[nodiscard]] std::byte* at(std::uint32_t position) const noexcept {
     return data_ + (std::size_t{position & (count_ - 1)} << shift_);
   }
+  /// For the entry that is written next. The provider's locks and fences would wait for its cache line.
+  void prefetch(std::uint32_t position) const noexcept { __builtin_prefetch(at(position), 1); }
 
  private:
   std::byte* data_ = nullptr;

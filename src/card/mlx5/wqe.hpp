@@ -26,6 +26,8 @@ class Wqe {
   static constexpr std::size_t unit = 16;
   static constexpr std::size_t max_size = 63 * unit;
 
+  static constexpr std::size_t whole_units(std::size_t size) noexcept { return (size + unit - 1) / unit * unit; }
+
   /// Copies the entry that begins at that block, as far as the ring is long.
   Wqe(const Ring& ring, std::uint16_t counter) noexcept
       : counter_(counter) {  // NOLINT: `bytes_` is filled here
@@ -68,7 +70,7 @@ class Wqe {
   /// To the next whole unit.
   void skip(std::size_t size, const char* what) {
     require(size, what);
-    offset_ += (size + unit - 1) / unit * unit;
+    offset_ += whole_units(size);
   }
 
   /// For the error log.

@@ -20,7 +20,7 @@ Kind& object_of(const auto* named) noexcept {
   return *static_cast<Kind*>(Object::at(named->handle));
 }
 
-[[gnu::cold]] int consult_rules(const Queue& queue, const char* name) noexcept {
+[[gnu::cold, gnu::noinline]] int consult_rules(const Queue& queue, const char* name) noexcept {
   return errno_result(name, [&] { check_call(&queue.session().context(), name, false); });
 }
 
@@ -31,13 +31,12 @@ int injected_error(const Queue& queue, const char* name) noexcept {
 
 /// Has the provider ring a doorbell, and then calls `take` under the lock.
 int ring(Queue& queue, auto call, auto take) {
-  queue.begin_call();
+  const Queue::Call wrapped(queue, Runtime::get().lock().is_biased());
   const int result = call();
   const LockGuard guard;
   // The Watcher takes over what a signal handler has posted, and the queues of a parent are not a child's to
   // read.
   if (!guard.is_nested() && queue.watch_hook.linked()) take(guard.runtime());
-  guard.is_nested() ? queue.take_back_call() : queue.end_call();
   return result;
 }
 
@@ -53,31 +52,45 @@ int post(PostedQueue& queue, const char* name, auto call, auto* named, Request* 
   }
   return ring(
       queue, [&] { return call(named, request, bad); },
-      [&](Runtime&) { std::is_same_v<Request, ibv_send_wr> ? queue.take_sends() : queue.take_receives(); });
+      [&](Runtime& runtime) {
+        if constexpr (std::is_same_v<Request, ibv_send_wr>) {
+          queue.take_sends();
+        } else if (runtime.policy().is_polling()) {
+          queue.note_receives();
+        } else {
+          queue.take_receives();
+        }
+      });
 }
 
-/// What a PollGuard does for the soft device.
-void make_progress(CardCq& queue) noexcept {
+/// What a PollGuard does for the soft device. False if the CQ is known to be empty.
+[[gnu::always_inline]] inline bool make_progress(CardCq& queue) noexcept {
   Runtime& runtime = Runtime::get();
   runtime.lock().give_way();
-  if (!runtime.lock_engine()) return;
+  if (!runtime.lock_engine()) return true;
+  bool has_completions = true;
   if (queue.watch_hook.linked()) {
     if (Watcher::has_direct_use()) Watcher::get().look_at_all();
     queue.before_poll();
     runtime.engine().scheduler().settle();
-    const auto unpolled = [&] { return queue.cq().size(); };
-    runtime.poll(unpolled() != 0);
-    queue.cq().note_poll(unpolled() == 0);
-    if (runtime.policy().should_pause()) return runtime.unlock_and_pause(queue.cq());
+    has_completions = queue.cq().size() != 0;
+    runtime.poll(has_completions);
+    has_completions = has_completions || queue.cq().size() != 0;
+    queue.cq().note_poll(!has_completions);
+    if (runtime.policy().should_pause()) {
+      runtime.unlock_and_pause(queue.cq());
+      return true;
+    }
   }
   runtime.lock().unlock();
+  return has_completions;
 }
 
-int post_send(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** bad) {
+[[gnu::flatten]] int post_send(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** bad) {
   return post(object_of<CardQp>(qp), "ibv_post_send", providers.post_send, qp, request, bad);
 }
 
-int post_recv(ibv_qp* qp, ibv_recv_wr* request, ibv_recv_wr** bad) {
+[[gnu::flatten]] int post_recv(ibv_qp* qp, ibv_recv_wr* request, ibv_recv_wr** bad) {
   return post(object_of<CardQp>(qp), "ibv_post_recv", providers.post_recv, qp, request, bad);
 }
 
@@ -114,8 +127,8 @@ void wr_start(ibv_qp_ex* qp) {
 int poll_cq(ibv_cq* cq, int wanted, ibv_wc* completions) {
   auto& queue = object_of<CardCq>(cq);
   if (const int error = injected_error(queue, "ibv_poll_cq")) return -error;
-  make_progress(queue);
-  return providers.poll_cq(cq, wanted, completions);
+  // The provider's lock would keep a loop that waits from seeing a packet at once.
+  return make_progress(queue) ? providers.poll_cq(cq, wanted, completions) : 0;
 }
 
 int start_poll(ibv_cq_ex* cq, ibv_poll_cq_attr* attributes) {

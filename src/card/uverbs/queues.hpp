@@ -18,13 +18,27 @@ class Queue : public Object, public Watched {
  public:
   using Object::Object;
 
-  // A wrapped call tells of a doorbell itself. Only its beginning costs a locked instruction.
+  /// A wrapped call, which tells of its doorbell itself. It needs no lock.
+  class Call {
+   public:
+    /// Locked instructions would cost more than the rest of a post, so a thread that `is_alone` uses none. If
+    /// it is wrong, the Watcher may at worst look more often than it needs to.
+    Call(Queue& queue, bool is_alone) noexcept : queue_(queue), is_alone_(is_alone) { mark(true); }
+    Call(const Call&) = delete;
+    Call& operator=(const Call&) = delete;
+    ~Call() { mark(false); }
 
-  /// These two need no lock.
-  void begin_call() noexcept { ++calls_begun_; }
-  void take_back_call() noexcept { --calls_begun_; }
-  void end_call() noexcept { ++calls_ended_; }
-  [[nodiscard]] bool is_in_call() const noexcept { return calls_begun_ != calls_ended_; }
+   private:
+    void mark(bool begins) noexcept {
+      if (is_alone_) return queue_.has_lone_call_.store(begins, std::memory_order_relaxed);
+      queue_.calls_ += begins ? 1 : -1;
+    }
+
+    Queue& queue_;
+    bool is_alone_;
+  };
+
+  [[nodiscard]] bool is_in_call() const noexcept { return has_lone_call_ || calls_ != 0; }
 
  protected:
   /// True in a forked child, from which `ibv_fork_init` may have kept the queue's memory.
@@ -36,8 +50,8 @@ class Queue : public Object, public Watched {
   }
 
  private:
-  std::atomic<unsigned> calls_begun_ = 0;
-  unsigned calls_ended_ = 0;
+  std::atomic<int> calls_ = 0;
+  std::atomic<bool> has_lone_call_ = false;
 };
 
 struct CqRequest {
@@ -104,6 +118,8 @@ class PostedQueue : public Queue, protected EventListener {
   /// Each takes in what has been posted, and is true if there was any.
   virtual bool take_sends() noexcept { return false; }
   virtual bool take_receives() noexcept { return false; }
+  /// In place of `take_receives`, for a wrapped post in a loop that polls. It may leave them for later.
+  virtual void note_receives() noexcept { take_receives(); }
 
   bool look() noexcept final {
     const bool has_receives = take_receives();
