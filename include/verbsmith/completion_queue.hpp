@@ -131,10 +131,12 @@ class CompletionQueue : public Handle<CompletionQueue, ibv_cq> {
     if (plain_.allows(native_)) [[likely]]
       return native();
     detail::release_cq_lock();
-    return checked();
+    checked();
+    return polled_;
   }
 
-  detail::Shortcut plain_;  ///< no extended poll can hold up a poll of this CQ
+  ibv_cq* polled_ = nullptr;  ///< `native()`, or its stand-in on mlx5's direct data path
+  detail::Shortcut plain_;    ///< no extended poll can hold up a poll of this CQ
 };
 
 }  // namespace verbsmith

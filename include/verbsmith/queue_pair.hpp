@@ -220,7 +220,7 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
     if (!receives_.allows(native_)) [[unlikely]]
       before_post(first);
     ibv_recv_wr* refused;
-    const int result = ibv_post_recv(native(), const_cast<ibv_recv_wr*>(&first), &refused);
+    const int result = ibv_post_recv(posted_to_, const_cast<ibv_recv_wr*>(&first), &refused);
     if (result != 0) fail(result, first, refused);
   }
 
@@ -271,6 +271,11 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
   /// Man: ibv_query_qp_data_in_order(3).
   [[nodiscard]] int query_data_in_order(Opcode opcode, std::uint32_t flags = 0) const;
 
+ protected:
+  [[noreturn, gnu::cold]] void fail(int result, const ibv_send_wr& first, const ibv_send_wr* refused) const;
+  /// Throws EINVAL if the provider would copy a small message to an iova.
+  void check_scatter(const ibv_send_wr& first) const;
+
  private:
   /// Providers follow a datagram's address handle without looking at it.
   void post_connected(const ibv_send_wr& request) const {
@@ -292,16 +297,13 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
     before_post();
     if (detail::has_relocated_regions()) check_scatter(first);
   }
-  /// Throws EINVAL if the provider would copy a small message to an iova.
-  void check_scatter(const ibv_send_wr& first) const;
   void check_scatter(const ibv_recv_wr& first) const;
   void post_unchecked(const ibv_send_wr& first) const {
     ibv_send_wr* refused;
-    const int result = ibv_post_send(native(), const_cast<ibv_send_wr*>(&first), &refused);
+    const int result = ibv_post_send(posted_to_, const_cast<ibv_send_wr*>(&first), &refused);
     if (result != 0) fail(result, first, refused);
   }
 
-  [[noreturn, gnu::cold]] void fail(int result, const ibv_send_wr& first, const ibv_send_wr* refused) const;
   [[noreturn, gnu::cold]] void fail(int result, const ibv_recv_wr& first, const ibv_recv_wr* refused) const;
   [[noreturn, gnu::cold]] void fail_unaddressed() const;
 
@@ -310,6 +312,7 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
 
   friend class RequestBuilder;
 
+  ibv_qp* posted_to_ = nullptr;  ///< `native()`, or its stand-in on mlx5's direct data path
   ibv_qp_ex* extended_ = nullptr;
   detail::BatchState* batch_state_ = nullptr;
   bool posts_take_cq_lock_ = false;

@@ -42,7 +42,8 @@ struct TagOptions {
 /// Man: ibv_create_srq(3).
 class SharedReceiveQueue : public Handle<SharedReceiveQueue, ibv_srq> {
  public:
-  using Handle::Handle;
+  SharedReceiveQueue() noexcept = default;
+  explicit SharedReceiveQueue(std::shared_ptr<detail::Resource> resource) noexcept;
 
   /// The context that created it.
   [[nodiscard]] Context context() const;
@@ -60,8 +61,9 @@ class SharedReceiveQueue : public Handle<SharedReceiveQueue, ibv_srq> {
   void post(const ibv_recv_wr& first) const {
     if (detail::has_relocated_regions()) [[unlikely]]
       check_scatter(first);
+    checked();
     ibv_recv_wr* refused;
-    const int result = ibv_post_srq_recv(checked(), const_cast<ibv_recv_wr*>(&first), &refused);
+    const int result = ibv_post_srq_recv(posted_to_, const_cast<ibv_recv_wr*>(&first), &refused);
     if (result != 0) fail(result, first, refused);
   }
 
@@ -101,6 +103,8 @@ class SharedReceiveQueue : public Handle<SharedReceiveQueue, ibv_srq> {
   /// Throws EINVAL if the provider would copy a small message to an iova.
   void check_scatter(const ibv_recv_wr& first) const;
   [[noreturn, gnu::cold]] void fail(int result, const ibv_recv_wr& first, const ibv_recv_wr* refused) const;
+
+  ibv_srq* posted_to_ = nullptr;  ///< `native()`, or its stand-in on mlx5's direct data path
 };
 
 }  // namespace verbsmith

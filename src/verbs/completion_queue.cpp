@@ -30,9 +30,18 @@ void request_event(ibv_cq* cq, bool solicited_only) {
   check(ibv_req_notify_cq(cq, solicited_only ? 1 : 0), cq->context, "arm a CQ");
 }
 
+void refuse_bypassed(const CqState& cq, std::string_view what) {
+  if (cq.bypass) throw Error(EINVAL, format("a CQ of the direct data path cannot {}", what));
+}
+
 }  // namespace
 
 namespace detail {
+
+void refuse_bypassed_cq(const AnyHandle& handle, const ibv_cq* cq, const char* user) {
+  if (const auto state = Internals::state(handle).ancestor(cq))
+    refuse_bypassed(static_cast<CqState&>(*state), format("serve {}", user));
+}
 
 CqState::CqState(ibv_cq* cq, Destroy destroy, Parents parents) noexcept
     : Resource(cq, destroy, std::move(parents)),
@@ -97,7 +106,10 @@ CompletionQueue Context::create_cq(const CqOptions& options) const {
 }
 
 CompletionQueue::CompletionQueue(std::shared_ptr<Resource> resource) noexcept : Handle(std::move(resource)) {
-  if (*this && !Internals::state<CqState>(*this).polls_must_pause()) plain_.allow(native_);
+  if (!*this) return;
+  const auto& state = Internals::state<CqState>(*this);
+  polled_ = state.bypass ? state.bypass->stand_in() : native();
+  if (!state.bypass && !state.polls_must_pause()) plain_.allow(native_);
 }
 
 Context CompletionQueue::context() const { return parent_of<Context>(*this, live(*this)->context); }
@@ -143,12 +155,14 @@ std::optional<Completion> CompletionQueue::wait_or_readable(int descriptor, cons
 
 void CompletionQueue::arm(bool solicited_only) const {
   ibv_cq* cq = live(*this);
+  refuse_bypassed(Internals::state<CqState>(*this), "raise events");
   Internals::state<CqState>(*this).leave_channel_to_program();
   request_event(cq, solicited_only);
 }
 
 void CompletionQueue::resize(int entries) const {
   ibv_cq* cq = live(*this);
+  refuse_bypassed(Internals::state<CqState>(*this), "be resized");
   if (Internals::state<CqState>(*this).poll.entry != nullptr) {
     throw_out_of_order("resize within a batch: call end_poll first");
   }

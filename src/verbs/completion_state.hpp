@@ -5,6 +5,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "verbs/bypass.hpp"
 #include "verbs/mutex.hpp"
 #include "verbs/resource.hpp"
 #include "verbs/spin_policy.hpp"
@@ -47,6 +48,7 @@ class CqState final : public Resource {
   PollState poll;
   SpinPolicy spin_policy;
   Watch watch;
+  std::unique_ptr<Bypass<ibv_cq>> bypass;
 
  private:
   void on_shared(const std::shared_ptr<Resource>& self) override;

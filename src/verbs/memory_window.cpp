@@ -1,6 +1,6 @@
 #include "verbsmith/memory_window.hpp"
 
-#include "verbs/resource.hpp"
+#include "verbs/qp_resource.hpp"
 #include "verbsmith/protection_domain.hpp"
 #include "verbsmith/queue_pair.hpp"
 
@@ -18,8 +18,11 @@ struct WindowState final : Resource {
 };
 
 void bind_type_1(const QueuePair& qp, const MemoryWindow& window, ibv_mw_bind request) {
+  live(qp);
+  if (const auto& bypass = Internals::state<QpResource>(qp).bypass; bypass && bypass->has_sends())
+    throw Error(EOPNOTSUPP, "cannot bind a memory window: the direct data path has no such request");
   release_cq_lock_for_post();
-  const int result = ibv_bind_mw(live(qp), live(window), &request);
+  const int result = ibv_bind_mw(qp.native(), live(window), &request);
   if (result == 0) return;
   throw Failure(result).explained(qp.native()->context, "bind a memory window", [&]() -> Problem {
     const ibv_mr* target = request.bind_info.mr;

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "verbs/bypass.hpp"
 #include "verbs/provider.hpp"
 #include "verbs/resource.hpp"
 #include "verbsmith/address.hpp"
@@ -33,6 +34,7 @@ class QpResource final : public Resource {
   bool is_opened = false;  ///< by `ibv_open_qp`
   bool is_dc_target = false;
   BatchState batches;
+  std::unique_ptr<QpBypass> bypass;
 
   std::mutex mutex;
   std::vector<std::pair<Gid, std::uint16_t>> multicast_groups;
@@ -47,6 +49,7 @@ struct SrqResource final : Resource {
 
   /// Whether it has ever served a QP that `scatters_receives`.
   std::atomic<bool> scatters_receives = false;
+  std::unique_ptr<Bypass<ibv_srq>> bypass;
 };
 
 /// A completion carries only its QP's number, so these keep a list that leads from numbers to QPs.

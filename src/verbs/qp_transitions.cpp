@@ -62,7 +62,11 @@ void QueuePair::modify(const ibv_qp_attr& attributes, int mask) const {
   ibv_qp_attr copy = attributes;
   release_cq_lock();
   const int result = verbs().modify_qp(live(*this), &copy, mask);
-  if (result == 0) return;
+  if (result == 0) {
+    const auto& bypass = Internals::state<QpResource>(*this).bypass;
+    if (bypass && (mask & IBV_QP_STATE) != 0) bypass->follow_state();
+    return;
+  }
   const Failure failure(result);
   throw failure.explained(native()->context, format("modify QP {}", number()),
                           [&] { return modification_problem(*this, attributes, mask); });

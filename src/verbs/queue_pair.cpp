@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "support/environment.hpp"
+#include "verbs/completion_state.hpp"
 #include "verbs/creators.hpp"
 #include "verbs/explain.hpp"
 #include "verbs/qp_resource.hpp"
@@ -86,6 +87,16 @@ void note_scatter(QpResource& qp, const ibv_qp_init_attr_ex& attributes) {
   qp.scatters_answers = attributes.sq_sig_all != 0;
   if (attributes.srq == nullptr) return;
   if (const auto srq = qp.ancestor(attributes.srq)) static_cast<SrqResource&>(*srq).scatters_receives = true;
+}
+
+/// Null unless the library itself drives one of the queues that the QP uses.
+std::unique_ptr<QpBypass> bypass_for(QpResource& qp, const ibv_qp_init_attr_ex& attributes) {
+  for (const ibv_cq* native : {attributes.send_cq, attributes.recv_cq}) {
+    const auto cq = std::static_pointer_cast<CqState>(qp.ancestor(native));
+    if (cq && cq->bypass) return cq->bypass->attach(qp, attributes);
+  }
+  const auto srq = std::static_pointer_cast<SrqResource>(qp.ancestor(attributes.srq));
+  return srq && srq->bypass ? srq->bypass->attach(qp, attributes) : nullptr;
 }
 
 ibv_qp* create(const QpCreator& creator, ibv_context* context, ibv_qp_init_attr_ex& attributes,
@@ -180,7 +191,7 @@ int QpResource::destroy() noexcept {
     verbs().detach_mcast(static_cast<ibv_qp*>(native()), &gid, lid);
   }
   if (is_opened && provider.cannot_free_opened_qps) return close_opened_qp(static_cast<ibv_qp*>(native()));
-  return Resource::destroy();
+  return bypass ? bypass->destroy([&] { return Resource::destroy(); }) : Resource::destroy();
 }
 
 template <>
@@ -211,6 +222,12 @@ QueuePair detail::create_qp_with(const QpCreator& creator, const Context& contex
       state.batches.max_tso_header = attributes.max_tso_header;
     if (scatter == Scatter::on) note_scatter(state, attributes);
     if (creator.prepare) creator.prepare(state);
+    state.bypass = bypass_for(state, attributes);
+    if (state.bypass && state.bypass->has_sends()) {
+      // The provider's builders would write to the send queue behind the library's back.
+      state.extended = nullptr;
+      state.batches.direct_verbs = nullptr;
+    }
     return QueuePair(std::move(resource));
   }
 
@@ -297,6 +314,7 @@ QueuePair ProtectionDomain::create_qp(const QpOptions& options) const {
 QueuePair::QueuePair(std::shared_ptr<Resource> resource) noexcept : Handle(std::move(resource)) {
   if (!*this) return;
   auto& state = Internals::state<QpResource>(*this);
+  posted_to_ = state.bypass ? state.bypass->stand_in() : native();
   extended_ = state.extended.value_or(nullptr);
   // A batch may outlive the state of a borrowed QP.
   // Whether it has FLUSH is then for the headers to say.

@@ -94,7 +94,16 @@ SharedReceiveQueue Context::create_srq(ibv_srq_init_attr_ex& attributes, Parents
     errno = EOPNOTSUPP;
   }
   if (srq == nullptr) fail_to_create(*this, type, attributes.attr);
-  return SharedReceiveQueue::adopt(srq, with(std::move(parents), *this));
+  auto result = SharedReceiveQueue::adopt(srq, with(std::move(parents), *this));
+  if (type != SrqType::basic) refuse_bypassed_cq(result, attributes.cq, "an XRC or tag-matching SRQ");
+  return result;
+}
+
+SharedReceiveQueue::SharedReceiveQueue(std::shared_ptr<Resource> resource) noexcept
+    : Handle(std::move(resource)) {
+  if (!*this) return;
+  const auto& bypass = Internals::state<SrqResource>(*this).bypass;
+  posted_to_ = bypass ? bypass->stand_in() : native();
 }
 
 Context SharedReceiveQueue::context() const { return parent_of<Context>(*this, live(*this)->context); }

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "verbs/bypass.hpp"
 #include "verbs/creators.hpp"
 #include "verbs/explain.hpp"
 #include "verbs/resource.hpp"
@@ -39,7 +40,9 @@ WorkQueue detail::create_work_queue_with(const WorkQueueCreator& creator, const 
   require_own(context.native(), attributes.cq, "CQ");
   if (ibv_wq* queue =
           creator.create ? creator.create(attributes) : ibv_create_wq(context.native(), &attributes)) {
-    return WorkQueue::adopt(queue, with(std::move(parents), context));
+    auto result = WorkQueue::adopt(queue, with(std::move(parents), context));
+    refuse_bypassed_cq(result, attributes.cq, "a work queue");
+    return result;
   }
   throw Failure(see_errno).explained(context.native(), "create a work queue", [&] {
     if (Problem problem = creator.explain ? creator.explain() : std::nullopt) return problem;

@@ -26,7 +26,9 @@ class Wqe {
   static constexpr std::size_t unit = 16;
   static constexpr std::size_t max_size = 63 * unit;
 
-  static constexpr std::size_t whole_units(std::size_t size) noexcept { return (size + unit - 1) / unit * unit; }
+  static constexpr std::size_t whole_units(std::size_t size) noexcept {
+    return (size + unit - 1) / unit * unit;
+  }
 
   /// Copies the entry that begins at that block, as far as the ring is long.
   Wqe(const Ring& ring, std::uint16_t counter) noexcept
