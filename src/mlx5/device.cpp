@@ -22,6 +22,17 @@ Device default_supported() {
   return detail::default_device(supported);
 }
 
+/// `ibv_fd_arr` and `mlx5dv_context_attr` of the releases after 44.
+struct DescriptorArray {
+  const int* descriptors;
+  std::uint32_t count;
+};
+struct NewerContextAttributes {
+  std::uint32_t flags;
+  std::uint64_t comp_mask;
+  const DescriptorArray* descriptors;
+};
+
 /// A libmlx5 that is newer than our headers writes past the end of their struct.
 struct CapabilityRoom {
   mlx5dv_context known;
@@ -44,11 +55,18 @@ bool is_supported(const Device& device) {
   return table.failure.empty() && table.is_supported(device.native());
 }
 
-Context open(const Device& device, mlx5dv_context_attr attributes) {
+Context open(const Device& device, mlx5dv_context_attr attributes, std::span<const int> privileges) {
   require_support(device);
-  return device.open_with(
-      [&](ibv_device* native) { return driver::mlx5().open_device(native, &attributes); });
+  const DescriptorArray array{privileges.data(), static_cast<std::uint32_t>(privileges.size())};
+  NewerContextAttributes newer{};
+  std::memcpy(&newer, &attributes, std::min(sizeof newer, sizeof attributes));
+  if (!privileges.empty()) newer.descriptors = &array;
+  return device.open_with([&](ibv_device* native) {
+    return driver::mlx5().open_device(native, reinterpret_cast<mlx5dv_context_attr*>(&newer));
+  });
 }
+
+Context open(const Device& device, mlx5dv_context_attr attributes) { return open(device, attributes, {}); }
 
 Context open(const Device& device, OpenFlags flags) {
   return open(device, mlx5dv_context_attr{.flags = to_native(flags)});

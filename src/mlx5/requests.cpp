@@ -34,9 +34,9 @@ void check_key_access(Access access) {
     refuse_request(format("a key cannot have the access {}", to_string(access & ~allowed)));
 }
 
-void check_room(const BatchState& state, const mlx5::MemoryKey& key, std::size_t entries) {
-  if (entries > key.max_entries())
-    refuse_request(format("the layout takes {} entries, but the key has {}", entries, key.max_entries()));
+void check_room(const BatchState& state, const KeyState& key, std::size_t entries) {
+  if (entries > key.max_entries)
+    refuse_request(format("the layout takes {} entries, but the key has {}", entries, key.max_entries));
   const std::size_t room =
       std::min(max_segments, (state.max_inline_data + sizeof(mlx5_wqe_inl_data_seg)) / segment_size);
   if (entries > room) {
@@ -48,8 +48,7 @@ void check_room(const BatchState& state, const mlx5::MemoryKey& key, std::size_t
 }
 
 /// These two return the size of the layout.
-std::uint64_t check_list(const BatchState& state, const mlx5::MemoryKey& key,
-                         std::span<const ibv_sge> pieces) {
+std::uint64_t check_list(const BatchState& state, const KeyState& key, std::span<const ibv_sge> pieces) {
   check_room(state, key, pieces.size());
   std::uint64_t size = 0;
   for (const ibv_sge& piece : pieces) size += piece.length;
@@ -58,9 +57,10 @@ std::uint64_t check_list(const BatchState& state, const mlx5::MemoryKey& key,
   return size;
 }
 
-std::uint64_t check_strides(const BatchState& state, const mlx5::MemoryKey& key,
+std::uint64_t check_strides(const BatchState& state, const KeyState& key,
                             std::span<const mlx5dv_mr_interleaved> strides, std::uint32_t rounds) {
   check_room(state, key, strides.size() + 1);
+  if (strides.empty() || rounds == 0) refuse_request("an interleaved layout needs a stride and a round");
   std::uint64_t size = 0;
   for (const mlx5dv_mr_interleaved& stride : strides) {
     // libmlx5 would drop the higher bits.
@@ -132,10 +132,11 @@ void check_raw_entry(const BatchState& state, std::span<const std::byte> entry) 
     refuse_request(format("the entry has {} bytes, but its control segment says {}", entry.size(), size));
 }
 
-void admit_configuration(const BatchState& state, const mlx5::MemoryKey& key,
+void admit_configuration(const BatchState& state, const mlx5::MemoryKey& handle,
                          const mlx5::KeyConfiguration& configuration) {
   require_requests(state, key_requests, "configure_key");
-  std::uint64_t size = key.size();
+  std::uint64_t size = handle.size();
+  auto& key = Internals::state<KeyState>(handle);
   if (configuration.access) check_key_access(*configuration.access);
   if (configuration.signature != nullptr) check_signature(*configuration.signature);
   if (configuration.crypto != nullptr) check_crypto(*configuration.crypto);
@@ -145,14 +146,13 @@ void admit_configuration(const BatchState& state, const mlx5::MemoryKey& key,
   }
   if (const auto strides = configuration.interleaved; !strides.empty()) {
     check_room(state, key, strides.size() + 1);
-    if (configuration.rounds == 0) refuse_request("an interleaved layout needs at least one round");
     size = check_strides(state, key, NativeStrides(strides).all(), configuration.rounds);
     for (const mlx5::Stride& stride : strides) {
       const std::uint64_t last = std::uint64_t{configuration.rounds - 1} * (stride.length + stride.skip);
       check_range(last, stride.length, stride.memory.size());
     }
   }
-  Internals::state<KeyState>(key).size = size;
+  key.size = size;
 }
 
 void build_configuration(ibv_qp_ex* qp, mlx5dv_qp_ex* direct, mlx5dv_mkey* key,
@@ -187,13 +187,21 @@ struct DirectRequests {
     return direct(builder);
   }
 
-  /// libmlx5 would apply one setter too many to the key of an earlier request, which may be gone.
-  static mlx5dv_qp_ex* next_setter(RequestBuilder& builder) {
-    builder.check_open();
-    if (builder.missing_setters_ == 0)
+  static AnyHandle& configured_key(const RequestBuilder& builder) {
+    return Internals::state<QpResource>(builder.qp_).configured_key;
+  }
+
+  /// Runs `check(state, key)`, and then `set(qp)`. libmlx5 would apply one setter too many to the key of an
+  /// earlier request, which may be gone.
+  template <typename Check, typename Set>
+  static void next_setter(RequestBuilder& builder, Check check, Set set) {
+    const BatchState& batches = state(builder);
+    AnyHandle& key = configured_key(builder);
+    if (builder.missing_setters_ == 0 || !key)
       throw_batch_misuse("no key is being configured, or it has all the setters that it announced");
-    --builder.missing_setters_;
-    return direct(builder);
+    check(batches, Internals::state<KeyState>(key));
+    if (mlx5dv_qp_ex* qp = direct(builder)) set(qp);
+    if (--builder.missing_setters_ == 0) key = {};
   }
 
   static mlx5dv_qp_ex* direct(const RequestBuilder& builder) {
@@ -227,38 +235,41 @@ void add_configuration(RequestBuilder& builder, const MemoryKey& key, std::uint8
     throw Error(EOPNOTSUPP, "cannot configure a key: the request's flags need IBV_SEND_INLINE");
   if (mlx5dv_qp_ex* qp = DirectRequests::begin(builder, setters))
     mlx5dv_wr_mkey_configure(qp, native, setters, &attributes);
+  if (setters != 0) DirectRequests::configured_key(builder) = key;
 }
 
 void set_key_access(RequestBuilder& builder, Access access) {
-  check_key_access(access);
-  if (mlx5dv_qp_ex* qp = DirectRequests::next_setter(builder))
-    mlx5dv_wr_set_mkey_access_flags(qp, to_native(access));
+  DirectRequests::next_setter(
+      builder, [&](const BatchState&, KeyState&) { check_key_access(access); },
+      [&](mlx5dv_qp_ex* qp) { mlx5dv_wr_set_mkey_access_flags(qp, to_native(access)); });
 }
 
-void set_key_list(RequestBuilder& builder, const MemoryKey& key, std::span<const ibv_sge> pieces) {
-  const std::uint64_t size = check_list(DirectRequests::state(builder), key, pieces);
-  if (mlx5dv_qp_ex* qp = DirectRequests::next_setter(builder))
-    mlx5dv_wr_set_mkey_layout_list(qp, pieces.size(), pieces.data());
-  Internals::state<KeyState>(key).size = size;
+void set_key_list(RequestBuilder& builder, std::span<const ibv_sge> pieces) {
+  DirectRequests::next_setter(
+      builder, [&](const BatchState& state, KeyState& key) { key.size = check_list(state, key, pieces); },
+      [&](mlx5dv_qp_ex* qp) { mlx5dv_wr_set_mkey_layout_list(qp, pieces.size(), pieces.data()); });
 }
 
-void set_key_interleaved(RequestBuilder& builder, const MemoryKey& key,
-                         std::span<const mlx5dv_mr_interleaved> strides, std::uint32_t rounds) {
-  const std::uint64_t size = check_strides(DirectRequests::state(builder), key, strides, rounds);
-  if (strides.empty()) refuse_request("an interleaved layout needs at least one stride");
-  if (mlx5dv_qp_ex* qp = DirectRequests::next_setter(builder))
-    mlx5dv_wr_set_mkey_layout_interleaved(qp, rounds, strides.size(), strides.data());
-  Internals::state<KeyState>(key).size = size;
+void set_key_interleaved(RequestBuilder& builder, std::span<const mlx5dv_mr_interleaved> strides,
+                         std::uint32_t rounds) {
+  DirectRequests::next_setter(
+      builder,
+      [&](const BatchState& state, KeyState& key) { key.size = check_strides(state, key, strides, rounds); },
+      [&](mlx5dv_qp_ex* qp) {
+        mlx5dv_wr_set_mkey_layout_interleaved(qp, rounds, strides.size(), strides.data());
+      });
 }
 
 void set_key_signature(RequestBuilder& builder, const mlx5dv_sig_block_attr& signature) {
-  detail::check_signature(signature);
-  if (mlx5dv_qp_ex* qp = DirectRequests::next_setter(builder)) mlx5dv_wr_set_mkey_sig_block(qp, &signature);
+  DirectRequests::next_setter(
+      builder, [&](const BatchState&, KeyState&) { detail::check_signature(signature); },
+      [&](mlx5dv_qp_ex* qp) { mlx5dv_wr_set_mkey_sig_block(qp, &signature); });
 }
 
 void set_key_crypto(RequestBuilder& builder, const mlx5dv_crypto_attr& crypto) {
-  check_crypto(crypto);
-  if (mlx5dv_qp_ex* qp = DirectRequests::next_setter(builder)) mlx5dv_wr_set_mkey_crypto(qp, &crypto);
+  DirectRequests::next_setter(
+      builder, [&](const BatchState&, KeyState&) { check_crypto(crypto); },
+      [&](mlx5dv_qp_ex* qp) { mlx5dv_wr_set_mkey_crypto(qp, &crypto); });
 }
 
 }  // namespace verbsmith::mlx5

@@ -1,4 +1,4 @@
-// Creating queues through a provider's own functions, with the checks, state and errors of ordinary ones.
+// Creating resources through a provider's own functions, with the checks, state and errors of ordinary ones.
 #pragma once
 
 #include <functional>
@@ -53,6 +53,9 @@ struct WorkQueueCreator {
 ibv_wq_init_attr plan_work_queue(const ProtectionDomain& pd, const WorkQueueOptions& options);
 WorkQueue create_work_queue_with(const WorkQueueCreator& creator, const Context& context,
                                  ibv_wq_init_attr& attributes, Parents parents);
+
+/// Fresh pages, so that registering them exposes no other data and fork support hides none.
+std::shared_ptr<void> map_pages(std::size_t size, bool huge, bool pinned);
 
 /// Takes over a region whose memory has no address in this process, whatever the provider left in `addr`.
 MemoryRegion adopt_unmapped(ibv_mr* native, std::uint64_t iova, std::uint64_t size, Parents parents);

@@ -40,32 +40,6 @@ struct RegionState final : Resource {
 
 RegionState& state_of(const MemoryRegion& region) { return Internals::state<RegionState>(region); }
 
-/// Fresh pages, so that registering them exposes no other data and fork support hides none.
-std::shared_ptr<void> map_pages(std::size_t size, bool huge, bool pinned) {
-  constexpr int huge_page_shift = 21;
-  constexpr std::size_t huge_page = std::size_t{1} << huge_page_shift;
-  std::size_t length = std::max<std::size_t>(size, 1);
-  int flags = MAP_PRIVATE | MAP_ANONYMOUS;
-  if (huge) {
-    length = ((length - 1) | (huge_page - 1)) + 1;
-    flags |= MAP_HUGETLB | huge_page_shift << MAP_HUGE_SHIFT;
-  }
-  void* pages = mmap(nullptr, length, PROT_READ | PROT_WRITE, flags, -1, 0);
-  if (pages == MAP_FAILED) {
-    const int code = errno;
-    throw Error(code, format("cannot allocate {} bytes{}", size,
-                             huge ? " in 2 MiB pages: reserve some in /proc/sys/vm/nr_hugepages" : ""));
-  }
-  struct Mapping {
-    std::shared_ptr<void> pages;
-    std::shared_ptr<void> hidden;  // goes first
-  };
-  const auto mapping = std::make_shared<Mapping>();
-  mapping->pages = {pages, [length](void* mapped) { munmap(mapped, length); }};
-  if (pinned) mapping->hidden = keep_from_children({static_cast<std::byte*>(pages), length});
-  return {mapping, pages};
-}
-
 ibv_mr* check_registered(ibv_mr* region, const ibv_pd* pd, const char* action, Access access) {
   if (region != nullptr) return region;
   throw Failure(see_errno).explained(pd->context, action,
@@ -130,6 +104,31 @@ MemoryRegion detail::adopt_unmapped(ibv_mr* native, std::uint64_t iova, std::uin
   state_of(region).view = {.iova = iova, .size = size};
   state_of(region).record();
   return region;
+}
+
+std::shared_ptr<void> detail::map_pages(std::size_t size, bool huge, bool pinned) {
+  constexpr int huge_page_shift = 21;
+  constexpr std::size_t huge_page = std::size_t{1} << huge_page_shift;
+  std::size_t length = std::max<std::size_t>(size, 1);
+  int flags = MAP_PRIVATE | MAP_ANONYMOUS;
+  if (huge) {
+    length = ((length - 1) | (huge_page - 1)) + 1;
+    flags |= MAP_HUGETLB | huge_page_shift << MAP_HUGE_SHIFT;
+  }
+  void* pages = mmap(nullptr, length, PROT_READ | PROT_WRITE, flags, -1, 0);
+  if (pages == MAP_FAILED) {
+    const int code = errno;
+    throw Error(code, format("cannot allocate {} bytes{}", size,
+                             huge ? " in 2 MiB pages: reserve some in /proc/sys/vm/nr_hugepages" : ""));
+  }
+  struct Mapping {
+    std::shared_ptr<void> pages;
+    std::shared_ptr<void> hidden;  // goes first
+  };
+  const auto mapping = std::make_shared<Mapping>();
+  mapping->pages = {pages, [length](void* mapped) { munmap(mapped, length); }};
+  if (pinned) mapping->hidden = keep_from_children({static_cast<std::byte*>(pages), length});
+  return {mapping, pages};
 }
 
 void detail::throw_bad_slice(std::uint64_t offset, std::uint64_t length, std::uint64_t size) {

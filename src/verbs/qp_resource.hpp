@@ -34,10 +34,12 @@ class QpResource final : public Resource {
   bool is_opened = false;  ///< by `ibv_open_qp`
   bool is_dc_target = false;
   BatchState batches;
+  AnyHandle configured_key;  ///< while a RequestBuilder's request awaits its setters
   std::unique_ptr<QpBypass> bypass;
 
   std::mutex mutex;
   std::vector<std::pair<Gid, std::uint16_t>> multicast_groups;
+  Parents scheduling_leaves;
 
  private:
   void on_shared(const std::shared_ptr<Resource>& self) override;

@@ -27,6 +27,13 @@ NEWER_PAGES = {
     "ibv_reg_buf_mr(3)",
     "ibv_reg_mr_ex(3)",
     "ibv_wr_flush(3)",
+    "mlx5dv_devx_obj_export(3)",
+    "mlx5dv_devx_uar_export_dmabuf_fd(3)",
+    "mlx5dv_devx_umem_export(3)",
+    "mlx5dv_get_data_direct_sysfs_path(3)",
+    "mlx5dv_get_export_sizes(3)",
+    "mlx5dv_reg_dmabuf_mr(3)",
+    "mlx5dv_var_export(3)",
     "rdma_query_addrinfo(3)",
     "rdma_resolve_addrinfo(3)",
 }

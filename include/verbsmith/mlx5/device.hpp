@@ -9,6 +9,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -61,6 +62,13 @@ inline constexpr Capabilities all_capabilities{(MLX5DV_CONTEXT_MASK_DC_ODP_CAPS 
 /// Man: mlx5dv_open_device(3).
 [[nodiscard]] Context open(const Device& device, mlx5dv_context_attr attributes);
 [[nodiscard]] Context open(const Device& device, OpenFlags flags = OpenFlags::none);
+/// The same with privileges, which are descriptors of files such as /dev/infiniband/mlx5_perm_ctrl_local.
+/// They count if `comp_mask` has bit 0, which newer releases call MLX5DV_CONTEXT_ATTR_MASK_FD_ARRAY.
+/// Throws:
+/// EOPNOTSUPP for a device that is not mlx5, or the driver's errno if it refuses.
+/// Man: mlx5dv_open_device(3).
+[[nodiscard]] Context open(const Device& device, mlx5dv_context_attr attributes,
+                           std::span<const int> privileges);
 /// Opens the device of that name, or for "" the mlx5 device that `Device::find` would prefer.
 /// Throws: ENODEV if there is none, EOPNOTSUPP for a device that is not mlx5, or the driver's errno if it
 /// refuses.
@@ -96,7 +104,7 @@ struct NewerCapabilities {
 [[nodiscard]] mlx5dv_port query_port(const Context& context, std::uint32_t port = 1);
 
 /// The sysfs path of the PCI function by which the card reaches a GPU's memory directly.
-/// Throws: EOPNOTSUPP for a device that is not mlx5 or a libmlx5 before release 54, or the driver's errno,
+/// Throws: EOPNOTSUPP for a device that is not mlx5 or if libmlx5 is too old, or the driver's errno,
 /// such as ENODEV for a card without that function.
 /// Man: mlx5dv_get_data_direct_sysfs_path(3).
 [[nodiscard]] std::string data_direct_path(const Context& context, std::size_t max_length = 512);

@@ -22,7 +22,7 @@ void add_copy(RequestBuilder& builder, std::uint32_t destination_key, std::uint6
 void add_raw(RequestBuilder& builder, std::span<const std::byte> entry);
 
 /// Adds a change of a key, which exactly `setters` of the calls below must follow. The request's `wr_flags`
-/// need IBV_SEND_INLINE. The setters that take a key need the same one.
+/// need IBV_SEND_INLINE.
 /// Man: mlx5dv_wr_mkey_configure(3).
 void add_configuration(RequestBuilder& builder, const MemoryKey& key, std::uint8_t setters,
                        mlx5dv_mkey_conf_attr attributes = {});
@@ -31,11 +31,11 @@ void add_configuration(RequestBuilder& builder, const MemoryKey& key, std::uint8
 void set_key_access(RequestBuilder& builder, Access access);
 /// Gives the key a layout of pieces, one after the other.
 /// Man: mlx5dv_wr_mkey_configure(3).
-void set_key_list(RequestBuilder& builder, const MemoryKey& key, std::span<const ibv_sge> pieces);
+void set_key_list(RequestBuilder& builder, std::span<const ibv_sge> pieces);
 /// Gives the key a layout that takes from each of `strides` in turn.
 /// Man: mlx5dv_wr_mkey_configure(3).
-void set_key_interleaved(RequestBuilder& builder, const MemoryKey& key,
-                         std::span<const mlx5dv_mr_interleaved> strides, std::uint32_t rounds);
+void set_key_interleaved(RequestBuilder& builder, std::span<const mlx5dv_mr_interleaved> strides,
+                         std::uint32_t rounds);
 /// Has the key add, check or strip a signature for each block.
 /// Man: mlx5dv_wr_mkey_configure(3).
 void set_key_signature(RequestBuilder& builder, const mlx5dv_sig_block_attr& signature);

@@ -147,12 +147,12 @@ void show(Resource& self, CStruct* native) {
 void install_box(Resource& self, Box* box);
 
 /// Opens a resource. Native functions then receive it as a `Handle&`, or as any of `Bases`.
-/// Its fields show `*handle.native()`, if the handle has that.
+/// Its fields show `*handle.native()`, if the handle has that and it is not opaque.
 template <typename... Bases, typename Handle>
 Handle& hold(Resource& self, Handle handle) {
   auto* box = new BoxOf<Handle, Bases...>(std::move(handle));
   install_box(self, box);
-  if constexpr (requires { box->handle.native(); }) show(self, box->handle.native());
+  if constexpr (requires { sizeof(*box->handle.native()); }) show(self, box->handle.native());
   return box->handle;
 }
 
