@@ -57,6 +57,7 @@ layer(public-asio include/verbsmith/asio.hpp include/verbsmith/asio/ USES public
 layer(verbs src/verbs/ USES public driver rules support)
 layer(cm src/cm/ USES verbs public driver rules support)
 layer(mlx5 src/mlx5/ USES verbs public driver rules support)
+layer(efa src/efa/ USES verbs public driver rules support)
 layer(cluster src/cluster/ USES public support json soft ${soft_folders})
 layer(print src/print/ USES public schema support)
 layer(check src/check/ USES public support)
@@ -64,7 +65,7 @@ layer(command src/cli/ USES check public schema support CLI11 json)
 layer(python python/src/ USES public support nanobind)
 
 # Headers that a layer must not reach even through other headers, of whichever layer.
-set(unreachable_verbs "^(<rdma/|<infiniband/mlx5|include/verbsmith/(cm|mlx5)/)")
+set(unreachable_verbs "^(<rdma/|<infiniband/mlx5|include/verbsmith/(cm|efa|mlx5)/)")
 
 # FOLDER/* stands for the files in a folder, without the folders in it.
 function(find_layer path result)

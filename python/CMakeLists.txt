@@ -30,7 +30,8 @@ file(WRITE "${metadata}/entry_points.txt" "[pytest11]\nverbsmith = pytest_verbsm
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS generate/constants.py)
 execute_process(COMMAND "${Python_EXECUTABLE}" "${CMAKE_CURRENT_SOURCE_DIR}/generate/constants.py"
   "${CMAKE_C_COMPILER}" "${RDMA_CORE_INCLUDE_DIR}" "${site}/pyverbs" COMMAND_ERROR_IS_FATAL ANY)
-foreach(file pyverbs/libibverbs_enums.py pyverbs/librdmacm_enums.py pyverbs/providers/mlx5/mlx5_enums.py)
+foreach(file pyverbs/libibverbs_enums.py pyverbs/librdmacm_enums.py pyverbs/providers/efa/efa_enums.py
+    pyverbs/providers/mlx5/mlx5_enums.py)
   cmake_path(GET file PARENT_PATH folder)
   install(FILES "${site}/${file}" DESTINATION "${folder}" COMPONENT python EXCLUDE_FROM_ALL)
 endforeach()

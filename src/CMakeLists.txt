@@ -11,7 +11,7 @@ verbsmith_layer(cluster cluster)
 target_compile_options(verbsmith_cluster PRIVATE -O0)
 set_target_properties(verbsmith_cluster PROPERTIES CXX_VISIBILITY_PRESET default)
 
-file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS verbs/*.cpp cm/*.cpp mlx5/*.cpp print/*.cpp)
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS verbs/*.cpp cm/*.cpp mlx5/*.cpp efa/*.cpp print/*.cpp)
 add_library(verbsmith ${library_sources}
   $<TARGET_OBJECTS:verbsmith_support>
   $<TARGET_OBJECTS:verbsmith_rules>

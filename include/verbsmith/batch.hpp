@@ -34,6 +34,7 @@ namespace detail {
 struct BatchState {
   std::atomic<bool> awaits_first_request = false;  ///< see `has_room_for_first_request`
   bool has_flush = false;                          ///< its `wr_flush` may be read
+  bool is_srd = false;
   /// Known only on libmlx5, which writes the payload of a TSO request that it has refused to a wild address.
   std::uint16_t max_tso_header = 0;
 
@@ -150,7 +151,7 @@ class Batch {
       if (id != 0) id_ = id;
       return std::move(*this).flags(SendFlags::signaled);
     }
-    /// Sets the datagram's destination. Required on a UD QP.
+    /// Sets the datagram's destination. Required on a UD or SRD QP.
     Request&& to(const Destination& destination) && noexcept {
       destination_ = destination;
       return std::move(*this);
@@ -177,8 +178,9 @@ class Batch {
 
     /// mlx5 would drop a request that lacks its address, and report success.
     [[gnu::always_inline]] bool admit(ibv_qp_type type) const noexcept {
-      if (type == IBV_QPT_UD && destination_.route == nullptr) [[unlikely]] {
-        batch_.problem_ = "a request on a UD QP has no destination: add .to(...)";
+      if (is_datagram(type) && destination_.route == nullptr) [[unlikely]] {
+        batch_.problem_ = type == IBV_QPT_UD ? "a request on a UD QP has no destination: add .to(...)"
+                                             : "a request on an SRD QP has no destination: add .to(...)";
         return false;
       }
       if (type == IBV_QPT_XRC_SEND && !is_local && !has_remote_srq_) [[unlikely]] {
@@ -200,13 +202,16 @@ class Batch {
       return true;
     }
     [[gnu::always_inline]] void address(ibv_qp_ex* qp) const {
-      if (qp->qp_base.qp_type == IBV_QPT_UD) {
+      if (is_datagram(qp->qp_base.qp_type)) {
         ibv_wr_set_ud_addr(qp, destination_.route, destination_.qp_num, destination_.qkey);
       } else if (qp->qp_base.qp_type == IBV_QPT_XRC_SEND && !is_local) {
         ibv_wr_set_xrc_srqn(qp, remote_srq_);
       } else if (is_for_dc(qp->qp_base.qp_type)) {
         batch_.state_->set_dc_address(batch_.state_->direct_verbs, DcDestination(target_));
       }
+    }
+    [[gnu::always_inline]] bool is_datagram(ibv_qp_type type) const noexcept {
+      return type == IBV_QPT_UD || (type == IBV_QPT_DRIVER && batch_.state_->is_srd);
     }
     [[gnu::always_inline]] bool is_for_dc(ibv_qp_type type) const noexcept {
       return !is_local && type == IBV_QPT_DRIVER && batch_.state_->set_dc_address != nullptr;

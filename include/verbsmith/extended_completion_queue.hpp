@@ -106,6 +106,8 @@ class CompletionView {
   /// Views the current entry of a CQ that the caller polls with ibv_start_poll.
   explicit CompletionView(ibv_cq_ex* cq) noexcept : cq_(cq) {}
 
+  /// What the ibv_wc_read_* calls take. It is the CQ itself, or a copy of the entry if the poll has paused.
+  [[nodiscard]] ibv_cq_ex* native() const noexcept { return cq(); }
   /// The `wr_id` that the request was posted with.
   [[nodiscard]] std::uint64_t id() const noexcept { return cq()->wr_id; }
   /// How the request ended.

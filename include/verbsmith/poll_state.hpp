@@ -12,10 +12,20 @@
 
 namespace verbsmith::detail {
 
+/// What only a provider's own functions can read of an entry.
+struct VendorFields {
+  ibv_gid source;
+  bool has_source, is_unsolicited;
+};
+
+struct PollState;
+
 /// A copy of an entry, which stays readable once the device has its place in the ring back.
 struct SavedEntry {
-  /// Returns `face`.
-  ibv_cq_ex* save(ibv_cq_ex* cq) noexcept;
+  /// Copies the entry at which the CQ stands, and returns `face`.
+  ibv_cq_ex* save(const PollState& state) noexcept;
+  /// The copy whose face `entry` is, if it is that of an entry of `cq`.
+  static const SavedEntry* of(const ibv_cq_ex* cq, ibv_cq_ex* entry) noexcept;
 
   ibv_cq_ex face;  ///< has the id and the status, and readers of the rest
   ibv_wc_opcode opcode;
@@ -25,6 +35,7 @@ struct SavedEntry {
   std::uint8_t sl, dlid_path_bits;
   std::uint64_t timestamp, wallclock;
   ibv_wc_tm_info tag;
+  VendorFields vendor;
 };
 
 /// What the handles of an extended CQ share.
@@ -36,6 +47,7 @@ struct PollState {
   /// other calls need the CQ's lock, each step pauses at once.
   bool steps_pause = false;
   bool posts_take_lock = false;
+  VendorFields (*read_vendor_fields)(ibv_cq_ex*) noexcept = nullptr;
 
   // The step-by-step poll.
   bool in_batch = false;

@@ -64,8 +64,10 @@ struct ConnectOptions {
 /// For `QueuePair::activate`.
 struct ActivateOptions {
   std::uint8_t port = 1;              ///< counted from 1
-  std::uint32_t qkey = default_qkey;  ///< a UD QP takes only datagrams with this Q_Key
+  std::uint32_t qkey = default_qkey;  ///< a UD or SRD QP takes only datagrams with this Q_Key
   std::uint16_t pkey_index = 0;       ///< the slot of the port's P_Key table
+  /// For an SRD QP: retransmissions to a peer that has no receive, of which 7 means for ever.
+  std::optional<std::uint8_t> rnr_retry{};
 };
 
 /// X(type, name, field of ibv_qp_attr, bit of the mask)

@@ -24,10 +24,9 @@ struct QpQuery {
 /// A QP, which `ProtectionDomain::create_qp` makes. Posting is inline and allocates nothing. The memory of a
 /// request belongs to the device until its completion, or a later one of the same queue, has been polled.
 /// Requests on the send queue need `rts`. One with `SendFlags::inline_data` throws EFAULT if its memory went
-/// with its region, and one without a destination throws EINVAL on a UD QP. On mlx5, so does a receive, read
-/// or atomic that libmlx5 would scatter to the wrong address, which can happen in a region with an iova.
-/// Threads: any, but one at a time in a thread domain.
-/// Man: ibv_create_qp(3).
+/// with its region, and one without a destination throws EINVAL on a UD or SRD QP. On mlx5, so does a
+/// receive, read or atomic that libmlx5 would scatter to the wrong address, which can happen in a region with
+/// an iova. Threads: any, but one at a time in a thread domain. Man: ibv_create_qp(3).
 class QueuePair : public Handle<QueuePair, ibv_qp> {
  public:
   QueuePair() noexcept = default;
@@ -37,6 +36,8 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
   [[nodiscard]] std::uint32_t number() const { return checked()->qp_num; }
   /// Its transport service.
   [[nodiscard]] QpType type() const { return static_cast<QpType>(checked()->qp_type); }
+  /// Whether each request names its destination: it is a UD QP, or EFA's SRD.
+  [[nodiscard]] bool sends_datagrams() const noexcept { return sends_datagrams_; }
   /// Asks the device, which moves a QP to `error` on its own.
   /// Man: ibv_query_qp(3).
   [[nodiscard]] QpState state() const;
@@ -66,11 +67,11 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
   [[nodiscard]] QpAddress address(const Source& source = {}) const;
   /// Takes an RC, UC or XRC QP from `reset` or `init` until it is ready to talk to `peer`. If a step fails,
   /// the QP stays in the state that it had reached.
-  /// Throws: EINVAL for a UD or raw packet QP, or one in another state.
+  /// Throws: EINVAL for a UD, SRD or raw packet QP, or one in another state.
   /// Threads: one at a time.
   /// Man: ibv_modify_qp(3).
   void connect(const QpAddress& peer, const ConnectOptions& options = {}) const;
-  /// Takes a UD or raw packet QP from `reset` or `init` to `rts`.
+  /// Takes a UD, SRD or raw packet QP from `reset` or `init` to `rts`.
   /// Throws: EINVAL for a QP of another type, or in another state.
   /// Threads: one at a time.
   /// Man: ibv_modify_qp(3).
@@ -99,7 +100,7 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
     detail::add_immediate(request, IBV_WR_SEND_WITH_IMM, options);
     post_connected(request);
   }
-  /// Posts a datagram, of at most the port's MTU, on a UD QP.
+  /// Posts a datagram, of at most the port's MTU, on a UD or SRD QP.
   /// Throws: EINVAL if `destination` has no address handle. PostError if the device refuses it.
   /// Man: ibv_post_send(3).
   void post_send_to(Slices local, const Destination& destination, const SendOptions& options = {}) const {
@@ -205,7 +206,7 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
   /// Man: ibv_post_send(3).
   void post(const ibv_send_wr& first) const {
     const bool needs_care = !sends_.allows(native_);
-    const bool is_datagram = needs_care && type() == QpType::ud;
+    const bool is_datagram = needs_care && sends_datagrams_;
     for (const ibv_send_wr* request = &first; request != nullptr; request = request->next) {
       if (is_datagram && request->wr.ud.ah == nullptr) fail_unaddressed();
       detail::check_inline(*request);
@@ -281,7 +282,7 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
   void post_connected(const ibv_send_wr& request) const {
     detail::check_inline(request);
     if (!sends_.allows(native_)) [[unlikely]] {
-      if (type() == QpType::ud) fail_unaddressed();
+      if (sends_datagrams_) fail_unaddressed();
       before_post(request);
     }
     post_unchecked(request);
@@ -316,6 +317,7 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
   ibv_qp_ex* extended_ = nullptr;
   detail::BatchState* batch_state_ = nullptr;
   bool posts_take_cq_lock_ = false;
+  bool sends_datagrams_ = false;
   bool takes_only_batches_ = false;  ///< libmlx5 would post a request that names no DC target
   /// Not if posts take that lock, nor for sends that name a destination or an SRQ.
   detail::Shortcut receives_, sends_, batches_;

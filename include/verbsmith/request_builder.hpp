@@ -33,6 +33,9 @@ class RequestBuilder {
   /// Whether `start` has been called, and neither `complete` nor `abort` since.
   [[nodiscard]] bool in_batch() const noexcept { return open_; }
 
+  /// Whether the open batch has a request that a `set_` call would complete.
+  [[nodiscard]] bool has_request() const noexcept { return open_ && has_request_; }
+
   /// Opens a batch. Devices lock the send queue until it is over, so post to the QP in no other way.
   void start();
   /// Posts all of the requests, or throws and posts none. Either way the batch is over.
@@ -93,7 +96,7 @@ class RequestBuilder {
   /// Gives the latest request bytes that are copied now, at most `max_inline_data` of them. On mlx5 a request
   /// takes its data once.
   void set_inline_data(std::span<const ibv_data_buf> buffers);
-  /// Addresses the latest request. Required on a UD QP.
+  /// Addresses the latest request. Required on a UD or SRD QP.
   /// Throws: EINVAL on any other QP. EBADF if `destination` has no address handle.
   void set_destination(const Destination& destination);
   /// Names the target of the latest request. Required on a DC initiator.

@@ -97,6 +97,28 @@ MODULES = [
         macros={"RAI_SA": 16, "RAI_DNS": 32},
     ),
     Module(
+        "providers/efa/efa_enums.py",
+        "libefa",
+        ["infiniband/efadv.h"],
+        names="EFADV_",
+        supplement={"efadv_wr_processing_hint": bits("EFADV_WR_PROCESSING_HINT_", "BURST_PPS_SENSITIVE")},
+        macros={
+            **bits(
+                "EFADV_DEVICE_ATTR_CAPS_",
+                "RDMA_READ RNR_RETRY CQ_WITH_SGID RDMA_WRITE UNSOLICITED_WRITE_RECV CQ_WITH_EXT_MEM_DMABUF "
+                "COMP_CNTR",
+            ),
+            **bits("EFADV_COMP_CNTR_INIT_WITH_", "COMP_EXTERNAL_MEM ERR_EXTERNAL_MEM"),
+            **bits("EFADV_MR_ATTR_VALIDITY_", "RECV_IC_ID RDMA_READ_IC_ID RDMA_RECV_IC_ID"),
+            **bits("EFADV_QP_FLAGS_", "UNSOLICITED_WRITE_RECV INLINE_WRITE"),
+            **bits("EFADV_WC_EX_WITH_", "SGID IS_UNSOLICITED"),
+            "EFADV_MEMORY_LOCATION_VA": 0,
+            "EFADV_MEMORY_LOCATION_DMABUF": 1,
+            "EFADV_SQ_DEPTH_ATTR_INLINE_WRITE": 1,
+            "EFADV_WR_EX_WITH_PROCESSING_HINTS": 1,
+        },
+    ),
+    Module(
         "providers/mlx5/mlx5_enums.py",
         "libmlx5",
         ["infiniband/mlx5dv.h"],

@@ -185,7 +185,7 @@ const Binder arrays_binder([] {
         flags.fill(rows, [](auto& row) -> auto& { return row.request.send_flags; });
         immediate.fill(rows, [](auto& row) -> auto& { return row.request.imm_data; });
         srq_num.fill(rows, [](auto& row) -> auto& { return row.request.qp_type.xrc.remote_srqn; });
-        if (self.type() == QpType::ud) {
+        if (self.sends_datagrams()) {
           if (!route) throw std::invalid_argument("A datagram needs a destination: pass ah");
           self.keep_route(*route);
           for (auto& row : rows) row.request.wr.ud.ah = route->native();

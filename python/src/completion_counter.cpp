@@ -1,8 +1,9 @@
-// pyverbs.comp_cntr.
+// pyverbs.comp_cntr, and the counter of pyverbs.providers.efa.
 #include "verbsmith/completion_counter.hpp"
 
 #include "framework/function.hpp"
 #include "verbsmith/context.hpp"
+#include "verbsmith/efa/completions.hpp"
 #include "verbsmith/queue_pair.hpp"
 
 namespace verbsmith::python {
@@ -25,6 +26,13 @@ const Binder completion_counter_binder([] {
         const newer::CompCntrInitAttr attributes{.comp_mask = mask, .type = type, .flags = flags};
         hold<CompletionCounter>(self, Counter{context.create_completion_counter(attributes)});
       });
+  def("EfaCompCntr._create_efa_", [](Resource& self, Context& context, std::uint32_t mask, std::uint32_t type,
+                                     std::uint32_t flags, std::uintptr_t completions, std::uintptr_t errors) {
+    const efa::CounterMemory memory{reinterpret_cast<std::uint64_t*>(completions),
+                                    reinterpret_cast<std::uint64_t*>(errors)};
+    hold<CompletionCounter>(self,
+                            Counter{efa::create_completion_counter(context, memory, {mask, type, flags})});
+  });
   def("CompCntr._attach_",
       [](Counter& self, QueuePair& qp, CountedOperations operations) { self.attach(qp, operations); });
   def("CompCntr.read", [](Counter& self) { return self.read(); });

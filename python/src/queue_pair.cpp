@@ -82,8 +82,9 @@ void bind_control() {
   def("QP.modify", [](QueuePair& self, ibv_qp_attr& attributes, int mask) { self.modify(attributes, mask); });
   def("QP.modify_rate_limit",
       [](QueuePair& self, ibv_qp_rate_limit_attr& limit) { self.set_rate_limit(limit); });
-  def("QP._required_mask_",
-      [](QueuePair& self, QpState from, QpState to) { return required_attributes(self.type(), from, to); });
+  def("QP._required_mask_", [](QueuePair& self, QpState from, QpState to) {
+    return required_attributes(self.sends_datagrams() ? QpType::ud : self.type(), from, to);
+  });
   def("QP._query_", [](QueuePair& self, int mask) {
     const auto [attributes, creation] = self.query(mask);
     return std::pair(
@@ -111,7 +112,7 @@ void bind_posting() {
   });
   def("QP.post_send", [](Pair& self, SendRequest& first, SendRequest* refused) {
     self.check_no_batch();
-    link(first, self.type() == QpType::ud);
+    link(first, self.sends_datagrams());
     retain(self, first);
     post_chain(self, first, refused);
   });

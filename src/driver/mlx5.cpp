@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include "driver/provider_functions.hpp"
 #include "soft/frontend/mlx5/mlx5.hpp"
 
 namespace verbsmith::driver {
@@ -12,11 +13,11 @@ Mlx5 soft_table() {
   return {VERBSMITH_MLX5_FUNCTIONS(VERBSMITH_SOFT_MLX5)};
 }
 
-// libibverbs has loaded the same file as a provider, if there is a card. Neither ever closes it.
-void* open_libmlx5() { return dlopen("libmlx5.so.1", RTLD_NOW | RTLD_LOCAL); }
+constexpr const char* libmlx5 = "libmlx5.so.1";
 
 Mlx5 system_table() {
-  void* library = open_libmlx5();
+  // libibverbs has loaded the same file as a provider, if there is a card. Neither ever closes it.
+  void* library = dlopen(libmlx5, RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) return {.failure = dlerror()};
   Mlx5 table;
 #define VERBSMITH_RESOLVE_MLX5(name, symbol, version)                                     \
@@ -34,8 +35,7 @@ const Mlx5& mlx5() {
 }
 
 void* find_mlx5_function(abi::Symbol symbol) noexcept {
-  static void* const library = get().name == "soft" ? nullptr : open_libmlx5();
-  return library == nullptr ? nullptr : dlvsym(library, symbol.name, symbol.version);
+  return find_provider_function(libmlx5, symbol.name, symbol.version);
 }
 
 }  // namespace verbsmith::driver

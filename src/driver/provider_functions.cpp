@@ -5,7 +5,14 @@
 
 #include <cerrno>
 
+#include "driver/driver.hpp"
+
 namespace verbsmith::driver {
+
+void* find_provider_function(const char* soname, const char* name, const char* version) noexcept {
+  void* library = get().name == "soft" ? nullptr : dlopen(soname, RTLD_NOW | RTLD_LOCAL);
+  return library == nullptr ? nullptr : dlvsym(library, name, version);
+}
 
 ibv_qp* create_qp_without_scatter(const char* provider, ibv_context* context,
                                   ibv_qp_init_attr_ex& attributes) {

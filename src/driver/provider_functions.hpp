@@ -1,9 +1,13 @@
-// Functions of a loaded provider's library, for callers that see none of its types.
+// Functions of a provider's library, for callers that see none of its types.
 #pragma once
 
 #include <infiniband/verbs.h>
 
 namespace verbsmith::driver {
+
+/// Loads the library if libibverbs has not, and never closes it. Null with the soft driver, without the
+/// library, or if that is too old.
+void* find_provider_function(const char* soname, const char* name, const char* version) noexcept;
 
 /// ibv_create_qp_ex through `provider`, the path of the libmlx5 that serves `context`, with scatter to CQE
 /// turned off.

@@ -38,7 +38,15 @@ void pause_poll_for(const PollState& nested) {
 
 constinit thread_local LoopPoll* locking_poll = nullptr;
 
-ibv_cq_ex* SavedEntry::save(ibv_cq_ex* cq) noexcept {
+const SavedEntry* SavedEntry::of(const ibv_cq_ex* cq, ibv_cq_ex* entry) noexcept {
+  return entry->cq_context == cq && entry->context == nullptr ? &behind(entry) : nullptr;
+}
+
+ibv_cq_ex* SavedEntry::save(const PollState& state) noexcept {
+  ibv_cq_ex* const cq = state.cq;
+  if (state.read_vendor_fields != nullptr) vendor = state.read_vendor_fields(cq);
+  face.context = nullptr;
+  face.cq_context = cq;
   face.wr_id = cq->wr_id;
   face.status = cq->status;
   save_field<&ibv_cq_ex::read_opcode, &SavedEntry::opcode>(*this, cq);
@@ -66,7 +74,7 @@ ibv_cq_ex* SavedEntry::save(ibv_cq_ex* cq) noexcept {
 void pause_poll() noexcept {
   LoopPoll& poll = *std::exchange(locking_poll, nullptr);
   ibv_cq_ex* const cq = poll.entry;
-  poll.entry = poll.saved.save(cq);
+  poll.entry = poll.saved.save(*poll.state);
   poll.next_paused = std::exchange(paused_polls, &poll);
   ibv_end_poll(cq);
 }
@@ -97,7 +105,7 @@ bool step_and_pause(PollState& state, ibv_poll_cq_attr attributes) {
   if (locking_poll != nullptr) pause_poll_for(state);
   state.entry = nullptr;
   if (!first_entry(state.cq, attributes)) return false;
-  state.entry = state.saved.save(state.cq);
+  state.entry = state.saved.save(state);
   ibv_end_poll(state.cq);
   return true;
 }

@@ -64,7 +64,15 @@ Problem send_problem(const QueuePair& qp, const ibv_send_wr& request, int code) 
   const ibv_qp_type type = qp.native()->qp_type;
   if (type == IBV_QPT_XRC_RECV) return "an XRC receive QP has no send queue";
   if (Problem problem = send_state_problem(attributes.qp_state)) return problem;
-  if (!rules::supports_opcode(type, request.opcode)) {
+  const QpResource& state = Internals::state<QpResource>(qp);
+  if (state.provider.has_srd && code == EINVAL && !state.signals_all &&
+      (request.send_flags & IBV_SEND_SIGNALED) == 0) {
+    return "it is not signaled, and EFA takes no such request";
+  }
+  if (state.batches.is_srd) {
+    if (request.opcode != IBV_WR_SEND && request.opcode != IBV_WR_SEND_WITH_IMM)
+      return "on an SRD QP this call takes only sends; reads and writes need a batch";
+  } else if (!rules::supports_opcode(type, request.opcode)) {
     return format("a QP of type {} cannot do {}", rules::qp_type_name(type),
                   to_string(static_cast<Opcode>(request.opcode)));
   }
@@ -84,8 +92,7 @@ Problem send_problem(const QueuePair& qp, const ibv_send_wr& request, int code) 
                   creation.cap.max_inline_data);
   }
   if (request.opcode == IBV_WR_TSO && code == EINVAL) {
-    if (Problem problem = tso_header_problem(Internals::state<QpResource>(qp).batches, request.tso.hdr_sz))
-      return problem;
+    if (Problem problem = tso_header_problem(state.batches, request.tso.hdr_sz)) return problem;
     const std::uint32_t max_tso = qp.context().query_device_ex().tso_caps.max_tso;
     if (length > max_tso) return format("it has {} bytes to segment, but max_tso is {}", length, max_tso);
   }
@@ -189,6 +196,13 @@ void throw_batch_failure(ibv_qp_ex* qp, int result) {
     const auto [attributes, creation] = QueuePair::borrow(&qp->qp_base).query(IBV_QP_STATE | IBV_QP_CAP);
     if (Problem problem = send_state_problem(attributes.qp_state)) return problem;
     if (failure.has_detail()) return Problem();
+    if (provider_of(qp->qp_base.context).has_srd) {
+      if (failure.code() == ENOMEM) return Problem(send_queue_full(creation.cap.max_send_wr));
+      return Problem(
+          format("a request exceeds max_send_sge ({}) or max_inline_data ({}), has flags other than "
+                 "signaled and inline, or is not signaled, which EFA needs without sq_sig_all",
+                 creation.cap.max_send_sge, creation.cap.max_inline_data));
+    }
     // The requests are out of reach by now, and providers use these codes for more than one problem.
     return Problem(format("either a request exceeds max_send_sge ({}) or max_inline_data ({}), or {}",
                           creation.cap.max_send_sge, creation.cap.max_inline_data,

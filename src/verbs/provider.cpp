@@ -30,7 +30,7 @@ constexpr Known known_providers[] = {
     {"libmlx4", {.shares_cq_lock = true, .posts_take_cq_lock = true, .has_lockless_cqs = true}},
     {"libhns", {.shares_cq_lock = true, .posts_take_cq_lock = true}},
     {"libionic", {.shares_cq_lock = true, .posts_take_cq_lock = true}},
-    {"libefa", {.shares_cq_lock = true}},
+    {"libefa", {.shares_cq_lock = true, .has_srd = true}},
     {"libbnxt_re", {.shares_cq_lock = true}},
     {"librxe", {.shares_cq_lock = true, .needs_one_entry_per_batch = true, .has_endless_retries = true}},
 };

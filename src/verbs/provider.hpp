@@ -28,6 +28,8 @@ struct Provider {
   bool cannot_free_opened_qps = false;
   /// It takes a retry count of 7 to mean for ever, which the specification does only for RNR retries.
   bool has_endless_retries = false;
+  /// Its QPs of type IBV_QPT_DRIVER are SRD ones, and it takes only signaled requests on any QP.
+  bool has_srd = false;
 };
 
 /// By the file name of the provider's library, which says more than a device's name, since users choose that.

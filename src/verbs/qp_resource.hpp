@@ -31,7 +31,8 @@ class QpResource final : public Resource {
   /// atomics.
   bool scatters_receives = false;
   bool scatters_answers = false;
-  bool is_opened = false;  ///< by `ibv_open_qp`
+  bool signals_all = false;  ///< as far as is known
+  bool is_opened = false;    ///< by `ibv_open_qp`
   bool is_dc_target = false;
   BatchState batches;
   AnyHandle configured_key;  ///< while a RequestBuilder's request awaits its setters

@@ -18,11 +18,19 @@ Problem within(const char* member, const Problem& problem) {
   return problem ? Problem(format("in {}, {}", member, *problem)) : problem;
 }
 
+/// SRD changes its state as UD does.
+ibv_qp_type rules_type(const QueuePair& qp) {
+  return qp.sends_datagrams() ? IBV_QPT_UD : qp.native()->qp_type;
+}
+
 Problem modification_problem(const QueuePair& qp, const ibv_qp_attr& wanted, int mask) {
   const ibv_qp_attr now = qp.query(IBV_QP_STATE | IBV_QP_PORT).attributes;
   const ibv_qp_state from = (mask & IBV_QP_CUR_STATE) != 0 ? wanted.cur_qp_state : now.qp_state;
   const ibv_qp_state to = (mask & IBV_QP_STATE) != 0 ? wanted.qp_state : from;
-  if (Problem problem = rules::qp_transition_problem(qp.native()->qp_type, from, to, mask)) return problem;
+  const bool is_srd = Internals::state<QpResource>(qp).batches.is_srd;
+  const int ruled = is_srd && from == IBV_QPS_RTR && to == IBV_QPS_RTS ? mask & ~IBV_QP_RNR_RETRY : mask;
+  if (Problem problem = rules::qp_transition_problem(rules_type(qp), from, to, ruled))
+    return is_srd ? "SRD follows the rules of UD: " + *problem : problem;
 
   const Context context = qp.context();
   const std::uint8_t port =
@@ -38,8 +46,8 @@ Problem modification_problem(const QueuePair& qp, const ibv_qp_attr& wanted, int
   return format("from {} to {}, {}", rules::qp_state_name(from), rules::qp_state_name(to), *problem);
 }
 
-/// Gives each step just the attributes that it needs.
-void advance(const QueuePair& qp, ibv_qp_attr attributes, QpState last) {
+/// Gives each step just the attributes that it needs, and the last one those in `optional` too.
+void advance(const QueuePair& qp, ibv_qp_attr attributes, QpState last, int optional = 0) {
   const QpState first = qp.state();
   if (first != QpState::reset && first != QpState::init) {
     throw Error(EINVAL, format("QP {} is in {}: move it to RESET before setting it up again", qp.number(),
@@ -47,7 +55,9 @@ void advance(const QueuePair& qp, ibv_qp_attr attributes, QpState last) {
   }
   for (int state = to_native(first); state < to_native(last); ++state) {
     attributes.qp_state = static_cast<ibv_qp_state>(state + 1);
-    qp.modify(attributes, required_attributes(qp.type(), QpState{state}, QpState{state + 1}));
+    const int mask =
+        rules::required_attributes(rules_type(qp), static_cast<ibv_qp_state>(state), attributes.qp_state);
+    qp.modify(attributes, state + 1 == to_native(last) ? mask | optional : mask);
   }
 }
 
@@ -100,6 +110,7 @@ void QueuePair::connect(const QpAddress& peer, const ConnectOptions& options) co
   const Context owner = context();
   if (takes_only_batches_ || Internals::state<QpResource>(*this).is_dc_target)
     throw Error(EINVAL, "a DC QP has no single peer: each request names its target");
+  if (batch_state_->is_srd) throw Error(EINVAL, "an SRD QP has no single peer: use activate");
   if (type() == QpType::ud || type() == QpType::raw_packet) {
     throw Error(EINVAL,
                 format("a {} QP has no single peer: use activate", rules::qp_type_name(native()->qp_type)));
@@ -137,11 +148,17 @@ void QueuePair::connect(const QpAddress& peer, const ConnectOptions& options) co
 
 void QueuePair::activate(const ActivateOptions& options) const {
   const ibv_qp_type kind = live(*this)->qp_type;
-  if (kind != IBV_QPT_UD && kind != IBV_QPT_RAW_PACKET) {
+  if (!sends_datagrams_ && kind != IBV_QPT_RAW_PACKET) {
     throw Error(EINVAL, format("a QP of type {} needs a peer: use connect", rules::qp_type_name(kind)));
   }
-  advance(*this, {.qkey = options.qkey, .pkey_index = options.pkey_index, .port_num = options.port},
-          QpState::rts);
+  if (options.rnr_retry && !batch_state_->is_srd)
+    throw Error(EINVAL, format("a QP of type {} has no rnr_retry", rules::qp_type_name(kind)));
+  advance(*this,
+          {.qkey = options.qkey,
+           .pkey_index = options.pkey_index,
+           .port_num = options.port,
+           .rnr_retry = options.rnr_retry.value_or(0)},
+          QpState::rts, options.rnr_retry ? IBV_QP_RNR_RETRY : 0);
 }
 
 }  // namespace verbsmith

@@ -176,7 +176,9 @@ QpResource::QpResource(ibv_qp* qp, Destroy destroy, Parents parents) noexcept
     : Resource(qp, destroy, std::move(parents)),
       first_psn(random_psn()),
       number(qp->qp_num),
-      provider(provider_of(qp->context)) {}
+      provider(provider_of(qp->context)) {
+  batches.is_srd = provider.has_srd && qp->qp_type == IBV_QPT_DRIVER;
+}
 
 void QpResource::on_shared(const std::shared_ptr<Resource>&) {
   remember_qp(number, static_cast<ibv_qp*>(native()), owned());
@@ -220,6 +222,7 @@ QueuePair detail::create_qp_with(const QpCreator& creator, const Context& contex
                                          (qp->qp_type != IBV_QPT_UD || attributes.cap.max_send_sge > 0);
     if (state.provider.counts_setters && asks_for(attributes, IBV_QP_INIT_ATTR_MAX_TSO_HEADER))
       state.batches.max_tso_header = attributes.max_tso_header;
+    state.signals_all = attributes.sq_sig_all != 0;
     if (scatter == Scatter::on) note_scatter(state, attributes);
     if (creator.prepare) creator.prepare(state);
     state.bypass = bypass_for(state, attributes);
@@ -319,12 +322,14 @@ QueuePair::QueuePair(std::shared_ptr<Resource> resource) noexcept : Handle(std::
   // A batch may outlive the state of a borrowed QP.
   // Whether it has FLUSH is then for the headers to say.
   static constinit BatchState unknown{.has_flush = sizeof(ibv_qp_ex) > newer::wr_flush_offset};
-  batch_state_ = state.extended ? &state.batches : &unknown;
+  static constinit BatchState unknown_srd{.is_srd = true};
+  batch_state_ = state.extended ? &state.batches : state.batches.is_srd ? &unknown_srd : &unknown;
+  sends_datagrams_ = type() == QpType::ud || state.batches.is_srd;
   posts_take_cq_lock_ = state.provider.posts_take_cq_lock;
   takes_only_batches_ = state.batches.set_dc_address != nullptr;
   if (posts_take_cq_lock_) return;
   receives_.allow(native_);
-  if (type() == QpType::ud || type() == QpType::xrc_send) return;
+  if (sends_datagrams_ || type() == QpType::xrc_send) return;
   sends_.allow(native_);
   if (extended_ != nullptr && !batch_state_->has_flush) batches_.allow(native_);
 }

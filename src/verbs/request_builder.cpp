@@ -46,7 +46,7 @@ newer::FlushBuilder detail::flush_builder(const ibv_qp_ex* qp, const BatchState*
 RequestBuilder::RequestBuilder(QueuePair qp)
     : qp_(std::move(qp)),
       ex_(qp_.native_ex()),
-      has_addresses_(live(qp_)->qp_type == IBV_QPT_UD || qp_.type() == QpType::xrc_send ||
+      has_addresses_(live(qp_)->qp_type == IBV_QPT_XRC_SEND || qp_.sends_datagrams() ||
                      qp_.takes_only_batches_),
       posts_take_cq_lock_(Internals::state<QpResource>(qp_).provider.posts_take_cq_lock) {
   if (ex_ == nullptr) throw_not_extended();
@@ -106,6 +106,7 @@ void RequestBuilder::complete() {
     abort();
     if (unconfigured_) throw_batch_misuse("the configuration of a key got fewer setters than it announced");
     if (qp_.takes_only_batches_) throw_batch_misuse("a request on a DC initiator has no target");
+    if (qp_.batch_state_->is_srd) throw_batch_misuse("a request on an SRD QP has no destination");
     throw_batch_misuse(qp_.type() == QpType::ud ? "a request on a UD QP has no destination"
                                                 : "a request on an XRC QP names no SRQ");
   }
@@ -195,7 +196,7 @@ void RequestBuilder::set_inline_data(std::span<const ibv_data_buf> buffers) {
 
 void RequestBuilder::set_destination(const Destination& destination) {
   check_request();
-  if (qp_.type() != QpType::ud) throw_batch_misuse("only a request on a UD QP has a destination");
+  if (!qp_.sends_datagrams()) throw_batch_misuse("only a request on a UD QP has a destination");
   if (destination.route == nullptr) throw_empty(Kind<ibv_ah>::name);
   settle(needs_address_, qp_, "destination");
   if (overflowed_) return;

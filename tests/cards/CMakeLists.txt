@@ -3,3 +3,9 @@ add_executable(raw_queues raw_queues.cpp)
 target_include_directories(raw_queues PRIVATE "${PROJECT_SOURCE_DIR}/tests")
 target_link_libraries(raw_queues PRIVATE verbsmith_settings ibverbs mlx5)
 target_compile_options(raw_queues PRIVATE -O0)
+
+# For test_efa_library.py. It needs the EFA card, and so is no test of ctest's.
+add_executable(efa_tests efa/library_test.cpp)
+target_include_directories(efa_tests PRIVATE "${PROJECT_SOURCE_DIR}/tests")
+target_link_libraries(efa_tests PRIVATE verbsmith verbsmith_settings GTest::gmock_main)
+target_compile_options(efa_tests PRIVATE -O0)

@@ -9,6 +9,7 @@
 #include <stdexcept>
 #include <type_traits>
 
+#include "verbsmith/efa/srd.hpp"
 #include "verbsmith/newer_verbs.hpp"
 
 namespace verbsmith::python {

@@ -1,0 +1,1 @@
+"""Direct verbs of Amazon's Elastic Fabric Adapter."""

@@ -1,0 +1,43 @@
+"""Verbsmith's own EFA calls, in C++ and in Python, with the oldest libefa and the newest."""
+
+import pathlib
+import re
+import sys
+
+import pytest
+from launch import BUILD
+
+ON_EFA = ["--card", "efa", "--require-traffic"]
+
+
+@pytest.fixture
+def libraries(rdma_core):
+    """The environment in which Verbsmith loads that installation."""
+    newest = {"LD_LIBRARY_PATH": f"{rdma_core}/lib", "LIBEFA_IS_NEWEST": "1"}
+    return {"VERBSMITH_DRIVER": "system"} | ({} if rdma_core == pathlib.Path("/usr") else newest)
+
+
+def test_cpp(launcher, libraries):
+    assert "[  PASSED  ] 10 tests" in launcher.run(
+        BUILD / "tests/cards/efa_tests", flags=ON_EFA, env=libraries
+    )
+
+
+def test_python(launcher, libraries):
+    cases = BUILD.parent / "tests/cards/efa/pyverbs_cases.py"
+    assert "6 passed" in launcher.run(
+        sys.executable, "-m", "pytest", "-q", cases, flags=ON_EFA, env=libraries
+    )
+
+
+def test_the_example(launcher):
+    output = launcher.run(BUILD / "bin/srd", flags=[*ON_EFA, "--srd-reorder", "1"])
+    reads = dict(re.findall(r'read "hello from client (\d)" from QP (\d+)', output))
+    assert sorted(reads) == ["0", "1", "2"]
+    assert len(set(reads.values())) == 3
+
+
+def test_the_example_on_another_card(launcher):
+    process = launcher.start(BUILD / "bin/srd", flags=["--card", "mlx5"])
+    assert process.status() == 1
+    assert process.output == "srd: there is no EFA device (No such device)\n"
