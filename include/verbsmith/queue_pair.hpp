@@ -26,7 +26,9 @@ struct QpQuery {
 /// Requests on the send queue need `rts`. One with `SendFlags::inline_data` throws EFAULT if its memory went
 /// with its region, and one without a destination throws EINVAL on a UD or SRD QP. On mlx5, so does a
 /// receive, read or atomic that libmlx5 would scatter to the wrong address, which can happen in a region with
-/// an iova. Threads: any, but one at a time in a thread domain. Man: ibv_create_qp(3).
+/// an iova.
+/// Threads: any, but one at a time in a thread domain.
+/// Man: ibv_create_qp(3).
 class QueuePair : public Handle<QueuePair, ibv_qp> {
  public:
   QueuePair() noexcept = default;

@@ -84,9 +84,11 @@ RouteAttributes query_route(const AddressHandle& route) {
 RegionAttributes query_region(const MemoryRegion& region) {
   ibv_mr* const native = live(region);
   RegionAttributes result{};
-  check(libefa::query_mr.on(native->context)(native, &result, sizeof result), native->context,
-        "query a memory region");
-  return result;
+  const int code = libefa::query_mr.on(native->context)(native, &result, sizeof result);
+  if (code == 0) return result;
+  throw detail::Failure(code).error(
+      native->context, "query a memory region",
+      code == EPROTONOSUPPORT ? detail::Problem("the kernel's driver lacks this query") : std::nullopt);
 }
 
 }  // namespace verbsmith::efa

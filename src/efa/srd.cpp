@@ -162,6 +162,7 @@ std::uint32_t max_depth(const Context& context, SendShape shape) {
 }
 
 std::uint32_t max_depth(const Context& context, ReceiveShape shape) {
+  shape.max_recv_sge = std::max(shape.max_recv_sge, 1U);  // libefa divides by it
   return depth_for(context, shape, libefa::get_max_rq_depth);
 }
 

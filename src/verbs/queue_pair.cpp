@@ -211,6 +211,9 @@ QueuePair detail::create_qp_with(const QpCreator& creator, const Context& contex
     throw Error(EINVAL, format("a QP of type {} needs {}", type, missing));
   }
   require_own_objects(live(context), attributes);
+  // libefa divides by it.
+  if (attributes.cap.max_recv_sge == 0 && provider_of(context.native()).has_srd)
+    attributes.cap.max_recv_sge = 1;
   const Scatter scatter = scatter_for(creator, context.native(), attributes);
   if (ibv_qp* qp = create(creator, context.native(), attributes, scatter)) {
     std::shared_ptr<Resource> resource = wrap(qp, Ownership::owned, with(std::move(parents), context));

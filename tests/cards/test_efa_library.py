@@ -25,7 +25,7 @@ def test_cpp(launcher, libraries):
 
 def test_python(launcher, libraries):
     cases = BUILD.parent / "tests/cards/efa/pyverbs_cases.py"
-    assert "6 passed" in launcher.run(
+    assert "7 passed" in launcher.run(
         sys.executable, "-m", "pytest", "-q", cases, flags=ON_EFA, env=libraries
     )
 

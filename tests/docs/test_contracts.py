@@ -16,6 +16,14 @@ pytestmark = pytest.mark.skipif(
 
 # In rdma-core 65, but not in 44, the oldest release that the library builds with.
 NEWER_PAGES = {
+    "efadv_create_comp_cntr(3)",
+    "efadv_create_cq(3)",
+    "efadv_get_rq_max_depth(3)",
+    "efadv_get_sq_max_depth(3)",
+    "efadv_query_cq(3)",
+    "efadv_query_mr(3)",
+    "efadv_query_qp_wqs(3)",
+    "efadv_wr_set_processing_hints(3)",
     "ibv_alloc_buf(3)",
     "ibv_alloc_dmah(3)",
     "ibv_create_comp_cntr(3)",
@@ -67,7 +75,7 @@ def test_every_public_call_has_a_contract():
 def test_every_manual_page_exists():
     text = "\n".join(header.read_text() for header in (ROOT / "include").rglob("*.hpp"))
     in_parts = {name for names in re.findall(r"// Man: (.*?)\.?$", text, re.M) for name in names.split(", ")}
-    in_prose = set(re.findall(r"\b(?:ibv|rdma|mlx5dv)_\w+\(\d\)", text))
+    in_prose = set(re.findall(r"\b(?:ibv|rdma|mlx5dv|efadv)_\w+\(\d\)", text))
     assert "ibv_post_send(3)" in in_parts
     assert (in_parts | in_prose) - {"none"} - NEWER_PAGES - installed_pages() == set()
 

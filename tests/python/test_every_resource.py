@@ -73,8 +73,9 @@ def unrefused_uses(resource):
 
 def test_the_table_has_every_kind():
     kinds = {kind for kind in classes() if issubclass(kind, Resource)}
+    kinds -= {kind for kind in kinds if ".providers." in kind.__module__}  # tests/cards has these
     bases = {"Resource", "Importable", "BaseCQ", "_Parent"}
-    need_hardware = {"DmaBuf", "DmaBufMR", "Mlx5Context"}
+    need_hardware = {"DmaBuf", "DmaBufMR"}
     assert {kind.__name__ for kind in kinds - set(RECIPES)} <= bases | need_hardware
 
 

@@ -19,8 +19,10 @@ namespace verbsmith::efa {
 VERBSMITH_FLAGS(Fields, std::uint64_t, VERBSMITH_EFA_FIELDS_MEMBERS)
 
 /// An extended CQ with EFA's fields. Each reader takes an entry of this CQ. Without one, it reads the entry
-/// that `start_poll` or `next_poll` found last, also after `end_poll`. Throws: EINVAL if the CQ was not
-/// created with that field, or there is no such entry of this CQ. Threads: only the one that polls. Man:
+/// that `start_poll` or `next_poll` found last, also after `end_poll`.
+/// Throws: EINVAL if the CQ was not
+/// created with that field, or there is no such entry of this CQ.
+/// Threads: only the one that polls. Man:
 /// efadv_create_cq(3).
 class Cq : public ExtendedCompletionQueue {
  public:
@@ -43,7 +45,8 @@ class Cq : public ExtendedCompletionQueue {
 
 /// Creates a CQ as `Context::create_extended_cq` does.
 /// Throws: EOPNOTSUPP for a device that is not EFA, or a field that it or the installed libefa lacks. EBADF
-/// if `context` is empty, or the driver's errno if it refuses. Man: efadv_create_cq(3).
+/// if `context` is empty, or the driver's errno if it refuses.
+/// Man: efadv_create_cq(3).
 [[nodiscard]] Cq create_cq(const Context& context, const ExtendedCqOptions& options, Fields fields);
 [[nodiscard]] Cq create_cq(const Context& context, const ibv_cq_init_attr_ex& attributes, Fields fields,
                            Parents parents);

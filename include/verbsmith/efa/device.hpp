@@ -94,7 +94,8 @@ struct RegionAttributes {
 
 /// EFA's own limits and features.
 /// Throws: EOPNOTSUPP for a device that is not EFA or a libefa that is too old, EBADF for an empty handle, or
-/// the driver's errno if it refuses. Man: efadv_query_device(3).
+/// the driver's errno if it refuses.
+/// Man: efadv_query_device(3).
 [[nodiscard]] DeviceAttributes query_device(const Context& context);
 /// The device's number for an address handle.
 /// Throws: as `query_device`.

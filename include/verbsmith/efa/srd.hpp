@@ -60,7 +60,9 @@ class SrdQp : public QueuePair {
   SrdQp() noexcept = default;
 
   /// Takes it from `reset` or `init` to `rts`. By default it retries for ever while a peer has no receive, if
-  /// the device has `Capabilities::rnr_retry`. Throws: EINVAL in another state. Threads: one at a time. Man:
+  /// the device has `Capabilities::rnr_retry`.
+  /// Throws: EINVAL in another state.
+  /// Threads: one at a time. Man:
   /// ibv_modify_qp(3).
   void activate(ActivateOptions options = {}) const;
 
@@ -74,7 +76,8 @@ class SrdQp : public QueuePair {
   /// Posts an RDMA read that fills `local` from the start of `remote`, which lies behind `source`. The peer
   /// needs an address handle for this side.
   /// Throws: ERANGE if `remote` is too short. EINVAL if `source` has no address handle. EOPNOTSUPP if the QP
-  /// has no reads. ENOMEM for a full queue. Man: ibv_wr_post(3).
+  /// has no reads. ENOMEM for a full queue.
+  /// Man: ibv_wr_post(3).
   void post_read_from(Slices local, const RemoteSlice& remote, const Destination& source,
                       const PostOptions& options = {}) const;
 
@@ -85,7 +88,8 @@ class SrdQp : public QueuePair {
 
 /// An SRD QP in `reset`.
 /// Throws: EOPNOTSUPP for a device that is not EFA, or an option that it or the installed libefa lacks. EBADF
-/// if `pd` is empty, or the driver's errno if it refuses. Man: efadv_create_qp_ex(3).
+/// if `pd` is empty, or the driver's errno if it refuses.
+/// Man: efadv_create_qp_ex(3).
 [[nodiscard]] SrdQp create_srd_qp(const ProtectionDomain& pd, const SrdOptions& options = {});
 /// The same from rdma-core's structs. `attributes.cap` gets what was granted, and `parents` must hold what it
 /// points to. Unless `sq_sig_all` is set, the QP refuses a request that is not signaled.

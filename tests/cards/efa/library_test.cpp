@@ -176,15 +176,16 @@ TEST_F(Srd, NewerQueriesAnswerOrSayThatLibefaIsTooOld) {
     EXPECT_ERROR(efa::create_completion_counter(context, {}), EOPNOTSUPP, too_old);
     return;
   }
-  EXPECT_EQ(efa::query_region(near).ic_id_validity, 0);
+  EXPECT_ERROR(efa::query_region(near), EPROTONOSUPPORT, "lacks this query");
   const efa::QueueLayouts queues = efa::query_queues(left);
   EXPECT_EQ(std::pair(queues.send.entry_size, queues.send.num_entries), std::pair(64U, 32U));
   EXPECT_EQ(queues.receive.entry_size, 16U);
   EXPECT_EQ(efa::query_cq(left.send_cq()).num_entries, static_cast<std::uint32_t>(left.send_cq().capacity()));
   EXPECT_EQ(efa::max_depth(context, efa::SendShape{.max_send_sge = 1}), device.max_sq_wr);
   EXPECT_EQ(efa::max_depth(context, efa::ReceiveShape{.max_recv_sge = 2}), device.max_rq_wr / 2);
+  EXPECT_EQ(efa::max_depth(context, efa::ReceiveShape{}), device.max_rq_wr);
   EXPECT_ERROR(efa::max_depth(context, efa::SendShape{.max_send_sge = 99}), EINVAL, "no such request");
-  EXPECT_ERROR(efa::create_completion_counter(context, {}), EOPNOTSUPP, "completion_counters");
+  EXPECT_ERROR(efa::create_completion_counter(context, {}), EPROTONOSUPPORT, "completion_counters");
 }
 
 TEST_F(Srd, AnEntryNamesAStrangerHoweverItIsPolled) {

@@ -10,12 +10,11 @@ import pyverbs.enums as e
 from pyverbs.addr import AHAttr, GlobalRoute
 from pyverbs.comp_cntr import CompCntrInitAttr
 from pyverbs.cq import CQ, CqInitAttrEx
-from pyverbs.mr import MR
 from pyverbs.pd import PD
 from pyverbs.providers.efa import efa_enums as dv
 from pyverbs.providers.efa import efadv as efa
 from pyverbs.pyverbs_error import PyverbsRDMAError, PyverbsUserError
-from pyverbs.qp import QPAttr, QPInitAttr, QPInitAttrEx
+from pyverbs.qp import QP, QPAttr, QPCap, QPInitAttr, QPInitAttrEx
 from pyverbs.wr import SGE, RecvWR, SendWR
 
 IS_NEWEST = "LIBEFA_IS_NEWEST" in os.environ
@@ -39,7 +38,7 @@ class Side:
     def qp_attr(self, **changes):
         mask = e.IBV_QP_INIT_ATTR_PD | e.IBV_QP_INIT_ATTR_SEND_OPS_FLAGS
         usual = {"qp_type": e.IBV_QPT_DRIVER, "scq": self.cq, "rcq": self.cq, "pd": self.pd, "sq_sig_all": 1}
-        return QPInitAttrEx(comp_mask=mask, send_ops_flags=OPERATIONS, **usual | changes)
+        return QPInitAttrEx(cap=QPCap(), comp_mask=mask, send_ops_flags=OPERATIONS, **usual | changes)
 
     def route(self):
         towards = GlobalRoute(dgid=self.context.query_gid(1, 0))
@@ -75,6 +74,7 @@ def test_an_entry_names_its_sender_until_there_is_a_route_to_it():
         sender.qp.post_send_many(
             sender.mr.buf, 4, sender.mr.lkey, ah=route, remote_qpn=receiver.qp.qp_num, remote_qkey=QKEY
         )
+        sender.complete()
         receiver.complete()
         sources.append(receiver.cq.read_sgid())
         back = receiver.route()  # noqa: F841 - it need only exist
@@ -86,7 +86,7 @@ def test_an_entry_names_its_sender_until_there_is_a_route_to_it():
 def test_a_plain_srd_qp_sends_and_needs_an_address():
     receiver = Side()
     cq = CQ(receiver.context, 8)
-    qp = ready(efa.SRDQP(receiver.pd, QPInitAttr(e.IBV_QPT_DRIVER, scq=cq, rcq=cq)))
+    qp = ready(efa.SRDQP(receiver.pd, QPInitAttr(e.IBV_QPT_DRIVER, scq=cq, rcq=cq, cap=QPCap())))
     request = SendWR(num_sge=1, sg=[receiver.sge])
     with pytest.raises(PyverbsUserError, match="set_wr_ud"):
         qp.post_send(request)
@@ -114,6 +114,13 @@ def test_a_batch_reads():
     assert reader.mr.read(4, 0) == b"mine"
 
 
+def test_a_qp_without_receive_sges_gets_one_since_libefa_would_divide_by_zero():
+    side = Side()
+    attr = QPInitAttr(e.IBV_QPT_UD, scq=side.cq, rcq=side.cq, cap=QPCap(max_recv_sge=0))
+    QP(side.pd, attr)
+    assert attr.cap.max_recv_sge == 1
+
+
 def test_queries_print():
     side = Side()
     attr = side.context.query_efa_device()
@@ -129,7 +136,7 @@ def test_what_came_after_release_44():
     receives.max_recv_sge = 1
     counts = efa.EfaCompCntrInitAttr(side.mr.buf, side.mr.buf + 8)
     code, why = refusal(efa.EfaCompCntr, side.context, CompCntrInitAttr(), counts)
-    assert code == errno.EOPNOTSUPP
+    assert code == (errno.EPROTONOSUPPORT if IS_NEWEST else errno.EOPNOTSUPP)
     assert ("completion_counters" if IS_NEWEST else "newer rdma-core") in why
     if not IS_NEWEST:
         for call in side.mr.query, lambda: sends.max_depth(side.context), lambda: Side(sl=1):
@@ -139,7 +146,7 @@ def test_what_came_after_release_44():
     limits = side.context.query_efa_device()
     assert sends.max_depth(side.context) == limits.max_sq_wr
     assert receives.max_depth(side.context) == limits.max_rq_wr
-    assert side.mr.query().ic_id_validity == 0
+    assert refusal(side.mr.query)[0] == errno.EPROTONOSUPPORT
     hinted = Side(wr_flags=dv.EFADV_WR_EX_WITH_PROCESSING_HINTS).qp
     hinted.wr_start()
     assert "no request" in refusal(hinted.wr_set_processing_hints, 1)[1]

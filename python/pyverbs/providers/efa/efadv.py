@@ -214,15 +214,17 @@ class EfaDVCQInitAttr(PyverbsObject):
 
 
 class EfaCQ(CQEX, quick=("req_notify", "ack_events")):
-    """An extended CQ with EFA's fields. They describe the entry that was found last, also after `end_poll`."""
+    """An extended CQ with EFA's fields, which describe the entry found last, also after `end_poll`."""
 
     def __init__(
         self, ctx: Context, attr_ex: CqInitAttrEx, efa_init_attr: EfaDVCQInitAttr | None = None
     ) -> None:
         expect(attr_ex, CqInitAttrEx, "EfaCQ: attr_ex")
         expect(efa_init_attr, EfaDVCQInitAttr, "EfaCQ: efa_init_attr", or_none=True)
-        self._fields_ = efa_init_attr.wc_flags if efa_init_attr else 0
-        super().__init__(ctx, attr_ex)
+        fields = efa_init_attr.wc_flags if efa_init_attr else 0
+        self._create_efa_(ctx, attr_ex, attr_ex.comp_channel, attr_ex.parent_domain, fields)
+        self._channel_, self.cq_context = attr_ex.comp_channel, attr_ex.cq_context
+        self._depend_on_(ctx, attr_ex.comp_channel, attr_ex.parent_domain)
 
     @native
     def read_sgid(self) -> GID | None:
@@ -231,11 +233,6 @@ class EfaCQ(CQEX, quick=("req_notify", "ack_events")):
     @native
     def is_unsolicited(self) -> bool:
         """Return whether the entry is that of a write with immediate data which consumed no receive."""
-
-    def _create_(
-        self, context: Context, init_attr: CqInitAttrEx, channel: CompChannel | None, parent_domain: PD | None
-    ) -> None:
-        self._create_efa_(context, init_attr, channel, parent_domain, self._fields_)
 
     @native(failure="Failed to create EFA CQ")
     def _create_efa_(
