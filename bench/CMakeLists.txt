@@ -9,3 +9,6 @@ endforeach()
 # It writes the queues as the tests of the cards do.
 target_include_directories(bench-direct PRIVATE "${PROJECT_SOURCE_DIR}/tests")
 target_link_libraries(bench-direct PRIVATE ibverbs mlx5)
+
+# Its C loop for DC calls libmlx5.
+target_link_libraries(bench-cost PRIVATE mlx5)

@@ -306,7 +306,7 @@ def cost(_: Bench) -> str:
 
 
 def python(_: Bench) -> str:
-    return own_report(sys.executable, ROOT / "bench/python.py")
+    return run(sys.executable, ROOT / "bench/python.py").stdout
 
 
 def build(bench: Bench) -> str:

@@ -1,52 +1,67 @@
-"""The instructions of posting and polling through the library, beside the same loop in C.
+"""The instructions of the data path on the real libmlx5: C++ beside C, and our pyverbs beside Debian's.
 
 Counts do not swing with the machine's load, so this exits with 1 if a ratio misses its target.
 """
 
 import os
-import re
 import sys
-import tempfile
-from pathlib import Path
 
-from harness import PROGRAMS, Target, run, table
+from callgrind import count
+from harness import DEBIAN_PYTHON, PROGRAMS, ROOT, Target, common_interpreter, table
+from python_calls import COUNTED
 
-TARGET = Target(at_most=1.02)
+WORK = {
+    "write": "A write and its completion",
+    "send": "A receive, a send and both completions",
+    "extended": "The same on an extended QP and CQ",
+    "dc": "A DC write and its completion",
+}
+PATHS = {"cpp": ("ordinary", Target(at_most=1.1)), "direct": ("direct", Target(at_most=0.5))}
 
 
-def instructions_per_round(loop: str) -> float:
-    """Of the loop's cheapest call: in the others, a tick has made it run timers or retake the lock."""
-    with tempfile.TemporaryDirectory() as folder:
-        options = [
-            f"--callgrind-out-file={folder}/counts",
-            f"--toggle-collect=loop_{loop}",
-            f"--dump-after=loop_{loop}",
-        ]
-        rounds = run("valgrind", "--tool=callgrind", *options, PROGRAMS / "bench-cost").stdout
-        dumps = "".join(dump.read_text() for dump in Path(folder).glob("counts.*"))
-    totals = [int(total) for total in re.findall(r"^(?:summary|totals): (\d+)", dumps, re.MULTILINE)]
-    if min(totals, default=0) == 0:
-        sys.exit(f"bench: callgrind counted nothing in loop_{loop}")
-    return min(totals) / int(rounds)
+def loops(on_card: bool) -> dict[str, float]:
+    """For a round of each loop, in its cheapest run: the first has the set-up, and some have a tick."""
+    uncounted_wait = "--toggle-collect=await_card*", "--collect-atstart=yes"
+    counts, output = count(PROGRAMS / "bench-cost", on_card=on_card, options=uncounted_wait)
+    result = {}
+    for name, runs, rounds in map(str.split, output.splitlines()):
+        result[name], counts = min(counts[: int(runs)]) / int(rounds), counts[int(runs) :]
+    return result
+
+
+def python_calls(interpreter: str, folder: object) -> dict[str, float]:
+    """For one run of each statement, less the loop around it."""
+    os.environ["PYTHONPATH"] = str(folder)
+    counts, _ = count(interpreter, "-B", ROOT / "bench/python_calls.py", "counted", on_card=True)
+    empty, *others = counts[-len(COUNTED) :]
+    loop = empty / COUNTED[0][1]
+    return {call: total / runs - loop for (call, runs), total in zip(COUNTED[1:], others, strict=True)}
+
+
+def row(title: str, ours: float, theirs: float, target: Target) -> list[str]:
+    return [title, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.2f}", target.verdict(ours / theirs)]
 
 
 def main() -> int:
-    os.environ["VERBSMITH_DRIVER"] = "soft"
-    rows = [["Instructions for a round", "C++", "C", "Ratio", "Target"]]
-    for kind in ("plain", "extended"):
-        ours, theirs = (instructions_per_round(f"{kind}_{language}") for language in ("cpp", "c"))
-        ratio = ours / theirs
-        rows.append(
-            [
-                f"{kind.title()} QP and CQ",
-                f"{ours:,.0f}",
-                f"{theirs:,.0f}",
-                f"{ratio:.3f}",
-                TARGET.verdict(ratio),
-            ]
-        )
-    print(table(*rows), end="")
-    return int(any("MISSED" in row[-1] for row in rows))
+    os.environ["VERBSMITH_FABRIC"] = f"bench-cost-{os.getpid()}"
+    card = loops(on_card=True)
+    cpp = [["Instructions", "C++", "C", "Ratio", "Target"]]
+    for path, (adjective, target) in PATHS.items():
+        cpp += [
+            row(f"{title}, {adjective}", card[f"{work}/{path}"], card[f"{work}/c"], target)
+            for work, title in WORK.items()
+            if f"{work}/{path}" in card
+        ]
+
+    ours = python_calls(common_interpreter(), ROOT / "build/python/site")
+    theirs = python_calls(DEBIAN_PYTHON, "")
+    calls = [["Instructions", "Our pyverbs", "Debian's", "Ratio", "Target"]]
+    calls += [row(f"`{call}`", ours[call], theirs[call], Target(at_most=1.05)) for call in ours]
+
+    soft = loops(on_card=False)
+    print(table(*cpp), table(*calls), sep="\n")
+    print(f"On the soft device, with its own instructions, the send's round takes {soft['send/c']:,.0f}.")
+    return int(any("MISSED" in line[-1] for line in cpp + calls))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import statistics
 import subprocess
 import sys
+import sysconfig
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import TypeVar
 
 ROOT = Path(__file__).resolve().parent.parent
 PROGRAMS = ROOT / "build/bin"
+DEBIAN_PYTHON = "/usr/bin/python3"
 TIME_LIMIT = 600
 
 Result = TypeVar("Result")
@@ -21,6 +23,14 @@ def run(*command: object) -> subprocess.CompletedProcess[str]:
     if result.returncode != 0:
         sys.exit(f"bench: {' '.join(words)} failed:\n{result.stdout}{result.stderr}")
     return result
+
+
+def common_interpreter() -> str:
+    """Debian's if it can load our extension: builds of one Python differ in speed more than some rows."""
+    theirs = run(
+        DEBIAN_PYTHON, "-c", "import sysconfig; print(sysconfig.get_config_var('EXT_SUFFIX'))"
+    ).stdout
+    return DEBIAN_PYTHON if theirs.strip() == sysconfig.get_config_var("EXT_SUFFIX") else sys.executable
 
 
 def interleave(rounds: int, *measurements: Callable[[], Result]) -> list[list[Result]]:

@@ -3,30 +3,30 @@
 import os
 import subprocess
 import sys
-import sysconfig
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from harness import PROGRAMS, ROOT, Target, comparison, interleave, run, table
-from python_calls import ARRAYS, CALLS, POLL, POST_RECV, POST_SEND, ROUND
+from harness import (
+    DEBIAN_PYTHON,
+    PROGRAMS,
+    ROOT,
+    Target,
+    common_interpreter,
+    comparison,
+    interleave,
+    run,
+    table,
+)
+from python_calls import ARRAYS, POLL, ROUND
 
 ROUNDS = 31
 SCRIPT = Path(__file__).with_name("python_calls.py")
-DEBIAN_PYTHON = "/usr/bin/python3"
 # The newest of each that comes as a wheel.
 PEERS = {"pyverbs": "pyverbs==56.0rc1", "ibverbs": "ibverbs==2026.10.22"}
 
 Timer = Callable[[str], float]
-
-
-def common_interpreter() -> str:
-    """Debian's if it can load our extension: builds of one Python differ in speed more than some rows."""
-    theirs = run(
-        DEBIAN_PYTHON, "-c", "import sysconfig; print(sysconfig.get_config_var('EXT_SUFFIX'))"
-    ).stdout
-    return DEBIAN_PYTHON if theirs.strip() == sysconfig.get_config_var("EXT_SUFFIX") else sys.executable
 
 
 def install(name: str) -> Path:
@@ -86,8 +86,6 @@ def main() -> None:
             rows.append(row(work, work, ours, debian, speed_up))
             rows.append(row(f"The same beside {PEERS['pyverbs']}", work, ours, pypi, 1))
             rows.append(row(f"The same beside {PEERS['ibverbs']}", work, ours, ibverbs, 1))
-        rows += [row(work, work, ours, debian, 1) for work in (POST_SEND, POST_RECV)]
-        rows += [row(f"`{call}`", call, ours, debian, 1) for call in CALLS]
         rows.append(
             row(
                 ARRAYS,

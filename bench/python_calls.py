@@ -1,22 +1,21 @@
 """Times the data path of whichever binding it imports.
 
-    python_calls.py pyverbs|ibverbs
+    python_calls.py pyverbs|ibverbs|counted
 
-Each line of input names a piece of work, and is answered with its nanoseconds.
+Each line of input names a piece of work, and is answered with its nanoseconds. With `counted`, it runs
+pyverbs' calls on the mlx5 card between calls of getppid, at which callgrind writes its counts.
 """
 
 import importlib
+import os
 import sys
 import time
 import timeit
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 BATCH = 128
 ROUND = "A round: build a receive and a send, post, poll, read 1 KiB"
 POLL = "`CQ.poll(16)`, per completion"
-POST_SEND, POST_RECV = "`QP.post_send(send)`", "`QP.post_recv(receive)`"
 ARRAYS = "Array calls, per message, beside our C++"
 CALLS = [
     "SGE(address, 8, key)",
@@ -48,6 +47,13 @@ CALLS = [
     "x = completion.wr_id; x = other_completion.wr_id",
     "x = entry.addr; x = other_entry.addr",
 ]
+#: In this order they fill the queues and empty them. Each is a statement, and how often it runs.
+PHASES = [
+    ("receiver.post_recv(receive)", BATCH),
+    ("sender.post_send(send)", BATCH),
+    ("cq.poll(16)", BATCH // 8),
+]
+COUNTED = [("pass", BATCH), *PHASES, *((call, BATCH) for call in CALLS)]
 PYVERBS = """
 import pyverbs.enums as e
 from pyverbs.addr import AHAttr, GlobalRoute
@@ -58,7 +64,7 @@ from pyverbs.pd import PD
 from pyverbs.qp import QP, QPAttr, QPCap, QPEx, QPInitAttr, QPInitAttrEx
 from pyverbs.wr import SGE, RecvWR, SendWR
 
-ctx = Context(name="soft0")
+ctx = Context(name=DEVICE)
 pd, cq, extended_cq, poll_attr = PD(ctx), CQ(ctx, 2 * BATCH), CQEX(ctx, CqInitAttrEx()), PollCqAttr()
 mr, data, completion = MR(pd, 4096, e.IBV_ACCESS_LOCAL_WRITE), bytes(1024), WC(wr_id=70000)
 shape = QPInitAttr(e.IBV_QPT_RC, scq=cq, rcq=cq, cap=QPCap(BATCH, BATCH))
@@ -69,7 +75,7 @@ batcher = QPEx(ctx, QPInitAttrEx(
     comp_mask=e.IBV_QP_INIT_ATTR_PD | e.IBV_QP_INIT_ATTR_SEND_OPS_FLAGS))
 for qp, peer in (sender, receiver), (receiver, sender), (batcher, batcher):
     attr = QPAttr()
-    attr.ah_attr = AHAttr(is_global=1, gr=GlobalRoute(dgid=ctx.query_gid(1, 1), sgid_index=1))
+    attr.ah_attr = AHAttr(is_global=1, gr=GlobalRoute(dgid=ctx.query_gid(1, GID), sgid_index=GID))
     attr.dest_qp_num = peer.qp_num
     qp.to_rts(attr)
 address, key = mr.buf, mr.lkey
@@ -113,21 +119,16 @@ def one_round():
 """
 
 
-def best(statement: str, names: dict[str, Any]) -> float:
+def round_time(names: dict[str, Any]) -> float:
     """Short runs, of which the quickest is the one that nothing interrupted."""
-    return min(timeit.repeat(statement, number=200, repeat=15, globals=names)) / 200 * 1e9
+    return min(timeit.repeat("one_round()", number=200, repeat=15, globals=names)) / 200 * 1e9
 
 
-def phase_time(phase: int, names: dict[str, Any]) -> float:
-    """Fills the queues and empties them, and gives the time for one request or completion of one phase."""
-    phases = [
-        ("receiver.post_recv(receive)", BATCH),
-        ("sender.post_send(send)", BATCH),
-        ("cq.poll(16)", BATCH // 8),
-    ]
-    timers = [(timeit.Timer(statement, globals=names), calls) for statement, calls in phases]
-    times = [[timer.timeit(calls) for timer, calls in timers][phase] for _ in range(15)]
-    return min(times) / (2 * BATCH if phase == 2 else BATCH) * 1e9
+def poll_time(names: dict[str, Any]) -> float:
+    """Fills the queues and empties them, and gives the time for one completion."""
+    timers = [(timeit.Timer(statement, globals=names), calls) for statement, calls in PHASES]
+    times = [[timer.timeit(calls) for timer, calls in timers][-1] for _ in range(15)]
+    return min(times) / (2 * BATCH) * 1e9
 
 
 def array_time(names: dict[str, Any], rounds: int = 1000) -> float:
@@ -150,19 +151,27 @@ def array_time(names: dict[str, Any], rounds: int = 1000) -> float:
     return elapsed / (rounds * BATCH) * 1e9
 
 
+def run_counted() -> None:
+    """Twice, so that the interpreter has specialised the code and the loader has bound the functions."""
+    names: dict[str, Any] = {"BATCH": BATCH, "DEVICE": "mlx5_0", "GID": 3}
+    exec(PYVERBS, names)
+    timers = [(timeit.Timer(statement, globals=names), calls) for statement, calls in COUNTED]
+    for timer, calls in 2 * timers:
+        timer.timeit(calls)
+        os.getppid()
+    names["open_cq"].end_poll()
+
+
 def main(kind: str) -> None:
+    if kind == "counted":
+        run_counted()
+        return
     # The set-up is source text because the bindings differ in their types, and timeit wants globals.
-    names: dict[str, Any] = {"BATCH": BATCH}
+    names: dict[str, Any] = {"BATCH": BATCH, "DEVICE": "soft0", "GID": 1}
     exec(IBVERBS if kind == "ibverbs" else PYVERBS, names)
-    special: dict[str, Callable[[dict[str, Any]], float]] = {
-        ROUND: partial(best, "one_round()"),
-        POST_RECV: partial(phase_time, 0),
-        POST_SEND: partial(phase_time, 1),
-        POLL: partial(phase_time, 2),
-        ARRAYS: array_time,
-    }
+    timings = {ROUND: round_time, POLL: poll_time, ARRAYS: array_time}
     for work in map(str.strip, sys.stdin):
-        print(special.get(work, partial(best, work))(names), flush=True)
+        print(timings[work](names), flush=True)
     if kind == "pyverbs":
         names["open_cq"].end_poll()
 

@@ -157,12 +157,15 @@ class QP(Resource, c_type="ibv_qp"):
         remote_qpn: Column = 0,
         remote_qkey: Column = 0,
         remote_srqn: Column = 0,
+        dc_key: Column = 0,
+        dc_stream: Column = 0,
     ) -> int:
         """Post one send, write or read for each row, and return their number.
 
         Each column is a one-dimensional array of integers, or one integer for all rows. A value that does
         not fit posts nothing. If the device refuses a row, those before it stay posted, and the error's
-        `position` names it.
+        `position` names it. A DC initiator needs a DirectCQ, and its rows name their targets by `ah`,
+        `remote_qpn`, `dc_key` and `dc_stream`.
         """
 
     def bind_mw(self, mw: MW, mw_bind: MWBind) -> None:

@@ -6,6 +6,7 @@
 #include "framework/function.hpp"
 #include "live_memory.hpp"
 #include "queue_pair.hpp"
+#include "verbsmith/mlx5/direct.hpp"
 #include "verbsmith/shared_receive_queue.hpp"
 
 namespace verbsmith::python {
@@ -154,6 +155,15 @@ void check_send(const Row<ibv_send_wr>& row) {
   if (row.request.send_flags & IBV_SEND_INLINE) check_readable(row.entry);
 }
 
+void post_to_targets(const QueuePair& initiator, std::span<Row<ibv_send_wr>> rows, const AddressHandle& route,
+                     In number, In key, In stream) {
+  std::vector<DcDestination> targets(rows.size(), {.route = route.native()});
+  number.fill(std::span(targets), [](auto& row) -> auto& { return row.target; });
+  key.fill(std::span(targets), [](auto& row) -> auto& { return row.key; });
+  stream.fill(std::span(targets), [](auto& row) -> auto& { return row.stream; });
+  mlx5::DirectQp(initiator).post_to(rows.front().request, targets);
+}
+
 std::size_t poll_into(const CompletionQueue& cq, nb::handle entries) {
   const ArrayView view(entries.ptr(), PyBUF_WRITABLE | PyBUF_C_CONTIGUOUS);
   const auto size = static_cast<std::size_t>(view->len);
@@ -175,31 +185,36 @@ const Binder arrays_binder([] {
     self.check_receives();
     return post_receives(self, address, length, lkey, id);
   });
-  def("QP.post_send_many",
-      [](Pair& self, In address, In length, In lkey, In id, In opcode, In flags, In immediate,
-         In remote_address, In rkey, AddressHandle* route, In qp_num, In qkey, In srq_num) {
-        auto chain = make_chain<ibv_send_wr>(address, length, lkey, id, opcode, flags, immediate,
-                                             remote_address, rkey, qp_num, qkey, srq_num);
-        const std::span rows(chain);
-        opcode.fill(rows, [](auto& row) -> auto& { return row.request.opcode; });
-        flags.fill(rows, [](auto& row) -> auto& { return row.request.send_flags; });
-        immediate.fill(rows, [](auto& row) -> auto& { return row.request.imm_data; });
-        srq_num.fill(rows, [](auto& row) -> auto& { return row.request.qp_type.xrc.remote_srqn; });
-        if (self.sends_datagrams()) {
-          if (!route) throw std::invalid_argument("A datagram needs a destination: pass ah");
-          self.keep_route(*route);
-          for (auto& row : rows) row.request.wr.ud.ah = route->native();
-          qp_num.fill(rows, [](auto& row) -> auto& { return row.request.wr.ud.remote_qpn; });
-          qkey.fill(rows, [](auto& row) -> auto& { return row.request.wr.ud.remote_qkey; });
-        } else {
-          remote_address.fill(rows, [](auto& row) -> auto& { return row.request.wr.rdma.remote_addr; });
-          rkey.fill(rows, [](auto& row) -> auto& { return row.request.wr.rdma.rkey; });
-        }
-        std::ranges::for_each(rows, check_send);
-        self.check_no_batch();
-        if (!rows.empty()) self.post(rows.front().request);
-        return rows.size();
-      });
+  def("QP.post_send_many", [](Pair& self, In address, In length, In lkey, In id, In opcode, In flags,
+                              In immediate, In remote_address, In rkey, AddressHandle* route, In qp_num,
+                              In qkey, In srq_num, In dc_key, In dc_stream) {
+    auto chain = make_chain<ibv_send_wr>(address, length, lkey, id, opcode, flags, immediate, remote_address,
+                                         rkey, qp_num, qkey, srq_num, dc_key, dc_stream);
+    const std::span rows(chain);
+    opcode.fill(rows, [](auto& row) -> auto& { return row.request.opcode; });
+    flags.fill(rows, [](auto& row) -> auto& { return row.request.send_flags; });
+    immediate.fill(rows, [](auto& row) -> auto& { return row.request.imm_data; });
+    srq_num.fill(rows, [](auto& row) -> auto& { return row.request.qp_type.xrc.remote_srqn; });
+    if (self.sends_datagrams()) {
+      if (!route) throw std::invalid_argument("A datagram needs a destination: pass ah");
+      self.keep_route(*route);
+      for (auto& row : rows) row.request.wr.ud.ah = route->native();
+      qp_num.fill(rows, [](auto& row) -> auto& { return row.request.wr.ud.remote_qpn; });
+      qkey.fill(rows, [](auto& row) -> auto& { return row.request.wr.ud.remote_qkey; });
+    } else {
+      remote_address.fill(rows, [](auto& row) -> auto& { return row.request.wr.rdma.remote_addr; });
+      rkey.fill(rows, [](auto& row) -> auto& { return row.request.wr.rdma.rkey; });
+    }
+    std::ranges::for_each(rows, check_send);
+    self.check_no_batch();
+    if (rows.empty()) return rows.size();
+    if (self.type() == QpType::driver && !self.sends_datagrams() && route != nullptr) {
+      post_to_targets(self, rows, *route, qp_num, dc_key, dc_stream);
+    } else {
+      self.post(rows.front().request);
+    }
+    return rows.size();
+  });
 });
 
 }  // namespace

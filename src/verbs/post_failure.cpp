@@ -72,10 +72,12 @@ Problem send_problem(const QueuePair& qp, const ibv_send_wr& request, int code) 
   if (state.batches.is_srd) {
     if (request.opcode != IBV_WR_SEND && request.opcode != IBV_WR_SEND_WITH_IMM)
       return "on an SRD QP this call takes only sends; reads and writes need a batch";
-  } else if (!rules::supports_opcode(type, request.opcode)) {
+  } else if (!rules::supports_opcode(type == IBV_QPT_DRIVER ? IBV_QPT_RC : type, request.opcode)) {
     return format("a QP of type {} cannot do {}", rules::qp_type_name(type),
                   to_string(static_cast<Opcode>(request.opcode)));
   }
+  if (code == EOPNOTSUPP && state.bypass)
+    return format("the direct data path cannot do {}", to_string(static_cast<Opcode>(request.opcode)));
   if (Problem problem = slice_count_problem(request.num_sge, creation.cap.max_send_sge, "max_send_sge"))
     return problem;
   const bool atomic =

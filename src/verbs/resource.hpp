@@ -120,6 +120,11 @@ struct Internals {
   static State& state(const AnyHandle& handle) noexcept {
     return static_cast<State&>(*handle.resource_);
   }
+  /// A handle notes some of the state when it is made, so a change of that needs a new one.
+  template <typename Result>
+  static Result renewed(const Result& handle) noexcept {
+    return Result(handle.resource_);
+  }
 };
 
 /// The handle of `native`, which `child` points to: the parent that it was made with if there is one.

@@ -122,7 +122,7 @@ bool QueuePair::take_receives() noexcept {
 
 // While the engine has receives, nothing waits for more. So a reply need not wait until they have been read.
 void QueuePair::note_receives() noexcept {
-  if (qp().receives().size() == 0)
+  if (qp().receives().size() == 0 || qp().engine().checker() != nullptr)
     take_receives();
   else
     has_noted_receives_ = true;
@@ -162,7 +162,8 @@ bool QueuePair::take_sends() noexcept {
 // leaves every other entry, and every error, to the decoder.
 [[gnu::flatten]] inline bool QueuePair::enqueue_fast() noexcept {
   Qp& target = qp();
-  if (target.type() != IBV_QPT_RC || target.state() != IBV_QPS_RTS) return false;
+  if (target.type() != IBV_QPT_RC || target.state() != IBV_QPS_RTS || target.engine().checker() != nullptr)
+    return false;
   const std::byte* const block = sends_.at(fetched_);
   const auto control = load<mlx5_wqe_ctrl_seg>(block);
   const std::uint32_t opcode = be32toh(control.opmod_idx_opcode) & 0xff0000ff;  // with its modifier

@@ -63,27 +63,21 @@ int post(PostedQueue& queue, const char* name, auto call, auto* named, Request* 
       });
 }
 
-/// What a PollGuard does for the soft device. False if the CQ is known to be empty.
-[[gnu::always_inline]] inline bool make_progress(CardCq& queue) noexcept {
+/// What a PollGuard does for the soft device.
+[[gnu::always_inline]] inline void make_progress(CardCq& queue) noexcept {
   Runtime& runtime = Runtime::get();
   runtime.lock().give_way();
-  if (!runtime.lock_engine()) return true;
-  bool has_completions = true;
+  if (!runtime.lock_engine()) return;
   if (queue.watch_hook.linked()) {
     if (Watcher::has_direct_use()) Watcher::get().look_at_all();
     queue.before_poll();
     runtime.engine().scheduler().settle();
-    has_completions = queue.cq().size() != 0;
-    runtime.poll(has_completions);
-    has_completions = has_completions || queue.cq().size() != 0;
-    queue.cq().note_poll(!has_completions);
-    if (runtime.policy().should_pause()) {
-      runtime.unlock_and_pause(queue.cq());
-      return true;
-    }
+    const bool had_completions = queue.cq().size() != 0;
+    runtime.poll(had_completions);
+    queue.cq().note_poll(!had_completions && queue.cq().size() == 0);
+    if (runtime.policy().should_pause()) return runtime.unlock_and_pause(queue.cq());
   }
   runtime.lock().unlock();
-  return has_completions;
 }
 
 [[gnu::flatten]] int post_send(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** bad) {
@@ -127,8 +121,8 @@ void wr_start(ibv_qp_ex* qp) {
 int poll_cq(ibv_cq* cq, int wanted, ibv_wc* completions) {
   auto& queue = object_of<CardCq>(cq);
   if (const int error = injected_error(queue, "ibv_poll_cq")) return -error;
-  // The provider's lock would keep a loop that waits from seeing a packet at once.
-  return make_progress(queue) ? providers.poll_cq(cq, wanted, completions) : 0;
+  make_progress(queue);
+  return providers.poll_cq(cq, wanted, completions);
 }
 
 int start_poll(ibv_cq_ex* cq, ibv_poll_cq_attr* attributes) {

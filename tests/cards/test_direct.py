@@ -1,0 +1,57 @@
+"""The direct data path on the mlx5 card: its C++ tests, whose judge is libmlx5, and its Python ones."""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from launch import BUILD
+
+
+def on_the_card(launcher, *command, **settings):
+    return launcher.run(*command, flags=["--card", "mlx5"], env={"VERBSMITH_DRIVER": "system", **settings})
+
+
+@pytest.mark.parametrize("entry_size", ["64", "128"])
+def test_cpp(launcher, entry_size):
+    output = on_the_card(launcher, BUILD / "tests/cards/direct_tests", MLX5_CQE_SIZE=entry_size)
+    assert "[  SKIPPED ]" not in output
+    assert int(re.search(r"\[  PASSED  \] (\d+) tests", output)[1]) >= 69
+
+
+def test_python(launcher):
+    cases = Path(__file__).parent / "direct/array_calls.py"
+    assert "4 passed" in on_the_card(launcher, sys.executable, "-m", "pytest", "-q", cases)
+
+
+def test_entries_with_signatures_are_refused(launcher):
+    program = """
+from pyverbs.device import Context
+from pyverbs.pd import PD
+from pyverbs.providers.mlx5.direct import DirectCQ
+from pyverbs.pyverbs_error import PyverbsRDMAError
+from pyverbs.qp import QP, QPInitAttr
+context = Context(name="mlx5_0")
+cq = DirectCQ(context)
+try:
+    QP(PD(context), QPInitAttr(2, scq=cq, rcq=cq))
+except PyverbsRDMAError as error:
+    print(error)
+"""
+    output = on_the_card(launcher, sys.executable, "-c", program, MLX5_QP_SIGNATURE="1")
+    assert "unset MLX5_QP_SIGNATURE" in output
+
+
+def test_another_vendor_is_refused(launcher):
+    program = """
+from pyverbs.device import Context
+from pyverbs.providers.mlx5.direct import DirectCQ
+try:
+    DirectCQ(Context(name="efa_0"))
+except Exception as error:
+    print(error)
+"""
+    output = launcher.run(
+        sys.executable, "-c", program, flags=["--card", "efa"], env={"VERBSMITH_DRIVER": "system"}
+    )
+    assert "efa_0 is not an mlx5 device" in output
