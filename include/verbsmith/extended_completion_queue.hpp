@@ -325,6 +325,17 @@ class ExtendedCompletionQueue : public CompletionQueue {
     }
     return CompletionView(state_->entry);
   }
+  /// `current()`, but on a NIC also the last entry of a batch that has ended, of which the library has a
+  /// copy. Programs in C read that one from the ring.
+  /// Throws: EINVAL if there is neither.
+  /// Threads: one at a
+  /// time.
+  [[nodiscard]] CompletionView latest() const {
+    if (state().entry != nullptr) [[likely]]
+      return CompletionView(state_->entry);
+    const bool has_copy = !state_->in_batch && state_->saved.face.read_opcode != nullptr;
+    return has_copy ? CompletionView(&state_->saved.face) : current();
+  }
 
  private:
   /// Begins a batch of the device's.

@@ -28,6 +28,7 @@ class Module:
     supplement: dict[str, Members] = dataclasses.field(default_factory=dict)
     macros: Members = dataclasses.field(default_factory=dict)  # the same for macros
     underscored: list[str] = dataclasses.field(default_factory=list)  # macros that pyverbs spells _NAME
+    trailing: str = "$^"  # a pattern for the macros that pyverbs spells NAME_
 
 
 def bits(prefix: str, names: str) -> Members:
@@ -123,6 +124,31 @@ MODULES = [
         "libmlx5",
         ["infiniband/mlx5dv.h"],
         names="MLX5(DV)?_(?!IB_UAPI)",
+        supplement={
+            "mlx5dv_context_attr_comp_mask": {"MLX5DV_CONTEXT_ATTR_MASK_FD_ARRAY": 1},
+            "mlx5dv_context_comp_mask": {
+                "MLX5DV_CONTEXT_MASK_MAX_DC_RD_ATOM": 1 << 14,
+                "MLX5DV_CONTEXT_MASK_REG_C0": 1 << 15,
+                "MLX5DV_CONTEXT_MASK_OOO_RECV_WRS": 1 << 16,
+            },
+            "mlx5dv_context_flags": {"MLX5DV_CONTEXT_FLAGS_BLUEFLAME": 1 << 8},
+            "mlx5dv_devx_create_event_channel_flags": {
+                "MLX5DV_DEVX_CREATE_EVENT_CHANNEL_FLAGS_OMIT_EV_DATA": 1
+            },
+            "mlx5dv_flow_action_type": {"MLX5DV_FLOW_ACTION_COUNTERS_DEVX_WITH_OFFSET": 8},
+            "mlx5dv_flow_matcher_attr_mask": {"MLX5DV_FLOW_MATCHER_MASK_IB_PORT": 2},
+            "mlx5dv_obj_type": {"MLX5DV_OBJ_DEVX": 1 << 7},
+            "mlx5dv_qp_create_flags": {"MLX5DV_QP_CREATE_OOO_DP": 1 << 7},
+        },
+        macros={
+            "MLX5DV_DM_TYPE_ENCAP_SW_ICM": 4,
+            "MLX5DV_FLOW_TABLE_TYPE_RDMA_TRANSPORT_RX": 5,
+            "MLX5DV_FLOW_TABLE_TYPE_RDMA_TRANSPORT_TX": 6,
+            "MLX5DV_REG_DMABUF_ACCESS_DATA_DIRECT": 1,
+            "MLX5DV_UAR_ALLOC_TYPE_NC_DEDICATED": 1 << 31,
+            "MLX5DV_VAR_ALLOC_FLAG_TLP": 1,
+        },
+        trailing="MLX5DV_(QUERY_PORT|FLOW_TABLE_TYPE|FLOW_ACTION_PACKET_REFORMAT|REG_DMABUF|VAR_ALLOC)_",
         underscored=[
             "MLX5DV_PP_ALLOC_FLAGS_DEDICATED_INDEX",
             "MLX5DV_RES_TYPE_DBR",
@@ -196,6 +222,8 @@ def collect(module: Module, compiler: Compiler) -> tuple[dict[str, Members], Mem
         (enums.setdefault(enum_of[name], {}) if enum_of.get(name) else loose)[name] = value
     for name, members in module.supplement.items():
         enums[name] = enums.get(name, {}) | members
+        loose = {key: value for key, value in loose.items() if key not in members}
+    loose |= {f"{name}_": value for name, value in loose.items() if re.match(module.trailing, name)}
     return enums, loose | {f"_{name}": loose[name] for name in module.underscored}
 
 

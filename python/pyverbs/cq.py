@@ -271,6 +271,7 @@ class CQEX(BaseCQ, c_type="ibv_cq_ex", quick=("req_notify", "ack_events")):
     """A CQ whose entries are read in place, field by field. It serves wherever a CQ does.
 
     The `read_*` calls describe the entry that `start_poll` or `poll_next` found last; without one they raise.
+    On a NIC, the last entry of a batch stays readable after `end_poll`.
     """
 
     status = field(show=one_of(e.ibv_wc_status), doc="The status of the current entry.", writable=True)

@@ -42,5 +42,16 @@ class PyverbsCompletionError(PyverbsRDMAError):
     wc: WC
 
 
+class PyverbsDevxError(PyverbsRDMAError):
+    """The firmware of an mlx5 card refused a command."""
+
+    #: That of the command.
+    opcode: int
+    #: The kind of refusal, such as 3 for a bad parameter.
+    status: int
+    #: Tells NVIDIA which check of the firmware failed.
+    syndrome: int
+
+
 class PyverbsUserError(PyverbsError):
     """A call that cannot be right, such as one on a closed object. It never reached the device."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from pyverbs import libibverbs_enums as e
 from pyverbs._arguments import expect
@@ -64,17 +64,11 @@ class QP(Resource, c_type="ibv_qp"):
         expect(creator, (PD, Context), "QP: creator")
         expect(init_attr, QPInitAttr if isinstance(creator, PD) else QPInitAttrEx, "QP: init_attr")
         expect(qp_attr, QPAttr, "QP: qp_attr", or_none=True)
-        queues = init_attr.send_cq, init_attr.recv_cq, init_attr.srq
         if isinstance(init_attr, QPInitAttrEx):
-            scopes = init_attr.pd, init_attr.xrcd, init_attr.ind_table
-            key = bytes(init_attr.hash_conf.rx_hash_key if init_attr.hash_conf else ())
-            self._create_extended_(creator, init_attr, *queues, *scopes, init_attr.hash_conf, key)
-            self._depend_on_(*scopes)
-            self._ind_table_ = init_attr.ind_table
+            self._open_extended_(self._create_extended_, creator, init_attr)
         else:
-            self._create_(creator, init_attr, *queues)
-        self._send_cq_, self._recv_cq_, self._srq_ = queues
-        self._depend_on_(creator, *queues)
+            self._create_(creator, init_attr, init_attr.send_cq, init_attr.recv_cq, init_attr.srq)
+            self._keep_queues_(creator, init_attr)
         if qp_attr is not None:
             needs_no_peer = self.qp_type in (e.IBV_QPT_UD, e.IBV_QPT_RAW_PACKET)
             (self.to_rts if needs_no_peer else self.to_init)(qp_attr)
@@ -195,6 +189,25 @@ class QP(Resource, c_type="ibv_qp"):
     @native(failure="Failed to detach from a multicast group")
     def detach_mcast(self, gid: GID, lid: int = 0) -> None:
         """Stop receiving the datagrams of a multicast group."""
+
+    def _open_extended_(
+        self, create: Callable[..., None], creator: Resource, init_attr: QPInitAttrEx
+    ) -> None:
+        queues = init_attr.send_cq, init_attr.recv_cq, init_attr.srq
+        scopes = init_attr.pd, init_attr.xrcd, init_attr.ind_table
+        key = bytes(init_attr.hash_conf.rx_hash_key if init_attr.hash_conf else ())
+        create(creator, init_attr, *queues, *scopes, init_attr.hash_conf, key)
+        self._depend_on_(*scopes)
+        self._ind_table_ = init_attr.ind_table
+        self._keep_queues_(creator, init_attr)
+
+    def _keep_queues_(self, creator: Resource, init_attr: QPInitAttr | QPInitAttrEx) -> None:
+        self._send_cq_, self._recv_cq_, self._srq_ = queues = (
+            init_attr.send_cq,
+            init_attr.recv_cq,
+            init_attr.srq,
+        )
+        self._depend_on_(creator, *queues)
 
     def _move_(self, qp_attr: QPAttr, source: int, target: int) -> None:
         expect(qp_attr, QPAttr, "QP: qp_attr")

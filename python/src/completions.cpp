@@ -79,17 +79,14 @@ using Extended = Brief<ExtendedCompletionQueue>;
 
 template <auto read>
 void def_reader(const char* name) {
-  def(name, [](Extended self) { return (self->current().*read)(); });
+  def(name, [](Extended self) { return (self->latest().*read)(); });
 }
 
 void bind_extended_queue() {
   def("CQEX._create_", [](Resource& self, Context& context, ibv_cq_init_attr_ex& given,
                           CompletionChannel* channel, ProtectionDomain* parent_domain) {
-    ibv_cq_init_attr_ex attributes = given;
     Links links;
-    attributes.channel = links.optional(channel);
-    attributes.parent_domain =
-        links.needed_if(given.comp_mask & IBV_CQ_INIT_ATTR_MASK_PD, parent_domain, "parent_domain");
+    const ibv_cq_init_attr_ex attributes = links.of_cq(given, channel, parent_domain);
     show(self, hold<CompletionQueue>(self, context.create_extended_cq(attributes, links.take())).native_ex());
   });
   def("CQEX.start_poll", [](Extended self, ibv_poll_cq_attr* attributes) {
@@ -112,7 +109,7 @@ void bind_extended_queue() {
   def_reader<&CompletionView::cvlan>("CQEX.read_cvlan");
   def_reader<&CompletionView::flow_tag>("CQEX.read_flow_tag");
   def_reader<&CompletionView::tag_info>("CQEX.read_tm_info");
-  def("CQEX.read_completion_wallclock_ns", [](Extended self) { return self->current().wallclock().count(); });
+  def("CQEX.read_completion_wallclock_ns", [](Extended self) { return self->latest().wallclock().count(); });
 }
 
 const Binder completions_binder([] {

@@ -6,7 +6,8 @@
 #include <string>
 #include <utility>
 
-#include "verbsmith/handle.hpp"
+#include "verbsmith/completion_channel.hpp"
+#include "verbsmith/protection_domain.hpp"
 
 namespace verbsmith::python {
 
@@ -25,6 +26,14 @@ class Links {
     if (needed && !handle)
       throw Error(EINVAL, std::string("these attributes need ") + name + ", but it is None");
     return optional(handle);
+  }
+
+  ibv_cq_init_attr_ex of_cq(ibv_cq_init_attr_ex attributes, const CompletionChannel* channel,
+                            const ProtectionDomain* parent_domain) {
+    attributes.channel = optional(channel);
+    attributes.parent_domain =
+        needed_if(attributes.comp_mask & IBV_CQ_INIT_ATTR_MASK_PD, parent_domain, "parent_domain");
+    return attributes;
   }
 
   Parents take() { return std::move(parents_); }

@@ -10,6 +10,7 @@
 #include "verbsmith/device_memory.hpp"
 #include "verbsmith/fork.hpp"
 #include "verbsmith/memory_window.hpp"
+#include "verbsmith/mlx5/memory.hpp"
 #include "verbsmith/protection_domain.hpp"
 #include "verbsmith/provider_buffer.hpp"
 
@@ -208,6 +209,11 @@ void bind_registration() {
                                        Access access, int descriptor, std::uint64_t offset) {
     open(self, pd.register_dmabuf(descriptor, offset, length, access, offset));
   });
+  def("Mlx5DmaBufMR._register_mlx5_",
+      [](Resource& self, ProtectionDomain& pd, std::uint64_t offset, std::size_t length, std::uint64_t iova,
+         int descriptor, Access access, mlx5::DmabufFlags flags) {
+        open(self, mlx5::register_dmabuf(pd, descriptor, offset, length, access, flags, iova));
+      });
   def("MW._create_",
       [](Resource& self, ProtectionDomain& pd, WindowType type) { hold(self, pd.create_window(type)); });
   def("inc_rkey", [](std::uint32_t rkey) { return ibv_inc_rkey(rkey); });

@@ -49,24 +49,10 @@ void bind_creation() {
       [](Resource& self, Context& context, ibv_qp_init_attr_ex& given, CompletionQueue* send_cq,
          CompletionQueue* recv_cq, SharedReceiveQueue* srq, ProtectionDomain* pd, XrcDomain* xrcd,
          IndirectionTable* table, ibv_rx_hash_conf* hash, Bytes key) {
-        ibv_qp_init_attr_ex attributes = given;
-        const std::uint32_t mask = given.comp_mask;
-        const bool receives_xrc = given.qp_type == IBV_QPT_XRC_RECV;
-        Links links;
-        link_queues(attributes, links, (mask & IBV_QP_INIT_ATTR_IND_TABLE) == 0, send_cq, recv_cq, srq);
-        attributes.pd = links.needed_if((mask & IBV_QP_INIT_ATTR_PD) || !receives_xrc, pd, "pd");
-        attributes.xrcd = links.needed_if((mask & IBV_QP_INIT_ATTR_XRCD) || receives_xrc, xrcd, "xrcd");
-        attributes.rwq_ind_tbl = links.needed_if(mask & IBV_QP_INIT_ATTR_IND_TABLE, table, "ind_table");
-        if (hash) {
-          if (hash->rx_hash_key_len > key.size())
-            throw Error(EINVAL, "rx_hash_key is shorter than rx_hash_key_len");
-          attributes.rx_hash_conf = *hash;
-          attributes.rx_hash_conf.rx_hash_key =
-              reinterpret_cast<std::uint8_t*>(const_cast<std::byte*>(key.data()));
-        }
-        const Pair& pair = hold<QueuePair>(self, Pair{context.create_qp(attributes, links.take())});
-        if (pair.native_ex()) show(self, pair.native_ex());
-        given.cap = attributes.cap;
+        open_extended(self, given, {send_cq, recv_cq, srq, pd, xrcd, table, hash, key},
+                      [&](ibv_qp_init_attr_ex& attributes, Parents parents) {
+                        return context.create_qp(attributes, std::move(parents));
+                      });
       });
   def("QP._open_existing_", [](Resource& self, XrcDomain& xrcd, std::uint32_t number) {
     hold<QueuePair>(self, Pair{xrcd.open_qp(number)});
@@ -131,4 +117,27 @@ const Binder queue_pair_binder([] {
 });
 
 }  // namespace
+
+void open_extended(Resource& self, ibv_qp_init_attr_ex& given, const QpLinks& linked,
+                   const std::function<QueuePair(ibv_qp_init_attr_ex&, Parents)>& create) {
+  const auto& [send_cq, recv_cq, srq, pd, xrcd, table, hash, key] = linked;
+  ibv_qp_init_attr_ex attributes = given;
+  const std::uint32_t mask = given.comp_mask;
+  const bool receives_xrc = given.qp_type == IBV_QPT_XRC_RECV;
+  Links links;
+  link_queues(attributes, links, (mask & IBV_QP_INIT_ATTR_IND_TABLE) == 0, send_cq, recv_cq, srq);
+  attributes.pd = links.needed_if((mask & IBV_QP_INIT_ATTR_PD) || !receives_xrc, pd, "pd");
+  attributes.xrcd = links.needed_if((mask & IBV_QP_INIT_ATTR_XRCD) || receives_xrc, xrcd, "xrcd");
+  attributes.rwq_ind_tbl = links.needed_if(mask & IBV_QP_INIT_ATTR_IND_TABLE, table, "ind_table");
+  if (hash) {
+    if (hash->rx_hash_key_len > key.size())
+      throw Error(EINVAL, "rx_hash_key is shorter than rx_hash_key_len");
+    attributes.rx_hash_conf = *hash;
+    attributes.rx_hash_conf.rx_hash_key = reinterpret_cast<std::uint8_t*>(const_cast<std::byte*>(key.data()));
+  }
+  const Pair& pair = hold<QueuePair>(self, Pair{create(attributes, links.take())});
+  if (pair.native_ex()) show(self, pair.native_ex());
+  given.cap = attributes.cap;
+}
+
 }  // namespace verbsmith::python

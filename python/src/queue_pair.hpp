@@ -3,10 +3,12 @@
 
 #include <cerrno>
 #include <deque>
+#include <functional>
 #include <memory>
 #include <stdexcept>
 #include <vector>
 
+#include "framework/convert.hpp"
 #include "verbsmith/request_builder.hpp"
 
 namespace verbsmith::python {
@@ -44,5 +46,21 @@ struct Pair : QueuePair {
     }
   }
 };
+
+/// What a QPInitAttrEx refers to. Any of it may be null.
+struct QpLinks {
+  CompletionQueue* send_cq;
+  CompletionQueue* recv_cq;
+  SharedReceiveQueue* srq;
+  ProtectionDomain* pd;
+  XrcDomain* xrcd;
+  IndirectionTable* table;
+  ibv_rx_hash_conf* hash;
+  Bytes hash_key;
+};
+
+/// Opens `self` with the QP that `create` makes of these attributes, whose `cap` gets what was granted.
+void open_extended(Resource& self, ibv_qp_init_attr_ex& given, const QpLinks& linked,
+                   const std::function<QueuePair(ibv_qp_init_attr_ex&, Parents)>& create);
 
 }  // namespace verbsmith::python

@@ -114,7 +114,8 @@ DcInitiator create_dc_initiator(const ProtectionDomain& pd, const DcInitiatorOpt
   own.dc_init_attr.dc_type = MLX5DV_DCTYPE_DCI;
   own.dc_init_attr.dci_streams = {log_of_streams(options.streams, "streams"),
                                   log_of_streams(options.max_failed_streams, "max_failed_streams")};
-  if (options.streams > 1) own.comp_mask |= MLX5DV_QP_INIT_ATTR_MASK_DCI_STREAMS;
+  if (options.streams > 1 || options.max_failed_streams > 1)
+    own.comp_mask |= MLX5DV_QP_INIT_ATTR_MASK_DCI_STREAMS;
 
   // Planned as the one other type that has no receive queue, so that no CQ is made for that.
   QpPlan plan = plan_qp(pd, {.type = QpType::xrc_send,
@@ -148,9 +149,9 @@ void reset_stream(const QueuePair& initiator, std::uint16_t stream) {
   const int result = VERBSMITH_MLX5(context, mlx5dv_dci_stream_id_reset)(initiator.native(), stream);
   if (result == 0) return;
   const Failure failure(result);
-  const std::uint32_t streams = Internals::state<QpResource>(initiator).batches.dc_streams;
-  Problem problem;
-  if (stream >= streams) problem = streams == 0 ? "it is no DC initiator" : format("it has only {}", streams);
+  const bool has_streams = Internals::state<QpResource>(initiator).batches.dc_streams > 1;
+  const char* problem =
+      has_streams ? "that stream may not have failed" : "it is no DC initiator with streams";
   throw failure.error(context, format("reset stream {} of QP {}", stream, initiator.number()), problem);
 }
 

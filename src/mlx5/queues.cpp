@@ -19,7 +19,8 @@ struct QpWishes {
     const auto asks = [&](std::uint64_t bit) { return (given.comp_mask & bit) != 0; };
     if (asks(MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS)) features = QpFeatures{given.create_flags};
     if (asks(MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS)) requests = Requests{given.send_ops_flags};
-    if (asks(MLX5DV_QP_INIT_ATTR_MASK_DCI_STREAMS)) streams = given.dc_init_attr.dci_streams;
+    has_streams = asks(MLX5DV_QP_INIT_ATTR_MASK_DCI_STREAMS);
+    if (has_streams) streams = given.dc_init_attr.dci_streams;
     is_target = asks(MLX5DV_QP_INIT_ATTR_MASK_DC) && given.dc_init_attr.dc_type == MLX5DV_DCTYPE_DCT;
     is_initiator = asks(MLX5DV_QP_INIT_ATTR_MASK_DC) && given.dc_init_attr.dc_type == MLX5DV_DCTYPE_DCI;
   }
@@ -27,6 +28,7 @@ struct QpWishes {
   QpFeatures features = QpFeatures::none;
   Requests requests = Requests::none;
   mlx5dv_dci_streams streams{};
+  bool has_streams;
   bool is_target;
   bool is_initiator;
 };
@@ -82,7 +84,8 @@ void note_wishes(QpResource& state, const ibv_qp_init_attr_ex& granted, const Qp
   batches.direct_operations = to_native(wishes.requests);
   batches.max_inline_data = granted.cap.max_inline_data;
   if (wishes.is_initiator) {
-    batches.dc_streams = 1U << wishes.streams.log_num_concurent;
+    // Its attributes say how many streams run at once, and do not limit their ids.
+    batches.dc_streams = wishes.has_streams ? UINT16_MAX + 1 : 1;
     batches.set_dc_address = address_to_target;
   }
   if (ibv_qp_ex* extended = state.extended.value_or(nullptr))

@@ -47,8 +47,8 @@ def test_a_scoped_batch_ends_however_it_is_left(receiver):
     assert list(unused) == []
     with pytest.raises(KeyError, match="1"), receiver.cq.batch() as entries:
         raise KeyError(next(entries).wr_id)
-    with pytest.raises(PyverbsError, match="no current completion"):
-        receiver.cq.read_opcode()
+    with pytest.raises(PyverbsError, match="no batch to continue"):
+        receiver.cq.poll_next()
     assert drain(receiver.cq) == [2, 3]
 
 

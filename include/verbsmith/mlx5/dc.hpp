@@ -90,7 +90,8 @@ struct DcInitiatorOptions {
                           Operations::write_with_immediate | Operations::read;
   Requests requests = Requests::none;  ///< `copy`, `raw` or both
   bool signal_all = false;             ///< every request has a completion, whatever its flags
-  /// A power of two. Streams run side by side, and a request that fails takes only its own stream with it.
+  /// How many streams run side by side: a power of two. With more than one, a request may name any stream,
+  /// and if it fails, it takes only that stream with it.
   std::uint32_t streams = 1;
   std::uint32_t max_failed_streams = 1;    ///< a power of two: when so many have failed, the initiator does
   Source source{};                         ///< its port and GID
@@ -131,7 +132,7 @@ class DcInitiator : public QueuePair {
                                               const DcInitiatorOptions& options = {});
 
 /// Lets a stream whose request has failed take requests again. Poll its flushed completions first.
-/// Throws: EINVAL unless `initiator` is a DC initiator that has the stream, or the driver's errno if it
+/// Throws: EINVAL unless `initiator` is a DC initiator with streams, or the driver's errno if it
 /// refuses.
 /// Threads: any.
 /// Man: mlx5dv_dci_stream_id_reset(3).
@@ -158,7 +159,7 @@ class DcRoute {
 
   /// The address handle.
   [[nodiscard]] const AddressHandle& port() const noexcept { return port_; }
-  /// For `.to(...)`, on one of the initiator's streams.
+  /// For `.to(...)`, on a stream of an initiator that has streams.
   [[nodiscard]] DcDestination stream(std::uint16_t stream) const noexcept {
     return {port_.native(), key_, target_, stream};
   }

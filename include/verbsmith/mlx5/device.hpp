@@ -64,8 +64,7 @@ inline constexpr Capabilities all_capabilities{(MLX5DV_CONTEXT_MASK_DC_ODP_CAPS 
 [[nodiscard]] Context open(const Device& device, OpenFlags flags = OpenFlags::none);
 /// The same with privileges, which are descriptors of files such as /dev/infiniband/mlx5_perm_ctrl_local.
 /// They count if `comp_mask` has bit 0, which newer releases call MLX5DV_CONTEXT_ATTR_MASK_FD_ARRAY.
-/// Throws:
-/// EOPNOTSUPP for a device that is not mlx5, or the driver's errno if it refuses.
+/// Throws: EOPNOTSUPP for a device that is not mlx5, or the driver's errno if it refuses.
 /// Man: mlx5dv_open_device(3).
 [[nodiscard]] Context open(const Device& device, mlx5dv_context_attr attributes,
                            std::span<const int> privileges);

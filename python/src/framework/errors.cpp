@@ -7,6 +7,7 @@
 #include "framework/object.hpp"
 #include "verbsmith/completion.hpp"
 #include "verbsmith/error.hpp"
+#include "verbsmith/mlx5/devx.hpp"
 
 namespace verbsmith::python {
 namespace {
@@ -19,7 +20,8 @@ nb::object pyverbs_error_of(const char* name, std::string_view message, Argument
 
 void set_error(const nb::object& error) { PyErr_SetObject(error.type().ptr(), error.ptr()); }
 
-nb::object rdma_error_of(const std::system_error& error, std::string_view failure) {
+nb::object rdma_error_of(const std::system_error& error, std::string_view failure,
+                         const char* type = "PyverbsRDMAError") {
   std::string message = error.what();
   const int code = error.code().value();
   if (const auto suffix = " (" + error.code().message() + ")"; message.ends_with(suffix)) {
@@ -27,7 +29,7 @@ nb::object rdma_error_of(const std::system_error& error, std::string_view failur
   }
   if (!failure.empty()) message = std::string(failure) + ": " + message;
   const bool is_errno = error.code().default_error_condition().category() == std::generic_category();
-  const char* type = is_errno && code == ETIMEDOUT ? "PyverbsTimeoutError" : "PyverbsRDMAError";
+  if (is_errno && code == ETIMEDOUT) type = "PyverbsTimeoutError";
   return pyverbs_error_of(type, message, is_errno ? code : EIO);
 }
 
@@ -40,6 +42,12 @@ PyObject* set_python_error(std::string_view failure) noexcept {
     } catch (const PostError& error) {
       const nb::object refusal = rdma_error_of(error, failure);
       refusal.attr("position") = error.position();
+      set_error(refusal);
+    } catch (const mlx5::DevxError& error) {
+      const nb::object refusal = rdma_error_of(error, failure, "PyverbsDevxError");
+      refusal.attr("opcode") = error.opcode();
+      refusal.attr("status") = error.status();
+      refusal.attr("syndrome") = error.syndrome();
       set_error(refusal);
     } catch (const CompletionError& error) {
       nb::module_::import_("pyverbs.cq");  // for the class WC
