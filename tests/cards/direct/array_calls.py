@@ -5,6 +5,7 @@ import time
 
 import numpy as np
 import pytest
+
 import pyverbs.enums as e
 import pyverbs.providers.mlx5.mlx5_enums as dve
 from pyverbs.addr import AH, AHAttr, GlobalRoute
