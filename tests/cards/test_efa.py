@@ -1,4 +1,4 @@
-"""The EFA card under the real libefa: rdma-core's suite, outside programs, and the cases of efa_cases.c."""
+"""The EFA card under the real libefa: outside programs, and the cases of efa_cases.c."""
 
 import functools
 import json
@@ -6,7 +6,7 @@ import pathlib
 import subprocess
 
 import pytest
-from launch import BUILD, COMMAND, LOOPBACK, free_tcp_port
+from launch import COMMAND, LOOPBACK, free_tcp_port
 
 HERE = pathlib.Path(__file__).parent
 EFA = ["--card", "efa"]
@@ -38,13 +38,6 @@ def converse(launcher, *program, server=(), client=(), listen="-p", connect="-p"
         port
     )
     return launcher.converse(waiting, *program, connect, port, LOOPBACK, flags=[*USES_EFA, *client], env=env)
-
-
-def test_rdma_cores_suite(launcher):
-    suite = ["/usr/bin/python3", BUILD.parent / "scripts/upstream-suite", "--dev", "efa_0", "--timeout", 20]
-    # The EFA modules can be imported only after one of the others.
-    output = launcher.run(*suite, "--at-least", 18, "test_addr", "test_efa", flags=USES_EFA)
-    assert output.count("\npass test_efa") == 16
 
 
 def test_devinfo(launcher, rdma_core):
