@@ -8,34 +8,27 @@
 namespace verbsmith::python {
 namespace {
 
-/// Returns the capacity that was granted.
-ibv_qp_cap hold_srd(Resource& self, const Context& context, ibv_qp_init_attr_ex attributes,
-                    const efa::QpInitAttr& own, CompletionQueue* send_cq, CompletionQueue* recv_cq,
-                    SharedReceiveQueue* srq, ProtectionDomain* pd) {
-  Links links;
-  attributes.send_cq = links.needed_if(true, send_cq, "a send CQ");
-  attributes.recv_cq = links.needed_if(true, recv_cq, "a receive CQ");
-  attributes.srq = links.optional(srq);
-  attributes.pd = links.needed_if(true, pd, "pd");
-  const Pair& pair = hold<QueuePair>(self, Pair{efa::create_qp(context, attributes, own, links.take())});
-  if (pair.native_ex()) show(self, pair.native_ex());
-  return attributes.cap;
+void open_srd(Resource& self, const Context& context, ibv_qp_init_attr_ex& given, const efa::QpInitAttr& own,
+              const QpLinks& linked) {
+  open_extended(self, given, linked, [&](ibv_qp_init_attr_ex& attributes, Parents parents) {
+    return efa::create_qp(context, attributes, own, std::move(parents));
+  });
 }
 
 void bind_srd() {
   def("SRDQP._create_", [](Resource& self, ProtectionDomain& pd, ibv_qp_init_attr& given,
                            CompletionQueue* send_cq, CompletionQueue* recv_cq, SharedReceiveQueue* srq) {
-    const ibv_qp_init_attr_ex attributes{.cap = given.cap,
-                                         .qp_type = given.qp_type,
-                                         .sq_sig_all = given.sq_sig_all,
-                                         .comp_mask = IBV_QP_INIT_ATTR_PD};
-    given.cap = hold_srd(self, pd.context(), attributes, {}, send_cq, recv_cq, srq, &pd);
+    ibv_qp_init_attr_ex attributes{.cap = given.cap,
+                                   .qp_type = given.qp_type,
+                                   .sq_sig_all = given.sq_sig_all,
+                                   .comp_mask = IBV_QP_INIT_ATTR_PD};
+    open_srd(self, pd.context(), attributes, {}, {send_cq, recv_cq, srq, &pd});
+    given.cap = attributes.cap;
   });
   def("SRDQPEx._create_srd_",
       [](Resource& self, Context& context, ibv_qp_init_attr_ex& given, efa::QpInitAttr& own,
-         CompletionQueue* send_cq, CompletionQueue* recv_cq, SharedReceiveQueue* srq, ProtectionDomain* pd) {
-        given.cap = hold_srd(self, context, given, own, send_cq, recv_cq, srq, pd);
-      });
+         CompletionQueue* send_cq, CompletionQueue* recv_cq, SharedReceiveQueue* srq,
+         ProtectionDomain* pd) { open_srd(self, context, given, own, {send_cq, recv_cq, srq, pd}); });
   def("SRDQPEx.wr_set_processing_hints",
       [](Pair& self, efa::ProcessingHints hints) { efa::set_processing_hints(self.builder(), hints); });
 }
@@ -44,11 +37,8 @@ void bind_efa_cq() {
   def("EfaCQ._create_efa_",
       [](Resource& self, Context& context, ibv_cq_init_attr_ex& given, CompletionChannel* channel,
          ProtectionDomain* parent_domain, efa::Fields fields) {
-        ibv_cq_init_attr_ex attributes = given;
         Links links;
-        attributes.channel = links.optional(channel);
-        attributes.parent_domain =
-            links.needed_if(given.comp_mask & IBV_CQ_INIT_ATTR_MASK_PD, parent_domain, "parent_domain");
+        const ibv_cq_init_attr_ex attributes = links.of_cq(given, channel, parent_domain);
         efa::Cq cq = efa::create_cq(context, attributes, fields, links.take());
         show(self, hold<ExtendedCompletionQueue, CompletionQueue>(self, std::move(cq)).native_ex());
       });

@@ -170,10 +170,11 @@ class SRDQPEx(QPEx, quick=("post_send", "post_recv")):
     def __init__(self, ctx: Context, attr_ex: QPInitAttrEx, efa_init_attr: EfaQPInitAttr) -> None:
         """Create it. The `qp_type` of `attr_ex` must be IBV_QPT_DRIVER."""
         expect(attr_ex, QPInitAttrEx, "SRDQPEx: attr_ex")
-        queues = attr_ex.send_cq, attr_ex.recv_cq, attr_ex.srq
-        self._create_srd_(ctx, attr_ex, efa_init_attr, *queues, attr_ex.pd)
-        self._send_cq_, self._recv_cq_, self._srq_ = queues
-        self._depend_on_(ctx, attr_ex.pd, *queues)
+        self._create_srd_(
+            ctx, attr_ex, efa_init_attr, attr_ex.send_cq, attr_ex.recv_cq, attr_ex.srq, attr_ex.pd
+        )
+        self._depend_on_(attr_ex.pd)
+        self._keep_queues_(ctx, attr_ex)
 
     @native
     def wr_set_processing_hints(self, hints: int) -> None:

@@ -19,6 +19,7 @@ from pyverbs.providers.mlx5._words import (
     swp_to_str,
     tunnel_offloads_to_str,
 )
+from pyverbs.providers.mlx5.mlx5dv_crypto import Mlx5CryptoLoginAttr
 from pyverbs.pyverbs_error import PyverbsRDMAError, PyverbsUserError
 
 
@@ -241,6 +242,21 @@ class Mlx5Context(Context):
         """Turn the timestamp of a recent completion into nanoseconds since 1970."""
         return _mlx5_timestamp_to_ns(ctx, device_timestamp)
 
+    @staticmethod
+    def crypto_login(ctx: Context, login_attr: Mlx5CryptoLoginAttr) -> None:
+        """Begin the context's own session, in which wrapped DEKs can be created."""
+        _mlx5_crypto_login(ctx, login_attr)
+
+    @staticmethod
+    def query_login_state(ctx: Context) -> int:
+        """Return the `mlx5dv_crypto_login_state` of that session."""
+        return _mlx5_crypto_login_state(ctx)
+
+    @staticmethod
+    def crypto_logout(ctx: Context) -> None:
+        """End that session."""
+        _mlx5_crypto_logout(ctx)
+
     @native(failure="DevX general command failed")
     def _command_(self, in_: bytes, outlen: int) -> bytes: ...
 
@@ -252,6 +268,18 @@ class Mlx5Context(Context):
 
     @native(failure="Failed to query mlx5 device")
     def _query_(self, comp_mask: int | None) -> tuple[Mlx5DVContext, tuple[int, int], list[int]]: ...
+
+
+@native(failure="Failed to create crypto login session")
+def _mlx5_crypto_login(ctx: Context, login_attr: Mlx5CryptoLoginAttr) -> None: ...
+
+
+@native(failure="Failed to query the crypto login session state")
+def _mlx5_crypto_login_state(ctx: Context) -> int: ...
+
+
+@native(failure="Failed to logout from crypto login session")
+def _mlx5_crypto_logout(ctx: Context) -> None: ...
 
 
 @native(failure="Failed to query dv port")

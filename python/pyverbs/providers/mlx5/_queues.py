@@ -23,6 +23,7 @@ from pyverbs.providers.mlx5._words import (
     qp_create_flags_to_str,
     send_ops_flags_to_str,
 )
+from pyverbs.providers.mlx5.mlx5dv_crypto import Mlx5CryptoAttr, Mlx5DEK
 from pyverbs.providers.mlx5.mlx5dv_mkey import Mlx5Mkey, Mlx5MkeyConfAttr, Mlx5MrInterleaved, Mlx5SigBlockAttr
 from pyverbs.providers.mlx5.mlx5dv_sched import Mlx5dvSchedLeaf
 from pyverbs.pyverbs_error import PyverbsUserError
@@ -188,6 +189,14 @@ class Mlx5QP(QPEx, quick=_native_methods(QPEx)):
     @native
     def wr_set_mkey_sig_block(self, block_attr: Mlx5SigBlockAttr) -> None:
         """Have the key add, check or strip a signature for each block."""
+
+    def wr_set_mkey_crypto(self, attr: Mlx5CryptoAttr) -> None:
+        """Have the key encrypt or decrypt. The DEK must stay open for as long as the key uses it."""
+        expect(attr, Mlx5CryptoAttr, "Mlx5QP.wr_set_mkey_crypto(): attr")
+        self._set_crypto_(attr, attr.dek)
+
+    @native
+    def _set_crypto_(self, attr: Mlx5CryptoAttr, dek: Mlx5DEK | None) -> None: ...
 
     @native(failure="Failed to cancel send WRs")
     def cancel_posted_send_wrs(self, wr_id: int) -> int:
