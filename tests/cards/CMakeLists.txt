@@ -17,12 +17,6 @@ endfunction()
 verbsmith_card_tests(direct)
 verbsmith_card_tests(efa)
 
-# For test_efa_library.py. It needs the EFA card, and so is no test of ctest's.
-add_executable(efa_tests efa/library_test.cpp)
-target_include_directories(efa_tests PRIVATE "${PROJECT_SOURCE_DIR}/tests")
-target_link_libraries(efa_tests PRIVATE verbsmith verbsmith_settings GTest::gmock_main)
-target_compile_options(efa_tests PRIVATE -O0)
-
 # For test_offloads.py.
 add_executable(offload_scenes offloads/cpp_scenes.cpp)
 target_link_libraries(offload_scenes PRIVATE verbsmith verbsmith_settings)

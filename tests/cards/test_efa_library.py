@@ -1,5 +1,6 @@
 """Verbsmith's own EFA calls, in C++ and in Python, with the oldest libefa and the newest."""
 
+import errno
 import pathlib
 import re
 import sys
@@ -41,3 +42,12 @@ def test_the_example_on_another_card(launcher):
     process = launcher.start(BUILD / "bin/srd", flags=["--card", "mlx5"])
     assert process.status() == 1
     assert process.output == "srd: there is no EFA device (No such device)\n"
+
+
+@pytest.mark.parametrize(("flags", "device"), [(["--card", "mlx5"], "mlx5_0"), ([], "soft0")])
+def test_another_vendors_device_is_refused_by_name(launcher, flags, device):
+    program = BUILD.parent / "tests/cards/efa/other_vendor.py"
+    lines = launcher.run(sys.executable, program, device, flags=flags).splitlines()
+    assert len(lines) == 8
+    for line in lines:
+        assert line.startswith(f"{errno.EOPNOTSUPP} ") and f"{device} is not an EFA device" in line
