@@ -103,14 +103,22 @@ def sizes(stage):
         (PyverbsUserError, dr_action.DrActionDestArray, domain, 3, [branch, branch]),
         (PyverbsUserError, dr_action.DrActionDestAttr, 2, branch.dest),
         (TypeError, dr_action.DrActionDestAttr, 1, branch.dest),
-        (PyverbsUserError, scenes.DrRule, scenes.DrMatcher(scenes.DrTable(domain, 0), 0, 0, value), value, [dr_action.DrAction()]),
+        (
+            PyverbsUserError,
+            scenes.DrRule,
+            scenes.DrMatcher(scenes.DrTable(domain, 0), 0, 0, value),
+            value,
+            [dr_action.DrAction()],
+        ),
         (PyverbsError, domain.dump, "/dev/null/no folder"),
         (PyverbsRDMAError, scenes.mlx5_vfio.Mlx5VfioContext, scenes.mlx5_vfio.Mlx5VfioAttr("mlx5_0")),
         (PyverbsUserError, domain.__init__, context, 0),
         (TypeError, copy.copy, domain),
     ]:
         expect(errors, call, *call)
-    shown = str(crypto.Mlx5DEKInitAttr(stage.pd, 0, key=b"secret")) + repr(crypto.Mlx5CryptoLoginAttr(b"secret"))
+    shown = str(crypto.Mlx5DEKInitAttr(stage.pd, 0, key=b"secret")) + repr(
+        crypto.Mlx5CryptoLoginAttr(b"secret")
+    )
     assert "secret" not in shown and b"secret".hex() not in shown
 
 

@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "verbsmith/mlx5/steering.hpp"
+#include "verbsmith/protection_domain.hpp"
 
 namespace mlx5 = verbsmith::mlx5;
 namespace dr = mlx5::dr;

@@ -67,17 +67,9 @@ static const char* names(struct mlx5dv_dr_action* const* list, size_t count) {
 
 static const char* device(const struct ibv_context* context) { return context->device->name; }
 
-/// The card's objects are known by the order in which they first came here, and by a mark of their own.
-static const char* real(const char* kind, const void* object, unsigned mark) {
-  static const void* seen[4096];
-  size_t index = 0;
-  while (seen[index] != NULL && seen[index] != object) ++index;
-  seen[index] = object;
-  return text("%s%zu/%u", kind, index, mark);
-}
-
-static const char* qp_name(const struct ibv_qp* qp) { return real("qp", qp, qp->qp_type); }
-static const char* pd_name(const struct ibv_pd* pd) { return real("pd", pd, pd->handle); }
+// The kernel's handles count the objects of a context, so they are the same in each run.
+static const char* qp_name(const struct ibv_qp* qp) { return text("qp%u", qp->handle); }
+static const char* pd_name(const struct ibv_pd* pd) { return text("pd%u", pd->handle); }
 
 static const char* match(const struct mlx5dv_flow_match_parameters* given) {
   return hex(given->match_buf, given->match_sz);

@@ -174,7 +174,7 @@ def signatures(stage):
     with_crc = mlx5dv_mkey.Mlx5SigBlockDomain(dv.MLX5DV_SIG_TYPE_CRC, crc=crc, block_size=4)
     for memory, wire in (with_dif, with_crc), (None, with_dif), (with_crc, None):
         attr = mlx5dv_mkey.Mlx5SigBlockAttr(memory, wire, 1, 0xC0, 0x3F)
-        with configuring(qp, mkey, dv.MLX5DV_MKEY_CONF_FLAG_RESET_SIG_ATTR):
+        with configuring(qp, mkey, conf_flags=1):
             qp.wr_set_mkey_sig_block(attr)
     refused(mkey.mkey_check)
     report = mkey.mkey_check()
@@ -204,15 +204,12 @@ def matchers(stage):
     stage(mlx5dv_flow.Mlx5Flow(matcher, value))
     reformat = mlx5dv_flow.Mlx5PacketReformatFlowAction
     refused(reformat, stage.context)
-    # Debian's pyverbs never destroys these, so the scene `ownership` shows that.
-    kept.extend([reformat(stage.context), reformat(stage.context, counting(7, 50), 3, 1)])
+    kept = [reformat(stage.context), reformat(stage.context, counting(7, 50), 3, 1)]
     applied = mlx5dv_flow.Mlx5FlowActionAttr(dv.MLX5DV_FLOW_ACTION_IBV_FLOW_ACTION, flow_action=kept[-1])
     say(applied.action is kept[-1])
     to_qp = mlx5dv_flow.Mlx5FlowActionAttr(dv.MLX5DV_FLOW_ACTION_DEST_IBV_QP, qp=second)
     stage(mlx5dv_flow.Mlx5Flow(matcher, mask, [applied, to_qp], 2))
-
-
-kept = []
+    stage.kept = kept  # Debian's have no close()
 
 
 def steering(stage):

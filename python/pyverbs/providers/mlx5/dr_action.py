@@ -20,7 +20,7 @@ from pyverbs.qp import QP
 
 
 class DrAction(Resource):
-    """The base of the actions, which rules may share. Closing one closes the rules and actions that use it."""
+    """The base of the actions, which rules may share. Closing one closes whatever uses it."""
 
 
 class DrActionDrop(DrAction):
@@ -133,8 +133,9 @@ class DrActionDestAttr(Struct, PyverbsCM, c_type="mlx5dv_dr_action_dest_attr"):
 
     def _branch_(self) -> tuple[DrAction | None, DrAction | None]:
         """Return the destination, and the reformat if it counts."""
+        is_plain = self.type == dv.MLX5DV_DR_ACTION_DEST
         expect(self.dest, DrAction, "DrActionDestAttr: dest")
-        if self.type == dv.MLX5DV_DR_ACTION_DEST:
+        if is_plain:
             return self.dest, None
         if self.type != dv.MLX5DV_DR_ACTION_DEST_REFORMAT:
             raise PyverbsUserError(f"Unsupported action type: {self.type}")
@@ -234,7 +235,7 @@ class DrActionFlowSample(DrAction):
 
     def __init__(self, attr: DrFlowSamplerAttr) -> None:
         expect(attr, DrFlowSamplerAttr, "DrActionFlowSample: attr")
-        table, actions = attr.default_next_table, attr._actions_
+        table, actions = attr.default_next_table, getattr(attr, "_actions_", ())
         self._create_(attr, table, actions)
         self._depend_on_(table, *actions)
 
@@ -270,13 +271,13 @@ class DrActionFlowMeter(DrAction):
 
     def __init__(self, attr: DrFlowMeterAttr) -> None:
         expect(attr, DrFlowMeterAttr, "DrActionFlowMeter: attr")
-        self._create_(attr, attr.next_table, attr._parameters_)
+        self._create_(attr, attr.next_table, getattr(attr, "_parameters_", b""))
         self._depend_on_(attr.next_table)
 
     def modify(self, attr: DrFlowMeterAttr, modify_field_select: int) -> None:
         """Take from `attr` the parameters that the mask selects. The mask is in network byte order."""
         expect(attr, DrFlowMeterAttr, "DrActionFlowMeter.modify(): attr")
-        self._modify_(attr, attr.next_table, attr._parameters_, modify_field_select)
+        self._modify_(attr, attr.next_table, getattr(attr, "_parameters_", b""), modify_field_select)
 
     @native(failure="DrActionFlowMeter creation failed")
     def _create_(self, attr: DrFlowMeterAttr, table: DrTable | None, parameters: bytes) -> None: ...

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pyverbs._arguments import expect
 from pyverbs._binding import field, native
 from pyverbs.base import Struct
-from pyverbs.providers.mlx5.mlx5dv import Mlx5Context
+from pyverbs.providers.mlx5._context import Mlx5Context
 
 
 class Mlx5VfioAttr(Struct, c_type="mlx5dv_vfio_context_attr"):

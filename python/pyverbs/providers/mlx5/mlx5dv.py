@@ -25,6 +25,7 @@ from pyverbs.providers.mlx5._words import (
     swp_to_str,
     tunnel_offloads_to_str,
 )
+from pyverbs.providers.mlx5.mlx5_vfio import Mlx5VfioAttr
 
 __all__ = [
     "Mlx5CQ",
@@ -47,6 +48,7 @@ __all__ = [
     "Mlx5UAR",
     "Mlx5UMEM",
     "Mlx5VAR",
+    "Mlx5VfioAttr",
     "Wqe",
     "WqeCtrlSeg",
     "WqeDataSeg",
