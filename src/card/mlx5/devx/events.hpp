@@ -20,6 +20,9 @@ enum class EventType : std::uint8_t {
 /// Refuses the number of an event that the card never raises.
 EventType event_type_of(std::uint16_t number);
 
+/// A descriptor of our own for the application's eventfd. Refuses any other file.
+std::shared_ptr<const Descriptor> hold_counter(int descriptor);
+
 class EventSource : public FirmwareObject {
  public:
   struct Subscription {
@@ -27,6 +30,7 @@ class EventSource : public FirmwareObject {
     EventType type;
     std::uint64_t cookie;
     bool omits_data;
+    std::shared_ptr<const Descriptor> counter{};  ///< an eventfd, which then takes the channel's place
   };
 
   void subscribe(Subscription subscription);

@@ -1,5 +1,7 @@
 #include "card/mlx5/devx/firmware.hpp"
 
+#include "soft/log.hpp"
+
 namespace verbsmith::card::mlx5::devx {
 namespace {
 
@@ -53,32 +55,59 @@ void run_handler(const FirmwareCommand& known, Call& call) {
   call.in.check_all_read();
 }
 
+void check_sizes(std::size_t input, std::size_t output) {
+  if (std::min(input, output) < header::size)
+    refuse(EINVAL, "a DevX command and its answer have at least {} bytes each", header::size);
+}
+
+/// Null for an opcode that the card lacks.
+const FirmwareCommand* find_command(std::uint32_t opcode, Way way) {
+  const auto* known = std::ranges::find(firmware_commands, opcode, &FirmwareCommand::opcode);
+  if (known == std::end(firmware_commands)) return nullptr;
+  if (known->way != way) refuse(EINVAL, "{} cannot be sent by this DevX call", known->name);
+  return known;
+}
+
+/// If the command is bad, its answer has only a status.
+std::optional<BadCommand> carry_out(const FirmwareCommand* known, Call& call) {
+  try {
+    if (known == nullptr) fail(Status::bad_opcode, "the card does not have that opcode");
+    run_handler(*known, call);
+    return std::nullopt;
+  } catch (const BadCommand& bad) {
+    call.out = Outbox(call.out.bytes().size());
+    call.out.set(header::status, static_cast<std::uint8_t>(bad.status));
+    return bad;
+  }
+}
+
 }  // namespace
 
 Object* execute(Session& session, Way way, Object* object, Command& command, unsigned input,
                 unsigned output) {
-  if (std::min(command.size(input), command.size(output)) < header::size)
-    refuse(EINVAL, "a DevX command and its answer have at least {} bytes each", header::size);
+  check_sizes(command.size(input), command.size(output));
   Call call{session, Inbox(command.bytes(input)), Outbox(command.size(output)), object};
   const std::uint32_t opcode = call.in.get(header::opcode);
-  const auto* known = std::ranges::find(firmware_commands, opcode, &FirmwareCommand::opcode);
-  const bool is_known = known != std::end(firmware_commands);
-  if (is_known && known->way != way) refuse(EINVAL, "{} cannot be sent by this DevX call", known->name);
+  const FirmwareCommand* known = find_command(opcode, way);
   // So that an output that cannot be written is found before anything has changed.
   command.put_bytes(output, call.out.bytes());
-  try {
-    if (!is_known) fail(Status::bad_opcode, "the card does not have that opcode");
-    run_handler(*known, call);
-  } catch (const BadCommand& bad) {
-    Outbox answer(header::size);
-    answer.set(header::status, static_cast<std::uint8_t>(bad.status));
-    command.put_bytes(output, answer.bytes());
-    // Programs take EOPNOTSUPP as a sign to do without, and EREMOTEIO as a fault.
-    refuse(is_known ? EREMOTEIO : EOPNOTSUPP, "the DevX command {} ({:#x}) has the status {:#x}: {}",
-           is_known ? known->name : "of no name", opcode, static_cast<unsigned>(bad.status), bad.problem);
-  }
+  const std::optional<BadCommand> bad = carry_out(known, call);
   command.put_bytes(output, call.out.bytes());
-  return call.object;
+  if (!bad) return call.object;
+  // Programs take EOPNOTSUPP as a sign to do without, and EREMOTEIO as a fault.
+  refuse(known != nullptr ? EREMOTEIO : EOPNOTSUPP, "the DevX command {} ({:#x}) has the status {:#x}: {}",
+         known != nullptr ? known->name : "of no name", opcode, static_cast<unsigned>(bad->status),
+         bad->problem);
+}
+
+std::vector<std::byte> answer_query(Session& session, Object& object, std::vector<std::byte> query,
+                                    std::size_t answer_size) {
+  check_sizes(query.size(), answer_size);
+  Call call{session, Inbox(std::move(query)), Outbox(answer_size), &object};
+  if (const auto bad = carry_out(find_command(call.in.get(header::opcode), Way::query), call))
+    log_error("an asynchronous DevX query has the status {:#x}: {}", static_cast<unsigned>(bad->status),
+              bad->problem);
+  return {call.out.bytes().begin(), call.out.bytes().end()};
 }
 
 }  // namespace verbsmith::card::mlx5::devx

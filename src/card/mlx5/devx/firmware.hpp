@@ -54,6 +54,10 @@ class FirmwareObject {
 /// with EOPNOTSUPP if the card lacks its opcode.
 Object* execute(Session& session, Way way, Object* object, Command& command, unsigned input, unsigned output);
 
+/// The answer to a query whose status only that answer reports.
+std::vector<std::byte> answer_query(Session& session, Object& object, std::vector<std::byte> query,
+                                    std::size_t answer_size);
+
 // In device_commands.cpp.
 void query_hca_cap(Call& call);
 void query_hca_vport_context(Call& call);

@@ -26,6 +26,9 @@ bool Methods::serve(Command& command) {
       {MLX5_IB_OBJECT_DEVX_UMEM, MLX5_IB_METHOD_DEVX_UMEM_REG, &Methods::register_umem},
       {MLX5_IB_OBJECT_DEVX_UMEM, MLX5_IB_METHOD_DEVX_UMEM_DEREG, &Methods::deregister_umem, true},
       {MLX5_IB_OBJECT_DEVX_ASYNC_EVENT_FD, MLX5_IB_METHOD_DEVX_ASYNC_EVENT_FD_ALLOC, &Methods::open_channel},
+      {MLX5_IB_OBJECT_DEVX_ASYNC_CMD_FD, MLX5_IB_METHOD_DEVX_ASYNC_CMD_FD_ALLOC,
+       &Methods::open_answer_channel},
+      {MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_ASYNC_QUERY, &Methods::query_object_later},
   };
   const auto* found = std::ranges::find_if(methods, [&](const Method& each) {
     return each.object == command.object() && each.method == command.method();
@@ -42,6 +45,15 @@ Object& Methods::object_of(const Command& command, unsigned attribute) const {
   if (object == nullptr)
     refuse(EINVAL, "this context has no object with the handle {}", command.handle(attribute));
   return *object;
+}
+
+const Methods::Channel& Methods::channel_of(const Command& command, unsigned attribute, bool takes_answers) {
+  const auto descriptor = static_cast<int>(command.handle(attribute));
+  const auto file = session_.find_channel(descriptor);
+  const Channel& channel = channels_[file->number()];
+  if (channel.file.lock() != file || channel.takes_answers != takes_answers)
+    refuse(EBADF, "{} is no DevX {} channel", descriptor, takes_answers ? "command" : "event");
+  return channel;
 }
 
 void Methods::send_general(Command& command) {
@@ -109,11 +121,7 @@ void Methods::subscribe(Command& command) {
   const Device& device = session_.device();
   device.require(command.has(MLX5_IB_ATTR_DEVX_SUBSCRIBE_EVENT_OBJ_HANDLE),
                  "DevX events of the whole device");
-  device.require(!command.has(MLX5_IB_ATTR_DEVX_SUBSCRIBE_EVENT_FD_NUM), "DevX events on an eventfd");
-  const auto descriptor = static_cast<int>(command.handle(MLX5_IB_ATTR_DEVX_SUBSCRIBE_EVENT_FD_HANDLE));
-  const auto file = session_.find_channel(descriptor);
-  const Channel& channel = channels_[file->number()];
-  if (channel.file.lock() != file) refuse(EBADF, "{} is no DevX event channel", descriptor);
+  const Channel& channel = channel_of(command, MLX5_IB_ATTR_DEVX_SUBSCRIBE_EVENT_FD_HANDLE, false);
   auto* source =
       dynamic_cast<EventSource*>(&object_of(command, MLX5_IB_ATTR_DEVX_SUBSCRIBE_EVENT_OBJ_HANDLE));
   if (source == nullptr) refuse(EINVAL, "that object has no DevX events");
@@ -126,8 +134,31 @@ void Methods::subscribe(Command& command) {
       command.value<std::array<std::uint16_t, most_events>>(MLX5_IB_ATTR_DEVX_SUBSCRIBE_EVENT_TYPE_NUM_LIST);
   std::vector<EventType> types(size / sizeof(std::uint16_t));
   std::ranges::transform(std::span(numbers).first(types.size()), types.begin(), event_type_of);
+  if (command.has(MLX5_IB_ATTR_DEVX_SUBSCRIBE_EVENT_FD_NUM)) {
+    if (types.size() != 1) refuse(EINVAL, "an eventfd counts one event, not {}", types.size());
+    const int counter = command.value<int>(MLX5_IB_ATTR_DEVX_SUBSCRIBE_EVENT_FD_NUM);
+    return source->subscribe({channel.file, types.front(), 0, true, hold_counter(counter)});
+  }
   const auto cookie = command.value<std::uint64_t>(MLX5_IB_ATTR_DEVX_SUBSCRIBE_EVENT_COOKIE);
-  for (const EventType type : types) source->subscribe({file, type, cookie, channel.omits_data});
+  for (const EventType type : types) source->subscribe({channel.file, type, cookie, channel.omits_data});
+}
+
+void Methods::open_answer_channel(Command& command) {
+  const auto file = session_.open_channel();
+  channels_[file->number()] = {.file = file, .takes_answers = true};
+  command.put_handle(MLX5_IB_ATTR_DEVX_ASYNC_CMD_FD_ALLOC_HANDLE, file->number());
+}
+
+void Methods::query_object_later(Command& command) {
+  const auto file = channel_of(command, MLX5_IB_ATTR_DEVX_OBJ_QUERY_ASYNC_FD, true).file.lock();
+  const auto id = command.value<std::uint64_t>(MLX5_IB_ATTR_DEVX_OBJ_QUERY_ASYNC_WR_ID);
+  std::vector<std::byte> record =
+      answer_query(session_, object_of(command, MLX5_IB_ATTR_DEVX_OBJ_QUERY_ASYNC_HANDLE),
+                   command.bytes(MLX5_IB_ATTR_DEVX_OBJ_QUERY_ASYNC_CMD_IN),
+                   command.value<std::uint16_t>(MLX5_IB_ATTR_DEVX_OBJ_QUERY_ASYNC_OUT_LEN));
+  const Bytes head = std::as_bytes(std::span(&id, 1));
+  record.insert(record.begin(), head.begin(), head.end());
+  file->push_bytes(record);
 }
 
 }  // namespace verbsmith::card::mlx5::devx

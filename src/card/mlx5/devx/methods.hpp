@@ -19,6 +19,7 @@ class Methods {
   struct Channel {
     std::weak_ptr<EventFile> file;
     bool omits_data = false;
+    bool takes_answers = false;  ///< those of asynchronous queries, and no events
   };
 
   void send_general(Command& command);
@@ -31,8 +32,11 @@ class Methods {
   void query_event_queue(Command& command);
   void open_channel(Command& command);
   void subscribe(Command& command);
+  void open_answer_channel(Command& command);
+  void query_object_later(Command& command);
 
   [[nodiscard]] Object& object_of(const Command& command, unsigned attribute) const;
+  [[nodiscard]] const Channel& channel_of(const Command& command, unsigned attribute, bool takes_answers);
 
   Session& session_;
   std::map<int, Channel> channels_;  ///< by the application's descriptor
