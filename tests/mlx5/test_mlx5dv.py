@@ -48,7 +48,10 @@ def check_scripted_card():
         "flags": dv.MLX5DV_CONTEXT_FLAGS_CQE_V1
         | dv.MLX5DV_CONTEXT_FLAGS_MPW_ALLOWED
         | dv.MLX5DV_CONTEXT_FLAGS_CQE_128B_PAD,
-        "comp_mask": 0xFF,
+        "comp_mask": 0xFF
+        | dv.MLX5DV_CONTEXT_MASK_DCI_STREAMS
+        | dv.MLX5DV_CONTEXT_MASK_WR_MEMCPY_LENGTH
+        | dv.MLX5DV_CONTEXT_MASK_CRYPTO_OFFLOAD,
         "cqe_comp_caps": {"max_num": 48, "supported_format": 5},
         "sw_parsing_caps": {"sw_parsing_offloads": 3, "supported_qpts": raw_packet},
         "striding_rq_caps": {

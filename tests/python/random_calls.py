@@ -34,6 +34,13 @@ REFUSALS = (
 )
 
 
+def parameters_of(function, signatures):
+    """A native method is named after the class of its object, which may only have inherited it."""
+    owners = type(getattr(function, "__self__", None)).__mro__
+    names = [function.__qualname__, *(f"{owner.__name__}.{function.__name__}" for owner in owners)]
+    return next((signatures[name] for name in names if name in signatures), [])
+
+
 class Player:
     def __init__(self, device_name, seed):
         self.random = random.Random(seed)
@@ -76,7 +83,7 @@ class Player:
 
     def call(self, function, signatures):
         arguments = {}
-        for name, annotation, is_required in signatures.get(function.__qualname__, []):
+        for name, annotation, is_required in parameters_of(function, signatures):
             if name == "timeout":
                 arguments[name] = 0
             elif {name, f"{function.__qualname__}.{name}"} & RAW_PARAMETERS:
@@ -112,7 +119,7 @@ def declared_parameters():
     for kind in (node for node in definitions if isinstance(node, ast.ClassDef)):
         for node in kind.body:
             if isinstance(node, ast.FunctionDef):
-                named = node.args.args[1:]
+                named = [item for item in node.args.args if item.arg not in ("self", "cls")]
                 required = len(named) - len(node.args.defaults)
                 table[f"{kind.name}.{node.name}".removesuffix(".__init__")] = [
                     (item.arg, ast.unparse(item.annotation or item), index < required)
