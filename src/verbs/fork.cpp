@@ -2,6 +2,8 @@
 
 #include <sys/mman.h>
 
+#include <atomic>
+
 #include "verbs/failure.hpp"
 #include "verbsmith/device.hpp"
 
@@ -9,14 +11,25 @@ namespace verbsmith {
 
 using namespace detail;
 
+namespace {
+
+std::atomic<bool> fork_init_has_succeeded = false;
+
+}  // namespace
+
 void enable_fork_support() {
   const int result = verbs().fork_init();
-  if (result == 0) return;
+  if (result == 0) return fork_init_has_succeeded.store(true);
   throw Failure(result).error(nullptr, "enable fork support",
                               result == EINVAL ? Problem("memory has been registered already") : Problem());
 }
 
-ForkStatus fork_status() { return static_cast<ForkStatus>(verbs().is_fork_initialized()); }
+ForkStatus fork_status() {
+  const auto status = static_cast<ForkStatus>(verbs().is_fork_initialized());
+  // A newer ibv_fork_init does nothing where it finds no need. An emulated card tells it so by interposing
+  // this very function, which our look-up passes by.
+  return status == ForkStatus::disabled && fork_init_has_succeeded ? ForkStatus::unneeded : status;
+}
 
 std::shared_ptr<void> keep_from_children(std::span<std::byte> pages) {
   // libibverbs asks the kernel by netlink each time, and only `disabled` can change.

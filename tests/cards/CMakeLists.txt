@@ -16,9 +16,9 @@ endfunction()
 
 verbsmith_card_tests(direct)
 verbsmith_card_tests(efa)
+verbsmith_card_tests(mlx5_verbs)
 
 # For test_offloads.py.
 add_executable(offload_scenes offloads/cpp_scenes.cpp)
 target_link_libraries(offload_scenes PRIVATE verbsmith verbsmith_settings)
 target_compile_options(offload_scenes PRIVATE -O0)
-verbsmith_card_tests(mlx5_verbs)

@@ -34,6 +34,10 @@ class QueuePair : public CardQp, private ReceiveSource, private LocalWork {
   /// For a firmware command, which has rules of its own for the transitions.
   void configure(const ibv_qp_attr& wanted, int mask);
 
+  /// The blocks of its send ring, and the entries of its receive ring. Either may be 0.
+  [[nodiscard]] std::uint32_t send_blocks() const noexcept { return sends_.count(); }
+  [[nodiscard]] std::uint32_t receive_entries() const noexcept { return receives_.count(); }
+
   /// What firmware commands set and read back. Nothing depends on it.
   struct Notes {
     std::uint16_t udp_source_port = 0;

@@ -112,7 +112,7 @@ def test_a_query_answers_alike_at_once_and_later(rig):
     qp, answers = rig.devx_qp(cq), Mlx5DevxCmdComp(rig.ctx)
     query = command(QUERY_QP, (0x48, 24, number_of(qp)), size=16)
     answer = qp.query(query, 0x110)
-    assert answer[24] >> 4 == RTS
+    assert (answer[24] >> 4, answer[34] >> 3 & 15) == (RTS, 4)  # the second is log_sq_size
     qp.query_async(query, 0x110, 7, answers)
     assert answers.get_async_cmd_comp(0x110, timeout=PATIENCE) == (7, answer)
     qp.query_async(command(QUERY_QP, (0x48, 24, 1), size=16), 16, 8, answers)

@@ -1,4 +1,6 @@
 // The transitions of a QP, and its query. They serve the QPs of ordinary verbs too.
+#include <bit>
+
 #include "card/mlx5/devx/general_objects.hpp"
 #include "card/mlx5/devx/qp_context.hpp"
 #include "card/mlx5/queue_pair.hpp"
@@ -184,6 +186,8 @@ void query_qp(Call& call) {
   call.out.set(context + qpc::st, static_cast<std::uint8_t>(service_of(qp)));
   if (qp.port().is_ethernet()) call.out.set(context + qpc::lag_tx_port_affinity, pair.notes.lag_port);
   call.out.set(context + qpc::user_index, qp.user_index());
+  call.out.set(context + qpc::log_sq_size, std::countr_zero(std::bit_ceil(pair.send_blocks())));
+  call.out.set(context + qpc::log_rq_size, std::countr_zero(std::bit_ceil(pair.receive_entries())));
   call.out.set(context + qpc::primary_address_path + ads::udp_sport, pair.notes.udp_source_port);
 }
 
