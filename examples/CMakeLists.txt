@@ -6,7 +6,7 @@ if(NOT TARGET verbsmith::verbsmith)
   find_package(verbsmith REQUIRED)
 endif()
 
-foreach(program IN ITEMS copy-file dc-fan-out extended-cq ping-pong srd strided-gather tso)
+foreach(program IN ITEMS copy-file dc-fan-out extended-cq key-value ping-pong srd strided-gather tso)
   string(REPLACE "-" "_" source ${program})
   add_executable(${program} ${source}.cpp)
   target_link_libraries(${program} PRIVATE verbsmith::verbsmith)

@@ -1,9 +1,10 @@
-// Several requests posted at once through an extended queue pair.
+// Several requests posted at once.
 #pragma once
 
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <utility>
 
@@ -37,6 +38,10 @@ struct BatchState {
   bool is_srd = false;
   /// Known only on libmlx5, which writes the payload of a TSO request that it has refused to a wild address.
   std::uint16_t max_tso_header = 0;
+  bool can_look_for_room = false;  ///< `awaits_first_request` may be set
+  bool is_recorded = false;        ///< the QP is a plain one, and the builders are the library's own
+  /// As granted. Known of a QP that the library created.
+  std::optional<ibv_qp_cap> capacity{};
 
   // Of a QP that mlx5's direct verbs made.
   void* direct_verbs = nullptr;  ///< its `mlx5dv_qp_ex`
@@ -46,6 +51,25 @@ struct BatchState {
   /// Null unless it is a DC initiator.
   void (*set_dc_address)(void* direct_verbs, const DcDestination&) noexcept = nullptr;
 };
+
+struct BatchTarget {
+  ibv_qp_ex* qp;
+  BatchState* state;
+};
+
+/// What tells a batch that must wait for room from one that can never fit. Only `try_submit` reads it, so the
+/// compiler drops it from other batches.
+struct BatchSize {
+  std::size_t requests = 0;
+  std::size_t most_slices = 0;
+  std::size_t most_inline = 0;
+
+  void add_slices(std::size_t count) noexcept { most_slices = count > most_slices ? count : most_slices; }
+  void add_inline(std::size_t size) noexcept { most_inline = size > most_inline ? size : most_inline; }
+};
+
+/// Ends the batch, which `problem` may have spoilt.
+Posted try_submit_batch(ibv_qp_ex* qp, BatchState& state, const char* problem, BatchSize size);
 
 /// What keeps a DC initiator from sending to `destination`, or null.
 inline const char* dc_problem(const BatchState& state, const DcDestination& destination) noexcept {
@@ -95,17 +119,28 @@ inline void attach(ibv_qp_ex* qp, std::span<const std::byte> bytes) {
 inline void attach(ibv_qp_ex*, std::nullptr_t) {}
 inline void attach(ibv_qp_ex*, Local) {}
 
-inline std::uint64_t length_of(Slices local) noexcept { return local.size(); }
-inline std::uint64_t length_of(std::span<const std::byte> bytes) noexcept { return bytes.size(); }
+template <typename Data>
+std::uint64_t length_of(const Data& data) {
+  if constexpr (std::convertible_to<const Data&, Slices>) {
+    return Slices(data).size();
+  } else {
+    return bytes_of(data).size();
+  }
+}
 }  // namespace detail
 
-/// What a batch sends: a Slice, a contiguous range of slices, or bytes, which are copied inline.
+/// Whatever `Slices` takes.
 template <typename Data>
-concept Payload =
-    std::convertible_to<const Data&, Slices> || std::convertible_to<const Data&, std::span<const std::byte>>;
+concept SliceList = std::convertible_to<const Data&, Slices>;
+
+/// What a batch sends: whatever `Slices` takes; or bytes, a string or a container, which are copied inline.
+template <typename Data>
+concept Payload = SliceList<Data> || detail::Copyable<const Data&> ||
+                  std::convertible_to<const Data&, std::span<const std::byte>>;
 
 /// Nothing is posted until `submit()`; a batch that is dropped posts nothing. Devices lock the send queue
-/// meanwhile, so do not post to the same QP in another way. The QP must outlive the batch.
+/// meanwhile, so do not post to the same QP in another way. The QP must outlive the batch. A QP that was
+/// created without `operations` takes every request but `bind`, `flush` and `atomic_write`.
 ///
 ///     auto batch = qp.batch();
 ///     batch.write(source.slice(0, 512), remote);
@@ -229,7 +264,9 @@ class Batch {
   };
 
  protected:
-  Batch(ibv_qp_ex* qp, detail::BatchState* state) : qp_(qp), state_(state) {
+  Batch(ibv_qp_ex* qp, detail::BatchState* state) : Batch(qp, state, state) {}
+  Batch(ibv_qp_ex* qp, detail::BatchState* state, detail::BatchState* facts)
+      : qp_(qp), state_(state), facts_(facts) {
     // Another thread may hold the send queue's lock while it waits for the CQ's.
     if (state != nullptr) detail::release_cq_lock_for_post();
     ibv_wr_start(qp);
@@ -241,14 +278,29 @@ class Batch {
                                   Arguments... arguments) {
     check_idle();
     auto build = [=, call = detail::require(builder, operation)](ibv_qp_ex* qp) { call(qp, arguments...); };
+    const auto attached = measure(data);
     adding_ = true;
-    if constexpr (std::same_as<Data, Slice> || std::same_as<Data, std::nullptr_t> ||
-                  std::same_as<Data, detail::Local>) {
-      return Request<decltype(build), Data>(*this, build, data);
+    ++size_.requests;
+    return Request<decltype(build), std::remove_const_t<decltype(attached)>>(*this, build, attached);
+  }
+
+  /// Returns `data` in a form that `detail::attach` takes.
+  template <typename Data>
+  [[gnu::always_inline]] auto measure(const Data& data) {
+    if constexpr (std::same_as<Data, std::nullptr_t> || std::same_as<Data, detail::Local>) {
+      return data;
+    } else if constexpr (std::same_as<Data, Slice> || detail::HoldsSlice<const Data&>) {
+      size_.add_slices(1);
+      const Slice& slice = data;
+      return slice;
     } else if constexpr (std::convertible_to<const Data&, Slices>) {
-      return Request<decltype(build), Slices>(*this, build, data);
+      const Slices slices = data;
+      size_.add_slices(slices.count());
+      return slices;
     } else {
-      return Request<decltype(build), std::span<const std::byte>>(*this, build, data);
+      const std::span<const std::byte> bytes = detail::bytes_of(data);
+      size_.add_inline(bytes.size());
+      return bytes;
     }
   }
 
@@ -296,7 +348,7 @@ class Batch {
   }
   /// Adds an RDMA read that fills `local` from the start of `remote`.
   /// Throws: ERANGE if `remote` is too short. EOPNOTSUPP if the QP lacks `Operations::read`.
-  template <std::convertible_to<Slices> Data = Slices>
+  template <SliceList Data = Slices>
   auto read(const Data& local, const RemoteSlice& remote) {
     detail::check_fits(detail::length_of(local), remote);
     return add(local, qp_->wr_rdma_read, "read", remote.rkey, remote.address);
@@ -338,7 +390,7 @@ class Batch {
   /// Adds a TCP payload that the device cuts into frames.
   /// Throws: EINVAL for an MSS of 0 or a header over 65535 bytes. EOPNOTSUPP if the QP lacks
   /// `Operations::tso`.
-  template <std::convertible_to<Slices> Data = Slices>
+  template <SliceList Data = Slices>
   auto send_tso(const Data& payload, const Segmentation& segmentation) {
     detail::check(segmentation);
     detail::check_tso_header(state_, segmentation.header.size());
@@ -363,7 +415,8 @@ class Batch {
     return add(detail::Local{}, &bind_window, "bind_window", window.native(), info);
   }
 
-  /// Posts all of the requests, or throws and posts none.
+  /// Posts all of the requests, or throws and posts none. But on a QP without `operations`, those before one
+  /// that finds the queue full stay posted, and the PostError has its position.
   /// Throws: the driver's errno if it refuses the batch, such as ENOMEM for a full send queue. EINVAL if a
   /// request lacks the destination, SRQ or target that its QP needs.
   [[gnu::always_inline]] void submit() {
@@ -373,6 +426,17 @@ class Batch {
     const int result = ibv_wr_complete(qp_);
     if (result != 0) detail::throw_batch_failure(qp_, result);
     if (earlier_keys_ != nullptr) detail::release_keys(std::exchange(earlier_keys_, nullptr), false);
+  }
+  /// Like `submit`, but a full send queue is no error. An extended QP then takes none of the requests, and a
+  /// plain one those that fit. Either way the batch is over.
+  /// Throws: what `submit` throws for any other reason. ENOMEM if even an empty queue is too short.
+  Posted try_submit() {
+    check_idle();
+    open_ = false;
+    const Posted posted = detail::try_submit_batch(qp_, *facts_, problem_, size_);
+    if (posted && earlier_keys_ != nullptr)
+      detail::release_keys(std::exchange(earlier_keys_, nullptr), false);
+    return posted;
   }
 
  private:
@@ -395,6 +459,8 @@ class Batch {
   /// Null if requests need no care at all: neither this state, nor an address, nor a pause of this thread's
   /// poll.
   detail::BatchState* state_;
+  detail::BatchState* facts_;  ///< the same, but never null
+  detail::BatchSize size_;
   bool open_ = true;
   bool adding_ = false;
 };

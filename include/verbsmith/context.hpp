@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -22,30 +23,48 @@ struct CqOptions;
 struct DmaHandleOptions;
 struct ExtendedCqOptions;
 
-/// Something that happened outside any work request. It has been acknowledged already.
+/// Something that happened outside any work request. It has been acknowledged already, and keeps nothing
+/// alive.
 /// Threads: any.
 /// Man: ibv_get_async_event(3).
 class AsyncEvent {
  public:
-  /// Copies rdma-core's form, and does not acknowledge it.
-  explicit AsyncEvent(const ibv_async_event& event) noexcept : event_(event) {}
+  /// Copies rdma-core's form, and does not acknowledge it. Until that is done, the object that it points to
+  /// cannot be destroyed, so the result names the right one.
+  explicit AsyncEvent(const ibv_async_event& event) noexcept;
 
   /// What happened.
   [[nodiscard]] EventType type() const noexcept { return static_cast<EventType>(event_.event_type); }
   /// Whether the event is about this QP, CQ, SRQ or work queue.
   template <typename Derived, typename Native>
   [[nodiscard]] bool concerns(const Handle<Derived, Native>& handle) const noexcept {
-    return handle && subject() == handle.native();
+    return handle && subject() == handle.native() && !(is_known_ && resource_.expired());
   }
+  /// The QP that the event is about. Empty if it is about something else, if the QP has been destroyed since,
+  /// or if no handle refers to it.
+  [[nodiscard]] QueuePair qp() const noexcept;
+  /// The number of that QP, also once it has been destroyed. A new QP may have the number by then.
+  [[nodiscard]] std::optional<std::uint32_t> qp_num() const noexcept { return qp_num_; }
+  /// The CQ that the event is about, or an empty handle, as for `qp`.
+  [[nodiscard]] CompletionQueue cq() const noexcept;
+  /// The SRQ that the event is about, or an empty handle, as for `qp`.
+  [[nodiscard]] SharedReceiveQueue srq() const noexcept;
+  /// The work queue that the event is about, or an empty handle, as for `qp`.
+  [[nodiscard]] WorkQueue work_queue() const noexcept;
   /// The port's number, if the event is about a port.
   [[nodiscard]] std::optional<int> port() const noexcept;
   /// In rdma-core's form. The object that it points to may have been destroyed since.
   [[nodiscard]] const ibv_async_event& native() const noexcept { return event_; }
 
  private:
+  friend class Context;
+
   [[nodiscard]] const void* subject() const noexcept;
 
   ibv_async_event event_;
+  std::weak_ptr<detail::Resource> resource_;
+  std::optional<std::uint32_t> qp_num_;
+  bool is_known_ = false;  ///< `resource_` was found
 };
 
 /// An open device. What it creates keeps it alive. Where a call takes one of rdma-core's structs, `parents`

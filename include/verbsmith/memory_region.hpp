@@ -18,7 +18,11 @@ struct RegionView {
   std::uint64_t iova = 0;
   std::uint64_t size = 0;
   std::span<std::byte> bytes{};
+  Slice whole{};  ///< cut short if the region has 4 GiB or more
 };
+
+/// Throws ERANGE unless `part` lies within `whole`.
+std::size_t offset_within(std::span<const std::byte> whole, std::span<const std::byte> part);
 }  // namespace detail
 
 /// Registered memory, which a ProtectionDomain makes. It must outlive the requests that use it.
@@ -56,6 +60,22 @@ class MemoryRegion : public Handle<MemoryRegion, ibv_mr> {
   [[nodiscard]] Slice slice(std::size_t offset = 0) const& { return slice(offset, size() - offset); }
   /// The region would be gone before the request is posted.
   void slice(std::size_t = 0, std::size_t = 0) const&& = delete;
+  /// The slice that covers `view`: a span, a string or a container whose bytes lie in the region.
+  /// Throws: ERANGE unless they do.
+  template <detail::Copyable View>
+  [[nodiscard]] Slice slice_of(View&& view) const& {
+    const std::span<const std::byte> part = detail::bytes_of(view);
+    return slice(detail::offset_within(bytes(), part), part.size());
+  }
+  template <typename View>
+  void slice_of(View&&) const&& = delete;
+  /// Lets a post take the region in place of a slice of all of it.
+  /// Throws: ERANGE unless it is shorter than 4 GiB.
+  operator const Slice&() const& {
+    if (size() > std::numeric_limits<std::uint32_t>::max()) detail::throw_bad_slice(0, size(), size());
+    return view_->whole;
+  }
+  operator const Slice&() const&& = delete;
 
   /// What a peer needs to reach the region.
   [[nodiscard]] RemoteSlice remote() const { return {iova(), size(), rkey()}; }

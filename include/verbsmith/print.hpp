@@ -151,6 +151,8 @@ using Fields = std::vector<Field>;
 [[nodiscard]] Fields fields(const cluster::RuleStatus& record);
 [[nodiscard]] Fields fields(const cluster::Target& record);
 [[nodiscard]] Fields fields(const cluster::Traffic& record);
+/// A region is not the slice that it converts to.
+Fields fields(const MemoryRegion& record) = delete;
 /// For the values that the flow specifications match.
 template <typename Value>
 [[nodiscard]] Fields fields(const Match<Value>& record);

@@ -10,6 +10,7 @@
 #include "verbsmith/dma_handle.hpp"
 #include "verbsmith/flags.hpp"
 #include "verbsmith/handle.hpp"
+#include "verbsmith/memory_region.hpp"
 #include "verbsmith/slice.hpp"
 
 namespace verbsmith {
@@ -28,6 +29,12 @@ struct RegisterOptions {
   /// Hints for the device's accesses to the region, which holds the handle.
   DmaHandle dma_handle{};
 };
+
+namespace detail {
+template <typename Values>
+inline constexpr Access usual_access =
+    std::is_const_v<typename SpanOf<Values>::element_type> ? Access::none : Access::local_write;
+}  // namespace detail
 
 /// A PD or a parent domain, which a Context makes. What is created in it keeps it alive.
 /// Man: ibv_alloc_pd(3).
@@ -57,6 +64,20 @@ class ProtectionDomain : public Handle<ProtectionDomain, ibv_pd> {
                                              RegisterOptions options = {}) const;
   [[nodiscard]] MemoryRegion register_memory(std::span<std::byte> memory, Access access = Access::local_write,
                                              RegisterOptions options = {}) const;
+  /// A region over the values of a contiguous container or a view, which must neither move nor go while the
+  /// region lives. By default the device may write to them, unless they are const.
+  /// Throws: ENOMEM if it exceeds the memlock limit. EINVAL if the DMA handle is of another context.
+  /// Man: ibv_reg_mr(3).
+  template <detail::Container Values>
+  [[nodiscard]] MemoryRegion register_memory(Values&& values, Access access = detail::usual_access<Values>,
+                                             RegisterOptions options = {}) const {
+    const std::span view(std::forward<Values>(values));
+    return register_memory(view.data(), view.size_bytes(), access, std::move(options));
+  }
+  /// A temporary container would be freed while the device can reach it.
+  template <typename Values>
+    requires(detail::Container<const Values&> && !detail::Container<Values>)
+  void register_memory(Values&& values, Access access = {}, RegisterOptions options = {}) const = delete;
   /// A region from ibv_reg_mr_ex's struct. `parents` are the handles of the buffer and the DMA handle, and
   /// the memory's owner.
   /// Throws: EBADF if the mask names a null buffer or DMA handle. EINVAL if that handle is of another
@@ -75,7 +96,10 @@ class ProtectionDomain : public Handle<ProtectionDomain, ibv_pd> {
   /// Man: ibv_reg_mr(3).
   [[nodiscard]] MemoryRegion register_address_space(Access access = Access::local_write) const;
   /// A region over part of a dma-buf, whose first byte requests name as `iova`. The descriptor stays the
-  /// caller's.
+  /// caller's, who may close it. `offset` and `iova` must lie at the same place in their pages. The soft
+  /// device takes a dma-buf that can be mapped, or a memfd.
+  /// Throws: EBADF if the descriptor is not open.
+  /// EINVAL if it is no dma-buf, or the part exceeds it. EOPNOTSUPP if the device takes no dma-bufs.
   /// Man: ibv_reg_mr(3).
   [[nodiscard]] MemoryRegion register_dmabuf(int descriptor, std::uint64_t offset, std::size_t size,
                                              Access access = Access::local_write,

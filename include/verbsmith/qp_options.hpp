@@ -38,7 +38,7 @@ struct QpOptions {
   QpCapacity capacity{};     ///< the least that the device must grant
   /// Every send has a completion, whatever its flags.
   bool signal_all = false;
-  /// Any makes it an extended QP, which has `batch()`.
+  /// Any makes it an extended QP, whose batches go straight into the send queue.
   Operations operations = Operations::none;
   QpFlags flags = QpFlags::none;     ///< mostly the offloads of a raw packet QP
   std::uint16_t max_tso_header = 0;  ///< the longest TSO header in bytes; 0 for no TSO
@@ -59,6 +59,11 @@ struct ConnectOptions {
   /// Reads and atomics in flight each way; by default 16, or the device's limit if that is less.
   std::optional<std::uint8_t> max_rd_atomic{};
   std::uint16_t pkey_index = 0;  ///< the slot of the port's P_Key table
+  /// Of the packets that this side sends with a GRH, 0 to 255. On RoCE it is the IP header's DSCP times 4,
+  /// plus its ECN bits.
+  int traffic_class = 0;
+  /// Of the packets that this side sends: 0 to 15, or on RoCE, where it is the VLAN priority, 0 to 7.
+  int service_level = 0;
 };
 
 /// For `QueuePair::activate`.

@@ -69,7 +69,7 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
   [[nodiscard]] QpAddress address(const Source& source = {}) const;
   /// Takes an RC, UC or XRC QP from `reset` or `init` until it is ready to talk to `peer`. If a step fails,
   /// the QP stays in the state that it had reached.
-  /// Throws: EINVAL for a UD, SRD or raw packet QP, or one in another state.
+  /// Throws: EINVAL for a UD, SRD or raw packet QP, for one in another state, or for an option out of range.
   /// Threads: one at a time.
   /// Man: ibv_modify_qp(3).
   void connect(const QpAddress& peer, const ConnectOptions& options = {}) const;
@@ -93,48 +93,51 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
   /// Man: ibv_post_recv(3).
   void post_recv(Slices local, std::uint64_t id = 0) const { post(detail::receive_request(local, id)); }
 
-  /// Posts a send on a connected or raw packet QP.
+  /// Posts a send on a connected or raw packet QP. A string or a container is sent inline, and so must fit
+  /// `max_inline_data`.
   /// Throws: PostError if the device refuses it, with ENOMEM for a full queue.
   /// Man: ibv_post_send(3).
   void post_send(Slices local, const SendOptions& options = {}) const {
     ibv_send_wr request;
-    detail::fill(request, IBV_WR_SEND, local, options);
-    detail::add_immediate(request, IBV_WR_SEND_WITH_IMM, options);
+    detail::fill_send(request, local, options);
     post_connected(request);
   }
-  /// Posts a datagram, of at most the port's MTU, on a UD or SRD QP.
+  template <detail::Copyable Data>
+  void post_send(Data&& data, const SendOptions& options = {}) const {
+    post_send(detail::inline_slice(data), detail::inlined(options));
+  }
+  /// Posts a datagram, of at most the port's MTU, on a UD or SRD QP. A string or a container is sent inline.
   /// Throws: EINVAL if `destination` has no address handle. PostError if the device refuses it.
   /// Man: ibv_post_send(3).
   void post_send_to(Slices local, const Destination& destination, const SendOptions& options = {}) const {
     ibv_send_wr request;
-    detail::fill(request, IBV_WR_SEND, local, options);
-    detail::add_immediate(request, IBV_WR_SEND_WITH_IMM, options);
-    request.wr.ud = {destination.route, destination.qp_num, destination.qkey};
-    if (destination.route == nullptr) fail_unaddressed();
-    detail::check_inline(request);
-    before_post();
+    detail::fill_send(request, local, options);
+    address_datagram(request, destination);
     post_unchecked(request);
   }
+  template <detail::Copyable Data>
+  void post_send_to(Data&& data, const Destination& destination, const SendOptions& options = {}) const {
+    post_send_to(detail::inline_slice(data), destination, detail::inlined(options));
+  }
   /// Posts an RDMA write to the start of `remote`. With immediate data it consumes one of the peer's
-  /// receives.
+  /// receives. A string or a container is written inline.
   /// Throws: ERANGE if `remote` is too short. PostError if the device refuses it.
   /// Man: ibv_post_send(3).
   void post_write(Slices local, const RemoteSlice& remote, const SendOptions& options = {}) const {
     ibv_send_wr request;
-    detail::fill(request, IBV_WR_RDMA_WRITE, local, options);
-    detail::add_immediate(request, IBV_WR_RDMA_WRITE_WITH_IMM, options);
-    detail::check_fits(local.size(), remote);
-    request.wr.rdma = {remote.address, remote.rkey};
+    detail::fill_write(request, local, remote, options);
     post_connected(request);
+  }
+  template <detail::Copyable Data>
+  void post_write(Data&& data, const RemoteSlice& remote, const SendOptions& options = {}) const {
+    post_write(detail::inline_slice(data), remote, detail::inlined(options));
   }
   /// Posts an RDMA read that fills `local` from the start of `remote`, on an RC or XRC QP.
   /// Throws: ERANGE if `remote` is too short. PostError if the device refuses it.
   /// Man: ibv_post_send(3).
   void post_read(Slices local, const RemoteSlice& remote, const PostOptions& options = {}) const {
     ibv_send_wr request;
-    detail::fill(request, IBV_WR_RDMA_READ, local, options);
-    detail::check_fits(local.size(), remote);
-    request.wr.rdma = {remote.address, remote.rkey};
+    detail::fill_read(request, local, remote, options);
     post_connected(request);
   }
   /// Posts an atomic addition to 8 aligned bytes at `remote`, on an RC or XRC QP. The 8 bytes of `previous`
@@ -144,9 +147,7 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
   void post_fetch_add(const Slice& previous, const RemoteSlice& remote, std::uint64_t addend,
                       const PostOptions& options = {}) const {
     ibv_send_wr request;
-    detail::fill(request, IBV_WR_ATOMIC_FETCH_AND_ADD, previous, options);
-    detail::check_fits(sizeof(std::uint64_t), remote);
-    request.wr.atomic = {remote.address, addend, 0, remote.rkey};
+    detail::fill_atomic(request, IBV_WR_ATOMIC_FETCH_AND_ADD, previous, remote, addend, 0, options);
     post_connected(request);
   }
   /// Posts an atomic compare-and-swap of 8 aligned bytes at `remote`, on an RC or XRC QP. The 8 bytes of
@@ -156,9 +157,7 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
   void post_compare_swap(const Slice& previous, const RemoteSlice& remote, std::uint64_t expected,
                          std::uint64_t desired, const PostOptions& options = {}) const {
     ibv_send_wr request;
-    detail::fill(request, IBV_WR_ATOMIC_CMP_AND_SWP, previous, options);
-    detail::check_fits(sizeof(std::uint64_t), remote);
-    request.wr.atomic = {remote.address, expected, desired, remote.rkey};
+    detail::fill_atomic(request, IBV_WR_ATOMIC_CMP_AND_SWP, previous, remote, expected, desired, options);
     post_connected(request);
   }
   /// Sends a TCP payload as many frames. Add `SendFlags::ip_checksum` for their checksums. The QP needs a
@@ -207,37 +206,121 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
   /// Throws: PostError, with the position of that request.
   /// Man: ibv_post_send(3).
   void post(const ibv_send_wr& first) const {
-    const bool needs_care = !sends_.allows(native_);
-    const bool is_datagram = needs_care && sends_datagrams_;
-    for (const ibv_send_wr* request = &first; request != nullptr; request = request->next) {
-      if (is_datagram && request->wr.ud.ah == nullptr) fail_unaddressed();
-      detail::check_inline(*request);
-    }
-    if (needs_care) before_post(first);
+    check_chain(first);
     post_unchecked(first);
   }
   /// Posts a chain of receives. If one is refused, those before it stay posted.
   /// Throws: PostError, with the position of that request.
   /// Man: ibv_post_recv(3).
   void post(const ibv_recv_wr& first) const {
-    if (!receives_.allows(native_)) [[unlikely]]
-      before_post(first);
     ibv_recv_wr* refused;
-    const int result = ibv_post_recv(posted_to_, const_cast<ibv_recv_wr*>(&first), &refused);
+    const int result = hand_over(first, refused);
     if (result != 0) fail(result, first, refused);
   }
 
-  /// Opens a batch. Until that is submitted or dropped, this thread must post no other send to the QP.
-  /// Throws: EINVAL unless the QP was created with `operations`.
-  /// Man: ibv_wr_post(3).
+  /// Like `post_recv`, but returns false if the queue is full.
+  /// Throws: PostError if the device refuses it for another reason.
+  /// Man: ibv_post_recv(3).
+  [[nodiscard]] bool try_post_recv(Slices local, std::uint64_t id = 0) const {
+    return try_post(detail::receive_request(local, id)).all;
+  }
+  /// Like `post_send`, but returns false if the send queue is full.
+  /// Throws: PostError if the device refuses it for another reason.
+  /// Man: ibv_post_send(3).
+  [[nodiscard]] bool try_post_send(Slices local, const SendOptions& options = {}) const {
+    ibv_send_wr request;
+    detail::fill_send(request, local, options);
+    return try_connected(request);
+  }
+  template <detail::Copyable Data>
+  [[nodiscard]] bool try_post_send(Data&& data, const SendOptions& options = {}) const {
+    return try_post_send(detail::inline_slice(data), detail::inlined(options));
+  }
+  /// Like `post_send_to`, but returns false if the send queue is full.
+  /// Throws: EINVAL if `destination` has no address handle. PostError if the device refuses it for another
+  /// reason.
+  /// Man: ibv_post_send(3).
+  [[nodiscard]] bool try_post_send_to(Slices local, const Destination& destination,
+                                      const SendOptions& options = {}) const {
+    ibv_send_wr request;
+    detail::fill_send(request, local, options);
+    address_datagram(request, destination);
+    return try_unchecked(request).all;
+  }
+  template <detail::Copyable Data>
+  [[nodiscard]] bool try_post_send_to(Data&& data, const Destination& destination,
+                                      const SendOptions& options = {}) const {
+    return try_post_send_to(detail::inline_slice(data), destination, detail::inlined(options));
+  }
+  /// Like `post_write`, but returns false if the send queue is full.
+  /// Throws: ERANGE if `remote` is too short. PostError if the device refuses it for another reason.
+  /// Man: ibv_post_send(3).
+  [[nodiscard]] bool try_post_write(Slices local, const RemoteSlice& remote,
+                                    const SendOptions& options = {}) const {
+    ibv_send_wr request;
+    detail::fill_write(request, local, remote, options);
+    return try_connected(request);
+  }
+  template <detail::Copyable Data>
+  [[nodiscard]] bool try_post_write(Data&& data, const RemoteSlice& remote,
+                                    const SendOptions& options = {}) const {
+    return try_post_write(detail::inline_slice(data), remote, detail::inlined(options));
+  }
+  /// Like `post_read`, but returns false if the send queue is full.
+  /// Throws: ERANGE if `remote` is too short. PostError if the device refuses it for another reason.
+  /// Man: ibv_post_send(3).
+  [[nodiscard]] bool try_post_read(Slices local, const RemoteSlice& remote,
+                                   const PostOptions& options = {}) const {
+    ibv_send_wr request;
+    detail::fill_read(request, local, remote, options);
+    return try_connected(request);
+  }
+  /// Like `post_fetch_add`, but returns false if the send queue is full.
+  /// Throws: ERANGE if `remote` is too short. PostError if the device refuses it for another reason.
+  /// Man: ibv_post_send(3).
+  [[nodiscard]] bool try_post_fetch_add(const Slice& previous, const RemoteSlice& remote,
+                                        std::uint64_t addend, const PostOptions& options = {}) const {
+    ibv_send_wr request;
+    detail::fill_atomic(request, IBV_WR_ATOMIC_FETCH_AND_ADD, previous, remote, addend, 0, options);
+    return try_connected(request);
+  }
+  /// Like `post_compare_swap`, but returns false if the send queue is full.
+  /// Throws: ERANGE if `remote` is too short. PostError if the device refuses it for another reason.
+  /// Man: ibv_post_send(3).
+  [[nodiscard]] bool try_post_compare_swap(const Slice& previous, const RemoteSlice& remote,
+                                           std::uint64_t expected, std::uint64_t desired,
+                                           const PostOptions& options = {}) const {
+    ibv_send_wr request;
+    detail::fill_atomic(request, IBV_WR_ATOMIC_CMP_AND_SWP, previous, remote, expected, desired, options);
+    return try_connected(request);
+  }
+  /// Posts as many of a chain as the send queue has room for.
+  /// Throws: PostError if the device refuses one for another reason.
+  /// Man: ibv_post_send(3).
+  Posted try_post(const ibv_send_wr& first) const {
+    check_chain(first);
+    return try_unchecked(first);
+  }
+  /// Posts as many of a chain of receives as the queue has room for.
+  /// Throws: PostError if the device refuses one for another reason.
+  /// Man: ibv_post_recv(3).
+  Posted try_post(const ibv_recv_wr& first) const {
+    ibv_recv_wr* refused;
+    const int result = hand_over(first, refused);
+    return result == 0 ? detail::all_of_chain(first) : stop_if_full(result, first, refused);
+  }
+
+  /// Opens a batch. Until that is submitted or dropped, this thread must post no other send to the QP. On a
+  /// QP that was created without `operations`, the requests are gathered and posted as one chain.
+  /// Man:
+  /// ibv_wr_post(3).
   [[nodiscard]] Batch batch() const {
     // An extended QP begins with the plain one.
     if (batches_.allows(native_)) [[likely]]
-      return {static_cast<ibv_qp_ex*>(native_), nullptr};
+      return {static_cast<ibv_qp_ex*>(native_), nullptr, batch_state_};
     checked();
-    ibv_qp_ex* const extended = native_ex();
-    if (extended == nullptr) detail::throw_not_extended();
-    return {extended, batch_state_};
+    const detail::BatchTarget target = batch_target();
+    return {target.qp, target.state, target.state};
   }
 
   /// Has a UD or raw packet QP receive a multicast group's traffic. It does not join the group in the fabric,
@@ -280,14 +363,36 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
   void check_scatter(const ibv_send_wr& first) const;
 
  private:
-  /// Providers follow a datagram's address handle without looking at it.
   void post_connected(const ibv_send_wr& request) const {
+    check_connected(request);
+    post_unchecked(request);
+  }
+  [[nodiscard]] bool try_connected(const ibv_send_wr& request) const {
+    check_connected(request);
+    return try_unchecked(request).all;
+  }
+  /// Providers follow a datagram's address handle without looking at it.
+  void check_connected(const ibv_send_wr& request) const {
     detail::check_inline(request);
     if (!sends_.allows(native_)) [[unlikely]] {
       if (sends_datagrams_) fail_unaddressed();
       before_post(request);
     }
-    post_unchecked(request);
+  }
+  void address_datagram(ibv_send_wr& request, const Destination& destination) const {
+    request.wr.ud = {destination.route, destination.qp_num, destination.qkey};
+    if (destination.route == nullptr) fail_unaddressed();
+    detail::check_inline(request);
+    before_post();
+  }
+  void check_chain(const ibv_send_wr& first) const {
+    const bool needs_care = !sends_.allows(native_);
+    const bool is_datagram = needs_care && sends_datagrams_;
+    for (const ibv_send_wr* request = &first; request != nullptr; request = request->next) {
+      if (is_datagram && request->wr.ud.ah == nullptr) fail_unaddressed();
+      detail::check_inline(*request);
+    }
+    if (needs_care) before_post(first);
   }
   void before_post() const {
     checked();
@@ -307,9 +412,25 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
     if (result != 0) fail(result, first, refused);
   }
 
+  Posted try_unchecked(const ibv_send_wr& first) const {
+    ibv_send_wr* refused;
+    const int result = ibv_post_send(posted_to_, const_cast<ibv_send_wr*>(&first), &refused);
+    return result == 0 ? detail::all_of_chain(first) : stop_if_full(result, first, refused);
+  }
+  int hand_over(const ibv_recv_wr& first, ibv_recv_wr*& refused) const {
+    if (!receives_.allows(native_)) [[unlikely]]
+      before_post(first);
+    return ibv_post_recv(posted_to_, const_cast<ibv_recv_wr*>(&first), &refused);
+  }
+
+  /// Throws unless the queue was merely full.
+  Posted stop_if_full(int result, const ibv_recv_wr& first, const ibv_recv_wr* refused) const;
+  Posted stop_if_full(int result, const ibv_send_wr& first, const ibv_send_wr* refused) const;
   [[noreturn, gnu::cold]] void fail(int result, const ibv_recv_wr& first, const ibv_recv_wr* refused) const;
   [[noreturn, gnu::cold]] void fail_unaddressed() const;
 
+  /// The extended QP, or else a recorder of requests.
+  [[nodiscard]] detail::BatchTarget batch_target() const;
   /// Asks the provider about a QP that the library did not create.
   [[nodiscard]] ibv_qp_ex* find_extended() const noexcept;
 

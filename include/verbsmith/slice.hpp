@@ -12,6 +12,8 @@
 #include <initializer_list>
 #include <span>
 
+#include "verbsmith/containers.hpp"
+
 namespace verbsmith {
 
 namespace detail {
@@ -55,7 +57,8 @@ class Slice {
 
 static_assert(sizeof(Slice) == sizeof(ibv_sge), "an array of slices is handed to the device as it is");
 
-/// A parameter that takes one slice, several in braces, a contiguous range of them, or `{}` for none.
+/// A parameter that takes one slice, several in braces, a contiguous range of them, or `{}` for none. A
+/// region or an OwnedSlice counts as a slice, and so does `{region, offset, length}`.
 class Slices {
  public:
   constexpr Slices() noexcept = default;
@@ -65,6 +68,15 @@ class Slices {
   constexpr Slices(std::initializer_list<Slice> slices) noexcept : slices_(slices.begin(), slices.size()) {}
   template <std::convertible_to<std::span<const Slice>> Range>
   constexpr Slices(const Range& slices) noexcept : slices_(slices) {}
+  /// All of a region or of an OwnedSlice, or part of one. Leave `room` out: it holds the part.
+  /// Throws: ERANGE unless it lies within the region and is shorter than 4 GiB. EBADF if that is empty.
+  template <detail::HoldsSlice Owner>
+  Slices(Owner&& owner)  // NOLINT(bugprone-forwarding-reference-overload): a Slices holds no slice
+      : slices_(&std::forward<Owner>(owner).operator const Slice&(), 1) {}
+  template <detail::HoldsSlice Owner>
+  Slices(Owner&& owner, std::size_t offset, std::size_t length, Slice&& room = {}) : slices_(&room, 1) {
+    room = owner.slice(offset, length);
+  }
 
   /// How many slices there are.
   [[nodiscard]] constexpr int count() const noexcept { return static_cast<int>(slices_.size()); }

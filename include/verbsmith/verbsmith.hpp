@@ -4,6 +4,7 @@
 #include "verbsmith/address.hpp"
 #include "verbsmith/address_handle.hpp"
 #include "verbsmith/batch.hpp"
+#include "verbsmith/buffer_pool.hpp"
 #include "verbsmith/cluster.hpp"
 #include "verbsmith/cm/address_info.hpp"
 #include "verbsmith/cm/channel.hpp"

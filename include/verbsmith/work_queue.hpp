@@ -53,13 +53,32 @@ class WorkQueue : public Handle<WorkQueue, ibv_wq> {
   /// Throws: PostError, with the position of that request.
   /// Man: ibv_post_recv(3).
   void post(const ibv_recv_wr& first) const {
-    detail::release_cq_lock_for_post();
     ibv_recv_wr* refused;
-    const int result = ibv_post_wq_recv(checked(), const_cast<ibv_recv_wr*>(&first), &refused);
+    const int result = hand_over(first, refused);
     if (result != 0) fail(result, first, refused);
+  }
+  /// Like `post_recv`, but returns false if the queue is full.
+  /// Throws: PostError if the device refuses it for another reason.
+  /// Man: ibv_post_recv(3).
+  [[nodiscard]] bool try_post_recv(Slices local, std::uint64_t id = 0) const {
+    return try_post(detail::receive_request(local, id)).all;
+  }
+  /// Posts as many of a chain of receives as the queue has room for.
+  /// Throws: PostError if the device refuses one for another reason.
+  /// Man: ibv_post_recv(3).
+  Posted try_post(const ibv_recv_wr& first) const {
+    ibv_recv_wr* refused;
+    const int result = hand_over(first, refused);
+    return result == 0 ? detail::all_of_chain(first) : stop_if_full(result, first, refused);
   }
 
  private:
+  int hand_over(const ibv_recv_wr& first, ibv_recv_wr*& refused) const {
+    detail::release_cq_lock_for_post();
+    return ibv_post_wq_recv(checked(), const_cast<ibv_recv_wr*>(&first), &refused);
+  }
+  /// Throws unless the queue was merely full.
+  Posted stop_if_full(int result, const ibv_recv_wr& first, const ibv_recv_wr* refused) const;
   [[noreturn, gnu::cold]] void fail(int result, const ibv_recv_wr& first, const ibv_recv_wr* refused) const;
 };
 

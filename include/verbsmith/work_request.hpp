@@ -38,6 +38,17 @@ struct Segmentation {
   std::uint16_t mss = 0;                ///< the most payload bytes in a frame
 };
 
+/// How much of a chain or a batch went into a queue that may have been full.
+/// Threads: any.
+/// Man: ibv_post_send(3).
+struct [[nodiscard]] Posted {
+  std::size_t count = 0;  ///< this many requests were posted, from the first on
+  bool all = false;       ///< if not, the queue had no room for the next
+
+  /// Whether all were posted.
+  explicit operator bool() const noexcept { return all; }
+};
+
 namespace detail {
 [[noreturn, gnu::cold]] void throw_bad_segmentation(std::size_t header_size, std::uint16_t mss);
 
@@ -89,6 +100,55 @@ inline void add_immediate(ibv_send_wr& request, ibv_wr_opcode opcode, const Send
   if (!options.immediate) return;
   request.opcode = opcode;
   request.imm_data = htobe32(*options.immediate);
+}
+
+inline void fill_send(ibv_send_wr& request, Slices local, const SendOptions& options) noexcept {
+  fill(request, IBV_WR_SEND, local, options);
+  add_immediate(request, IBV_WR_SEND_WITH_IMM, options);
+}
+
+inline void fill_write(ibv_send_wr& request, Slices local, const RemoteSlice& remote,
+                       const SendOptions& options) {
+  fill(request, IBV_WR_RDMA_WRITE, local, options);
+  add_immediate(request, IBV_WR_RDMA_WRITE_WITH_IMM, options);
+  check_fits(local.size(), remote);
+  request.wr.rdma = {remote.address, remote.rkey};
+}
+
+inline void fill_read(ibv_send_wr& request, Slices local, const RemoteSlice& remote,
+                      const PostOptions& options) {
+  fill(request, IBV_WR_RDMA_READ, local, options);
+  check_fits(local.size(), remote);
+  request.wr.rdma = {remote.address, remote.rkey};
+}
+
+/// `operand` is the addend or the expected value.
+inline void fill_atomic(ibv_send_wr& request, ibv_wr_opcode opcode, const Slice& previous,
+                        const RemoteSlice& remote, std::uint64_t operand, std::uint64_t desired,
+                        const PostOptions& options) {
+  fill(request, opcode, previous, options);
+  check_fits(sizeof(std::uint64_t), remote);
+  request.wr.atomic = {remote.address, operand, desired, remote.rkey};
+}
+
+/// Memory that is not registered, for a request with `SendFlags::inline_data`.
+template <typename Data>
+Slice inline_slice(const Data& data) {
+  const std::span<const std::byte> bytes = bytes_of(data);
+  if (bytes.size() > UINT32_MAX) throw_bad_slice(0, bytes.size(), bytes.size());
+  return Slice({reinterpret_cast<std::uintptr_t>(bytes.data()), static_cast<std::uint32_t>(bytes.size()), 0});
+}
+
+inline SendOptions inlined(SendOptions options) noexcept {
+  options.flags |= SendFlags::inline_data;
+  return options;
+}
+
+template <typename Request>
+Posted all_of_chain(const Request& first) noexcept {
+  Posted posted{.all = true};
+  for (const Request* request = &first; request != nullptr; request = request->next) ++posted.count;
+  return posted;
 }
 
 inline ibv_recv_wr receive_request(Slices local, std::uint64_t id) noexcept {

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from pyverbs import _device_words as words
 from pyverbs import libibverbs_enums as e
 from pyverbs._binding import converted, field
 from pyverbs._codecs import GidText, Nested, Text, bits_of, one_of, printable
-from pyverbs.base import Struct
+from pyverbs.base import Resource, Struct
 
 _odp_operations = bits_of(e.ibv_odp_transport_cap_bits)
 
@@ -249,11 +251,30 @@ class CompCntrCaps(Struct, c_type="verbsmith::newer::CompCntrCaps"):
 class AsyncEvent(Struct, c_type="ibv_async_event"):
     """Something that happened outside any work request."""
 
-    __slots__ = ()
+    __slots__ = ("_about_",)
+    _about_: tuple[Resource | None, int | None, int | None]
     event_type = field(show=words.translate_event_type)
 
     def __init__(self, event_type: int = 0) -> None:
         self.event_type = event_type
+
+    @property
+    def element(self) -> Resource | None:
+        """The QP, CQ, SRQ or WQ that it is about, if that was made in this Context and was still open."""
+        return self._part_(0)
+
+    @property
+    def qp_num(self) -> int | None:
+        """The number of the QP that it is about, open or not."""
+        return self._part_(1)
+
+    @property
+    def port_num(self) -> int | None:
+        """The number of the port that it is about."""
+        return self._part_(2)
+
+    def _part_(self, index: int) -> Any:
+        return self._about_[index] if hasattr(self, "_about_") else None
 
     def ack(self) -> None:
         """Do nothing: an event is acknowledged as it is taken, so that a forgotten one blocks no close()."""

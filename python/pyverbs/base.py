@@ -136,6 +136,17 @@ class Resource(_native.Resource, PyverbsCM):
                 parent._children_[id(self)] = self
                 self._parents_ += (parent,)
 
+    def _is_at_(self, address: int) -> bool:
+        """Whether an asynchronous event with this pointer is about the object."""
+        return False
+
+    def _descendant_at_(self, address: int) -> Resource | None:
+        for child in list(self._children_.values()) if self._children_ else []:
+            found = child if child._is_open_ and child._is_at_(address) else child._descendant_at_(address)
+            if found is not None:
+                return found
+        return None
+
     def _leave_(self, *parents: Resource) -> None:
         for parent in parents:
             if parent._children_:

@@ -181,6 +181,9 @@ class BaseCQ(Resource, c_type="ibv_cq"):
         """Ask for one event, at the next entry; or at the next solicited or failed one."""
 
     @native
+    def _is_at_(self, address: int) -> bool: ...
+
+    @native
     def ack_events(self, num_events: int) -> None:
         """Do nothing: an event is acknowledged as it is taken, so that a forgotten one blocks no close()."""
 

@@ -204,9 +204,14 @@ class Context(Resource, c_type="ibv_context"):
         """Return a descriptor that is readable while an asynchronous event waits."""
         return self.async_fd
 
-    @native(failure="Failed to get async event")
     def get_async_event(self, timeout: float | None = None) -> AsyncEvent:
         """Wait for the next asynchronous event."""
+        event, qp_num, port_num, address = self._wait_event_(timeout)
+        event._about_ = self._descendant_at_(address) if address else None, qp_num, port_num
+        return event
+
+    @native(failure="Failed to get async event")
+    def _wait_event_(self, timeout: float | None) -> tuple[AsyncEvent, int | None, int | None, int]: ...
 
     @native(failure="Failed to find device")
     def _find_(self, name: str | bytes) -> str: ...

@@ -131,6 +131,14 @@ class QP(Resource, c_type="ibv_qp"):
         """Post a chain of requests. If one is refused, `bad_wr` becomes a copy of it."""
 
     @native(failure="Failed to post recv")
+    def try_post_recv(self, wr: RecvWR) -> int:
+        """Post as many of a chain as the queue has room for, and return their number."""
+
+    @native(failure="Failed to post send")
+    def try_post_send(self, wr: SendWR) -> int:
+        """Post as many of a chain as the queue has room for, and return their number."""
+
+    @native(failure="Failed to post recv")
     def post_recv_many(self, addr: Column, length: Column, lkey: Column, *, wr_id: Column = 0) -> int:
         """Post one receive for each row, and return their number. See `QP.post_send_many`."""
 
@@ -247,6 +255,9 @@ class QP(Resource, c_type="ibv_qp"):
 
     @native(failure="Failed to query QP")
     def _query_(self, attr_mask: int) -> tuple[QPAttr, QPInitAttr]: ...
+
+    @native
+    def _is_at_(self, address: int) -> bool: ...
 
     @native(failure="Failed to bind MW")
     def _bind_mw_(self, mw: MW, mw_bind: MWBind, mr: MR | None) -> None: ...

@@ -131,6 +131,10 @@ class SRQ(Resource):
     def post_recv(self, wr: RecvWR, bad_wr: RecvWR | None = None) -> None:
         """Post a chain of receives. If one is refused, `bad_wr` becomes a copy of it."""
 
+    @native(failure="Failed to post receive to SRQ")
+    def try_post_recv(self, wr: RecvWR) -> int:
+        """Post as many of a chain as the queue has room for, and return their number."""
+
     @native(failure="Failed to post recv")
     def post_recv_many(self, addr: Column, length: Column, lkey: Column, *, wr_id: Column = 0) -> int:
         """Post one receive for each row, and return their number. See `QP.post_send_many`."""
@@ -138,6 +142,9 @@ class SRQ(Resource):
     @native(failure="Failed to post SRQ ops")
     def post_srq_ops(self, wr: OpsWr, bad_wr: OpsWr | None = None) -> None:
         """Post a chain of changes to the list of tags."""
+
+    @native
+    def _is_at_(self, address: int) -> bool: ...
 
     @native(failure="Failed to create SRQ")
     def _create_(self, creator: Resource, attr: SrqInitAttr) -> None: ...

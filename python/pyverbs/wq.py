@@ -96,6 +96,13 @@ class WQ(_Parent, c_type="ibv_wq"):
     def post_recv(self, wr: RecvWR, bad_wr: RecvWR | None = None) -> None:
         """Post a chain of receives. If one is refused, `bad_wr` becomes a copy of it."""
 
+    @native(failure="Failed to post recv")
+    def try_post_recv(self, wr: RecvWR) -> int:
+        """Post as many of a chain as the queue has room for, and return their number."""
+
+    @native
+    def _is_at_(self, address: int) -> bool: ...
+
     @native(failure="Failed to create WQ")
     def _create_(self, ctx: Context, attr: WQInitAttr, pd: PD | None, cq: BaseCQ | None) -> None: ...
 

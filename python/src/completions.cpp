@@ -52,6 +52,7 @@ void bind_queue() {
   def("CQ._resize_", [](CompletionQueue& self, int entries) { self.resize(entries); });
   def("BaseCQ.req_notify",
       [](Brief<CompletionQueue> self, bool solicited_only) { self->arm(solicited_only); });
+  def("BaseCQ._is_at_", is_at<CompletionQueue>);
   def("BaseCQ.ack_events", [](Brief<CompletionQueue> /*self*/, std::uint32_t /*count*/) {});
   def("WC._check_", [](ibv_wc& self) { Completion(self).check(); });
   def("WC.__init__",

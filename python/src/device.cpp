@@ -11,6 +11,8 @@
 #include "verbsmith/device_memory.hpp"
 #include "verbsmith/faults.hpp"
 #include "verbsmith/profile.hpp"
+#include "verbsmith/queue_pair.hpp"
+#include "verbsmith/work_queue.hpp"
 
 namespace verbsmith::python {
 namespace {
@@ -88,8 +90,12 @@ void bind_context() {
     const timespec clock = self.query_clock(mask).raw_clock;
     return std::pair(clock.tv_sec, clock.tv_nsec);
   });
-  def("Context.get_async_event", [](Context& self, Timeout timeout) {
-    return blocking({&self}, timeout, [&](const Wait& wait) { return self.wait_event(wait).native(); });
+  def("Context._wait_event_", [](Context& self, Timeout timeout) {
+    const AsyncEvent event =
+        blocking({&self}, timeout, [&](const Wait& wait) { return self.wait_event(wait); });
+    const bool lives = event.qp() || event.cq() || event.srq() || event.work_queue();
+    const auto address = reinterpret_cast<std::uintptr_t>(lives ? event.native().element.qp : nullptr);
+    return std::tuple(event.native(), event.qp_num(), event.port(), address);
   });
 }
 

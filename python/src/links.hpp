@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cerrno>
+#include <cstdint>
 #include <string>
 #include <utility>
 
@@ -40,6 +41,12 @@ class Links {
 
  private:
   Parents parents_;
+};
+
+/// Implements `Resource._is_at_`.
+template <typename Handle>
+constexpr auto is_at = [](Handle& self, std::uintptr_t address) {
+  return reinterpret_cast<std::uintptr_t>(self.native()) == address;
 };
 
 }  // namespace verbsmith::python

@@ -224,15 +224,18 @@ void bind_link() {
       return SocketAddress::resolve(host, 0, {.family = source_at(source).family()}).host();
     });
   });
-  def("connect", [](Resource& self, std::string host, std::uint16_t port, Text source, ProtectionDomain* pd,
-                    std::size_t buffer_size, std::uint64_t max_message_size) {
-    hold(self, unlocked({}, [&](const Wait&) {
-           const PeerOptions options{pd ? *pd : ProtectionDomain(), source_at(source), buffer_size,
-                                     max_message_size};
-           return Peer::dial(SocketAddress::resolve(host, port, {.family = options.source.family()}),
-                             options);
-         }));
-  });
+  def("connect",
+      [](Resource& self, std::string host, std::uint16_t port, Text source, ProtectionDomain* pd,
+         std::size_t buffer_size, std::uint64_t max_message_size, Text device,
+         std::optional<int> traffic_class, std::optional<int> service_level, std::optional<int> ack_timeout) {
+        hold(self, unlocked({}, [&](const Wait&) {
+               const PeerOptions options{
+                   pd ? *pd : ProtectionDomain(), source_at(source), buffer_size,   max_message_size,
+                   device.value_or(""),           traffic_class,     service_level, ack_timeout};
+               return Peer::dial(SocketAddress::resolve(host, port, {.family = options.source.family()}),
+                                 options);
+             }));
+      });
   def("Link.forget", [](Peer& self) { static_cast<void>(std::exchange(self, {})); });
   def("Link.addresses", [](Peer& self) {
     return std::pair(host_and_port(self.local_address()), host_and_port(self.peer_address()));
@@ -267,13 +270,22 @@ void bind_link() {
 }
 
 void bind_listener() {
-  def("listen", [](Resource& self, std::string host, std::uint16_t port, int backlog, ProtectionDomain* pd,
-                   std::size_t buffer_size, std::uint64_t max_message_size) {
-    const PeerOptions options{pd ? *pd : ProtectionDomain(), {}, buffer_size, max_message_size};
-    return host_and_port(
-        hold(self, unlocked({}, [&](const Wait&) { return listen(host, port, options, backlog); }))
-            .address());
-  });
+  def("listen",
+      [](Resource& self, std::string host, std::uint16_t port, int backlog, ProtectionDomain* pd,
+         std::size_t buffer_size, std::uint64_t max_message_size, Text device,
+         std::optional<int> traffic_class, std::optional<int> service_level, std::optional<int> ack_timeout) {
+        const PeerOptions options{pd ? *pd : ProtectionDomain(),
+                                  {},
+                                  buffer_size,
+                                  max_message_size,
+                                  device.value_or(""),
+                                  traffic_class,
+                                  service_level,
+                                  ack_timeout};
+        return host_and_port(
+            hold(self, unlocked({}, [&](const Wait&) { return listen(host, port, options, backlog); }))
+                .address());
+      });
   def("Listener.share", [](Server& self, Resource& copy) {
     hold(copy, builtin_errors([&] { return live(self); }));
     return nb::handle(copy.python());

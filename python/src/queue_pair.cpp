@@ -77,6 +77,7 @@ void bind_control() {
         attributes, ibv_qp_init_attr{
                         .cap = creation.cap, .qp_type = creation.qp_type, .sq_sig_all = creation.sq_sig_all});
   });
+  def("QP._is_at_", is_at<QueuePair>);
   def("QP.query_ece", [](QueuePair& self) { return self.query_ece(); });
   def("QP.set_ece", [](QueuePair& self, ibv_ece& options) { options = self.set_ece(options); });
   def("QP.query_data_in_order", [](QueuePair& self, Opcode opcode, std::uint32_t flags) {
@@ -101,6 +102,17 @@ void bind_posting() {
     link(first, self.sends_datagrams());
     retain(self, first);
     post_chain(self, first, refused);
+  });
+  def("QP.try_post_recv", [](Pair& self, RecvRequest& first) {
+    self.check_receives();
+    link(first);
+    return self.try_post(first.native()).count;
+  });
+  def("QP.try_post_send", [](Pair& self, SendRequest& first) {
+    self.check_no_batch();
+    link(first, self.type() == QpType::ud);
+    retain(self, first);
+    return self.try_post(first.native()).count;
   });
   def("QP._bind_mw_", [](Pair& self, MemoryWindow& window, ibv_mw_bind& given, MemoryRegion& region) {
     self.check_no_batch();

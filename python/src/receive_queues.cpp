@@ -18,6 +18,14 @@ void def_post(const char* name) {
   });
 }
 
+template <typename Queue>
+void def_try_post(const char* name) {
+  def(name, [](Queue& self, RecvRequest& first) {
+    link(first);
+    return self.try_post(first.native()).count;
+  });
+}
+
 void bind_shared_queue() {
   def("SRQ._create_", [](Resource& self, ProtectionDomain& pd, ibv_srq_init_attr& attributes) {
     hold(self, pd.create_srq(attributes));
@@ -37,6 +45,8 @@ void bind_shared_queue() {
   def("SRQ.modify",
       [](SharedReceiveQueue& self, ibv_srq_attr& attributes, int mask) { self.modify(attributes, mask); });
   def_post<SharedReceiveQueue, RecvRequest>("SRQ.post_recv");
+  def_try_post<SharedReceiveQueue>("SRQ.try_post_recv");
+  def("SRQ._is_at_", is_at<SharedReceiveQueue>);
   def_post<SharedReceiveQueue, TagRequest>("SRQ.post_srq_ops");
 }
 
@@ -53,6 +63,8 @@ void bind_work_queue() {
   });
   def("WQ.modify", [](WorkQueue& self, ibv_wq_attr& attributes) { self.modify(attributes); });
   def_post<WorkQueue, RecvRequest>("WQ.post_recv");
+  def_try_post<WorkQueue>("WQ.try_post_recv");
+  def("WQ._is_at_", is_at<WorkQueue>);
   def("RwqIndTable._create_",
       [](Resource& self, Context& context, ibv_rwq_ind_table_init_attr& given, nb::handle list) {
         Links links;

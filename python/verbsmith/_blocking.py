@@ -128,15 +128,24 @@ def connect(
     pd: PD | None = None,
     buffer_size: int = BUFFER_SIZE,
     max_message_size: int = MAX_MESSAGE_SIZE,
+    device: str | None = None,
+    traffic_class: int | None = None,
+    service_level: int | None = None,
+    ack_timeout: int | None = None,
 ) -> Peer:
     """Connect to a server of `listen`, and return once it has accepted.
 
     `source` is the local host. `buffer_size` is how many bytes can be on their way in each direction, and
     `max_message_size` the longest message that the peer may send.
+
+    `device` names the RDMA device to use. `traffic_class` (0 to 255; on RoCE the DSCP times 4) and
+    `service_level` mark the packets that this side sends. It waits 4.096 microseconds times
+    `2 ** ack_timeout` for an acknowledgement, or with 0 for ever.
     """
     host, source, limit = resolve(host, source, seconds(timeout))
     link = Link()
-    _core.connect(link, host, port, source, pd, buffer_size, max_message_size)
+    path = device, traffic_class, service_level, ack_timeout
+    _core.connect(link, host, port, source, pd, buffer_size, max_message_size, *path)
     try:
         _run(limit, link.start_connect)
         return Peer(link)
@@ -153,7 +162,17 @@ def listen(
     pd: PD | None = None,
     buffer_size: int = BUFFER_SIZE,
     max_message_size: int = MAX_MESSAGE_SIZE,
+    device: str | None = None,
+    traffic_class: int | None = None,
+    service_level: int | None = None,
+    ack_timeout: int | None = None,
 ) -> Server:
-    """Listen for clients of `connect`. An empty host means every address, and port 0 picks a free port."""
+    """Listen for clients of `connect`. An empty host means every address, and port 0 picks a free port.
+
+    With `device` it serves only the clients that come to that device. Where `traffic_class` is left out, each
+    connection has its client's. See `connect` for the other options.
+    """
     listener = Listener()
-    return Server(listener, _core.listen(listener, host, port, backlog, pd, buffer_size, max_message_size))
+    path = device, traffic_class, service_level, ack_timeout
+    address = _core.listen(listener, host, port, backlog, pd, buffer_size, max_message_size, *path)
+    return Server(listener, address)

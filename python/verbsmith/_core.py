@@ -133,6 +133,10 @@ def connect(
     pd: PD | None,
     buffer_size: int,
     max_message_size: int,
+    device: str | None,
+    traffic_class: int | None,
+    service_level: int | None,
+    ack_timeout: int | None,
 ) -> None:
     """Open `link`, and begin to connect it."""
 
@@ -146,6 +150,10 @@ def listen(
     pd: PD | None,
     buffer_size: int,
     max_message_size: int,
+    device: str | None,
+    traffic_class: int | None,
+    service_level: int | None,
+    ack_timeout: int | None,
 ) -> Address:
     """Open `listener`, and return its address."""
 

@@ -150,13 +150,18 @@ async def connect(
     pd: PD | None = None,
     buffer_size: int = BUFFER_SIZE,
     max_message_size: int = MAX_MESSAGE_SIZE,
+    device: str | None = None,
+    traffic_class: int | None = None,
+    service_level: int | None = None,
+    ack_timeout: int | None = None,
 ) -> Peer:
     """Connect to a server, blocking or not, and return once it has accepted. See `verbsmith.connect`."""
     limit = seconds(timeout)
     if is_name(host) or is_name(source):
         host, source, limit = await asyncio.to_thread(resolve, host, source, limit)
     link = Link()
-    _core.connect(link, host, port, source, pd, buffer_size, max_message_size)
+    path = device, traffic_class, service_level, ack_timeout
+    _core.connect(link, host, port, source, pd, buffer_size, max_message_size, *path)
     try:
         await Watcher(link.progress_fd()).finish(link.start_connect(Operation()), limit)
         return Peer(link)
@@ -173,9 +178,15 @@ async def listen(
     pd: PD | None = None,
     buffer_size: int = BUFFER_SIZE,
     max_message_size: int = MAX_MESSAGE_SIZE,
+    device: str | None = None,
+    traffic_class: int | None = None,
+    service_level: int | None = None,
+    ack_timeout: int | None = None,
 ) -> Server:
     """Listen for clients, blocking or not. See `verbsmith.listen`."""
     if is_name(host):
         host = await asyncio.to_thread(look_up, host, None)
     listener = Listener()
-    return Server(listener, _core.listen(listener, host, port, backlog, pd, buffer_size, max_message_size))
+    path = device, traffic_class, service_level, ack_timeout
+    address = _core.listen(listener, host, port, backlog, pd, buffer_size, max_message_size, *path)
+    return Server(listener, address)

@@ -147,8 +147,9 @@ void follow_plan(const Connection& client, const MemoryRegion& buffer, const Rem
 
 }  // namespace
 
-ConnectionOptions measuring_options() {
-  return {.qp = {.capacity = {.max_send_wr = queue_depth, .max_recv_wr = queue_depth}}};
+ConnectionOptions measuring_options(ConnectionOptions options) {
+  options.qp.capacity = {.max_send_wr = queue_depth, .max_recv_wr = queue_depth};
+  return options;
 }
 
 void serve_client(const Listener& listener) {
@@ -173,10 +174,8 @@ void serve_client(const Listener& listener) {
   (iwarp ? follow_plan : echo)(client, buffer, remote);
 }
 
-Meter::Meter(const SocketAddress& server, const SocketAddress& source, std::uint32_t largest_size) {
-  ConnectionOptions options = measuring_options();
-  options.source = source;
-  connection_ = Connection::prepare(server, options, time_to_resolve);
+Meter::Meter(const SocketAddress& server, const ConnectionOptions& options, std::uint32_t largest_size) {
+  connection_ = Connection::prepare(server, measuring_options(options), time_to_resolve);
   qp_ = connection_.qp();
   iwarp_ = is_iwarp(connection_);
   outbox_ = connection_.pd().allocate(largest_size + (iwarp_ ? sizeof(Plan) : 0));

@@ -33,14 +33,15 @@ struct Measurement {
 
 /// Serves one client, until it leaves.
 void serve_client(const Listener& listener);
-/// The options that `serve_client` needs of its listener.
-ConnectionOptions measuring_options();
+/// `options`, with what `serve_client` needs of its listener.
+ConnectionOptions measuring_options(ConnectionOptions options = {});
 
 class Meter {
  public:
-  Meter(const SocketAddress& server, const SocketAddress& source, std::uint32_t largest_size);
+  Meter(const SocketAddress& server, const ConnectionOptions& options, std::uint32_t largest_size);
 
   [[nodiscard]] std::string device() const;
+  [[nodiscard]] const QueuePair& qp() const noexcept { return qp_; }
   /// Spends `time` on latency and as much on bandwidth. Throws if the data does not arrive intact.
   Measurement measure(Transfer transfer, std::uint32_t size, std::chrono::duration<double> time);
 

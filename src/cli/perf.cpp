@@ -24,7 +24,7 @@ const std::map<std::string, Transfer> transfers{
 
 struct PerfOptions {
   std::string host;
-  std::string device;
+  ConnectionOptions connection;
   std::uint16_t port = 7471;
   std::vector<std::string> operations{"send", "write", "read"};
   std::vector<std::uint32_t> sizes{8, 64, 512, 4 << 10, 32 << 10, 256 << 10, 1 << 20};
@@ -35,11 +35,10 @@ struct PerfOptions {
 
 /// The first address of this host that belongs to the device, or to any device; of an active port if
 /// possible.
-SocketAddress address_of(const std::string& device, int family = AF_UNSPEC) {
+SocketAddress address_of(const std::string& device) {
   if (!device.empty()) std::ignore = Device::find(device);
   for (const bool active : {true, false}) {
-    const SocketAddress address =
-        check::local_address({.device = device, .family = family, .active = active});
+    const SocketAddress address = check::local_address({.device = device, .active = active});
     if (address) return address;
   }
   throw Error(EADDRNOTAVAIL, support::format("no IP address of this host leads to {}",
@@ -58,16 +57,15 @@ SocketAddress address_of(const std::string& device, int family = AF_UNSPEC) {
 }
 
 [[noreturn]] void run_server(const PerfOptions& options) {
-  const std::string host =
-      options.host.empty() && !options.device.empty() ? address_of(options.device).host() : options.host;
-  const auto listener = Listener::bind(host, options.port, measuring_options());
+  const std::string& device = options.connection.device;
+  const std::string host = options.host.empty() && !device.empty() ? address_of(device).host() : options.host;
+  const auto listener = Listener::bind(host, options.port, measuring_options(options.connection));
   print(support::format("listening at {}\n", support::printable(to_string(listener.address()))));
   serve(listener);
 }
 
 void run_client(const PerfOptions& options, const SocketAddress& server) {
-  const auto source = options.device.empty() ? SocketAddress() : address_of(options.device, server.family());
-  Meter meter(server, source, std::ranges::max(options.sizes));
+  Meter meter(server, options.connection, std::ranges::max(options.sizes));
   if (!options.json) {
     print(
         support::format("{} to {}. Latency is one way for send and write, and a round trip for read.\n\n"
@@ -98,19 +96,24 @@ void run_client(const PerfOptions& options, const SocketAddress& server) {
     }
   }
   if (!options.json) return;
-  const nlohmann::ordered_json report{
-      {"device", meter.device()}, {"server", server.host()}, {"results", results}};
+  const ibv_qp_attr used = meter.qp().query(IBV_QP_AV | IBV_QP_TIMEOUT).attributes;
+  const nlohmann::ordered_json report{{"device", meter.device()},
+                                      {"server", server.host()},
+                                      {"traffic_class", used.ah_attr.grh.traffic_class},
+                                      {"service_level", used.ah_attr.sl},
+                                      {"ack_timeout", used.timeout},
+                                      {"results", results}};
   print(report.dump(2, ' ', /*ensure_ascii=*/true, nlohmann::json::error_handler_t::replace) + '\n');
 }
 
 /// A server in a child process, which is forked before this one touches a device.
 class LocalServer {
  public:
-  explicit LocalServer(const std::string& device) {
+  explicit LocalServer(const ConnectionOptions& options) {
     std::array<int, 2> pipe{};
     process_ = ::pipe(pipe.data()) == 0 ? ::fork() : -1;
     if (process_ < 0) throw Error(errno, "cannot start the server");
-    if (process_ == 0) run(device, pipe[1]);
+    if (process_ == 0) run(options, pipe[1]);
     ::close(pipe[1]);
     const bool started = ::read(pipe[0], &address_, sizeof address_) == sizeof address_;
     ::close(pipe[0]);
@@ -129,10 +132,10 @@ class LocalServer {
   [[nodiscard]] const SocketAddress& address() const { return address_; }
 
  private:
-  [[noreturn]] static void run(const std::string& device, int pipe) noexcept {
+  [[noreturn]] static void run(const ConnectionOptions& options, int pipe) noexcept {
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
     try {
-      const auto listener = Listener::bind(address_of(device), measuring_options());
+      const auto listener = Listener::bind(address_of(options.device), measuring_options(options));
       const SocketAddress address = listener.address();
       if (::write(pipe, &address, sizeof address) > 0) serve(listener);
     } catch (const std::exception& error) {
@@ -148,7 +151,7 @@ class LocalServer {
 void run_perf(const PerfOptions& options) {
   if (options.listen) run_server(options);
   if (!options.host.empty()) return run_client(options, SocketAddress::resolve(options.host, options.port));
-  const LocalServer server(options.device);
+  const LocalServer server(options.connection);
   run_client(options, server.address());
 }
 
@@ -165,8 +168,21 @@ void add_perf_command(CLI::App& app) {
   command->add_option("HOST", options->host, "The server; with --listen, the address to listen at");
   command->add_flag("--listen", options->listen, "Serve clients, one after another");
   command->add_option("--port", options->port, "The server's port")->type_name("PORT")->capture_default_str();
-  command->add_option("--device", options->device, "Use this device; by default the address decides")
+  command
+      ->add_option("--device", options->connection.device, "Use this device; by default the address decides")
       ->type_name("DEVICE");
+  const auto add_number = [&](const char* name, std::optional<int>& value, int most, const char* help) {
+    command->add_option_function<int>(
+               name, [&value](int given) { value = given; }, help)
+        ->type_name(support::format("0-{}", most))
+        ->check(CLI::Range(0, most).description(""));
+  };
+  add_number("--traffic-class", options->connection.traffic_class, 255,
+             "Of this side's packets; on RoCE the DSCP times 4");
+  add_number("--service-level", options->connection.service_level, 15,
+             "Of this side's packets; on RoCE the VLAN priority");
+  add_number("--ack-timeout", options->connection.ack_timeout, 31,
+             "Resend after 4.096 us times 2 to this power");
   command->add_option("--operations", options->operations, "What to measure")
       ->type_name("LIST")
       ->delimiter(',')

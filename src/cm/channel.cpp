@@ -104,6 +104,7 @@ std::optional<CmEvent> ChannelState::poll() {
     if (listener) {
       id->note_request(*listener, event);
     } else {
+      id->follow_answer(event);
       id->note(event);
     }
     event.id = CmId(std::move(id));

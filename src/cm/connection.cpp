@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "cm/loopback.hpp"
+#include "cm/path_options.hpp"
 #include "cm/state.hpp"
 #include "support/format.hpp"
 
@@ -25,8 +26,11 @@ Connection Connection::connect(std::string_view host, std::uint16_t port, const 
 Connection Connection::prepare(const SocketAddress& peer, const ConnectionOptions& options,
                                const Wait& wait) {
   const Wait limit = wait.started();
+  const detail::PathOptions path(options);
+  path.check();
   const CmId id = CmId::create();
-  id.resolve_address(peer, options.source, limit);
+  id.resolve_address(peer, path.source_for(peer, options.source), limit);
+  path.apply(id);
   id.resolve_route(limit);
   id.set_pd(options.pd);
   id.create_qp(options.qp);
@@ -72,10 +76,13 @@ Listener Listener::bind(std::string_view host, std::uint16_t port, ConnectionOpt
 }
 
 Listener Listener::bind(const SocketAddress& address, ConnectionOptions options, int backlog) {
+  const detail::PathOptions path(options);
+  path.check();
   Listener listener;
   listener.id_ = CmId::create();
   listener.id_.set_pd(options.pd);
   listener.id_.bind(address);
+  path.prepare_listener(listener.id_);
   listener.id_.listen(backlog);
   listener.state_ = support::race_detector::make_shared<State>();
   listener.state_->address = address;
@@ -91,15 +98,20 @@ Listener::State& Listener::state() const {
 Connection Listener::next_request(const Wait& wait) const {
   constexpr int most_passed_over = 16;
   const QpOptions& qp = state().options.qp;
+  const detail::PathOptions path(state_->options);
   const Wait limit = wait.started();
   for (int passed_over = 0;;) {
     const CmId request = detail::IdState::of(id_).next_request(limit, /*follows_address=*/true);
     try {
-      if (detail::is_meant_for(state_->address, request)) {
+      if (!detail::is_meant_for(state_->address, request)) {
+        request.reject(detail::loopback_only);
+      } else if (const auto objection = path.objection_to(request)) {
+        request.reject(*objection);
+      } else {
+        path.apply(request);
         request.create_qp(qp);
         return Connection(request);
       }
-      request.reject(detail::loopback_only);
     } catch (const Error&) {
       if (!request.has_ended()) throw;
     }

@@ -19,18 +19,23 @@ std::optional<ibv_ece> ece_of(ibv_qp* qp) {
   return found && ece.vendor_id != 0 ? std::optional(ece) : std::nullopt;
 }
 
-}  // namespace
-
-void take_offered_ece(rdma_cm_id* id, ibv_qp* qp) {
+/// A peer that says nothing leaves a server's options as they are, but has accepted none of a client's.
+void take_ece(rdma_cm_id* id, ibv_qp* qp, bool is_client) {
   ibv_ece offer{};
   if (!was_done(cm().get_remote_ece(id, &offer), qp, "get the peer's ECE options")) return;
-  const std::optional<ibv_ece> own = offer.vendor_id != 0 ? ece_of(qp) : std::nullopt;
+  const std::optional<ibv_ece> own = offer.vendor_id != 0 || is_client ? ece_of(qp) : std::nullopt;
   if (!own) return;
   // Another vendor's bits mean nothing to this device.
   ibv_ece wanted{.vendor_id = own->vendor_id,
                  .options = offer.vendor_id == own->vendor_id ? offer.options : 0};
   was_done(verbs().set_ece(qp, &wanted), qp, "set a QP's ECE options");
 }
+
+}  // namespace
+
+void take_offered_ece(rdma_cm_id* id, ibv_qp* qp) { take_ece(id, qp, false); }
+
+void take_accepted_ece(rdma_cm_id* id, ibv_qp* qp) { take_ece(id, qp, true); }
 
 void announce_ece(rdma_cm_id* id, ibv_qp* qp) {
   if (std::optional<ibv_ece> own = ece_of(qp)) {

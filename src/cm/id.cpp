@@ -122,9 +122,9 @@ const QueuePair& CmId::create_qp(QpOptions options) const {
     qp.modify(attributes, mask);
     if (negotiates) detail::announce_ece(state_->native, qp.native());
   }
-  const std::lock_guard events_lock(state_->channel->mutex);
-  state_->native->qp = qp.native();
-  return state_->qp = std::move(qp);
+  state_->qp = std::move(qp);
+  if (!state_->route_changes) state_->show_qp();
+  return state_->qp;
 }
 
 CmId::Transition CmId::transition_to(QpState target) const {

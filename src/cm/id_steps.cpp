@@ -54,8 +54,8 @@ rdma_conn_param prepare_terms(IdState& id, const ConnectionParameters& parameter
       .flow_control = parameters.flow_control,
       .retry_count = parameters.retry_count,
       .rnr_retry_count = parameters.rnr_retry_count,
-      .srq = parameters.srq,
-      .qp_num = parameters.qp_num,
+      .srq = id.hides_qp() ? id.qp.native()->srq != nullptr : parameters.srq,
+      .qp_num = id.hides_qp() ? id.qp.number() : parameters.qp_num,
   };
 }
 
@@ -225,11 +225,13 @@ void CmId::accept(const ConnectionParameters& parameters, const Wait& wait) cons
   const auto start = [&] {
     rdma_conn_param terms = prepare_terms(*state_, parameters, acceptance_room);
     if (!state_->passive) throw Error(EINVAL, "only the id of a request can accept");
+    if (state_->hides_qp()) state_->make_qp_ready(terms.responder_resources, terms.initiator_depth);
     if (cm().accept(native(), &terms) != 0) {
       const int code = errno;
       state_->throw_if_withdrawn(code);
       throw_cm_failure(code, "accept the request of " + peer);
     }
+    if (state_->hides_qp()) state_->show_qp();
     state_->answered = true;
     state_->shorten_rnr_delay();
   };
@@ -261,6 +263,7 @@ void CmId::disconnect() const {
   require_device(state(), "disconnect");
   const Lock lock(state_->mutex);
   if (state_->disconnect_called) return;
+  if (state_->hides_qp()) state_->show_qp();
   check_cm(cm().disconnect(native()), "disconnect");
   state_->disconnect_called = state_->ended = true;
 }

@@ -121,6 +121,13 @@ class IdState {
   /// A forked child would wait in vain: the id's events and completions go to its parent.
   void throw_if_inherited() const;
 
+  // own_route.cpp. The caller of the first three holds `mutex`.
+  [[nodiscard]] bool hides_qp() const noexcept { return qp && native->qp == nullptr; }
+  void make_qp_ready(std::uint8_t responder_resources, std::uint8_t initiator_depth);
+  void show_qp();
+  /// Does to a hidden QP what librdmacm would have, and makes the event say so.
+  void follow_answer(CmEvent& event);
+
   /// One round of a synchronous id's wait, which any number of threads may be in. If the channel became
   /// readable, an event has been noted and put in `inbox` when it returns.
   void watch(Lock& lock, const Sleep& sleep);
@@ -139,6 +146,12 @@ class IdState {
   std::shared_ptr<SharedDevice> known_device;
   ProtectionDomain pd;
   QueuePair qp;
+  struct RouteChanges {
+    std::optional<int> traffic_class;
+    std::optional<int> service_level;
+  };
+  /// Set before the QP is made, or never.
+  std::optional<RouteChanges> route_changes;
   CmEvent peer_event;
   std::deque<CmEvent> inbox;
   /// What a synchronous call that has not come to its end waits for.

@@ -56,6 +56,13 @@ class FieldList {
     return *this;
   }
 
+  template <typename Options>
+  FieldList& add_path(const Options& options) {
+    if (!options.device.empty()) add("device", options.device);
+    add("traffic_class", options.traffic_class).add("service_level", options.service_level);
+    return add("ack_timeout", options.ack_timeout);
+  }
+
   operator Fields() { return std::move(list_); }
 
  private:

@@ -43,7 +43,8 @@ Fields fields(const QpOptions& record) {
 Fields fields(const ConnectOptions& record) {
   FieldList list;
   list.MEMBER(source).MEMBER(access).MEMBER(mtu).MEMBER(timeout).MEMBER(retry_count);
-  return list.MEMBER(rnr_retry).MEMBER(min_rnr_timer).MEMBER(max_rd_atomic).MEMBER(pkey_index);
+  list.MEMBER(rnr_retry).MEMBER(min_rnr_timer).MEMBER(max_rd_atomic).MEMBER(pkey_index);
+  return list.MEMBER(traffic_class).MEMBER(service_level);
 }
 
 Fields fields(const SrqOptions& record) {
@@ -93,7 +94,7 @@ Fields fields(const CmId::Transition& record) {
 Fields fields(const CompletionView& record) { return fields(record.copy()); }
 
 Fields fields(const ConnectionOptions& record) {
-  return FieldList().MEMBER(qp).MEMBER(parameters).MEMBER(source);
+  return FieldList().MEMBER(qp).MEMBER(parameters).MEMBER(source).add_path(record);
 }
 
 Fields fields(const Destination& record) { return FieldList().HAS(route).MEMBER(qp_num).MEMBER_IN_HEX(qkey); }
@@ -109,7 +110,7 @@ Fields fields(const ParentDomainOptions& record) {
 }
 
 Fields fields(const PeerOptions& record) {
-  return FieldList().MEMBER(source).MEMBER(buffer_size).MEMBER(max_message_size);
+  return FieldList().MEMBER(source).MEMBER(buffer_size).MEMBER(max_message_size).add_path(record);
 }
 
 Fields fields(const PostOptions& record) { return FieldList().MEMBER(id).MEMBER(flags).MEMBER(remote_srq); }
@@ -145,7 +146,9 @@ Fields fields(const TagOptions& record) {
 
 Fields fields(const WindowBinding& record) { return FieldList().MEMBER(offset).MEMBER(size).MEMBER(access); }
 
-Fields fields(const AsyncEvent& record) { return FieldList().RESULT_OF(type).RESULT_OF(port); }
+Fields fields(const AsyncEvent& record) {
+  return FieldList().RESULT_OF(type).RESULT_OF(port).RESULT_OF(qp_num);
+}
 
 Fields fields(const Completion& record) {
   FieldList list;

@@ -1,4 +1,4 @@
-// A context's queries and events. Each `create_` call is defined beside the class that it creates.
+// A context's queries. Each `create_` call is defined beside the class that it creates.
 #include "verbsmith/context.hpp"
 
 #include <endian.h>
@@ -6,8 +6,6 @@
 #include <algorithm>
 #include <tuple>
 
-#include "support/signal_block.hpp"
-#include "verbs/descriptor.hpp"
 #include "verbs/explain.hpp"
 #include "verbs/resource.hpp"
 
@@ -155,40 +153,6 @@ ibv_values_ex Context::query_clock(std::uint32_t mask) const {
   ibv_values_ex values{.comp_mask = mask};
   check(ibv_query_rt_values_ex(live(*this), &values), native(), "read the device's clock");
   return values;
-}
-
-std::optional<AsyncEvent> Context::poll_event() const {
-  if (!is_readable(live(*this)->async_fd)) return std::nullopt;
-  const support::SignalBlock block;  // destroying the event's object waits for the acknowledgement
-  ibv_async_event event{};
-  if (verbs().get_async_event(native(), &event) != 0) {
-    const Failure failure(see_errno);
-    if (failure.code() == EAGAIN || failure.code() == EINTR) return std::nullopt;
-    throw failure.error(native(), "read an asynchronous event");
-  }
-  verbs().ack_async_event(&event);
-  return AsyncEvent(event);
-}
-
-AsyncEvent Context::wait_event(const Wait& wait) const {
-  const Wait fixed = wait.started();
-  while (true) {
-    if (const std::optional<AsyncEvent> event = poll_event()) return *event;
-    fixed.until_readable({event_fd()}, "an asynchronous event");
-  }
-}
-
-std::optional<int> AsyncEvent::port() const noexcept {
-  using enum EventType;
-  constexpr EventType of_ports[] = {port_active, port_error, lid_change,       pkey_change,
-                                    sm_change,   gid_change, client_reregister};
-  if (std::ranges::count(of_ports, type()) == 0) return std::nullopt;
-  return event_.element.port_num;
-}
-
-const void* AsyncEvent::subject() const noexcept {
-  const bool of_device = type() == EventType::device_fatal || type() == EventType::device_speed_change;
-  return port() || of_device ? nullptr : event_.element.qp;
 }
 
 }  // namespace verbsmith

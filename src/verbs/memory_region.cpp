@@ -31,7 +31,11 @@ struct RegionState final : Resource {
     record();
   }
   /// Follows each change of `view` or of the keys.
-  void record() noexcept { addresses.update(*static_cast<ibv_mr*>(native()), view); }
+  void record() noexcept {
+    const ibv_mr& region = *static_cast<ibv_mr*>(native());
+    view.whole = Slice({view.iova, static_cast<std::uint32_t>(view.size), region.lkey});
+    addresses.update(region, view);
+  }
 
   RegionView view;
   Parents memory;  // apart from the parents, since re-registration replaces it
@@ -141,6 +145,17 @@ void detail::throw_bad_slice(std::uint64_t offset, std::uint64_t length, std::ui
                                length, offset, size));
   }
   throw Error(ERANGE, format("a slice of {} bytes is too long: each must be shorter than 4 GiB", length));
+}
+
+std::size_t detail::offset_within(std::span<const std::byte> whole, std::span<const std::byte> part) {
+  const std::size_t offset =
+      reinterpret_cast<std::uintptr_t>(part.data()) - reinterpret_cast<std::uintptr_t>(whole.data());
+  if (offset <= whole.size() && part.size() <= whole.size() - offset) return offset;
+  if (part.empty()) return 0;
+  throw Error(
+      ERANGE,
+      format("the {} bytes at {} do not lie in the region, whose memory is the {} bytes at {}", part.size(),
+             static_cast<const void*>(part.data()), whole.size(), static_cast<const void*>(whole.data())));
 }
 
 MemoryRegion ProtectionDomain::allocate(std::size_t size, Access access, RegisterOptions options) const {

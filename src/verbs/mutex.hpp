@@ -1,6 +1,8 @@
 // The library's mutexes.
 #pragma once
 
+#include <pthread.h>
+
 #include <mutex>
 
 #include "support/signal_block.hpp"
@@ -41,5 +43,18 @@ class Uninterrupted {
  private:
   Pausing<Mutex> mutex_;
 };
+
+/// The one `Table` of the process, whose `mutex` is held over a fork. It is never destroyed, since a static
+/// handle may outlive any other static.
+template <typename Table>
+Table& process_wide() {
+  static Table* const instance = [] {
+    auto* created = new Table;
+    const auto unlock = [] { process_wide<Table>().mutex.unlock(); };
+    pthread_atfork([] { process_wide<Table>().mutex.lock(); }, unlock, unlock);
+    return created;
+  }();
+  return *instance;
+}
 
 }  // namespace verbsmith::detail

@@ -1,4 +1,6 @@
 // Why a queue refused a work request: the cold half of the inline posting calls.
+#include <cstdlib>
+
 #include "verbs/qp_resource.hpp"
 #include "verbsmith/queue_pair.hpp"
 #include "verbsmith/work_queue.hpp"
@@ -9,18 +11,32 @@ using namespace detail;
 
 namespace {
 
+/// The refused request and its position. `refused` is compared and never followed: a provider may leave it
+/// unset when the problem is not one request's.
+template <typename Request>
+std::pair<const Request*, std::size_t> find_refused(const Request& first, const Request* refused) noexcept {
+  std::size_t position = 0;
+  for (const Request* request = &first; request != nullptr; request = request->next, ++position) {
+    if (request == refused) return {request, position};
+  }
+  return {&first, 0};
+}
+
+/// Some providers negate their errnos.
+bool says_full(int result) noexcept { return std::abs(result) == ENOMEM; }
+
+Posted stopped_at(std::size_t position) {
+  chosen_driver().take_failure_detail();  // or it would explain a later failure
+  return {.count = position};
+}
+
 /// `explain(request, errno)` finds the cause.
 template <typename Request, typename Explain>
 [[noreturn]] void refuse(const Failure& failure, const ibv_context* context, std::string_view queue,
                          const Request& first, const Request* refused, Explain explain) {
-  // Compared, never followed: a provider may leave `refused` unset when the problem is not one request's.
-  std::size_t position = 0;
-  const Request* request = &first;
-  for (; request != nullptr && request != refused; request = request->next) ++position;
-  if (request == nullptr) {
-    request = &first;
-    position = 0;
-  }
+  const auto found = find_refused(first, refused);
+  const Request* request = found.first;
+  const std::size_t position = found.second;
   const std::string which =
       first.next == nullptr ? "the request" : format("request {} of the list", position);
   const std::string action = format("post {} (id {}) to {}", which, request->wr_id, queue);
@@ -101,7 +117,41 @@ Problem send_problem(const QueuePair& qp, const ibv_send_wr& request, int code) 
   return code == ENOMEM ? Problem(send_queue_full(creation.cap.max_send_wr)) : std::nullopt;
 }
 
+/// libmlx5 answers too many SGEs, or too much inline data, as it does a full queue.
+bool fits_empty_queue(const ibv_qp_cap& capacity, const ibv_send_wr& request) noexcept {
+  if (capacity.max_send_wr == 0 || static_cast<std::uint32_t>(request.num_sge) > capacity.max_send_sge)
+    return false;
+  if ((request.send_flags & IBV_SEND_INLINE) == 0) return true;
+  const std::span slices(reinterpret_cast<const Slice*>(request.sg_list), request.num_sge);
+  return Slices(slices).size() <= capacity.max_inline_data;
+}
+
 }  // namespace
+
+Posted QueuePair::stop_if_full(int result, const ibv_send_wr& first, const ibv_send_wr* refused) const {
+  if (says_full(result) && !send_state_problem(native()->state)) {
+    const auto [request, position] = find_refused(first, refused);
+    if (fits_empty_queue(capacity_of(native(), *batch_state_), *request)) return stopped_at(position);
+  }
+  fail(result, first, refused);
+}
+
+Posted QueuePair::stop_if_full(int result, const ibv_recv_wr& first, const ibv_recv_wr* refused) const {
+  if (!says_full(result) || native()->srq != nullptr || capacity_of(native(), *batch_state_).max_recv_wr == 0)
+    fail(result, first, refused);
+  return stopped_at(find_refused(first, refused).second);
+}
+
+Posted SharedReceiveQueue::stop_if_full(int result, const ibv_recv_wr& first,
+                                        const ibv_recv_wr* refused) const {
+  if (!says_full(result)) fail(result, first, refused);
+  return stopped_at(find_refused(first, refused).second);
+}
+
+Posted WorkQueue::stop_if_full(int result, const ibv_recv_wr& first, const ibv_recv_wr* refused) const {
+  if (!says_full(result)) fail(result, first, refused);
+  return stopped_at(find_refused(first, refused).second);
+}
 
 void QueuePair::fail(int result, const ibv_send_wr& first, const ibv_send_wr* refused) const {
   // libmlx5 refuses an early send as if the queue were full, and a caller would retry for ever.
@@ -162,6 +212,38 @@ void WorkQueue::fail(int result, const ibv_recv_wr& first, const ibv_recv_wr* re
 }
 
 namespace detail {
+
+ibv_qp_cap capacity_of(ibv_qp* qp, const BatchState& state) {
+  return state.capacity ? *state.capacity : QueuePair::borrow(qp).capacity().native();
+}
+
+void check_batch_size(const ibv_qp& qp, const ibv_qp_cap& capacity, const BatchSize& size) {
+  const auto check_limit = [&](int code, std::size_t found, const char* what, const char* name,
+                               std::uint32_t limit) {
+    if (found <= limit) return;
+    throw Error(code, format("cannot post a batch to QP {}: it has {} {}, but {} is {}", qp.qp_num, found,
+                             what, name, limit));
+  };
+  check_limit(EINVAL, size.most_slices, "SGEs in one request", "max_send_sge", capacity.max_send_sge);
+  check_limit(EINVAL, size.most_inline, "bytes of inline data in one request", "max_inline_data",
+              capacity.max_inline_data);
+  check_limit(ENOMEM, size.requests, "requests", "max_send_wr", capacity.max_send_wr);
+}
+
+Posted try_submit_batch(ibv_qp_ex* qp, BatchState& state, const char* problem, BatchSize size) {
+  if (problem != nullptr && problem != no_room) refuse_batch(qp, problem);
+  if (state.is_recorded) return try_submit_recorded(qp);
+  // A caller that does not count its requests may begin its next batch on a full queue, which libmlx5
+  // damages.
+  if (state.can_look_for_room) state.awaits_first_request.store(true, std::memory_order_relaxed);
+  if (problem != nullptr) ibv_wr_abort(qp);
+  const int result = problem != nullptr ? ENOMEM : ibv_wr_complete(qp);
+  if (result == 0) return {.count = size.requests, .all = true};
+  if (!says_full(result) || send_state_problem(qp->qp_base.state)) throw_batch_failure(qp, result);
+  const Posted none = stopped_at(0);
+  check_batch_size(qp->qp_base, capacity_of(&qp->qp_base, state), size);
+  return none;
+}
 
 void throw_bad_segmentation(std::size_t header_size, std::uint16_t mss) {
   if (mss == 0) throw Error(EINVAL, "the MSS of a TSO request must not be 0");

@@ -1,6 +1,4 @@
 // Finds the peer of the QP that a failed completion names.
-#include <pthread.h>
-
 #include <algorithm>
 #include <unordered_map>
 
@@ -20,16 +18,7 @@ struct Directory {
   std::unordered_multimap<std::uint32_t, Entry> by_number;
 };
 
-/// Never destroyed, since a static handle may outlive any other static.
-Directory& directory() {
-  static Directory* const instance = [] {
-    auto* created = new Directory;
-    const auto unlock = [] { directory().mutex.unlock(); };
-    pthread_atfork([] { directory().mutex.lock(); }, unlock, unlock);
-    return created;
-  }();
-  return *instance;
-}
+Directory& directory() { return process_wide<Directory>(); }
 
 }  // namespace
 

@@ -55,6 +55,15 @@ struct SrqResource final : Resource {
   std::unique_ptr<Bypass<ibv_srq>> bypass;
 };
 
+/// Asks the device only about a QP that the library did not create.
+ibv_qp_cap capacity_of(ibv_qp* qp, const BatchState& state);
+
+/// Throws for a batch that even an empty send queue would refuse.
+void check_batch_size(const ibv_qp& qp, const ibv_qp_cap& capacity, const BatchSize& size);
+
+/// `Batch::try_submit` on a plain QP, for which `recorder` stands.
+Posted try_submit_recorded(ibv_qp_ex* recorder);
+
 /// A completion carries only its QP's number, so these keep a list that leads from numbers to QPs.
 /// `owned` tells that the QP cannot be destroyed without `forget_qp` being called first.
 void remember_qp(std::uint32_t number, ibv_qp* qp, bool owned);

@@ -3,6 +3,7 @@
 
 #include "verbs/explain.hpp"
 #include "verbs/qp_resource.hpp"
+#include "verbs/route_options.hpp"
 #include "verbsmith/queue_pair.hpp"
 
 namespace verbsmith {
@@ -116,7 +117,11 @@ void QueuePair::connect(const QpAddress& peer, const ConnectOptions& options) co
                 format("a {} QP has no single peer: use activate", rules::qp_type_name(native()->qp_type)));
   }
   const ibv_device_attr device = owner.query_device();
-  const auto local_mtu = static_cast<Mtu>(owner.query_port(options.source.port).active_mtu);
+  const ibv_port_attr port = owner.query_port(options.source.port);
+  const auto local_mtu = static_cast<Mtu>(port.active_mtu);
+  check_traffic_class(options.traffic_class);
+  check_service_level(options.service_level, port.link_layer == IBV_LINK_LAYER_ETHERNET);
+  check_ack_timeout("timeout", options.timeout);
   Access access = options.access;
   if (device.atomic_cap == IBV_ATOMIC_NONE) access &= ~Access::remote_atomic;
   const auto in_flight = [&](int limit) {
@@ -127,6 +132,8 @@ void QueuePair::connect(const QpAddress& peer, const ConnectOptions& options) co
   const Source& source = options.source;
   ibv_ah_attr route = owner.route_to(peer.gid, peer.lid, source);
   if (route.is_global != 0 && !source.gid_index) route.grh.sgid_index = owner.pick_gid(source.port).index;
+  route.grh.traffic_class = options.traffic_class;
+  route.sl = options.service_level;
 
   advance(*this,
           {.path_mtu = static_cast<ibv_mtu>(options.mtu.value_or(std::min(local_mtu, peer.mtu))),

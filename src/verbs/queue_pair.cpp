@@ -223,6 +223,8 @@ QueuePair detail::create_qp_with(const QpCreator& creator, const Context& contex
     state.batches.has_flush = is_extended && (attributes.send_ops_flags & newer::IBV_QP_EX_WITH_FLUSH) != 0;
     state.batches.awaits_first_request = state.provider.overflows_batches && qp->qp_type != IBV_QPT_DRIVER &&
                                          (qp->qp_type != IBV_QPT_UD || attributes.cap.max_send_sge > 0);
+    state.batches.can_look_for_room = state.batches.awaits_first_request;
+    state.batches.capacity = attributes.cap;
     if (state.provider.counts_setters && asks_for(attributes, IBV_QP_INIT_ATTR_MAX_TSO_HEADER))
       state.batches.max_tso_header = attributes.max_tso_header;
     state.signals_all = attributes.sq_sig_all != 0;

@@ -47,11 +47,13 @@ void Resource::replace_parent(const void* native, Parent parent) {
 std::shared_ptr<Resource> Resource::share(Resource* resource) {
   std::shared_ptr<Resource> shared = support::race_detector::share(resource, &release);
   resource->on_shared(shared);
+  if (resource->topic != About::nothing) remember_for_events(shared, resource->owned());
   return shared;
 }
 
 // An object that is not destroyed keeps its parents for ever: the device may still write to their memory.
 void Resource::release(Resource* resource) noexcept {
+  if (resource->topic != About::nothing) forget_for_events(*resource);
   // A forked child shares the kernel's objects with its parent, and must not destroy them under it.
   if (resource->owned() && resource->mark_.inherited()) return;
   release_cq_lock();

@@ -9,6 +9,16 @@
 
 namespace verbsmith::detail {
 
+/// What an asynchronous event can name.
+enum class About : char { nothing, port, qp, cq, srq, work_queue };
+
+template <typename Native>
+constexpr About topic_for = std::is_same_v<Native, ibv_qp>    ? About::qp
+                            : std::is_same_v<Native, ibv_cq>  ? About::cq
+                            : std::is_same_v<Native, ibv_srq> ? About::srq
+                            : std::is_same_v<Native, ibv_wq>  ? About::work_queue
+                                                              : About::nothing;
+
 class Resource {
  public:
   /// Returns 0, or a `result` as Failure takes it.
@@ -25,6 +35,9 @@ class Resource {
   /// The nearest ancestor that wraps `native`, or null.
   [[nodiscard]] std::shared_ptr<Resource> ancestor(const void* native) const noexcept;
   void replace_parent(const void* native, Parent parent);
+
+  /// Which asynchronous events may point to it. Set before it is shared.
+  About topic = About::nothing;
 
   /// Hands `resource` to its first handle.
   static std::shared_ptr<Resource> share(Resource* resource);
@@ -45,6 +58,10 @@ class Resource {
   Parents parents_;
   support::ProcessMark mark_;
 };
+
+/// These keep the list that leads from an event's pointer to the resource.
+void remember_for_events(const std::shared_ptr<Resource>& resource, bool owned);
+void forget_for_events(const Resource& resource) noexcept;
 
 /// Specialised for each of rdma-core's types, with `name` and `destroy`.
 template <typename Native>
@@ -94,8 +111,9 @@ template <typename State, typename Native>
 std::shared_ptr<Resource> wrap_as(Native* native, Ownership ownership, Parents parents,
                                   Resource::Destroy destroy = Kind<Native>::destroy) {
   if (native == nullptr) throw Error(EINVAL, format("the raw pointer of the {} is null", Kind<Native>::name));
-  return Resource::share(
-      new State(native, ownership == Ownership::owned ? destroy : nullptr, std::move(parents)));
+  auto* state = new State(native, ownership == Ownership::owned ? destroy : nullptr, std::move(parents));
+  state->topic = topic_for<Native>;
+  return Resource::share(state);
 }
 
 /// These kinds have state of their own, defined beside their classes.

@@ -121,5 +121,10 @@ TEST_F(Iwarp, PerfMeasuresEachOperation) {
   }
 }
 
+TEST_F(Iwarp, HasNeitherAServiceLevelNorAnAcknowledgementTimeout) {
+  EXPECT_ERROR(Listener::bind("127.0.0.1", 0, {.service_level = 1}), EOPNOTSUPP, "iWARP", "service_level");
+  EXPECT_ERROR(Connection::connect("127.0.0.1", 1, {.ack_timeout = 14}, patience), EOPNOTSUPP, "ack_timeout");
+}
+
 }  // namespace
 }  // namespace verbsmith::test

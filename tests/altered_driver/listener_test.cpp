@@ -105,6 +105,11 @@ TEST_F(Failover, AListenerBindsAgainAndKeepsItsPortAndOptions) {
   const SocketAddress address = listener.address();
   const int descriptor = listener.fd();
   listener.id().set_type_of_service(96);
+  static const rdma_cm_id* given_the_class = nullptr;
+  table().cm.set_option = [](rdma_cm_id* id, int level, int name, void* value, std::size_t size) {
+    if (name == RDMA_OPTION_ID_TOS && *static_cast<std::uint8_t*>(value) == 96) given_the_class = id;
+    return soft.cm.set_option(id, level, name, value, size);
+  };
   fail_over(listener.id());
   EXPECT_ERROR(listener.accept(std::chrono::milliseconds(1)), ETIMEDOUT);
   EXPECT_EQ(listens, 2);
@@ -112,7 +117,7 @@ TEST_F(Failover, AListenerBindsAgainAndKeepsItsPortAndOptions) {
   EXPECT_EQ(listener.fd(), descriptor);
   const Ends ends = connect_to(listener);
   expect_delivery(ends.client.qp(), ends.server.qp());
-  EXPECT_EQ(ends.server.id().native()->route.path_rec->traffic_class, 96);
+  EXPECT_EQ(given_the_class, listener.id().native());
 }
 
 TEST_F(Failover, SoDoesAServer) {

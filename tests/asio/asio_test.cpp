@@ -213,5 +213,17 @@ TEST_F(Asio, ACompletionQueueIsAwaited) {
   }
 }
 
+TEST_F(Asio, ConnectTakesThePathOptions) {
+  Outcome<aio::Peer> connected;
+  Outcome<aio::Peer> accepted;
+  const PeerOptions options{.traffic_class = 106, .service_level = 3, .ack_timeout = 19};
+  aio::async_connect(loop.get_executor(), own_host(), server->port(), options, connected.handler());
+  server.async_accept(accepted.handler());
+  ASSERT_EQ(await(connected), std::error_code());
+  ASSERT_EQ(await(accepted), std::error_code());
+  EXPECT_EQ(connected.value->qp().query().attributes.timeout, 19);
+  EXPECT_EQ(accepted.value->qp().query().attributes.ah_attr.grh.traffic_class, 106);
+}
+
 }  // namespace
 }  // namespace verbsmith::test

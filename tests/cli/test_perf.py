@@ -33,6 +33,14 @@ def test_two_local_processes(local_report):
         assert row["bytes_per_second"] == pytest.approx(row["messages_per_second"] * row["bytes"])
 
 
+def test_the_path_options_reach_the_qp(local_report):
+    options = ["--device", local_report["device"], "--traffic-class", "106", "--service-level", "3"]
+    result = perf("--json", "--sizes", "8", "--operations", "write", *options, "--ack-timeout", "19")
+    report = json.loads(result.stdout)
+    assert (report["traffic_class"], report["ack_timeout"]) == (106, 19)
+    assert report["service_level"] == (0 if report["device"].startswith("rxe") else 3)  # rxe keeps none
+
+
 def test_a_server_takes_one_client_after_another(local_report):
     command = [*COMMAND, "--listen", "--port", "0"]
     with subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.PIPE, text=True) as server:
@@ -67,6 +75,9 @@ def test_a_server_at_loopback_serves_no_other_address(local_report):
         (["--operations", "copy"], 2, "copy"),
         (["--seconds", "nan"], 2, "nan is not"),
         (["--device", "absent0"], 1, "absent0"),
+        (["--traffic-class", "256"], 2, "--traffic-class"),
+        (["--ack-timeout", "32"], 2, "--ack-timeout"),
+        (["--service-level", "8"], 1, "0 to 7 on RoCE"),
     ],
 )
 def test_bad_arguments(arguments, status, words):

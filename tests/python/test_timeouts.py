@@ -35,7 +35,7 @@ WAITS = {
     "CMID.resolve_addrinfo": "CMID._resolve_addrinfo_",
     "CMID.resolve_route": "CMID.resolve_route",
     "CompChannel.get_cq_event": "CompChannel.get_cq_event",
-    "Context.get_async_event": "Context.get_async_event",
+    "Context.get_async_event": "Context._wait_event_",
 }
 
 

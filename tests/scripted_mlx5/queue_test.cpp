@@ -445,9 +445,9 @@ TEST_F(OnMlx5, TheSettingThatTheRefusalNamesLiftsIt) {
   older.post_recv(relocated.slice(0, 8));
 }
 
-TEST_F(OnMlx5, OnlyAQpWithOperationsTakesBatches) {
+TEST_F(OnMlx5, OnlyAQpWithOperationsIsExtended) {
   const QueuePair plain = pd.create_qp({});
-  EXPECT_ERROR(send_in_batch(plain), EINVAL, "not an extended one");
+  EXPECT_ERROR(RequestBuilder(plain).in_batch(), EINVAL, "not an extended one");
   EXPECT_EQ(QueuePair::borrow(plain.native()).native_ex(), nullptr);
   send_in_batch(QueuePair::borrow(qp.native()));
   EXPECT_EQ(scripted_blocks_sent(qp.number()), 1U);

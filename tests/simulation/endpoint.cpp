@@ -194,7 +194,7 @@ void Endpoint::post_next_sends() {
       std::ranges::copy(pattern(request.offset, request.length), local.begin());
     const auto list = entries(local, use == rules::Opcode::List::none ? 0 : request.pieces);
     const soft::WorkRequest work = work_request(posted_++, list);
-    qp_->check_send(work);
+    if (!qp_->check_send(work)) throw std::logic_error("the send queue is full");
     qp_->enqueue_send(work);
     if (soft::is_inline(work)) std::ranges::fill(local, std::byte{0});
   }

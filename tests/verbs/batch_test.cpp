@@ -10,12 +10,15 @@ const SideOptions extended = {.qp = {.capacity = {.max_send_sge = 4, .max_inline
                                                    Operations::read | Operations::fetch_add |
                                                    Operations::compare_swap}};
 
-class Batches : public TwoSided {};
+class Batches : public TwoSided {
+ protected:
+  static void carry_every_operation(const SideOptions& setup);
+};
 VERBSMITH_IN_BOTH_PLACEMENTS(Batches);
 
-TEST_P(Batches, CarryEveryOperationInOrder) {
+void Batches::carry_every_operation(const SideOptions& setup) {
   run(
-      extended,
+      setup,
       [](LinkedSide& side) {
         const MemoryRegion& memory = side.memory;
         fill(side.bytes(0, 512), 1);
@@ -43,6 +46,10 @@ TEST_P(Batches, CarryEveryOperationInOrder) {
         EXPECT_EQ(word_at(side.memory, 2048), 9U);
       });
 }
+
+TEST_P(Batches, CarryEveryOperationInOrder) { carry_every_operation(extended); }
+
+TEST_P(Batches, DoSoOnAPlainQpToo) { carry_every_operation({}); }
 
 class Batching : public testing::Test, protected Pair {
  protected:
@@ -102,7 +109,7 @@ TEST_F(Batching, PostsNothingIfOneRequestIsRefused) {
 }
 
 TEST_F(Batching, MisuseThrows) {
-  EXPECT_ERROR(client.pd.create_qp({}).batch(), EINVAL, "not an extended");
+  EXPECT_ERROR(QueuePair().batch(), EBADF);
   {
     auto batch = client.qp.batch();
     const auto kept = batch.write(client.memory.slice(0, 8), client.remote);

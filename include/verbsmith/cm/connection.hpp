@@ -1,6 +1,8 @@
 // Reliable connections by host and port, with blocking calls.
 #pragma once
 
+#include <optional>
+#include <string>
 #include <string_view>
 
 #include "verbsmith/cm/channel.hpp"
@@ -17,6 +19,17 @@ struct ConnectionOptions {
   ConnectionParameters parameters{};
   /// The local address of an outgoing connection. By default the route decides.
   SocketAddress source{};
+  /// The name of the device to use. A listener at a wildcard turns away the requests that come to another. By
+  /// default the address decides.
+  std::string device{};
+  /// Of the packets that this side sends, 0 to 255. On RoCE it is the IP header's DSCP times 4, plus its ECN
+  /// bits. By default a client has its host's, and a server its client's.
+  std::optional<int> traffic_class{};
+  /// Of the packets that this side sends: 0 to 15, or on RoCE 0 to 7. By default the client's route decides.
+  std::optional<int> service_level{};
+  /// This side waits 4.096 microseconds times 2 to this power for an acknowledgement: 1 to 31, or 0 for ever.
+  /// By default the client's route decides, or on RoCE its own value.
+  std::optional<int> ack_timeout{};
 };
 
 /// An RC queue pair and its peer. Copies refer to the same connection, which ends with the last of them.
@@ -32,14 +45,16 @@ class Connection {
 
   /// Resolves the host and a route, creates the QP, and returns once the peer has accepted. `wait` does not
   /// bound the look-up of a name.
-  /// Throws: Rejected if the peer refuses or nobody listens. ENXIO if the host does not resolve. ETIMEDOUT or
-  /// ECANCELED if `wait` ends first. Otherwise the errno of the step that failed.
+  /// Throws: EINVAL for an option out of range. ENODEV unless the address leads through `device`. Rejected if
+  /// the peer refuses or nobody listens. ENXIO if the host does not resolve. ETIMEDOUT or ECANCELED if `wait`
+  /// ends first. Otherwise the errno of the step that failed.
   /// Man: rdma_connect(3).
   [[nodiscard]] static Connection connect(std::string_view host, std::uint16_t port, const Wait& wait = {});
   [[nodiscard]] static Connection connect(std::string_view host, std::uint16_t port,
                                           const ConnectionOptions& options, const Wait& wait = {});
   /// Stops short of connecting, so that memory can be registered and receives posted before `establish`.
-  /// Throws: ETIMEDOUT or ECANCELED if `wait` ends first. Otherwise the errno of the step that failed.
+  /// Throws: EINVAL for an option out of range. ENODEV unless the address leads through `device`. ETIMEDOUT
+  /// or ECANCELED if `wait` ends first. Otherwise the errno of the step that failed.
   /// Man: rdma_resolve_addr(3), rdma_resolve_route(3).
   [[nodiscard]] static Connection prepare(const SocketAddress& peer, const ConnectionOptions& options = {},
                                           const Wait& wait = {});
@@ -120,7 +135,8 @@ class Listener {
 
   /// Binds and listens. Port 0 picks a free one. `options` are for the connections that it makes. At a
   /// loopback address it turns away every request that is to another address, or from another host.
-  /// Throws: ENXIO if the host does not resolve, and what `CmId::bind` and `CmId::listen` throw.
+  /// Throws: EINVAL for an option out of range. ENODEV unless the address is one of `device`. ENXIO if the
+  /// host does not resolve, and what `CmId::bind` and `CmId::listen` throw.
   /// Man: rdma_bind_addr(3), rdma_listen(3).
   [[nodiscard]] static Listener bind(std::string_view host, std::uint16_t port,
                                      ConnectionOptions options = {}, int backlog = 0);

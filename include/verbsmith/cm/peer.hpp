@@ -21,6 +21,17 @@ struct PeerOptions {
   std::size_t buffer_size = std::size_t{128} << 10;
   /// The longest message that the peer may send.
   std::uint64_t max_message_size = std::uint64_t{1} << 30;
+  /// The name of the device to use. A listener at a wildcard turns away the requests that come to another. By
+  /// default the address decides.
+  std::string device{};
+  /// Of the packets that this side sends, 0 to 255. On RoCE it is the IP header's DSCP times 4, plus its ECN
+  /// bits. By default a client has its host's, and a server its client's.
+  std::optional<int> traffic_class{};
+  /// Of the packets that this side sends: 0 to 15, or on RoCE 0 to 7. By default the client's route decides.
+  std::optional<int> service_level{};
+  /// This side waits 4.096 microseconds times 2 to this power for an acknowledgement: 1 to 31, or 0 for ever.
+  /// By default the client's route decides, or on RoCE its own value.
+  std::optional<int> ack_timeout{};
 };
 
 /// The other end of a connection made by `connect` and `listen`. Copies refer to the same connection, which
@@ -111,7 +122,8 @@ class Peer {
   void close(const Wait& wait = linger) const;
 
   /// Begins to connect, and returns at once. `start_connect` tells when that is done.
-  /// Throws: EINVAL for no address, or a `buffer_size` out of range. Otherwise the driver's errno.
+  /// Throws: EINVAL for no address, or an option out of range. ENODEV if no address leads to `device`.
+  /// Otherwise the driver's errno.
   /// Man: rdma_resolve_addr(3).
   [[nodiscard]] static Peer dial(const SocketAddress& server, const PeerOptions& options = {});
   /// An operation that is done once the connection is established, and fails as `connect` would.
@@ -180,8 +192,8 @@ class Peer {
 /// Connects to a server that `listen` made, and returns once it has accepted. `wait` does not bound the
 /// look-up of a name.
 /// Throws: Rejected if it refuses or nobody listens. ENXIO if the host does not resolve. EPROTO for a server
-/// of another kind. EINVAL for a `buffer_size` out of range. ETIMEDOUT or ECANCELED if `wait` ends first.
-/// Otherwise the errno of the step that failed.
+/// of another kind. EINVAL for an option out of range. ENODEV unless the address leads through `device`.
+/// ETIMEDOUT or ECANCELED if `wait` ends first. Otherwise the errno of the step that failed.
 /// Threads: any.
 /// Man: rdma_connect(3).
 [[nodiscard]] Peer connect(std::string_view host, std::uint16_t port, const Wait& wait = {});

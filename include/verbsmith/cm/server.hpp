@@ -56,8 +56,8 @@ class Server {
 /// Listens for clients of `connect`. An empty host means every address, and port 0 picks a free port.
 /// `options` are for its peers. At a loopback address it turns away every request that is to another address,
 /// or from another host.
-/// Throws: EINVAL for a `buffer_size` out of range. ENXIO if the host does not resolve. What `CmId::bind` and
-/// `CmId::listen` throw.
+/// Throws: EINVAL for an option out of range. ENODEV unless the address is one of `device`. ENXIO if the host
+/// does not resolve. What `CmId::bind` and `CmId::listen` throw.
 /// Threads: any.
 /// Man: rdma_bind_addr(3), rdma_listen(3).
 [[nodiscard]] Server listen(std::string_view host, std::uint16_t port, const PeerOptions& options = {},

@@ -52,7 +52,7 @@ class Batch : public verbsmith::Batch {
   }
   /// Adds a layout of `pieces`, one after the other. They must total less than 2 GiB.
   /// Throws: as `configure`.
-  template <std::convertible_to<Slices> Pieces = Slices>
+  template <SliceList Pieces = Slices>
   auto map_list(const MemoryKey& key, Access access, const Pieces& pieces) {
     const Slices& slices = pieces;
     const std::span list(reinterpret_cast<const Slice*>(slices.native()), slices.count());

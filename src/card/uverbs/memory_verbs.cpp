@@ -14,13 +14,13 @@ Region& region_of(Session& session, std::uint32_t handle, bool is_window) {
 }
 
 /// Checking the pages takes long, and other threads have work meanwhile.
-Region::Range checked_range(const Device& device, std::uint64_t start, std::uint64_t length,
-                            std::uint64_t iova, unsigned access) {
+template <typename... Arguments>
+Region::Range checked_range(const Device& device, Arguments... arguments) {
   std::optional<Region::Range> range;
   std::exception_ptr failure;
   Runtime::get().unlocked([&] {
     try {
-      range.emplace(device, start, length, iova, access);
+      range.emplace(device, arguments...);
     } catch (...) {
       failure = std::current_exception();
     }
@@ -47,12 +47,27 @@ void reg_mr(Session& session, Command& command) {
   command.respond(ib_uverbs_reg_mr_resp{region->handle(), region->key(), region->key()});
 }
 
+void reg_dmabuf_mr(Session& session, Command& command) {
+  const Region::Range range = checked_range(
+      session.device(), static_cast<int>(command.value<std::uint32_t>(UVERBS_ATTR_REG_DMABUF_MR_FD)),
+      command.value<std::uint64_t>(UVERBS_ATTR_REG_DMABUF_MR_OFFSET),
+      command.value<std::uint64_t>(UVERBS_ATTR_REG_DMABUF_MR_LENGTH),
+      command.value<std::uint64_t>(UVERBS_ATTR_REG_DMABUF_MR_IOVA),
+      command.value<std::uint32_t>(UVERBS_ATTR_REG_DMABUF_MR_ACCESS_FLAGS));
+  const auto region = Region::register_memory(
+      session.context(), session.domain(command.handle(UVERBS_ATTR_REG_DMABUF_MR_PD_HANDLE)), range);
+  command.put_handle(UVERBS_ATTR_REG_DMABUF_MR_HANDLE, region->handle());
+  command.put(UVERBS_ATTR_REG_DMABUF_MR_RESP_LKEY, region->key());
+  command.put(UVERBS_ATTR_REG_DMABUF_MR_RESP_RKEY, region->key());
+}
+
 void rereg_mr(Session& session, Command& command) {
   auto wanted = command.request<ib_uverbs_rereg_mr>();
   refuse_unknown(wanted.flags, IBV_REREG_MR_FLAGS_SUPPORTED, "flags", EINVAL);
   if (wanted.flags == 0) refuse(EINVAL, "the flags name no change");
   const Region& before = region_of(session, wanted.mr_handle, false);
   if (before.is_on_device()) refuse(EINVAL, "a region of device memory cannot be registered anew");
+  if (before.is_in_dma_buf()) refuse(EOPNOTSUPP, "a region of a dma-buf cannot be registered anew");
   if ((wanted.flags & IBV_REREG_MR_CHANGE_TRANSLATION) == 0) {
     wanted.start = before.memory_at(before.start());
     wanted.length = before.length();
@@ -150,6 +165,7 @@ std::span<const Verb> memory_verbs() {
       {Verb::method(UVERBS_OBJECT_DM, UVERBS_METHOD_DM_ALLOC), "ibv_alloc_dm", alloc_dm},
       {Verb::method(UVERBS_OBJECT_DM, UVERBS_METHOD_DM_FREE), "ibv_free_dm", free_dm, true},
       {Verb::method(UVERBS_OBJECT_MR, UVERBS_METHOD_DM_MR_REG), "ibv_reg_dm_mr", reg_dm_mr},
+      {Verb::method(UVERBS_OBJECT_MR, UVERBS_METHOD_REG_DMABUF_MR), "ibv_reg_dmabuf_mr", reg_dmabuf_mr},
   };
   return verbs;
 }

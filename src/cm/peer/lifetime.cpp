@@ -1,4 +1,5 @@
 // How a connection is made and how it ends, and the memory that it exposes meanwhile.
+#include "cm/path_options.hpp"
 #include "cm/peer/state.hpp"
 #include "support/format.hpp"
 #include "verbs/provider.hpp"
@@ -26,6 +27,7 @@ void throw_if_excused(const CmEvent& rejection) {
 }  // namespace
 
 void check_options(const PeerOptions& options) {
+  PathOptions(options).check();
   if (options.buffer_size < smallest_buffer || options.buffer_size > largest_buffer) {
     throw Error(EINVAL, support::format("buffer_size is {}, but must be from {} to {}", options.buffer_size,
                                         smallest_buffer, largest_buffer));
@@ -107,6 +109,7 @@ void PeerState::meet(const wire::Greeting& greeting) noexcept {
 }
 
 void PeerState::accept(const wire::Greeting& client) {
+  PathOptions(options_).apply(id_);
   set_up();
   meet(client);
   id_.accept(parameters());
@@ -126,7 +129,10 @@ void PeerState::take_events() {
     if (event->type == CmEventType::rejected) throw_if_excused(*event);
     event->check();
     switch (event->type) {
-      case CmEventType::address_resolved: id_.resolve_route(); break;
+      case CmEventType::address_resolved:
+        PathOptions(options_).apply(id_);
+        id_.resolve_route();
+        break;
       case CmEventType::route_resolved:
         set_up();
         id_.connect(parameters());

@@ -1,5 +1,6 @@
 #include "verbsmith/cm/peer.hpp"
 
+#include "cm/path_options.hpp"
 #include "cm/peer/state.hpp"
 #include "support/format.hpp"
 
@@ -41,7 +42,7 @@ Peer Peer::dial(const SocketAddress& server, const PeerOptions& options) {
   detail::check_options(options);
   const CmChannel channel = CmChannel::create();
   const CmId id = channel.create_id();
-  id.resolve_address(server, options.source);
+  id.resolve_address(server, detail::PathOptions(options).source_for(server, options.source));
   return Peer(detail::PeerState::create(channel, id, to_string(server), options));
 }
 

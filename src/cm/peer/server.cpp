@@ -1,6 +1,7 @@
 #include "verbsmith/cm/server.hpp"
 
 #include "cm/loopback.hpp"
+#include "cm/path_options.hpp"
 #include "cm/peer/state.hpp"
 
 namespace verbsmith {
@@ -11,6 +12,7 @@ class ServerState {
   ServerState(const SocketAddress& address, PeerOptions options, int backlog) : options_(std::move(options)) {
     events_.add(channel_.fd());
     id_.bind(address);
+    PathOptions(options_).prepare_listener(id_);
     id_.listen(backlog);
     address_ = id_.local_address();
   }
@@ -67,6 +69,10 @@ class ServerState {
     try {
       if (!is_meant_for(address_, request)) {
         request.reject(std::string(wire::excuse) + std::string(loopback_only));
+        return {};
+      }
+      if (const auto objection = PathOptions(options_).objection_to(request)) {
+        request.reject(std::string(wire::excuse) + *objection);
         return {};
       }
       if (!greeting) {

@@ -1,5 +1,6 @@
 #include "soft/engine/mapping.hpp"
 
+#include "soft/engine/scatter_list.hpp"
 #include "soft/os/user_memory.hpp"
 
 namespace verbsmith::soft {
@@ -20,7 +21,26 @@ class OnDemandMapping final : public Mapping {
   }
 };
 
+/// Plain memory in all but `lies_in_place`.
+class DmaBufMapping final : public Mapping {
+ public:
+  [[nodiscard]] bool read(const std::byte* from, std::span<std::byte> to) const noexcept override {
+    return copy_out({const_cast<std::byte*>(from)}, to);
+  }
+
+  [[nodiscard]] bool write(std::byte* to, Bytes from, RemotePayload* remote) const noexcept override {
+    return copy_in({to}, from, remote);
+  }
+
+  [[nodiscard]] std::byte* word_at(std::byte* place, std::size_t) const noexcept override { return place; }
+};
+
 }  // namespace
+
+const Mapping& Mapping::dma_buf() noexcept {
+  static constinit const DmaBufMapping mapping;
+  return mapping;
+}
 
 const Mapping& Mapping::on_demand() noexcept {
   static constinit const OnDemandMapping mapping;

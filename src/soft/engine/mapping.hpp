@@ -23,6 +23,8 @@ class Mapping {
  public:
   /// For memory that may be unmapped at any moment.
   static const Mapping& on_demand() noexcept;
+  /// For a dma-buf's pages, which the kernel does not let another process read.
+  static const Mapping& dma_buf() noexcept;
 
   [[nodiscard]] virtual bool read(const std::byte* from, std::span<std::byte> to) const noexcept = 0;
   /// `remote` is that of the packet that `from` is part of.

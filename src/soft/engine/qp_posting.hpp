@@ -2,6 +2,7 @@
 // hardware's driver can see is refused here; the rest fails in a completion.
 #pragma once
 
+#include "soft/engine/full_queue.hpp"
 #include "soft/engine/queue_pair.hpp"
 
 namespace verbsmith::soft {
@@ -15,17 +16,15 @@ inline void Qp::check_can_send() const {
   if (state() < IBV_QPS_RTS || is_orphaned()) refuse_use(IBV_QPS_RTS);
 }
 
-inline void Qp::check_send(const WorkRequest& request, std::uint32_t checked_before) const {
+inline bool Qp::check_send(const WorkRequest& request, std::uint32_t checked_before) const {
   constexpr unsigned common_flags = IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE;
   const ibv_qp_cap& capacity = attributes_.cap;
   if (!request.info().is_for(type_)) {
     refuse(EINVAL, "a QP of type {} does not support opcode {}", rules::qp_type_name(type_),
            static_cast<int>(request.opcode));
   }
-  if (sends_.slots_in_use() + checked_before >= capacity.max_send_wr) {
-    refuse(ENOMEM,
-           "the send queue is full: all {} slots are posted or await the poll of a signaled completion",
-           capacity.max_send_wr);
+  if (sends_.slots_in_use() + checked_before >= capacity.max_send_wr) [[unlikely]] {
+    return false;
   }
   if ((request.flags & ~common_flags) != 0) [[unlikely]] {
     refuse_unknown(request.flags, common_flags | IBV_SEND_IP_CSUM, "send_flags", EINVAL);
@@ -47,6 +46,7 @@ inline void Qp::check_send(const WorkRequest& request, std::uint32_t checked_bef
   if (request.info().extra >= WorkRequest::Extra::operands) [[unlikely]] {
     check_extra(request);
   }
+  return true;
 }
 
 inline void Qp::copy_extra(const WorkRequest& from, SendRequest& to) noexcept {

@@ -49,9 +49,10 @@ class Qp final : public Sender, public ShardMember, public std::enable_shared_fr
   void attach_counter(CompletionCounter& counter, std::uint32_t work);
 
   /// To post: `check_can_send`, then `check_send` and `enqueue_send` for each request, then `start_sending`.
-  /// `checked_before` counts the requests that have been checked, but not yet enqueued.
+  /// `checked_before` counts the requests that have been checked, but not yet enqueued. `check_send` is false
+  /// if the queue is full, and refuses all else.
   inline void check_can_send() const;
-  inline void check_send(const WorkRequest& request, std::uint32_t checked_before = 0) const;
+  [[nodiscard]] inline bool check_send(const WorkRequest& request, std::uint32_t checked_before = 0) const;
   inline void enqueue_send(const WorkRequest& request) noexcept;
   inline void start_sending() noexcept;
   /// In place of the checks and `enqueue_send`. The send queue must have room.

@@ -1,5 +1,7 @@
 #include "soft/engine/receive_queue.hpp"
 
+#include "soft/engine/full_queue.hpp"
+
 namespace verbsmith::soft {
 
 void ReceiveQueue::move_to(Storage& storage) noexcept {
@@ -12,10 +14,8 @@ void ReceiveQueue::move_to(Storage& storage) noexcept {
 }
 
 int ReceiveQueue::explain_refusal(const ibv_recv_wr& request, const char* call) const noexcept {
+  if (slots_in_use_ >= depth_) return report_full_receive_queue(call, depth_);
   return errno_result(call, [&] {
-    if (slots_in_use_ >= depth_) {
-      refuse(ENOMEM, "the receive queue is full: all {} slots are posted or await a poll", depth_);
-    }
     refuse(EINVAL, "num_sge is {}, and the receive queue allows {}", request.num_sge, max_entries_);
   });
 }

@@ -25,9 +25,8 @@ Region::Range::Range(const Device& device, std::uintptr_t address, std::size_t l
   if (on_demand && address == 0 && length == SIZE_MAX) {
     device.require((device.features().odp_caps.general_caps & IBV_ODP_SUPPORT_IMPLICIT) != 0,
                    "implicit on-demand paging");
-  } else if (length == 0 || length > device.limits().max_mr_size) {
-    refuse(EINVAL, "a region's length must be 1 to max_mr_size, {}, not {}", device.limits().max_mr_size,
-           length);
+  } else {
+    check_length(device);
   }
   if (length > SIZE_MAX - address || length - 1 > SIZE_MAX - iova) {
     refuse(EINVAL, "{} bytes at {:#x} reach past the end of the address space", length, address);
@@ -37,6 +36,30 @@ Region::Range::Range(const Device& device, std::uintptr_t address, std::size_t l
            address);
   }
   if (!on_demand) check_mapped(address, length, (access & IBV_ACCESS_LOCAL_WRITE) != 0);
+}
+
+Region::Range::Range(const Device& device, int descriptor, std::uint64_t offset, std::size_t length,
+                     std::uint64_t iova, unsigned access)
+    : address_(0), length_(length), iova_(iova), access_(access) {
+  constexpr unsigned allowed = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
+                               IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_RELAXED_ORDERING;
+  if ((access & ~allowed) != 0)
+    refuse(EINVAL, "a region of a dma-buf cannot have the access {:#x}", access & ~allowed);
+  check_access(device, access);
+  check_length(device);
+  if (length - 1 > SIZE_MAX - iova) refuse(EINVAL, "{} bytes from the iova {:#x} wrap around", length, iova);
+  if ((offset - iova) % static_cast<unsigned>(::getpagesize()) != 0) {
+    refuse(EINVAL, "the iova {:#x} and the offset {:#x} lie at different places in their pages", iova,
+           offset);
+  }
+  dma_buf_ = map_dma_buf(descriptor, offset, length, (access & IBV_ACCESS_LOCAL_WRITE) != 0);
+  address_ = reinterpret_cast<std::uintptr_t>(dma_buf_.start.get());
+}
+
+void Region::Range::check_length(const Device& device) const {
+  const std::uint64_t most = device.limits().max_mr_size;
+  if (length_ == 0 || length_ > most)
+    refuse(EINVAL, "a region's length must be 1 to max_mr_size, {}, not {}", most, length_);
 }
 
 std::shared_ptr<Region> Region::register_memory(Context& context, const Domain& domain, const Range& range,
@@ -107,11 +130,13 @@ void Region::set_range(const Range& range) noexcept {
   length_ = range.length_;
   start_ = (range.access_ & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : range.iova_;
   access_ = range.access_;
+  dma_buf_ = range.dma_buf_;
   use_plain_mapping();
 }
 
 void Region::use_plain_mapping() noexcept {
   mapping_ = allows(IBV_ACCESS_ON_DEMAND) ? &Mapping::on_demand() : nullptr;
+  if (is_in_dma_buf() && !dma_buf_.is_memfd) mapping_ = &Mapping::dma_buf();
 }
 
 void Region::start_checking() {
@@ -189,6 +214,7 @@ void Region::revoke() noexcept {
   stop_checking();
   engine_.keys().remove(*this);
   unbind();
+  dma_buf_ = {};
   quota_ = {};
   domain_ = {};
 }

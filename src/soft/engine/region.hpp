@@ -7,6 +7,7 @@
 #include "soft/engine/device_memory.hpp"
 #include "soft/engine/domain.hpp"
 #include "soft/engine/indirect_layout.hpp"
+#include "soft/os/user_memory.hpp"
 
 namespace verbsmith::soft {
 
@@ -45,14 +46,20 @@ class Region final : public Shareable {
     /// Refuses one that may not. It faults the pages in, which takes long, so it needs no lock.
     Range(const Device& device, std::uintptr_t address, std::size_t length, std::uint64_t iova,
           unsigned access);
+    /// The same for part of a dma-buf, which it maps.
+    Range(const Device& device, int descriptor, std::uint64_t offset, std::size_t length, std::uint64_t iova,
+          unsigned access);
 
    private:
     friend class Region;
+
+    void check_length(const Device& device) const;
 
     std::uintptr_t address_;
     std::size_t length_;
     std::uint64_t iova_;
     unsigned access_;
+    DmaBufPages dma_buf_;
   };
 
   static std::shared_ptr<Region> register_memory(Context& context, const Domain& domain, const Range& range,
@@ -98,6 +105,7 @@ class Region final : public Shareable {
     return is_window() ? !backing_ : protection_ == no_protection;
   }
   [[nodiscard]] bool is_on_device() const noexcept { return is_on_device_; }
+  [[nodiscard]] bool is_in_dma_buf() const noexcept { return dma_buf_.start != nullptr; }
 
   /// A window of type 2 serves only the QP that bound it.
   [[nodiscard]] bool serves(std::uint32_t qp_number) const noexcept {
@@ -144,6 +152,7 @@ class Region final : public Shareable {
   std::uint32_t bound_by_ = 0;
   std::unique_ptr<IndirectLayout> layout_;
   std::unique_ptr<RegionCheck> check_;
+  DmaBufPages dma_buf_;
 
   Engine& engine_;
   Quota quota_;

@@ -1,7 +1,10 @@
 #include "soft/os/user_memory.hpp"
 
+#include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <array>
@@ -84,6 +87,38 @@ bool copy_without_fault(std::byte* to, const std::byte* from, std::size_t length
   const auto size = static_cast<long>(length);
   return ::syscall(SYS_pwrite64, buffer.number(), from, length, off_t{0}) == size &&
          ::syscall(SYS_pread64, buffer.number(), to, length, off_t{0}) == size;
+}
+
+// A NIC reaches a dma-buf through its exporter. The soft device can only map it.
+DmaBufPages map_dma_buf(int descriptor, std::uint64_t offset, std::size_t length, bool writable) {
+  constexpr long dma_buf_magic = 0x444d4142;
+  // Programs pass -1 to learn whether the device has dma-bufs.
+  if (descriptor < 0) refuse_probe(EBADF, "{} is no descriptor of a dma-buf", descriptor);
+  struct stat file{};
+  struct statfs system{};
+  if (::fstat(descriptor, &file) != 0 || ::fstatfs(descriptor, &system) != 0)
+    refuse(EBADF, "the descriptor {} is not open", descriptor);
+  const bool is_memfd = system.f_type != dma_buf_magic;
+  if (is_memfd && ::fcntl(descriptor, F_GET_SEALS) < 0)
+    refuse(EINVAL, "the descriptor {} is neither a dma-buf nor a memfd", descriptor);
+  const auto size = static_cast<std::uint64_t>(file.st_size);
+  if (offset > size || length > size - offset)
+    refuse(EINVAL, "{} bytes at offset {} do not fit in a dma-buf of {} bytes", length, offset, size);
+
+  const std::size_t lead = offset % static_cast<unsigned>(::getpagesize());
+  const std::size_t mapped = lead + length;
+  void* pages = ::mmap(nullptr, mapped, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, descriptor,
+                       static_cast<off_t>(offset - lead));
+  if (pages == MAP_FAILED) {
+    const int code = errno;
+    if (code == ENOMEM) refuse_errno("map the dma-buf");
+    if (writable && (code == EACCES || (code == EPERM && is_memfd)))
+      refuse(code, "the dma-buf is read-only, and write access was asked for");
+    refuse(EOPNOTSUPP, "the soft device takes only a dma-buf that the CPU can map, and mmap gave errno {}",
+           code);
+  }
+  const std::shared_ptr<void> mapping(pages, [mapped](void* start) { ::munmap(start, mapped); });
+  return {{mapping, static_cast<std::byte*>(pages) + lead}, is_memfd};
 }
 
 }  // namespace verbsmith::soft

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 
 namespace verbsmith::soft {
 
@@ -14,5 +15,14 @@ bool prefetch(std::uintptr_t address, std::size_t length, bool writable) noexcep
 
 /// Copies by way of the kernel, so that a fault on either side gives false and not a signal.
 bool copy_without_fault(std::byte* to, const std::byte* from, std::size_t length) noexcept;
+
+/// Part of a dma-buf, or of a memfd that stands in for one, in a mapping of the device's own.
+struct DmaBufPages {
+  std::shared_ptr<void> start;  ///< of the part. The mapping goes with the last copy.
+  bool is_memfd = false;
+};
+
+/// Refuses any other descriptor, a part that exceeds it, and a dma-buf that cannot be mapped.
+DmaBufPages map_dma_buf(int descriptor, std::uint64_t offset, std::size_t length, bool writable);
 
 }  // namespace verbsmith::soft

@@ -44,10 +44,14 @@ struct Offer {
   std::uint8_t retry_count = 0;
   std::uint8_t rnr_retry_count = 0;  ///< for the other side's QP
   std::uint8_t srq = 0;
+  /// A request's path, which serves the way back too.
+  std::uint8_t traffic_class = 0;
+  std::uint8_t packet_life_time = 0;
+  std::uint16_t unused = 0;
 };
 
 struct Message {
-  static constexpr std::uint16_t current_version = 1;
+  static constexpr std::uint16_t current_version = 2;
   enum class Kind : std::uint8_t {
     request,
     reply,

@@ -73,7 +73,6 @@ ibv_mr* register_extended(PdHandle& pd, const newer::MrInitAttr& wanted) {
                  newer::IBV_REG_MR_MASK_IOVA)) {
       refuse(EINVAL, "a dma-buf needs fd, fd_offset and iova, but comp_mask is {:#x}", wanted.comp_mask);
     }
-    refuse_dma_buf(pd.owner->device, wanted.fd);
   }
   if (has(newer::IBV_REG_MR_MASK_BUF)) Buffer::of(wanted.buf).check_covers(&pd, wanted.addr, wanted.length);
 
@@ -85,6 +84,9 @@ ibv_mr* register_extended(PdHandle& pd, const newer::MrInitAttr& wanted) {
                              "DMA handles for on-demand regions");
     hints = &handle.hints;
   }
+  if (!has(newer::IBV_REG_MR_MASK_ADDR))
+    return register_dma_buf(pd, wanted.fd, wanted.fd_offset, wanted.length, wanted.iova, wanted.access,
+                            hints);
   const std::uint64_t iova =
       has(newer::IBV_REG_MR_MASK_IOVA) ? wanted.iova : reinterpret_cast<std::uintptr_t>(wanted.addr);
   return register_range(pd, wanted.addr, wanted.length, iova, wanted.access, hints);

@@ -57,10 +57,11 @@ WorkRequest translate(const ibv_send_wr& from, ibv_qp_type type, ibv_mw_type win
     qp.check_can_send();
     for (WindowBind bind; request != nullptr; request = request->next) {
       const WorkRequest translated = translate(*request, qp.type(), window_type, bind);
-      qp.check_send(translated);
+      if (!qp.check_send(translated)) return;
       qp.enqueue_send(translated);
     }
   });
+  if (error == 0 && request != nullptr) error = report_full_send_queue(call, qp.attributes().cap.max_send_wr);
   if (error != 0) *bad = request;
   if (!qp.sends().empty() && (error == 0 || !qp.is_orphaned())) qp.start_sending();
   return error;
@@ -78,13 +79,14 @@ template <ibv_wr_opcode opcode>
                             .immediate = from.imm_data,
                             .remote_address = from.wr.rdma.remote_addr,
                             .remote_key = from.wr.rdma.rkey};
+  bool has_room = false;
   const int error = guard.is_nested() ? interrupted("ibv_post_send") : errno_result("ibv_post_send", [&] {
     qp.check_can_send();
-    qp.check_send(request);
+    has_room = qp.check_send(request);
   });
-  if (error != 0) [[unlikely]] {
+  if (!has_room) [[unlikely]] {
     *bad = &from;
-    return error;
+    return error != 0 ? error : report_full_send_queue("ibv_post_send", qp.attributes().cap.max_send_wr);
   }
   qp.enqueue_send(request);
   qp.start_sending();

@@ -32,6 +32,7 @@ void reregister(MrHandle& mr, unsigned flags, ibv_pd* pd, void* address, std::si
   if (flags == 0) refuse(EINVAL, "the flags ask for no change");
   Region& region = *mr.region;
   if (region.is_on_device()) refuse(EOPNOTSUPP, "a region of device memory cannot be registered again");
+  if (region.is_in_dma_buf()) refuse(EOPNOTSUPP, "a region of a dma-buf cannot be registered again");
   const bool moves = (flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0;
   const auto memory = moves ? reinterpret_cast<std::uintptr_t>(address) : region.memory_at(region.start());
   const auto iova = moves || region.allows(IBV_ACCESS_ZERO_BASED) ? memory : region.start();
@@ -102,10 +103,13 @@ ibv_mr* register_range(PdHandle& pd, void* address, std::size_t length, std::uin
   return make_mr_handle(pd, Region::register_memory(pd.owner->target, *pd.domain, range, hints), address);
 }
 
-void refuse_dma_buf(const Device& device, int descriptor) {
-  // Programs pass -1 to learn whether the device has dma-bufs.
-  throw Refusal{EOPNOTSUPP, support::format("{} does not support dma-buf registration", device.name()),
-                descriptor < 0};
+ibv_mr* register_dma_buf(PdHandle& pd, int descriptor, std::uint64_t offset, std::size_t length,
+                         std::uint64_t iova, unsigned access, DmaHints* hints) {
+  const Region::Range range(pd.owner->device, descriptor, offset, length, iova, access);
+  const ControlGuard guard;
+  // libibverbs gives the offset for the address.
+  return make_mr_handle(pd, Region::register_memory(pd.owner->target, *pd.domain, range, hints),
+                        reinterpret_cast<void*>(offset));
 }
 
 void offer_regions(verbs_context& table) {
@@ -128,10 +132,11 @@ ibv_mr* verbs::reg_mr(ibv_pd* pd, void* address, std::size_t length, int access)
   return reg_mr_iova2(pd, address, length, reinterpret_cast<std::uintptr_t>(address), access);
 }
 
-ibv_mr* verbs::reg_dmabuf_mr(ibv_pd* pd, std::uint64_t, std::size_t, std::uint64_t, int descriptor, int) {
-  errno_result({"ibv_reg_dmabuf_mr", pd},
-               [&] { refuse_dma_buf(PdHandle::of(pd).owner->device, descriptor); });
-  return nullptr;
+ibv_mr* verbs::reg_dmabuf_mr(ibv_pd* pd, std::uint64_t offset, std::size_t length, std::uint64_t iova,
+                             int descriptor, int access) {
+  return pointer_result({"ibv_reg_dmabuf_mr", pd}, [&] {
+    return register_dma_buf(PdHandle::of(pd), descriptor, offset, length, iova, access);
+  });
 }
 
 int verbs::rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* address, std::size_t length, int access) {

@@ -9,6 +9,8 @@ namespace verbsmith::soft {
 ibv_mr* register_range(PdHandle& pd, void* address, std::size_t length, std::uint64_t iova, unsigned access,
                        DmaHints* hints = nullptr);
 
-[[noreturn]] void refuse_dma_buf(const Device& device, int descriptor);
+/// The same for part of a dma-buf.
+ibv_mr* register_dma_buf(PdHandle& pd, int descriptor, std::uint64_t offset, std::size_t length,
+                         std::uint64_t iova, unsigned access, DmaHints* hints = nullptr);
 
 }  // namespace verbsmith::soft

@@ -153,15 +153,20 @@ void end_batch(ibv_qp_ex* qp) {
   const SendBatch& batch = batch_of(handle);
   const PostGuard guard(qp);
   if (guard.is_nested()) return interrupted(call);
-  return errno_result(call, [&] {
+  try {
     const std::uint32_t count = batch.count;
     qp.check_can_send();
-    for (std::uint32_t index = 0; index < count; ++index)
-      qp.check_send(batch.memory.at<WorkRequest>(index + 1), index);
+    for (std::uint32_t index = 0; index < count; ++index) {
+      if (!qp.check_send(batch.memory.at<WorkRequest>(index + 1), index))
+        return report_full_send_queue(call, qp.attributes().cap.max_send_wr);
+    }
     for (std::uint32_t index = 0; index < count; ++index)
       qp.enqueue_send(batch.memory.at<WorkRequest>(index + 1));
     qp.start_sending();
-  });
+    return 0;
+  } catch (...) {
+    return record_current_failure(call);
+  }
 }
 
 int complete_batch(ibv_qp_ex* qp) {

@@ -39,6 +39,8 @@ Offer make_offer(const Id& id, const rdma_conn_param& terms) {
   offer.qp_type = id.qp != nullptr ? id.qp->qp_type : id.qp_type;
   offer.srq = id.qp != nullptr ? id.qp->srq != nullptr : terms.srq != 0;
   offer.mtu = id.path.mtu;
+  offer.traffic_class = id.path.traffic_class;
+  offer.packet_life_time = id.path.packet_life_time;
   if (id.is_datagram()) return offer;
   offer.responder_resources =
       read_depth("responder_resources", terms.responder_resources, limits.max_qp_rd_atom,

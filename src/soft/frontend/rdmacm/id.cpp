@@ -115,6 +115,8 @@ void Id::fill_path() {
       .packet_life_time_selector = selector_exactly,
       .packet_life_time = packet_lifetime,
   };
+  // On InfiniBand the subnet's administrator decides.
+  if (local.is_ethernet() && ack_timeout.value_or(0) != 0) path.packet_life_time = *ack_timeout - 1;
   route.path_rec = &path;
   route.num_paths = 1;
 }

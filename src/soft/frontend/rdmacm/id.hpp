@@ -46,7 +46,7 @@ struct Id final : rdma_cm_id, Handshake::Host {
   void attach(const Attachment& attachment);
   void fill_path();
   [[nodiscard]] ibv_ah_attr path_to_peer() const {
-    return path_from(local, remote.gid, remote.port.lid, tos);
+    return path_from(local, remote.gid, remote.port.lid, path.traffic_class);
   }
 
   [[nodiscard]] Way way() const { return {local, destination.gid(), remote.host}; }

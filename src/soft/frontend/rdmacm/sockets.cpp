@@ -15,6 +15,7 @@ namespace {
 constexpr Time accept_retry = 10 * millisecond;
 constexpr Time postponement = millisecond;
 constexpr unsigned most_postponements = 250;
+constexpr std::uint8_t longest_packet_life_time = 30;
 
 enum class Reading { message, nothing, end };
 
@@ -117,6 +118,9 @@ void on_request(Id& id, const Message& request) {
   id.set_destination(request.source, *remote);
   id.fill_path();
   id.path.mtu = std::min(id.path.mtu, request.offer.mtu);
+  // As in the kernel, the request's path decides, whatever options the listener has.
+  id.path.traffic_class = request.offer.traffic_class;
+  id.path.packet_life_time = std::min(request.offer.packet_life_time, longest_packet_life_time);
   id.handshake.on_request(request);
   // Until the application has this id, nothing else may be reported about it.
   manager.unwatch(id);
@@ -165,7 +169,6 @@ void admit_requests(Id& listener) {
     Id& id = *owner;
     id.handshake.prepare(State::incoming);
     id.listener = &listener;
-    id.tos = listener.tos;
     id.socket = std::move(socket);
     Manager::get().watch(id);
     listener.requests.emplace(&id, std::move(owner));
