@@ -10,8 +10,8 @@ namespace verbsmith::mlx5 {
 namespace {
 
 bool is_pci_address(std::string_view text) {
-  return std::ranges::equal(text, std::string_view("0000:00:00.0"), [](unsigned char given, char form) {
-    return form == '0' ? std::isxdigit(given) != 0 : given == form;
+  return std::ranges::equal(text, std::string_view("0000:00:00.0"), [](char given, char form) {
+    return form == '0' ? std::isxdigit(static_cast<unsigned char>(given)) != 0 : given == form;
   });
 }
 

@@ -51,3 +51,12 @@ def test_another_vendors_device_is_refused_by_name(launcher, flags, device):
     assert len(lines) == 8
     for line in lines:
         assert line.startswith(f"{errno.EOPNOTSUPP} ") and f"{device} is not an EFA device" in line
+
+
+def test_a_missing_libefa_is_named(launcher, tmp_path):
+    (tmp_path / "libefa.so.1").touch()
+    process = launcher.start(
+        BUILD / "bin/srd", flags=["--card", "mlx5"], env={"LD_LIBRARY_PATH": str(tmp_path)}
+    )
+    assert process.status() == 1
+    assert "there is no EFA device, or libefa is missing" in process.output

@@ -56,6 +56,8 @@ def test_wheel_is_manylinux_with_no_library_added(release, wheel):
 
     assert files(wheel) == files(original)
     assert {"pyverbs/py.typed", "verbsmith/py.typed"} <= files(wheel)
+    providers = "efa/efadv", "efa/efa_enums", "mlx5/dr_rule", "mlx5/mlx5_enums"
+    assert {f"pyverbs/providers/{name}.py" for name in providers} <= files(wheel)
 
 
 def test_wheel(workshop, installed_wheel):
