@@ -54,9 +54,9 @@ def test_another_vendors_device_is_refused_by_name(launcher, flags, device):
 
 
 def test_a_missing_libefa_is_named(launcher, tmp_path):
+    """Not on a card, where libibverbs loads every provider by its full path."""
     (tmp_path / "libefa.so.1").touch()
-    process = launcher.start(
-        BUILD / "bin/srd", flags=["--card", "mlx5"], env={"LD_LIBRARY_PATH": str(tmp_path)}
-    )
+    program = ["env", "VERBSMITH_DRIVER=system", f"LD_LIBRARY_PATH={tmp_path}", BUILD / "bin/srd"]
+    process = launcher.start(*program)
     assert process.status() == 1
     assert "there is no EFA device, or libefa is missing" in process.output
