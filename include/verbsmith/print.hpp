@@ -131,6 +131,7 @@ using Fields = std::vector<Field>;
 [[nodiscard]] Fields fields(const ParentDomainOptions& record);
 [[nodiscard]] Fields fields(const PeerOptions& record);
 [[nodiscard]] Fields fields(const PostOptions& record);
+[[nodiscard]] Fields fields(const Posted& record);
 [[nodiscard]] Fields fields(const QpQuery& record);
 [[nodiscard]] Fields fields(const RegisterOptions& record);
 [[nodiscard]] Fields fields(const ResolveOptions& record);

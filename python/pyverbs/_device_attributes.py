@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from pyverbs import _device_words as words
 from pyverbs import libibverbs_enums as e
 from pyverbs._binding import converted, field
@@ -261,20 +259,20 @@ class AsyncEvent(Struct, c_type="ibv_async_event"):
     @property
     def element(self) -> Resource | None:
         """The QP, CQ, SRQ or WQ that it is about, if that was made in this Context and was still open."""
-        return self._part_(0)
+        return self._subject_()[0]
 
     @property
     def qp_num(self) -> int | None:
         """The number of the QP that it is about, open or not."""
-        return self._part_(1)
+        return self._subject_()[1]
 
     @property
     def port_num(self) -> int | None:
         """The number of the port that it is about."""
-        return self._part_(2)
+        return self._subject_()[2]
 
-    def _part_(self, index: int) -> Any:
-        return self._about_[index] if hasattr(self, "_about_") else None
+    def _subject_(self) -> tuple[Resource | None, int | None, int | None]:
+        return self._about_ if hasattr(self, "_about_") else (None, None, None)
 
     def ack(self) -> None:
         """Do nothing: an event is acknowledged as it is taken, so that a forgotten one blocks no close()."""

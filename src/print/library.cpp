@@ -115,6 +115,8 @@ Fields fields(const PeerOptions& record) {
 
 Fields fields(const PostOptions& record) { return FieldList().MEMBER(id).MEMBER(flags).MEMBER(remote_srq); }
 
+Fields fields(const Posted& record) { return FieldList().MEMBER(count).MEMBER(all); }
+
 Fields fields(const QpQuery& record) { return FieldList().MEMBER(attributes).MEMBER(creation); }
 
 Fields fields(const RegisterOptions& record) {

@@ -116,6 +116,9 @@ TEST(Printing, CoversTheLibrarysOwnTypes) {
   EXPECT_THAT(streamed(GidEntry{.type = GidType::roce_v2}), HasSubstr("type: roce_v2"));
   EXPECT_THAT(streamed(ParentDomainOptions{}), HasSubstr("allocator: none"));
   EXPECT_THAT(streamed(PeerOptions{.buffer_size = 4096}), HasSubstr("buffer_size: 4096"));
+  EXPECT_THAT(streamed(PeerOptions{.device = "mlx5_1", .ack_timeout = 14}),
+              HasSubstr("device: mlx5_1, ack_timeout: 14"));
+  EXPECT_THAT(streamed(Posted{.count = 3}), HasSubstr("count: 3, all: false"));
   EXPECT_THAT(streamed(PostOptions{.id = 5}), HasSubstr("id: 5, flags: signaled"));
   EXPECT_THAT(streamed(QpAddress{.psn = 5}), HasSubstr("psn: 5"));
   EXPECT_THAT(streamed(QpCapacity{.max_send_sge = 3}), HasSubstr("max_send_sge: 3"));
