@@ -304,14 +304,16 @@ class ExtendedCompletionQueue : public CompletionQueue {
   [[nodiscard]] bool next_poll() const {
     if (!in_batch()) detail::throw_out_of_order("no batch to continue: start_poll must succeed first");
     if (state_->entry != native_ex()) return step({});
-    return detail::next_entry(native_ex(), [this] { state_->entry = nullptr; });
+    return detail::next_entry(native_ex(), [this] { forget_entry(); });
   }
   /// Ends the batch. Harmless outside a batch, and on an empty handle.
   /// Threads: one at a time, for all copies of the handle.
   void end_poll() const noexcept {
     if (!*this) return;
     state_->in_batch = false;
-    if (std::exchange(state_->entry, nullptr) == native_ex()) ibv_end_poll(native_ex());
+    const bool is_open = state_->entry == native_ex();
+    forget_entry();
+    if (is_open) ibv_end_poll(native_ex());
   }
   /// Whether a `start_poll` has succeeded, and `end_poll` has yet to follow.
   /// Threads: one at a time, for all copies of the handle.
@@ -340,10 +342,19 @@ class ExtendedCompletionQueue : public CompletionQueue {
  private:
   /// Begins a batch of the device's.
   [[nodiscard]] bool step(ibv_poll_cq_attr attributes) const {
-    if (state_->steps_pause) return detail::step_and_pause(*state_, attributes);
+    detail::PollState& state = *state_;
+    if ((detail::locking_poll != nullptr || detail::locking_steps != nullptr) && state.steps_pause)
+        [[unlikely]]
+      detail::pause_others(state);
+    state.entry = nullptr;
     if (!detail::first_entry(native_ex(), attributes)) return false;
-    state_->entry = native_ex();
+    state.entry = state.cq;
+    if (state.steps_pause) detail::pause_step(state);
     return true;
+  }
+  void forget_entry() const noexcept {
+    state_->entry = nullptr;
+    if (detail::locking_steps == state_) detail::locking_steps = nullptr;
   }
 
   detail::PollState& state() const {

@@ -44,7 +44,7 @@ struct PollState {
   /// `cq`, unless a loop must begin a new batch for each entry.
   ibv_cq_ex* cq_for_loops = nullptr;
   /// The program's code runs between two steps, on any thread, and may never come to `end_poll`. So where
-  /// other calls need the CQ's lock, each step pauses at once.
+  /// other calls need the CQ's lock, each step pauses.
   bool steps_pause = false;
   bool posts_take_lock = false;
   VendorFields (*read_vendor_fields)(ibv_cq_ex*) noexcept = nullptr;
@@ -69,19 +69,25 @@ struct LoopPoll {
 /// hold a lock that the other wants.
 extern constinit thread_local LoopPoll* locking_poll;
 
-/// These need a `locking_poll`.
+/// A binding whose threads take turns under one lock, as Python's do, makes this 0 while all of them hold
+/// that lock in turn. Any of them can then pause a step-by-step poll when it needs to, so steps need not.
+extern constinit unsigned concurrent_callers;
+/// Such a poll, which holds its CQ's lock. There is at most one, and none unless `concurrent_callers` is 0.
+extern constinit PollState* locking_steps;
+
+/// These need a `locking_poll` or `locking_steps`.
 void pause_poll() noexcept;
 void pause_poll_for_post() noexcept;
 
 /// Comes before any call in which a provider may take a CQ's lock, and before a sleep.
 inline void release_cq_lock() noexcept {
-  if (locking_poll != nullptr) [[unlikely]]
+  if (locking_poll != nullptr || locking_steps != nullptr) [[unlikely]]
     pause_poll();
 }
 
 /// The same before a post, for which most providers and some CQs need no pause.
 inline void release_cq_lock_for_post() noexcept {
-  if (locking_poll != nullptr) [[unlikely]]
+  if (locking_poll != nullptr || locking_steps != nullptr) [[unlikely]]
     pause_poll_for_post();
 }
 
@@ -90,8 +96,10 @@ bool restart(LoopPoll& poll);
 /// Ends a loop that stands at an entry.
 void abandon(LoopPoll& poll) noexcept;
 
-/// Moves to the next entry of a CQ whose steps pause.
-bool step_and_pause(PollState& state, ibv_poll_cq_attr attributes);
+/// For a step that has found an entry of a CQ whose steps pause. It does so now, or leaves that for later.
+void pause_step(PollState& state) noexcept;
+/// Comes before a step begins the device's batch. Throws EDEADLK if a loop of this thread locks the CQ.
+void pause_others(const PollState& state);
 
 /// Ends this thread's polls of a CQ that is about to be destroyed.
 void end_polls(PollState& state) noexcept;

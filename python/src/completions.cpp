@@ -84,6 +84,7 @@ void def_reader(const char* name) {
 }
 
 void bind_extended_queue() {
+  verbsmith::detail::concurrent_callers = 0;  // the GIL has Python's threads take turns
   def("CQEX._create_", [](Resource& self, Context& context, ibv_cq_init_attr_ex& given,
                           CompletionChannel* channel, ProtectionDomain* parent_domain) {
     Links links;

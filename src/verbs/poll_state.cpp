@@ -26,17 +26,24 @@ constinit thread_local LoopPoll* paused_polls = nullptr;
 /// What a loop is left with when its CQ is destroyed under it.
 constexpr PollState destroyed_cq;
 
-/// Comes before another poll begins.
-void pause_poll_for(const PollState& nested) {
-  if (locking_poll->entry == nested.cq) {
-    throw Error(EDEADLK, "cannot poll a CQ: this thread is polling the CQ already: end that poll first");
-  }
-  pause_poll();
+void pause_loop() noexcept {
+  LoopPoll& poll = *std::exchange(locking_poll, nullptr);
+  ibv_cq_ex* const cq = poll.entry;
+  poll.entry = poll.saved.save(*poll.state);
+  poll.next_paused = std::exchange(paused_polls, &poll);
+  ibv_end_poll(cq);
+}
+
+void pause_steps(PollState& state) noexcept {
+  state.entry = state.saved.save(state);
+  ibv_end_poll(state.cq);
 }
 
 }  // namespace
 
 constinit thread_local LoopPoll* locking_poll = nullptr;
+constinit unsigned concurrent_callers = 1;
+constinit PollState* locking_steps = nullptr;
 
 const SavedEntry* SavedEntry::of(const ibv_cq_ex* cq, ibv_cq_ex* entry) noexcept {
   return entry->cq_context == cq && entry->context == nullptr ? &behind(entry) : nullptr;
@@ -72,15 +79,21 @@ ibv_cq_ex* SavedEntry::save(const PollState& state) noexcept {
 }
 
 void pause_poll() noexcept {
-  LoopPoll& poll = *std::exchange(locking_poll, nullptr);
-  ibv_cq_ex* const cq = poll.entry;
-  poll.entry = poll.saved.save(*poll.state);
-  poll.next_paused = std::exchange(paused_polls, &poll);
-  ibv_end_poll(cq);
+  if (locking_poll != nullptr) pause_loop();
+  if (locking_steps != nullptr) pause_steps(*std::exchange(locking_steps, nullptr));
+}
+
+void pause_others(const PollState& state) {
+  if (locking_poll != nullptr && locking_poll->entry == state.cq)
+    throw Error(EDEADLK, "cannot poll a CQ: this thread is polling the CQ already: end that poll first");
+  pause_poll();
 }
 
 void pause_poll_for_post() noexcept {
-  if (locking_poll->state->posts_take_lock) pause_poll();
+  if ((locking_poll != nullptr && locking_poll->state->posts_take_lock) ||
+      (locking_steps != nullptr && locking_steps->posts_take_lock)) {
+    pause_poll();
+  }
 }
 
 void abandon(LoopPoll& poll) noexcept {
@@ -97,23 +110,19 @@ void abandon(LoopPoll& poll) noexcept {
 bool restart(LoopPoll& poll) {
   if (poll.entry != nullptr) abandon(poll);
   if (poll.state == &destroyed_cq) return false;
-  if (locking_poll != nullptr) pause_poll_for(*poll.state);
+  pause_others(*poll.state);
   return open(poll);
 }
 
-bool step_and_pause(PollState& state, ibv_poll_cq_attr attributes) {
-  if (locking_poll != nullptr) pause_poll_for(state);
-  state.entry = nullptr;
-  if (!first_entry(state.cq, attributes)) return false;
-  state.entry = state.saved.save(state);
-  ibv_end_poll(state.cq);
-  return true;
+void pause_step(PollState& state) noexcept {
+  if (concurrent_callers != 0 || state.cq_for_loops == nullptr) return pause_steps(state);
+  locking_steps = &state;
 }
 
 void end_polls(PollState& state) noexcept {
+  release_cq_lock();
   state.in_batch = false;
   if (std::exchange(state.entry, nullptr) == state.cq) ibv_end_poll(state.cq);
-  release_cq_lock();
   for (LoopPoll* poll = paused_polls; poll != nullptr; poll = poll->next_paused) {
     if (poll->state == &state) poll->state = &destroyed_cq;
   }

@@ -66,6 +66,7 @@ void run_blocking(std::initializer_list<const void*> handles, Timeout timeout,
     waiter = waiters().insert(waiter, Waiter{handles, cancellation_for(handles)});
     limit = limit.cancelled_by(waiter->cancellation);
   }
+  const ConcurrentCall concurrent;
   PyThreadState* state = PyEval_SaveThread();
   std::exception_ptr error;
   try {

@@ -8,12 +8,26 @@
 #include <type_traits>
 
 #include "framework/object.hpp"
+#include "verbsmith/poll_state.hpp"
 #include "verbsmith/wait.hpp"
 
 namespace verbsmith::python {
 
 /// In seconds; none for no limit.
 using Timeout = std::optional<double>;
+
+/// Must outlast each stretch in which a thread calls the library without the GIL, and is made and destroyed
+/// with the GIL.
+class ConcurrentCall {
+ public:
+  ConcurrentCall() noexcept {
+    verbsmith::detail::release_cq_lock();
+    ++verbsmith::detail::concurrent_callers;
+  }
+  ConcurrentCall(const ConcurrentCall&) = delete;
+  ConcurrentCall& operator=(const ConcurrentCall&) = delete;
+  ~ConcurrentCall() { --verbsmith::detail::concurrent_callers; }
+};
 
 void run_blocking(std::initializer_list<const void*> handles, Timeout timeout,
                   const std::function<void(const Wait&)>& call);
