@@ -31,7 +31,7 @@ CALLS = [
     "cq.req_notify()",
     "cq.ack_events(0)",
     "extended_cq.start_poll(poll_attr)",
-    "batcher.wr_id = 70000",
+    "qp.wr_id = 70000",
     "open_cq.status",
     "open_cq.wr_id",
     "open_cq.read_opcode()",
@@ -57,7 +57,7 @@ EXTENDED_PHASES = [
     ("open_cq.end_poll(); open_cq.start_poll(poll_attr)", BATCH // 2),
     ("open_cq.poll_next()", BATCH // 2),
 ]
-WRITE = "batcher.wr_start(); batcher.wr_rdma_write(rkey, address); batcher.wr_set_sge(entry); batcher.wr_complete()"
+WRITE = "qp.wr_start(); qp.wr_rdma_write(rkey, address); qp.wr_set_sge(entry); qp.wr_complete()"
 COUNTED = [("pass", BATCH), *PHASES, (WRITE, BATCH), *EXTENDED_PHASES, *((call, BATCH) for call in CALLS)]
 PYVERBS = """
 import pyverbs.enums as e
@@ -76,22 +76,22 @@ mr, data, completion = MR(pd, 4096, ACCESS), bytes(1024), WC(wr_id=70000)
 shape = QPInitAttr(e.IBV_QPT_RC, scq=cq, rcq=cq, cap=QPCap(BATCH, BATCH))
 sender, receiver = QP(pd, shape), QP(pd, shape)
 open_cq = CQEX(ctx, CqInitAttrEx(4 * BATCH, wc_flags=e.IBV_WC_STANDARD_FLAGS))
-batcher = QPEx(ctx, QPInitAttrEx(
+qp = QPEx(ctx, QPInitAttrEx(
     e.IBV_QPT_RC, scq=open_cq, rcq=open_cq, cap=QPCap(2 * BATCH), pd=pd,
     send_ops_flags=e.IBV_QP_EX_WITH_SEND | e.IBV_QP_EX_WITH_RDMA_WRITE,
     comp_mask=e.IBV_QP_INIT_ATTR_PD | e.IBV_QP_INIT_ATTR_SEND_OPS_FLAGS))
-for qp, peer in (sender, receiver), (receiver, sender), (batcher, batcher):
+for own, peer in (sender, receiver), (receiver, sender), (qp, qp):
     attr = QPAttr()
     attr.ah_attr = AHAttr(is_global=1, gr=GlobalRoute(dgid=ctx.query_gid(1, GID), sgid_index=GID))
     attr.dest_qp_num, attr.qp_access_flags = peer.qp_num, ACCESS
-    qp.to_rts(attr)
-address, key, rkey, batcher.wr_flags = mr.buf, mr.lkey, mr.rkey, e.IBV_SEND_SIGNALED
+    own.to_rts(attr)
+address, key, rkey, qp.wr_flags = mr.buf, mr.lkey, mr.rkey, e.IBV_SEND_SIGNALED
 entries = [SGE(address, 8, key)]
 send, receive = SendWR(num_sge=1, sg=entries), RecvWR(num_sge=1, sg=entries)
 entry, atomic, other_completion = SGE(address, 8, key), SendWR(num_sge=1, sg=entries), WC(wr_id=70001)
 other_entry = SGE(address + 8, 8, key)
-batcher.post_recv(receive)
-batcher.post_send(send)
+qp.post_recv(receive)
+qp.post_send(send)
 assert open_cq.start_poll(poll_attr) == 0
 
 def one_round():

@@ -13,6 +13,8 @@
 #include "verbsmith/poll_state.hpp"
 #include "verbsmith/work_request.hpp"
 
+struct mlx5dv_qp_ex;
+
 namespace verbsmith {
 
 /// Where a request of an mlx5 DC initiator goes, as `mlx5::DcRoute` gives it. It does not keep the address
@@ -31,8 +33,18 @@ namespace detail {
 [[noreturn, gnu::cold]] void throw_batch_failure(ibv_qp_ex* qp, int result);
 [[noreturn, gnu::cold]] void throw_not_extended();
 
+/// What names the other end of a request.
+enum class Addressing : char { none, datagram, xrc, dc, unknown };
+
 /// What the batches of a QP know of it.
 struct BatchState {
+  void address(const DcDestination& to) const noexcept {
+    set_dc_address(direct_verbs, to.route, to.target, to.key, to.stream);
+  }
+
+  /// A request that brings just this needs no `admit_request`.
+  std::atomic<Addressing> admits = Addressing::unknown;
+  bool is_shared = false;                          ///< by QPs of any type, so `admits` stays unknown
   std::atomic<bool> awaits_first_request = false;  ///< see `has_room_for_first_request`
   bool has_flush = false;                          ///< its `wr_flush` may be read
   bool is_srd = false;
@@ -44,13 +56,24 @@ struct BatchState {
   std::optional<ibv_qp_cap> capacity{};
 
   // Of a QP that mlx5's direct verbs made.
-  void* direct_verbs = nullptr;  ///< its `mlx5dv_qp_ex`
+  mlx5dv_qp_ex* direct_verbs = nullptr;
   std::uint64_t direct_operations = 0;
   std::uint32_t max_inline_data = 0;
-  std::uint32_t dc_streams = 0;
-  /// Null unless it is a DC initiator.
-  void (*set_dc_address)(void* direct_verbs, const DcDestination&) noexcept = nullptr;
+  std::uint32_t dc_streams = 0;  ///< 0 unless it is a DC initiator
+  void (*set_dc_address)(mlx5dv_qp_ex*, ibv_ah*, std::uint32_t, std::uint64_t, std::uint16_t) = nullptr;
 };
+
+struct Brought {
+  bool is_local, has_destination, has_remote_srq;
+};
+
+struct Admission {
+  const char* problem;  ///< null if the request may be built
+  Addressing addressing;
+};
+
+/// Leaves a DC request's target to `dc_problem`.
+Admission admit_request(ibv_qp_ex* qp, BatchState& state, Brought brought) noexcept;
 
 struct BatchTarget {
   ibv_qp_ex* qp;
@@ -79,11 +102,11 @@ inline const char* dc_problem(const BatchState& state, const DcDestination& dest
                                                : "the DC initiator was not created with that stream";
 }
 
-/// Throws EINVAL for a header that `state`, which may be null, says would be refused.
-void check_tso_header(const BatchState* state, std::size_t size);
+/// Throws EINVAL for a header that `state` says would be refused.
+void check_tso_header(const BatchState& state, std::size_t size);
 
 /// Null unless `state` says that the QP has it.
-newer::FlushBuilder flush_builder(const ibv_qp_ex* qp, const BatchState* state) noexcept;
+newer::FlushBuilder flush_builder(const ibv_qp_ex* qp, const BatchState& state) noexcept;
 
 /// Comes before a QP's first batched request, at which libmlx5 crashes if the queue is full. It begins the
 /// open batch anew, and clears `is_first` if there is room.
@@ -162,12 +185,19 @@ class Batch {
     [[gnu::always_inline]] ~Request() {
       ibv_qp_ex* const qp = batch_.qp_;
       batch_.adding_ = false;
-      const bool needs_care = batch_.state_ != nullptr;
-      if (needs_care && !admit(qp->qp_base.qp_type)) return;
+      detail::BatchState& state = *batch_.state_;
+      const auto [problem, addressing] = admit(qp, state);
+      if (problem != nullptr) [[unlikely]] {
+        batch_.problem_ = problem;
+        return;
+      }
       qp->wr_id = id_;
       qp->wr_flags = to_native(flags_);
       build_(qp);
-      if (needs_care) address(qp);
+      if (addressing == Addressing::datagram)
+        ibv_wr_set_ud_addr(qp, destination_.route, destination_.qp_num, destination_.qkey);
+      if (addressing == Addressing::xrc) ibv_wr_set_xrc_srqn(qp, remote_srq_);
+      if (addressing == Addressing::dc) state.address(target_);
       detail::attach(qp, data_);
     }
 
@@ -195,6 +225,7 @@ class Batch {
     template <std::convertible_to<DcDestination> Target>
     Request&& to(const Target& target) && {
       target_ = target;
+      has_target_ = true;
       return std::move(*this);
     }
     /// Names the receiver's SRQ by its `number()`. Required on an XRC QP, except to bind or invalidate.
@@ -205,51 +236,32 @@ class Batch {
     }
 
    private:
+    using Addressing = detail::Addressing;
+
     friend class Batch;
     Request(Batch& batch, Build build, Data data) noexcept : batch_(batch), build_(build), data_(data) {}
 
     /// Binding and invalidating are local, and so name no SRQ.
     static constexpr bool is_local = std::same_as<Data, detail::Local>;
 
+    /// A constant, once the statement has been inlined.
+    [[nodiscard, gnu::always_inline]] Addressing brought() const noexcept {
+      if (is_local) return Addressing::none;
+      if (has_target_) return Addressing::dc;
+      if (has_remote_srq_) return Addressing::xrc;
+      return destination_.route != nullptr ? Addressing::datagram : Addressing::none;
+    }
     /// mlx5 would drop a request that lacks its address, and report success.
-    [[gnu::always_inline]] bool admit(ibv_qp_type type) const noexcept {
-      if (is_datagram(type) && destination_.route == nullptr) [[unlikely]] {
-        batch_.problem_ = type == IBV_QPT_UD ? "a request on a UD QP has no destination: add .to(...)"
-                                             : "a request on an SRD QP has no destination: add .to(...)";
-        return false;
-      }
-      if (type == IBV_QPT_XRC_SEND && !is_local && !has_remote_srq_) [[unlikely]] {
-        batch_.problem_ = "a request on an XRC QP names no SRQ: add .to_srq(...)";
-        return false;
-      }
-      if (is_for_dc(type)) {
-        if (const char* problem = detail::dc_problem(*batch_.state_, target_)) [[unlikely]] {
-          batch_.problem_ = problem;
-          return false;
-        }
-      }
+    [[nodiscard, gnu::always_inline]] detail::Admission admit(ibv_qp_ex* qp,
+                                                              detail::BatchState& state) const noexcept {
       detail::release_cq_lock_for_post();
-      if (batch_.state_->awaits_first_request.load(std::memory_order_relaxed) &&
-          !detail::has_room_for_first_request(batch_.qp_, batch_.state_->awaits_first_request)) [[unlikely]] {
-        batch_.problem_ = detail::no_room;
-        return false;
-      }
-      return true;
-    }
-    [[gnu::always_inline]] void address(ibv_qp_ex* qp) const {
-      if (is_datagram(qp->qp_base.qp_type)) {
-        ibv_wr_set_ud_addr(qp, destination_.route, destination_.qp_num, destination_.qkey);
-      } else if (qp->qp_base.qp_type == IBV_QPT_XRC_SEND && !is_local) {
-        ibv_wr_set_xrc_srqn(qp, remote_srq_);
-      } else if (is_for_dc(qp->qp_base.qp_type)) {
-        batch_.state_->set_dc_address(batch_.state_->direct_verbs, DcDestination(target_));
-      }
-    }
-    [[gnu::always_inline]] bool is_datagram(ibv_qp_type type) const noexcept {
-      return type == IBV_QPT_UD || (type == IBV_QPT_DRIVER && batch_.state_->is_srd);
-    }
-    [[gnu::always_inline]] bool is_for_dc(ibv_qp_type type) const noexcept {
-      return !is_local && type == IBV_QPT_DRIVER && batch_.state_->set_dc_address != nullptr;
+      detail::Admission admission{nullptr, brought()};
+      if (state.admits.load(std::memory_order_relaxed) != admission.addressing) [[unlikely]]
+        admission =
+            detail::admit_request(qp, state, {is_local, destination_.route != nullptr, has_remote_srq_});
+      if (admission.addressing == Addressing::dc && admission.problem == nullptr)
+        admission.problem = detail::dc_problem(state, target_);
+      return admission;
     }
 
     Batch& batch_;
@@ -261,14 +273,13 @@ class Batch {
     DcDestination target_{};
     std::uint32_t remote_srq_ = 0;
     bool has_remote_srq_ = false;
+    bool has_target_ = false;
   };
 
  protected:
-  Batch(ibv_qp_ex* qp, detail::BatchState* state) : Batch(qp, state, state) {}
-  Batch(ibv_qp_ex* qp, detail::BatchState* state, detail::BatchState* facts)
-      : qp_(qp), state_(state), facts_(facts) {
+  Batch(ibv_qp_ex* qp, detail::BatchState* state) : qp_(qp), state_(state) {
     // Another thread may hold the send queue's lock while it waits for the CQ's.
-    if (state != nullptr) detail::release_cq_lock_for_post();
+    detail::release_cq_lock_for_post();
     ibv_wr_start(qp);
   }
 
@@ -315,13 +326,13 @@ class Batch {
   /// Adds a send.
   /// Throws: EOPNOTSUPP if the QP lacks `Operations::send`.
   template <Payload Data = Slices>
-  auto send(const Data& data) {
+  [[gnu::always_inline]] auto send(const Data& data) {
     return add(data, qp_->wr_send, "send");
   }
   /// Adds a send with immediate data, given in host byte order.
   /// Throws: EOPNOTSUPP if the QP lacks `Operations::send_with_immediate`.
   template <Payload Data = Slices>
-  auto send(const Data& data, std::uint32_t immediate) {
+  [[gnu::always_inline]] auto send(const Data& data, std::uint32_t immediate) {
     return add(data, qp_->wr_send_imm, "send_with_immediate", htobe32(immediate));
   }
   /// Adds a send that also invalidates the peer's key `rkey`.
@@ -333,7 +344,7 @@ class Batch {
   /// Adds an RDMA write to the start of `remote`.
   /// Throws: ERANGE if `remote` is too short. EOPNOTSUPP if the QP lacks `Operations::write`.
   template <Payload Data = Slices>
-  auto write(const Data& data, const RemoteSlice& remote) {
+  [[gnu::always_inline]] auto write(const Data& data, const RemoteSlice& remote) {
     detail::check_fits(detail::length_of(data), remote);
     return add(data, qp_->wr_rdma_write, "write", remote.rkey, remote.address);
   }
@@ -341,7 +352,7 @@ class Batch {
   /// receives.
   /// Throws: ERANGE if `remote` is too short. EOPNOTSUPP if the QP lacks `Operations::write_with_immediate`.
   template <Payload Data = Slices>
-  auto write(const Data& data, const RemoteSlice& remote, std::uint32_t immediate) {
+  [[gnu::always_inline]] auto write(const Data& data, const RemoteSlice& remote, std::uint32_t immediate) {
     detail::check_fits(detail::length_of(data), remote);
     return add(data, qp_->wr_rdma_write_imm, "write_with_immediate", remote.rkey, remote.address,
                htobe32(immediate));
@@ -349,7 +360,7 @@ class Batch {
   /// Adds an RDMA read that fills `local` from the start of `remote`.
   /// Throws: ERANGE if `remote` is too short. EOPNOTSUPP if the QP lacks `Operations::read`.
   template <SliceList Data = Slices>
-  auto read(const Data& local, const RemoteSlice& remote) {
+  [[gnu::always_inline]] auto read(const Data& local, const RemoteSlice& remote) {
     detail::check_fits(detail::length_of(local), remote);
     return add(local, qp_->wr_rdma_read, "read", remote.rkey, remote.address);
   }
@@ -378,13 +389,13 @@ class Batch {
   /// QP and region need the matching `Access::flush_global` or `Access::flush_persistent`.
   /// Throws: EOPNOTSUPP if the QP lacks `Operations::flush`.
   auto flush(const RemoteSlice& remote, FlushPlacement placement = FlushPlacement::global) {
-    return add(nullptr, detail::flush_builder(qp_, state_), "flush", remote.rkey, remote.address,
+    return add(nullptr, detail::flush_builder(qp_, *state_), "flush", remote.rkey, remote.address,
                std::size_t{remote.size}, to_native(placement), newer::IBV_FLUSH_RANGE);
   }
   /// The same for the whole region that `remote` lies in.
   /// Throws: EOPNOTSUPP if the QP lacks `Operations::flush`.
   auto flush_region(const RemoteSlice& remote, FlushPlacement placement = FlushPlacement::global) {
-    return add(nullptr, detail::flush_builder(qp_, state_), "flush", remote.rkey, remote.address,
+    return add(nullptr, detail::flush_builder(qp_, *state_), "flush", remote.rkey, remote.address,
                std::size_t{0}, to_native(placement), newer::IBV_FLUSH_MR);
   }
   /// Adds a TCP payload that the device cuts into frames.
@@ -393,7 +404,7 @@ class Batch {
   template <SliceList Data = Slices>
   auto send_tso(const Data& payload, const Segmentation& segmentation) {
     detail::check(segmentation);
-    detail::check_tso_header(state_, segmentation.header.size());
+    detail::check_tso_header(*state_, segmentation.header.size());
     return add(payload, qp_->wr_send_tso, "tso", const_cast<std::byte*>(segmentation.header.data()),
                static_cast<std::uint16_t>(segmentation.header.size()), segmentation.mss);
   }
@@ -433,7 +444,7 @@ class Batch {
   Posted try_submit() {
     check_idle();
     open_ = false;
-    const Posted posted = detail::try_submit_batch(qp_, *facts_, problem_, size_);
+    const Posted posted = detail::try_submit_batch(qp_, *state_, problem_, size_);
     if (posted && earlier_keys_ != nullptr)
       detail::release_keys(std::exchange(earlier_keys_, nullptr), false);
     return posted;
@@ -456,10 +467,7 @@ class Batch {
   ibv_qp_ex* qp_;
   detail::EarlierKey* earlier_keys_ = nullptr;
   const char* problem_ = nullptr;
-  /// Null if requests need no care at all: neither this state, nor an address, nor a pause of this thread's
-  /// poll.
   detail::BatchState* state_;
-  detail::BatchState* facts_;  ///< the same, but never null
   detail::BatchSize size_;
   bool open_ = true;
   bool adding_ = false;

@@ -317,10 +317,10 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
   [[nodiscard]] Batch batch() const {
     // An extended QP begins with the plain one.
     if (batches_.allows(native_)) [[likely]]
-      return {static_cast<ibv_qp_ex*>(native_), nullptr, batch_state_};
+      return {static_cast<ibv_qp_ex*>(native_), batch_state_};
     checked();
     const detail::BatchTarget target = batch_target();
-    return {target.qp, target.state, target.state};
+    return {target.qp, target.state};
   }
 
   /// Has a UD or raw packet QP receive a multicast group's traffic. It does not join the group in the fabric,
@@ -443,7 +443,8 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
   bool sends_datagrams_ = false;
   bool takes_only_batches_ = false;  ///< libmlx5 would post a request that names no DC target
   /// Not if posts take that lock, nor for sends that name a destination or an SRQ.
-  detail::Shortcut receives_, sends_, batches_;
+  detail::Shortcut receives_, sends_;
+  detail::Shortcut batches_;  ///< it is known to be an extended QP
 };
 
 }  // namespace verbsmith

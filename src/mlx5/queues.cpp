@@ -71,25 +71,18 @@ Problem wishes_problem(const Context& context, const ibv_qp_init_attr_ex& attrib
   return std::nullopt;
 }
 
-void address_to_target(void* direct, const DcDestination& to) noexcept {
-  auto* qp = static_cast<mlx5dv_qp_ex*>(direct);
-  if (to.stream == 0) return mlx5dv_wr_set_dc_addr(qp, to.route, to.target, to.key);
-  mlx5dv_wr_set_dc_addr_stream(qp, to.route, to.target, to.key, to.stream);
-}
-
 void note_wishes(QpResource& state, const ibv_qp_init_attr_ex& granted, const QpWishes& wishes) {
   state.is_dc_target = wishes.is_target;
   if (has(wishes.features, QpFeatures::scatter_to_cq)) state.scatters_answers = true;
   BatchState& batches = state.batches;
   batches.direct_operations = to_native(wishes.requests);
   batches.max_inline_data = granted.cap.max_inline_data;
-  if (wishes.is_initiator) {
-    // Its attributes say how many streams run at once, and do not limit their ids.
-    batches.dc_streams = wishes.has_streams ? UINT16_MAX + 1 : 1;
-    batches.set_dc_address = address_to_target;
-  }
-  if (ibv_qp_ex* extended = state.extended.value_or(nullptr))
+  // Its attributes say how many streams run at once, and do not limit their ids.
+  if (wishes.is_initiator) batches.dc_streams = wishes.has_streams ? UINT16_MAX + 1 : 1;
+  if (ibv_qp_ex* extended = state.extended.value_or(nullptr)) {
     batches.direct_verbs = VERBSMITH_MLX5(nullptr, mlx5dv_qp_ex_from_ibv_qp_ex)(extended);
+    batches.set_dc_address = batches.direct_verbs->wr_set_dc_addr_stream;
+  }
 }
 
 Problem cq_extras_problem(const Context& context, const mlx5dv_cq_init_attr& extras) {
@@ -258,7 +251,7 @@ void share_congestion_control(const AddressHandle& route, std::uint32_t qp_num) 
 int cancel_sends(const QueuePair& qp, std::uint64_t id) {
   ibv_context* context = live(qp)->context;
   const auto cancel = VERBSMITH_MLX5(context, mlx5dv_qp_cancel_posted_send_wrs);
-  const int result = cancel(static_cast<mlx5dv_qp_ex*>(direct_state(qp).direct_verbs), id);
+  const int result = cancel(direct_state(qp).direct_verbs, id);
   if (result >= 0) return result;
   const Failure failure(-result);
   throw failure.explained(context, format("cancel sends of QP {}", qp.number()), [&] {

@@ -205,7 +205,7 @@ struct DirectRequests {
   }
 
   static mlx5dv_qp_ex* direct(const RequestBuilder& builder) {
-    return builder.overflowed_ ? nullptr : static_cast<mlx5dv_qp_ex*>(state(builder).direct_verbs);
+    return builder.overflowed_ ? nullptr : state(builder).direct_verbs;
   }
 };
 

@@ -213,8 +213,8 @@ class Recorder : public ibv_qp_ex {
 }  // namespace
 
 BatchTarget QueuePair::batch_target() const {
-  static constinit BatchState recorded{.is_recorded = true};
-  static constinit BatchState recorded_srd{.is_srd = true, .is_recorded = true};
+  static constinit BatchState recorded{.is_shared = true, .is_recorded = true};
+  static constinit BatchState recorded_srd{.is_shared = true, .is_srd = true, .is_recorded = true};
   if (ibv_qp_ex* extended = native_ex()) return {extended, batch_state_};
   return {&Recorder::open(*this, capacity_of(native(), *batch_state_)),
           batch_state_->is_srd ? &recorded_srd : &recorded};

@@ -235,7 +235,10 @@ Posted try_submit_batch(ibv_qp_ex* qp, BatchState& state, const char* problem, B
   if (state.is_recorded) return try_submit_recorded(qp);
   // A caller that does not count its requests may begin its next batch on a full queue, which libmlx5
   // damages.
-  if (state.can_look_for_room) state.awaits_first_request.store(true, std::memory_order_relaxed);
+  if (state.can_look_for_room) {
+    state.awaits_first_request.store(true, std::memory_order_relaxed);
+    state.admits.store(Addressing::unknown, std::memory_order_relaxed);
+  }
   if (problem != nullptr) ibv_wr_abort(qp);
   const int result = problem != nullptr ? ENOMEM : ibv_wr_complete(qp);
   if (result == 0) return {.count = size.requests, .all = true};
@@ -250,8 +253,8 @@ void throw_bad_segmentation(std::size_t header_size, std::uint16_t mss) {
   throw Error(EINVAL, format("the TSO header has {} bytes, but its length must fit 16 bits", header_size));
 }
 
-void check_tso_header(const BatchState* state, std::size_t size) {
-  if (const Problem problem = state == nullptr ? std::nullopt : tso_header_problem(*state, size))
+void check_tso_header(const BatchState& state, std::size_t size) {
+  if (const Problem problem = tso_header_problem(state, size))
     throw Error(EINVAL, format("cannot add the request to the batch: {}", *problem));
 }
 

@@ -326,17 +326,18 @@ QueuePair::QueuePair(std::shared_ptr<Resource> resource) noexcept : Handle(std::
   extended_ = state.extended.value_or(nullptr);
   // A batch may outlive the state of a borrowed QP.
   // Whether it has FLUSH is then for the headers to say.
-  static constinit BatchState unknown{.has_flush = sizeof(ibv_qp_ex) > newer::wr_flush_offset};
-  static constinit BatchState unknown_srd{.is_srd = true};
+  static constinit BatchState unknown{.is_shared = true,
+                                      .has_flush = sizeof(ibv_qp_ex) > newer::wr_flush_offset};
+  static constinit BatchState unknown_srd{.is_shared = true, .is_srd = true};
   batch_state_ = state.extended ? &state.batches : state.batches.is_srd ? &unknown_srd : &unknown;
   sends_datagrams_ = type() == QpType::ud || state.batches.is_srd;
   posts_take_cq_lock_ = state.provider.posts_take_cq_lock;
-  takes_only_batches_ = state.batches.set_dc_address != nullptr;
+  takes_only_batches_ = state.batches.dc_streams != 0;
+  if (extended_ != nullptr) batches_.allow(native_);
   if (posts_take_cq_lock_) return;
   receives_.allow(native_);
   if (sends_datagrams_ || type() == QpType::xrc_send) return;
   sends_.allow(native_);
-  if (extended_ != nullptr && !batch_state_->has_flush) batches_.allow(native_);
 }
 
 ibv_qp_ex* QueuePair::find_extended() const noexcept {

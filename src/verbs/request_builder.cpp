@@ -11,9 +11,13 @@ using namespace detail;
 namespace {
 
 /// Other providers let a later setter replace an earlier one, so only mlx5's users are refused.
+[[gnu::cold, gnu::noinline]] void refuse_another(const QueuePair& qp, const char* what) {
+  if (Internals::state<QpResource>(qp).provider.counts_setters)
+    throw_batch_misuse(format("the request has its {} already, or takes none", what).c_str());
+}
+
 void settle(bool& needed, const QueuePair& qp, const char* what) {
-  if (std::exchange(needed, false) || !Internals::state<QpResource>(qp).provider.counts_setters) return;
-  throw_batch_misuse(format("the request has its {} already, or takes none", what).c_str());
+  if (!std::exchange(needed, false)) refuse_another(qp, what);
 }
 
 }  // namespace
@@ -28,15 +32,36 @@ bool detail::has_room_for_first_request(ibv_qp_ex* qp, std::atomic<bool>& is_fir
   return !is_full;
 }
 
+Admission detail::admit_request(ibv_qp_ex* qp, BatchState& state, Brought brought) noexcept {
+  const ibv_qp_type type = qp->qp_base.qp_type;
+  Addressing needed = Addressing::none;
+  if (type == IBV_QPT_UD || state.is_srd) needed = Addressing::datagram;
+  if (type == IBV_QPT_XRC_SEND) needed = Addressing::xrc;
+  if (state.dc_streams != 0) needed = Addressing::dc;
+
+  if (needed == Addressing::datagram && !brought.has_destination) {
+    return {state.is_srd ? "a request on an SRD QP has no destination: add .to(...)"
+                         : "a request on a UD QP has no destination: add .to(...)"};
+  }
+  if (needed == Addressing::xrc && !brought.is_local && !brought.has_remote_srq)
+    return {"a request on an XRC QP names no SRQ: add .to_srq(...)"};
+  if (state.awaits_first_request.load(std::memory_order_relaxed) &&
+      !has_room_for_first_request(qp, state.awaits_first_request)) {
+    return {no_room};
+  }
+  if (!state.is_shared) state.admits.store(needed, std::memory_order_relaxed);
+  return {nullptr, brought.is_local && needed != Addressing::datagram ? Addressing::none : needed};
+}
+
 void detail::refuse_batch(ibv_qp_ex* qp, const char* problem) {
   ibv_wr_abort(qp);
   if (problem == no_room) throw_batch_failure(qp, ENOMEM);
   throw_batch_misuse(problem);
 }
 
-newer::FlushBuilder detail::flush_builder(const ibv_qp_ex* qp, const BatchState* state) noexcept {
+newer::FlushBuilder detail::flush_builder(const ibv_qp_ex* qp, const BatchState& state) noexcept {
   newer::FlushBuilder builder = nullptr;
-  if (state != nullptr && state->has_flush) {
+  if (state.has_flush) {
     std::memcpy(static_cast<void*>(&builder), reinterpret_cast<const std::byte*>(qp) + newer::wr_flush_offset,
                 sizeof builder);
   }
@@ -131,7 +156,7 @@ void RequestBuilder::send_with_invalidate(std::uint32_t rkey) {
 
 void RequestBuilder::send_tso(const Segmentation& segmentation) {
   detail::check(segmentation);
-  check_tso_header(&Internals::state<QpResource>(qp_).batches, segmentation.header.size());
+  check_tso_header(Internals::state<QpResource>(qp_).batches, segmentation.header.size());
   add(ex_->wr_send_tso, "tso", const_cast<std::byte*>(segmentation.header.data()),
       static_cast<std::uint16_t>(segmentation.header.size()), segmentation.mss);
 }
@@ -165,7 +190,7 @@ void RequestBuilder::atomic_write(std::uint32_t rkey, std::uint64_t address, con
 void RequestBuilder::flush(std::uint32_t rkey, std::uint64_t address, std::size_t length,
                            std::uint8_t placement, std::uint8_t selectivity) {
   check_open();
-  add<Takes::address>(flush_builder(ex_, qp_.batch_state_), "flush", rkey, address, length, placement,
+  add<Takes::address>(flush_builder(ex_, *qp_.batch_state_), "flush", rkey, address, length, placement,
                       selectivity);
 }
 
@@ -206,10 +231,10 @@ void RequestBuilder::set_destination(const Destination& destination) {
 void RequestBuilder::set_target(const DcDestination& target) {
   check_request();
   const BatchState& state = *qp_.batch_state_;
-  if (state.set_dc_address == nullptr) throw_batch_misuse("only a request on a DC initiator has a target");
+  if (state.dc_streams == 0) throw_batch_misuse("only a request on a DC initiator has a target");
   if (const char* problem = dc_problem(state, target)) throw_batch_misuse(problem);
   settle(needs_address_, qp_, "target");
-  state.set_dc_address(state.direct_verbs, target);
+  state.address(target);
 }
 
 void RequestBuilder::set_remote_srq(std::uint32_t number) {

@@ -87,9 +87,7 @@ class Batch : public verbsmith::Batch {
   Batch(const QueuePair& qp, detail::BatchState& state)
       : verbsmith::Batch(qp.native_ex(), &state), state_(state) {}
 
-  [[nodiscard]] mlx5dv_qp_ex* direct() const noexcept {
-    return static_cast<mlx5dv_qp_ex*>(state_.direct_verbs);
-  }
+  [[nodiscard]] mlx5dv_qp_ex* direct() const noexcept { return state_.direct_verbs; }
   static void build_copy(ibv_qp_ex*, mlx5dv_qp_ex* direct, const Slice& to, const Slice& from) noexcept {
     mlx5dv_wr_memcpy(direct, to.lkey(), to.address(), from.lkey(), from.address(), from.size());
   }
