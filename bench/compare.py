@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import build_time
+import bulk as bulk_transfers
 from harness import PROGRAMS, ROOT, Target, comparison, interleave, rounded, run, summary, table
 from meters import Meters
 
@@ -309,6 +310,10 @@ def python(_: Bench) -> str:
     return run(sys.executable, ROOT / "bench/python.py").stdout
 
 
+def bulk(bench: Bench) -> str:
+    return bulk_transfers.compare(bench.rounds, bench.meters.cpus)
+
+
 def build(bench: Bench) -> str:
     return build_time.compare(bench.beside)
 
@@ -318,6 +323,7 @@ PARTS: dict[str, Callable[[Bench], str]] = {
     for part in (
         cost,
         python,
+        bulk,
         latency,
         throughput,
         containers,

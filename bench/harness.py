@@ -33,6 +33,24 @@ def common_interpreter() -> str:
     return DEBIAN_PYTHON if theirs.strip() == sysconfig.get_config_var("EXT_SUFFIX") else sys.executable
 
 
+def install(requirement: str) -> Path:
+    """The folder of a wheel from PyPI, which stays apart from our own packages."""
+    folder = ROOT / "build/bench-peers" / requirement
+    if not folder.exists():
+        run(
+            sys.executable,
+            "-m",
+            "pip",
+            "install",
+            "--no-deps",
+            "--only-binary=:all:",
+            "-t",
+            folder,
+            requirement,
+        )
+    return folder
+
+
 def interleave(rounds: int, *measurements: Callable[[], Result]) -> list[list[Result]]:
     """Each measurement's results. They take turns, so that a change in the machine's speed hits them all."""
     by_round = [[measure() for measure in measurements] for _ in range(rounds)]

@@ -15,6 +15,7 @@ from harness import (
     Target,
     common_interpreter,
     comparison,
+    install,
     interleave,
     run,
     table,
@@ -27,23 +28,6 @@ SCRIPT = Path(__file__).with_name("python_calls.py")
 PEERS = {"pyverbs": "pyverbs==56.0rc1", "ibverbs": "ibverbs==2026.10.22"}
 
 Timer = Callable[[str], float]
-
-
-def install(name: str) -> Path:
-    folder = ROOT / "build/bench-peers" / PEERS[name]
-    if not folder.exists():
-        run(
-            sys.executable,
-            "-m",
-            "pip",
-            "install",
-            "--no-deps",
-            "--only-binary=:all:",
-            "-t",
-            folder,
-            PEERS[name],
-        )
-    return folder
 
 
 @contextmanager
@@ -79,8 +63,8 @@ def main() -> None:
         binding(python, "pyverbs", site, preload=False) as ours,
         binding(sys.executable, "pyverbs", site, preload=False) as ours_with_numpy,
         binding(DEBIAN_PYTHON, "pyverbs", None) as debian,
-        binding(python, "pyverbs", install("pyverbs")) as pypi,
-        binding(python, "ibverbs", install("ibverbs")) as ibverbs,
+        binding(python, "pyverbs", install(PEERS["pyverbs"])) as pypi,
+        binding(python, "ibverbs", install(PEERS["ibverbs"])) as ibverbs,
     ):
         for work, speed_up in (ROUND, 3), (POLL, 10):
             rows.append(row(work, work, ours, debian, speed_up))

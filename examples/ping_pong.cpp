@@ -27,12 +27,12 @@ void send(const vs::Connection& peer, const vs::MemoryRegion& buffer, char lette
   peer.wait_send(patience);
 }
 
-// The message may well have been sent already: the device repeats it until the receive is there.
-void receive(const vs::Connection& peer, const vs::MemoryRegion& buffer, char letter) {
-  peer.qp().post_recv(buffer.slice());
+// The next receive is posted before the peer is answered, or its message would have to be sent again.
+void receive(const vs::Connection& peer, const vs::MemoryRegion& buffer, char letter, bool more) {
   const auto message = buffer.bytes().first(peer.wait_recv(patience).byte_len());
   if (std::ranges::count(message, std::byte(letter)) != size)
     throw std::runtime_error("a message has the wrong content");
+  if (more) peer.qp().post_recv(buffer.slice());
 }
 
 void serve(const vs::SocketAddress& address) {
@@ -41,22 +41,27 @@ void serve(const vs::SocketAddress& address) {
   std::fflush(stdout);
 
   const auto peer = listener.accept();
-  const auto buffer = peer.pd().allocate(size);
+  const auto inbox = peer.pd().allocate(size);
+  const auto outbox = peer.pd().allocate(size);
+  // The first message may well have been sent already: the device repeats it until the receive is there.
+  peer.qp().post_recv(inbox.slice());
   for (int round = 0; round < rounds; ++round) {
-    receive(peer, buffer, 'c');
-    send(peer, buffer, 's');
+    receive(peer, inbox, 'c', round + 1 < rounds);
+    send(peer, outbox, 's');
   }
   std::printf("answered %d messages\n", rounds);
 }
 
 void call(const vs::SocketAddress& address) {
   const auto peer = vs::Connection::connect(address.host(), address.port(), patience);
-  const auto buffer = peer.pd().allocate(size);
+  const auto inbox = peer.pd().allocate(size);
+  const auto outbox = peer.pd().allocate(size);
+  peer.qp().post_recv(inbox.slice());
   std::array<std::chrono::duration<double, std::micro>, rounds> times{};
   for (auto& time : times) {
     const auto start = std::chrono::steady_clock::now();
-    send(peer, buffer, 'c');
-    receive(peer, buffer, 's');
+    send(peer, outbox, 'c');
+    receive(peer, inbox, 's', &time != &times.back());
     time = std::chrono::steady_clock::now() - start;
   }
   std::ranges::sort(times);

@@ -40,12 +40,13 @@ def send(peer: CMID, buffer: MR, letter: bytes) -> None:
     check(peer.get_send_comp())
 
 
-def receive(peer: CMID, buffer: MR, letter: bytes) -> None:
-    peer.post_recv(buffer)
+def receive(peer: CMID, buffer: MR, letter: bytes, more: bool) -> None:
     completion = peer.get_recv_comp()
     check(completion)
     if buffer.read(completion.byte_len, 0) != letter * SIZE:
         sys.exit("ping_pong: a message has the wrong content")
+    if more:  # before the peer is answered, or its next message would have to be sent again
+        peer.post_recv(buffer)
 
 
 def serve(address: str, port: str) -> None:
@@ -54,22 +55,24 @@ def serve(address: str, port: str) -> None:
         print(f"listening on {address} port {port}", flush=True)
         with listener.get_request() as peer:
             peer.accept()
-            buffer = peer.reg_msgs(SIZE)
-            for _ in range(ROUNDS):
-                receive(peer, buffer, b"c")
-                send(peer, buffer, b"s")
+            inbox, outbox = peer.reg_msgs(SIZE), peer.reg_msgs(SIZE)
+            peer.post_recv(inbox)
+            for left in reversed(range(ROUNDS)):
+                receive(peer, inbox, b"c", more=left > 0)
+                send(peer, outbox, b"s")
     print(f"answered {ROUNDS} messages")
 
 
 def call(address: str, port: str) -> None:
     with endpoint(address, port) as peer:
         peer.connect()
-        buffer = peer.reg_msgs(SIZE)
+        inbox, outbox = peer.reg_msgs(SIZE), peer.reg_msgs(SIZE)
+        peer.post_recv(inbox)
         times = []
-        for _ in range(ROUNDS):
+        for left in reversed(range(ROUNDS)):
             start = time.perf_counter()
-            send(peer, buffer, b"c")
-            receive(peer, buffer, b"s")
+            send(peer, outbox, b"c")
+            receive(peer, inbox, b"s", more=left > 0)
             times.append(time.perf_counter() - start)
         median = statistics.median(times) * 1e6
         print(f"device:  {Context(cmid=peer).name}")

@@ -45,6 +45,44 @@ class Peer {
   auto async_recv(Token&& token) const {
     return detail::compose(get_executor(), detail::RecvJob(peer_), std::forward<Token>(token));
   }
+  /// Puts the next message at the start of `target`, and gives its length; or `asio::error::eof` after the
+  /// last. Cancelling it loses none.
+  template <typename Token>
+  auto async_recv_into(const MutableBuffer& target, Token&& token) const {
+    return detail::compose(get_executor(), detail::RecvIntoJob(peer_, target), std::forward<Token>(token));
+  }
+  /// Writes many rows, and then sends `notice`, which may be `{}`. The columns must last as the buffers do.
+  template <typename Token>
+  auto async_write_many(const ConstBuffer& source, const RemoteSlice& remote, const Column& local_offsets,
+                        const Column& remote_offsets, const Column& lengths, const Notice& notice,
+                        Token&& token) const {
+    return transfer(std::forward<Token>(token), [=](const Core& peer) {
+      return peer.start_write_many(source, remote, local_offsets, remote_offsets, lengths, notice);
+    });
+  }
+  /// The same for rows that each have a buffer of their own.
+  template <typename Token>
+  auto async_write_many(std::vector<WritePair> pairs, const Notice& notice, Token&& token) const {
+    return transfer(std::forward<Token>(token), [rows = std::move(pairs), notice](const Core& peer) mutable {
+      return peer.start_write_many(std::move(rows), notice);
+    });
+  }
+  /// Reads many rows, and then sends `notice`, which may be `{}`. The columns must last as the buffers do.
+  template <typename Token>
+  auto async_read_many(const MutableBuffer& target, const RemoteSlice& remote, const Column& local_offsets,
+                       const Column& remote_offsets, const Column& lengths, const Notice& notice,
+                       Token&& token) const {
+    return transfer(std::forward<Token>(token), [=](const Core& peer) {
+      return peer.start_read_many(target, remote, local_offsets, remote_offsets, lengths, notice);
+    });
+  }
+  /// The same for rows that each have a buffer of their own.
+  template <typename Token>
+  auto async_read_many(std::vector<ReadPair> pairs, const Notice& notice, Token&& token) const {
+    return transfer(std::forward<Token>(token), [rows = std::move(pairs), notice](const Core& peer) {
+      return peer.start_read_many(rows, notice);
+    });
+  }
   /// An RDMA write, which completes once all bytes are in place.
   template <typename Token>
   auto async_write(const ConstBuffer& source, const RemoteSlice& remote, Token&& token) const {
@@ -93,6 +131,12 @@ class Peer {
   auto run(bool undoable, Token&& token, Start start, const Arguments&... arguments) const {
     detail::OperationJob<take> job(peer_, undoable,
                                    [=](const Core& peer) { return (peer.*start)(arguments...); });
+    return detail::compose(get_executor(), std::move(job), std::forward<Token>(token));
+  }
+
+  template <typename Token, typename Begin>
+  auto transfer(Token&& token, Begin begin) const {
+    detail::OperationJob<&Operation::check> job(peer_, false, std::move(begin));
     return detail::compose(get_executor(), std::move(job), std::forward<Token>(token));
   }
 

@@ -1,8 +1,8 @@
 // Posting from arrays and polling into one, with no Python object for each request.
 #include <algorithm>
-#include <bit>
 #include <cstring>
 
+#include "array_view.hpp"
 #include "framework/function.hpp"
 #include "live_memory.hpp"
 #include "queue_pair.hpp"
@@ -11,19 +11,6 @@
 
 namespace verbsmith::python {
 namespace {
-
-class ArrayView {
- public:
-  ArrayView(PyObject* object, int flags) {
-    if (PyObject_GetBuffer(object, &view_, flags) != 0) throw nb::python_error();
-  }
-  ArrayView(const ArrayView&) = delete;
-  ~ArrayView() { PyBuffer_Release(&view_); }
-  const Py_buffer* operator->() const { return &view_; }
-
- private:
-  Py_buffer view_;
-};
 
 /// One field of every row: an array of integers of any width and stride, or one integer for all.
 class Column {
@@ -35,14 +22,11 @@ class Column {
       view_.reset();
       return;
     }
-    std::string_view format = view->format;
-    constexpr char native_order = std::endian::native == std::endian::little ? '<' : '>';
-    if (format.starts_with('@') || format.starts_with('=') || format.starts_with(native_order))
-      format.remove_prefix(1);
-    if (view->ndim != 1 || format.size() != 1 || format.find_first_not_of("bBhHiIlLqQnN") == 0) {
+    const char code = view.integer_code();
+    if (code == 0) {
       raise(PyExc_TypeError, parameter.subject() + " must be a one-dimensional array of native integers");
     }
-    is_signed_ = format[0] >= 'a';
+    is_signed_ = code >= 'a';
   }
 
   /// Checks that this column agrees with those before it.
@@ -82,7 +66,7 @@ class Column {
     const std::uint64_t limit =
         std::min<std::uint64_t>(largest, std::numeric_limits<Item>::max() >> is_signed_);
     const auto* items = static_cast<const std::byte*>((*view_)->buf);
-    const Py_ssize_t stride = (*view_)->strides ? (*view_)->strides[0] : Py_ssize_t{sizeof(Item)};
+    const Py_ssize_t stride = view_->stride();
     for (Py_ssize_t index = 0; index < std::ssize(rows); ++index) {
       Item item;
       std::memcpy(&item, items + index * stride, sizeof item);

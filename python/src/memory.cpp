@@ -6,6 +6,7 @@
 #include "framework/threads.hpp"
 #include "host_memory.hpp"
 #include "live_memory.hpp"
+#include "region.hpp"
 #include "verbsmith/context.hpp"
 #include "verbsmith/device_memory.hpp"
 #include "verbsmith/fork.hpp"
@@ -253,4 +254,7 @@ const Binder memory_binder([](nb::module_& module) {
 });
 
 }  // namespace
+
+void open_unmapped(Resource& mr, MemoryRegion region) { open(mr, std::move(region)); }
+
 }  // namespace verbsmith::python

@@ -3,8 +3,9 @@
 
 #include "framework/function.hpp"
 #include "framework/threads.hpp"
-#include "host_memory.hpp"
+#include "peer_arguments.hpp"
 #include "queue_pair.hpp"
+#include "region.hpp"
 #include "support/fork.hpp"
 #include "verbsmith/cm/server.hpp"
 
@@ -59,88 +60,150 @@ Server live(const Server& server) {
   return server;
 }
 
-/// Only bytes travel, so the other side would take these for the transposed array.
-HostMemory in_order(HostMemory memory) {
-  if (memory.transposed) {
-    throw std::invalid_argument(
-        "The array is in Fortran order, so its elements would be mixed up: "
-        "use a copy in C order, or its transpose on both sides");
-  }
-  return memory;
-}
+/// How long the next message may be, by those that came before. A `bytes` can be made only under the GIL, so
+/// for a long message to arrive in one, that has to be made in advance.
+class Forecast {
+ public:
+  [[nodiscard]] std::size_t size() const noexcept { return size_; }
 
-/// An argument's memory, and what keeps it in place.
-struct Local {
-  HostMemory host;
-  MemoryRegion region;
-
-  static Local of(nb::handle source) {
-    if (!PyObject_TypeCheck(source.ptr(), resource_type)) return {in_order(HostMemory::of(source))};
-    const MemoryRegion region = Argument<MemoryRegion&>(source.ptr(), {"", "The memory", "an MR"}).get();
-    return {region.bytes().empty() ? HostMemory() : HostMemory::of(source), region};
+  void note(std::size_t size) noexcept {
+    if (size >= shortest && size <= longest && size >= size_ / 2) {
+      size_ = std::max(size_, size);
+      misses_ = 0;
+    } else if (++misses_ > most_misses) {
+      size_ = 0;
+    }
   }
 
-  [[nodiscard]] ConstBuffer source() const { return region ? ConstBuffer(region) : host.bytes; }
+ private:
+  static constexpr std::size_t shortest = std::size_t{32} << 10;
+  /// What a connection that waits may hold of the address space.
+  static constexpr std::size_t longest = std::size_t{64} << 20;
+  /// Long messages often take turns with short ones that describe them.
+  static constexpr unsigned most_misses = 3;
 
-  [[nodiscard]] MutableBuffer target() const {
-    if (!host.writable) throw std::invalid_argument("The memory is read-only, so nothing can be put into it");
-    return region ? MutableBuffer(region) : host.bytes;
-  }
+  std::size_t size_ = 0;
+  unsigned misses_ = 0;
 };
 
-enum class Result : std::uint8_t { none, bytes, number };
+struct PeerLink : Peer {
+  std::shared_ptr<Forecast> forecast = std::make_shared<Forecast>();
+};
+
+std::span<std::byte> contents_of(nb::handle bytes) {
+  return {reinterpret_cast<std::byte*>(PyBytes_AS_STRING(bytes.ptr())),
+          static_cast<std::size_t>(PyBytes_GET_SIZE(bytes.ptr()))};
+}
+
+nb::object blank_bytes(std::size_t size) {
+  nb::object bytes = checked(PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(size)));
+  verbsmith::detail::prefer_huge_pages(contents_of(bytes).data(), size);
+  return bytes;
+}
+
+/// Python would run the handler right after the call, and drop its result.
+void run_pending_handlers() {
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+enum class Result : std::uint8_t { none, bytes, size, number };
 
 struct Pending {
-  Local memory;  // before the operation, which must go first
+  // Before the operation, which must go first.
+  Borrowed arguments;
+  nb::object room;
+
   Operation operation;
   Result result;
+  std::shared_ptr<Forecast> forecast;
 
+  /// If it raises, a message stays for the next call.
   nb::object outcome() {
-    if (result == Result::number) return nb::int_(operation.previous());
-    if (result == Result::bytes) return take_bytes();
     operation.check();
-    return nb::none();
+    switch (result) {
+      case Result::none: return nb::none();
+      case Result::number: return nb::int_(operation.previous());
+      case Result::size: run_pending_handlers(); return nb::int_(operation.take_size());
+      case Result::bytes: break;
+    }
+    nb::object bytes = room && operation.is_placed() ? take_room() : take_bytes();
+    if (forecast) forecast->note(contents_of(bytes).size());
+    return bytes;
   }
 
-  /// If it raises, the message stays for the next call.
   nb::object take_bytes() {
     const Message& message = operation.peek();
-    nb::object bytes = checked(PyBytes_FromStringAndSize(nullptr, std::ssize(message)));
-    auto* const target = reinterpret_cast<std::byte*>(PyBytes_AS_STRING(bytes.ptr()));
-    verbsmith::detail::prefer_huge_pages(target, message.size());
-    std::ranges::copy(message, target);
-    // Python would run the handler right after this call, and drop the result.
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    nb::object bytes = blank_bytes(message.size());
+    std::ranges::copy(message, contents_of(bytes).data());
+    run_pending_handlers();
     operation.discard();
     return bytes;
   }
+
+  nb::object take_room() {
+    run_pending_handlers();
+    const auto size = static_cast<Py_ssize_t>(operation.take_size());
+    // Shrinking it that far could leave a short message with a page to itself.
+    if (size < PyBytes_GET_SIZE(room.ptr()) / 2) {
+      return checked(PyBytes_FromStringAndSize(PyBytes_AS_STRING(room.ptr()), size));
+    }
+    PyObject* bytes = room.release().ptr();
+    _PyBytes_Resize(&bytes, size);
+    return checked(bytes);
+  }
 };
 
-/// Opens `pending` with the operation that `begin(peer, memory)` starts, and returns it.
+/// Opens `pending` with the operation that `begin(peer, arguments)` starts, and returns it.
 template <typename Begin>
-nb::handle start(const Peer& peer, Resource& pending, Result result, nb::handle memory, Begin begin) {
+nb::handle start(const Peer& peer, Resource& pending, Result result, Begin begin) {
   builtin_errors([&] {
-    Local local = memory.is_valid() ? Local::of(memory) : Local();
-    Operation operation = begin(live(peer), local);
-    hold(pending, Pending{std::move(local), std::move(operation), result});
+    Borrowed arguments;
+    Operation operation = begin(live(peer), arguments);
+    hold(pending, Pending{std::move(arguments), {}, std::move(operation), result, {}});
   });
   return pending.python();
 }
 
 template <auto begin, typename... Arguments>
 nb::handle start_plain(const Peer& peer, Resource& pending, Result result, const Arguments&... arguments) {
-  return start(peer, pending, result, {},
-               [&](const Peer& open, const Local&) { return (open.*begin)(arguments...); });
+  return start(peer, pending, result,
+               [&](const Peer& open, Borrowed&) { return (open.*begin)(arguments...); });
 }
 
-RemoteSlice to_slice(nb::handle remote) {
-  static const nb::handle type = nb::object(nb::module_::import_("verbsmith").attr("RemoteSlice")).release();
-  if (!nb::isinstance(remote, type)) {
-    raise(PyExc_TypeError,
-          std::string("remote must be a RemoteSlice, not ") + Py_TYPE(remote.ptr())->tp_name);
-  }
-  return {nb::cast<std::uint64_t>(remote.attr("address")), nb::cast<std::uint64_t>(remote.attr("size")),
-          nb::cast<std::uint32_t>(remote.attr("rkey"))};
+nb::handle start_recv(const PeerLink& link, Resource& pending) {
+  builtin_errors([&] {
+    const Peer peer = live(link);
+    nb::object room = link.forecast->size() == 0 ? nb::object() : blank_bytes(link.forecast->size());
+    Operation operation =
+        room ? peer.start_recv_into(contents_of(room), IfTooLong::allocate) : peer.start_recv();
+    hold(pending, Pending{{}, std::move(room), std::move(operation), Result::bytes, link.forecast});
+  });
+  return pending.python();
+}
+
+/// `region` holds the pairs, if nothing follows it but a notice.
+template <bool writes>
+nb::handle start_many(const Peer& self, Resource& pending, nb::handle region, nb::handle remote,
+                      nb::handle local_offsets, nb::handle remote_offsets, nb::handle lengths,
+                      nb::handle message) {
+  return start(self, pending, Result::none, [&](const Peer& peer, Borrowed& held) {
+    const Notice notice = held.notice(message);
+    if (local_offsets.is_none() && remote_offsets.is_none() && lengths.is_none()) {
+      if (!remote.is_none()) {
+        raise(PyExc_TypeError,
+              "A region and a remote need local_offsets, remote_offsets and lengths. After pairs, write "
+              "notice=");
+      }
+      return writes ? peer.start_write_many(held.write_pairs(region), notice)
+                    : peer.start_read_many(held.read_pairs(region), notice);
+    }
+    const RemoteSlice slice = to_slice(remote);
+    const verbsmith::Column here = held.column(local_offsets, "local_offsets");
+    const verbsmith::Column there = held.column(remote_offsets, "remote_offsets");
+    const verbsmith::Column sizes = held.column(lengths, "lengths");
+    return writes ? peer.start_write_many(held.source(region), slice, here, there, sizes, notice)
+                  : peer.start_read_many(held.target(region), slice, here, there, sizes, notice);
+  });
 }
 
 auto fields_of(const RemoteSlice& remote) { return std::tuple(remote.address, remote.size, remote.rkey); }
@@ -175,6 +238,7 @@ void bind_slices() {
 
 void bind_operations() {
   def("Operation.poll", [](Pending& self) { return builtin_errors([&] { return self.operation.poll(); }); });
+  def("Operation.spin", [](Pending& self) { return builtin_errors([&] { return self.operation.spin(); }); });
   def("Operation.done", [](Pending& self) { return self.operation.done(); });
   def("Operation.wait", [](Pending& self, Timeout timeout) {
     if (!self.operation.done()) unlocked(timeout, [&](const Wait& wait) { self.operation.wait(wait); });
@@ -188,8 +252,10 @@ void bind_operations() {
   def("Link.start_close", [](Peer& self, Resource& pending) {
     return start_plain<&Peer::start_close>(self, pending, Result::none);
   });
-  def("Link.start_recv", [](Peer& self, Resource& pending) {
-    return start_plain<&Peer::start_recv>(self, pending, Result::bytes);
+  def("Link.start_recv", [](PeerLink& self, Resource& pending) { return start_recv(self, pending); });
+  def("Link.start_recv_into", [](Peer& self, Resource& pending, nb::handle buffer) {
+    return start(self, pending, Result::size,
+                 [&](const Peer& peer, Borrowed& held) { return peer.start_recv_into(held.target(buffer)); });
   });
   def("Link.start_read", [](Peer& self, Resource& pending, nb::handle remote) {
     return start_plain<&Peer::start_read>(self, pending, Result::bytes, to_slice(remote));
@@ -203,18 +269,28 @@ void bind_operations() {
                                                       expected, desired);
       });
   def("Link.start_send", [](Peer& self, Resource& pending, nb::handle data) {
-    return start(self, pending, Result::none, data,
-                 [](const Peer& peer, const Local& local) { return peer.start_send(local.source()); });
+    return start(self, pending, Result::none,
+                 [&](const Peer& peer, Borrowed& held) { return peer.start_send(held.source(data)); });
   });
   def("Link.start_write", [](Peer& self, Resource& pending, nb::handle data, nb::handle remote) {
-    return start(self, pending, Result::none, data, [&](const Peer& peer, const Local& local) {
-      return peer.start_write(local.source(), to_slice(remote));
+    return start(self, pending, Result::none, [&](const Peer& peer, Borrowed& held) {
+      const ConstBuffer source = held.source(data);
+      return peer.start_write(source, to_slice(remote));
     });
   });
   def("Link.start_read_into", [](Peer& self, Resource& pending, nb::handle buffer, nb::handle remote) {
-    return start(self, pending, Result::none, buffer, [&](const Peer& peer, const Local& local) {
-      return peer.start_read_into(local.target(), to_slice(remote));
+    return start(self, pending, Result::none, [&](const Peer& peer, Borrowed& held) {
+      const MutableBuffer target = held.target(buffer);
+      return peer.start_read_into(target, to_slice(remote));
     });
+  });
+  def("Link.start_write_many", [](Peer& self, Resource& pending, nb::handle region, nb::handle remote,
+                                  nb::handle here, nb::handle there, nb::handle lengths, nb::handle notice) {
+    return start_many<true>(self, pending, region, remote, here, there, lengths, notice);
+  });
+  def("Link.start_read_many", [](Peer& self, Resource& pending, nb::handle region, nb::handle remote,
+                                 nb::handle here, nb::handle there, nb::handle lengths, nb::handle notice) {
+    return start_many<false>(self, pending, region, remote, here, there, lengths, notice);
   });
 }
 
@@ -228,13 +304,13 @@ void bind_link() {
       [](Resource& self, std::string host, std::uint16_t port, Text source, ProtectionDomain* pd,
          std::size_t buffer_size, std::uint64_t max_message_size, Text device,
          std::optional<int> traffic_class, std::optional<int> service_level, std::optional<int> ack_timeout) {
-        hold(self, unlocked({}, [&](const Wait&) {
-               const PeerOptions options{
-                   pd ? *pd : ProtectionDomain(), source_at(source), buffer_size,   max_message_size,
-                   device.value_or(""),           traffic_class,     service_level, ack_timeout};
-               return Peer::dial(SocketAddress::resolve(host, port, {.family = options.source.family()}),
-                                 options);
-             }));
+        hold<Peer>(self, PeerLink{unlocked({}, [&](const Wait&) {
+                     const PeerOptions options{
+                         pd ? *pd : ProtectionDomain(), source_at(source), buffer_size,   max_message_size,
+                         device.value_or(""),           traffic_class,     service_level, ack_timeout};
+                     return Peer::dial(
+                         SocketAddress::resolve(host, port, {.family = options.source.family()}), options);
+                   })});
       });
   def("Link.forget", [](Peer& self) { static_cast<void>(std::exchange(self, {})); });
   def("Link.addresses", [](Peer& self) {
@@ -258,10 +334,29 @@ void bind_link() {
     return builtin_errors([&] {
       const HostMemory memory = in_order(HostMemory::of(buffer));
       const Peer peer = live(self);
-      return fields_of(writable.value_or(memory.writable)
-                           ? peer.expose(Local{memory}.target(), {memory.owner})
-                           : peer.expose_read_only(memory.bytes, {memory.owner}));
+      if (!writable.value_or(memory.writable))
+        return fields_of(peer.expose_read_only(memory.bytes, {memory.owner}));
+      if (!memory.writable)
+        throw std::invalid_argument("The memory is read-only, so nothing can be put into it");
+      return fields_of(peer.expose(memory.bytes, {memory.owner}));
     });
+  });
+  def("Link.expose_dmabuf",
+      [](Peer& self, int descriptor, std::uint64_t offset, std::optional<std::size_t> length, bool writable) {
+        const DmaBuf memory{descriptor, offset, length};
+        return fields_of(builtin_errors(
+            [&] { return writable ? live(self).expose(memory) : live(self).expose_read_only(memory); }));
+      });
+  def("Link.register_dmabuf", [](Peer& self, Resource& mr, int descriptor, std::uint64_t offset,
+                                 std::optional<std::size_t> length, bool writable) {
+    const DmaBuf memory{descriptor, offset, length};
+    open_unmapped(mr, builtin_errors([&] {
+                    return writable ? live(self).register_memory(memory)
+                                    : live(self).register_read_only(memory);
+                  }));
+  });
+  def("Link.add_region", [](Peer& self, MemoryRegion& mr, Access access) {
+    if (self) builtin_errors([&] { live(self).add_region(mr, access); });
   });
   def("Link.withdraw", [](Peer& self, nb::handle remote) {
     const RemoteSlice slice = to_slice(remote);
@@ -294,7 +389,7 @@ void bind_listener() {
   def("Listener.fileno", [](Server& self) { return builtin_errors([&] { return live(self).fd(); }); });
   def("Listener.accept", [](Server& self, Resource& link, Timeout timeout) {
     const Server server = builtin_errors([&] { return live(self); });
-    hold(link, unlocked(timeout, [&](const Wait& wait) { return server.accept(wait); }));
+    hold<Peer>(link, PeerLink{unlocked(timeout, [&](const Wait& wait) { return server.accept(wait); })});
   });
 }
 

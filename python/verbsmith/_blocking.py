@@ -15,9 +15,11 @@ from verbsmith._core import (
     MAX_MESSAGE_SIZE,
     BasePeer,
     BaseServer,
+    Column,
     Link,
     Listener,
     Operation,
+    Pairs,
     resolve,
     seconds,
     word,
@@ -46,6 +48,11 @@ class Peer(BasePeer):
         message: bytes = _run(timeout, self._link.start_recv)
         return message  # not through cast(), where a Ctrl-C could strike and drop it
 
+    def recv_into(self, buffer: Memory, *, timeout: float | None = None) -> int:
+        """Put the next message at the start of `buffer`, and return its length. One too long stays."""
+        size: int = _run(timeout, self._link.start_recv_into, buffer)
+        return size
+
     def write(self, data: Memory, remote: RemoteSlice, *, timeout: float | None = None) -> None:
         """Put `data` at the start of `remote`, and return once it is there."""
         _run(timeout, self._link.start_write, data, remote)
@@ -57,6 +64,40 @@ class Peer(BasePeer):
     def read_into(self, buffer: Memory, remote: RemoteSlice, *, timeout: float | None = None) -> None:
         """Fill `buffer` from the start of `remote`."""
         _run(timeout, self._link.start_read_into, buffer, remote)
+
+    def write_many(
+        self,
+        region: Memory | Pairs,
+        remote: RemoteSlice | None = None,
+        local_offsets: Column | None = None,
+        remote_offsets: Column | None = None,
+        lengths: Column | None = None,
+        notice: Memory | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> None:
+        """Write rows of `lengths` bytes from `local_offsets` in `region` to `remote_offsets` in `remote`.
+
+        A column is an array of integers, or one integer for all rows. A list of (buffer, remote) pairs may
+        take the place of all five. Once every row is in place, it sends the message `notice`.
+        """
+        rows = region, remote, local_offsets, remote_offsets, lengths
+        _run(timeout, self._link.start_write_many, *rows, notice)
+
+    def read_many(
+        self,
+        region: Memory | Pairs,
+        remote: RemoteSlice | None = None,
+        local_offsets: Column | None = None,
+        remote_offsets: Column | None = None,
+        lengths: Column | None = None,
+        notice: Memory | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> None:
+        """Like `write_many`, but fill the rows of `region`. The notice says that all have been read."""
+        rows = region, remote, local_offsets, remote_offsets, lengths
+        _run(timeout, self._link.start_read_many, *rows, notice)
 
     def fetch_add(self, remote: RemoteSlice, addend: int, *, timeout: float | None = None) -> int:
         """Add to the first 8 bytes of `remote` atomically, and return their old value, unsigned."""

@@ -8,7 +8,8 @@ import math
 import operator
 import time
 import warnings
-from typing import Any, NoReturn
+from collections.abc import Iterable
+from typing import Any, NoReturn, cast
 
 from pyverbs import libibverbs_enums as e
 from pyverbs._binding import Memory, native
@@ -16,12 +17,17 @@ from pyverbs._cm_attributes import _look_up
 from pyverbs.base import Resource
 from pyverbs.cq import CQ
 from pyverbs.device import Context
-from pyverbs.mr import MR, _view_of
+from pyverbs.dmabuf import DmaBuf
+from pyverbs.mr import MR, DmaBufMR, _view_of
 from pyverbs.pd import PD
 from pyverbs.qp import QP
+from verbsmith._dmabuf import DmaBufLike, part_of
 from verbsmith._remote import RemoteSlice
 
 Address = tuple[str, int]
+#: An array of integers, any other sequence of them, or one integer for all rows.
+Column = int | Memory | Iterable[int]
+Pairs = Iterable[tuple[Memory, RemoteSlice]]
 
 BUFFER_SIZE = 128 << 10
 MAX_MESSAGE_SIZE = 1 << 30
@@ -45,6 +51,9 @@ class Operation(Resource):
     def poll(self) -> bool: ...
 
     @native
+    def spin(self) -> bool: ...
+
+    @native
     def done(self) -> bool: ...
 
     @native
@@ -62,6 +71,33 @@ class Link(Resource):
 
     @native
     def start_recv(self, operation: Operation) -> Operation: ...
+
+    @native
+    def start_recv_into(self, operation: Operation, buffer: Memory) -> Operation: ...
+
+    @native
+    def start_write_many(
+        self,
+        operation: Operation,
+        region: Memory | Pairs,
+        remote: RemoteSlice | None,
+        local_offsets: Column | None,
+        remote_offsets: Column | None,
+        lengths: Column | None,
+        notice: Memory | None,
+    ) -> Operation: ...
+
+    @native
+    def start_read_many(
+        self,
+        operation: Operation,
+        region: Memory | Pairs,
+        remote: RemoteSlice | None,
+        local_offsets: Column | None,
+        remote_offsets: Column | None,
+        lengths: Column | None,
+        notice: Memory | None,
+    ) -> Operation: ...
 
     @native
     def start_write(self, operation: Operation, data: Memory, remote: RemoteSlice) -> Operation: ...
@@ -88,6 +124,19 @@ class Link(Resource):
 
     @native
     def expose(self, buffer: Memory, writable: bool | None) -> tuple[int, int, int]: ...
+
+    @native
+    def expose_dmabuf(
+        self, descriptor: int, offset: int, length: int | None, writable: bool
+    ) -> tuple[int, int, int]: ...
+
+    @native
+    def register_dmabuf(
+        self, mr: MR, descriptor: int, offset: int, length: int | None, writable: bool
+    ) -> None: ...
+
+    @native
+    def add_region(self, mr: MR, access: int) -> None: ...
 
     @native
     def withdraw(self, remote: RemoteSlice) -> None: ...
@@ -227,24 +276,45 @@ class BasePeer(_Local):
         self._epoch = _fork_epoch()
         self._domain: tuple[Context, PD] | None = None
 
-    def expose(self, buffer: Memory, *, writable: bool | None = None) -> RemoteSlice:
+    def expose(
+        self,
+        buffer: Memory | DmaBufLike,
+        *,
+        writable: bool | None = None,
+        offset: int = 0,
+        length: int | None = None,
+    ) -> RemoteSlice:
         """Let the peer reach a buffer in place, which is kept alive until `withdraw` or `close`.
 
-        By default the peer may write to it, and do atomics on it, unless the buffer is read-only.
+        By default the peer may write to it, and do atomics on it, unless the buffer is read-only. It also
+        takes a dma-buf, as `register` does.
         """
-        return RemoteSlice(*self._link.expose(buffer, writable))
+        if part := part_of(buffer, offset, length):
+            access = part.writable if writable is None else writable
+            return RemoteSlice(*self._link.expose_dmabuf(part.descriptor, part.offset, part.length, access))
+        return RemoteSlice(*self._link.expose(cast(Memory, buffer), writable))
 
     def withdraw(self, remote: RemoteSlice) -> None:
         """End the peer's access to what `expose` returned."""
         self._link.withdraw(remote)
 
-    def register(self, buffer: Memory) -> MR:
-        """Return an MR over a buffer, which `write` and `read_into` then use without a copy.
+    def register(self, buffer: Memory | DmaBufLike, *, offset: int = 0, length: int | None = None) -> MR:
+        """Return an MR over a buffer. While you keep it, any view into that buffer moves without a copy.
 
-        The peer cannot reach it: that takes `expose`.
+        The peer cannot reach it: that takes `expose`. It also takes a dma-buf, as a descriptor, a file or
+        a DmaBuf, of which `offset` and `length` pick a part.
         """
-        view = _view_of(buffer)
-        return MR(self.pd, access=0 if view.readonly else e.IBV_ACCESS_LOCAL_WRITE, address=view)
+        if part := part_of(buffer, offset, length):
+            region = DmaBufMR._blank_()
+            self._link.register_dmabuf(region, part.descriptor, part.offset, part.length, part.writable)
+            region._dmabuf_, region._pd_, region._offset_ = part.source, self.pd, part.offset
+            region._depend_on_(self.pd, part.source if isinstance(part.source, DmaBuf) else None)
+            return region
+        view = _view_of(cast(Memory, buffer))
+        access = 0 if view.readonly else e.IBV_ACCESS_LOCAL_WRITE
+        mr = MR(self.pd, access=access, address=view)
+        self._link.add_region(mr, access)
+        return mr
 
     def fileno(self) -> int:
         """Return a descriptor for `select`. When it is readable, try `recv(timeout=0)`."""

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from typing import Any
 
 from verbsmith._core import Operation
 
 #: A peer that is always ready must not keep the other tasks from running.
 _CALLS_BETWEEN_YIELDS = 16
+#: In seconds. Somewhat more than waking another event loop takes, so that two peers in step never sleep.
+_SPIN_TIME = 200e-6
+_LONGEST_SKIP = 63
 
 
 def _wake(future: asyncio.Future[None]) -> None:
@@ -23,18 +27,43 @@ class Watcher:
         self._descriptor = descriptor
         self._sleepers: dict[asyncio.Future[None], Operation | None] = {}
         self._calls = 0
+        self._spins_to_skip = 0
+        self._next_skip = 0
 
     async def finish(self, operation: Operation, timeout: float | None) -> Any:
         """Return the result. It is taken after the last `await`, so that a cancellation cannot lose it."""
         try:
             self._calls += 1
-            if not operation.poll():
+            if operation.done():
+                if self._calls % _CALLS_BETWEEN_YIELDS == 0:
+                    await asyncio.sleep(0)
+            elif not await self._spin(operation, timeout) and not operation.poll():
                 await self.sleep(operation, timeout)
-            elif self._calls % _CALLS_BETWEEN_YIELDS == 0:
-                await asyncio.sleep(0)
             return operation.wait(0)
         finally:
             operation._release_()
+
+    async def _spin(self, operation: Operation, timeout: float | None) -> bool:
+        """Look once in each turn of the loop for a moment, which saves a wake-up if the peer is quick.
+
+        Each spin in a row that is in vain doubles the number of waits that sleep at once.
+        """
+        if self._sleepers or (timeout is not None and timeout < _SPIN_TIME):
+            return False
+        if self._spins_to_skip:
+            self._spins_to_skip -= 1
+            return False
+        end = time.monotonic() + _SPIN_TIME
+        while True:
+            await asyncio.sleep(0)
+            if operation.spin():
+                self._next_skip = 0
+                return True
+            if time.monotonic() >= end:
+                break
+        self._spins_to_skip = self._next_skip
+        self._next_skip = min(2 * self._next_skip + 1, _LONGEST_SKIP)
+        return False
 
     async def sleep(self, operation: Operation | None, timeout: float | None) -> None:
         """Return when time is up or the operation is done; without one, when the descriptor is readable."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from typing import Any, cast
 
 from pyverbs._binding import Memory
@@ -16,9 +16,11 @@ from verbsmith._core import (
     Address,
     BasePeer,
     BaseServer,
+    Column,
     Link,
     Listener,
     Operation,
+    Pairs,
     is_name,
     look_up,
     resolve,
@@ -46,6 +48,12 @@ class Peer(BasePeer):
         """Return the next message, or after the last raise PeerClosedError. Cancelling it loses none."""
         return cast(bytes, await self._finish(seconds(timeout), self._link.start_recv(Operation())))
 
+    async def recv_into(self, buffer: Memory, *, timeout: float | None = None) -> int:
+        """Put the next message at the start of `buffer`, and return its length. Cancelling it loses none."""
+        return cast(
+            int, await self._finish(seconds(timeout), self._link.start_recv_into(Operation(), buffer))
+        )
+
     async def write(self, data: Memory, remote: RemoteSlice, *, timeout: float | None = None) -> None:
         """Put `data` at the start of `remote`, and return once it is there."""
         await self._finish(seconds(timeout), self._link.start_write(Operation(), data, remote))
@@ -57,6 +65,36 @@ class Peer(BasePeer):
     async def read_into(self, buffer: Memory, remote: RemoteSlice, *, timeout: float | None = None) -> None:
         """Fill `buffer` from the start of `remote`."""
         await self._finish(seconds(timeout), self._link.start_read_into(Operation(), buffer, remote))
+
+    async def write_many(
+        self,
+        region: Memory | Pairs,
+        remote: RemoteSlice | None = None,
+        local_offsets: Column | None = None,
+        remote_offsets: Column | None = None,
+        lengths: Column | None = None,
+        notice: Memory | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> None:
+        """Write many rows, and then send `notice`. See `verbsmith.Peer.write_many`."""
+        rows = region, remote, local_offsets, remote_offsets, lengths
+        await self._finish(seconds(timeout), self._link.start_write_many(Operation(), *rows, notice))
+
+    async def read_many(
+        self,
+        region: Memory | Pairs,
+        remote: RemoteSlice | None = None,
+        local_offsets: Column | None = None,
+        remote_offsets: Column | None = None,
+        lengths: Column | None = None,
+        notice: Memory | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> None:
+        """Like `write_many`, but fill the rows of `region`. The notice says that all have been read."""
+        rows = region, remote, local_offsets, remote_offsets, lengths
+        await self._finish(seconds(timeout), self._link.start_read_many(Operation(), *rows, notice))
 
     async def fetch_add(self, remote: RemoteSlice, addend: int, *, timeout: float | None = None) -> int:
         """Add to the first 8 bytes of `remote` atomically, and return their old value, unsigned."""
@@ -94,8 +132,8 @@ class Peer(BasePeer):
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
 
-    async def _finish(self, timeout: float | None, operation: Operation) -> Any:
-        return await self._watcher.finish(operation, timeout)
+    def _finish(self, timeout: float | None, operation: Operation) -> Awaitable[Any]:
+        return self._watcher.finish(operation, timeout)
 
 
 class Server(BaseServer):

@@ -20,12 +20,14 @@ enum class Polled : std::uint8_t { nothing, progress, done };
 class SpinPolicy {
  public:
   /// Calls `poll` until it is done, which is true, or until the caller should sleep. `wait` is started.
+  /// It throws if `wait` is cancelled during a long transfer. A caller that knows that progress is on its way
+  /// names the `longest_gap` to expect.
   template <typename Poll>
-  [[nodiscard]] bool spin(const Wait& wait, Poll poll) {
+  [[nodiscard]] bool spin(const Wait& wait, Poll poll, std::chrono::microseconds longest_gap = {}) {
     if (wait.expired() || backs_off()) return false;
-    const Wait whole = wait.at_most(longest_spin);
-    Wait before_yielding = whole.at_most(spin_time);
-    Wait before_sleeping = before_yielding;
+    Wait before_checking = wait.at_most(time_between_checks);
+    Wait before_yielding = wait.at_most(spin_time);
+    Wait before_sleeping = longest_gap > spin_time ? wait.at_most(longest_gap) : before_yielding;
     bool was_fruitful = false;
     for (;;) {
       Polled found = Polled::nothing;
@@ -35,8 +37,12 @@ class SpinPolicy {
         next_skip_.store(0, order);
         if (found == Polled::done) return true;
         was_fruitful = true;
-        before_yielding = whole.at_most(transfer_yield_time);
-        before_sleeping = whole.at_most(transfer_spin_time);
+        if (before_checking.expired()) {
+          static_cast<void>(wait.at_most({}).poll({}));
+          before_checking = wait.at_most(time_between_checks);
+        }
+        before_yielding = wait.at_most(transfer_yield_time);
+        before_sleeping = wait.at_most(std::max(transfer_spin_time, longest_gap));
       }
       if (!before_yielding.expired()) continue;
       if (before_sleeping.expired()) break;
@@ -56,7 +62,7 @@ class SpinPolicy {
   /// A transfer that stalls for this long may be waiting for a thread that needs this CPU.
   static constexpr std::chrono::microseconds transfer_yield_time{50};
   /// How late a busy transfer notices a signal or a cancellation.
-  static constexpr std::chrono::milliseconds longest_spin{10};
+  static constexpr std::chrono::milliseconds time_between_checks{10};
   static constexpr int polls_between_clock_reads = 32;
   static constexpr unsigned longest_skip = 63;
   static constexpr auto order = std::memory_order_relaxed;

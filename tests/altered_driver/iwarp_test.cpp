@@ -46,7 +46,8 @@ class Iwarp : public Altered {
       *refused = request;
       return EINVAL;
     }
-    if (qp == watched) posted.emplace_back(request->opcode, request->sg_list->length);
+    if (qp == watched)
+      posted.emplace_back(request->opcode, request->num_sge == 0 ? 0 : request->sg_list->length);
     return soft_post(qp, request, refused);
   }
 
@@ -69,6 +70,9 @@ TEST_F(Iwarp, AReadConfirmsEachWriteAndTheGoodbye) {
   EXPECT_EQ(target, "hello");
   EXPECT_THAT(requests_of(near.qp(), [&] { EXPECT_EQ(near.read(remote, patience).text(), "hello"); }),
               ElementsAre(Pair(IBV_WR_RDMA_READ, 5)));
+  EXPECT_THAT(requests_of(near.qp(), [&] { near.write_many("J", remote, 0, 0, 1, "done", patience); }),
+              ElementsAre(Pair(IBV_WR_RDMA_WRITE, 1), Pair(IBV_WR_RDMA_READ, 0), Pair(IBV_WR_SEND, 12)));
+  EXPECT_EQ(far.recv(patience).text(), "done");
   EXPECT_THAT(requests_of(near.qp(), [&] { near.close(); }),
               ElementsAre(Pair(IBV_WR_SEND, 8), Pair(IBV_WR_RDMA_READ, 0)));
   EXPECT_FALSE(far.next_message(patience));

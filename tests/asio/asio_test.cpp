@@ -72,6 +72,40 @@ class Asio : public testing::Test {
   aio::Peer far;
 };
 
+TEST_F(Asio, ManyRowsMoveAndTheirNoticeArrivesInABuffer) {
+  std::string exposed = "------";
+  const RemoteSlice remote = far->expose(exposed);
+  std::string room = "..........";
+  Outcome<std::size_t> cancelled;
+  far.async_recv_into(room, cancelled.handler());
+  settle();
+  cancelled.cancel();
+  EXPECT_EQ(await(cancelled), asio::error::operation_aborted);
+
+  std::array<Outcome<>, 5> moved;
+  Outcome<std::size_t> noticed;
+  far.async_recv_into(room, noticed.handler());
+  near.async_write_many("abcd", remote, {0, 2}, {4, 0}, 2, "there", moved[0].handler());
+  near.async_write_many({{"xy", remote.slice(2)}}, {}, moved[1].handler());
+  EXPECT_FALSE(await(noticed) || await(moved[0]) || await(moved[1]));
+  EXPECT_EQ(room.substr(0, noticed.value), "there");
+  EXPECT_EQ(exposed, "cdxyab");
+
+  std::string first = "..";
+  std::string second = "..";
+  near.async_read_many(first, remote, {0, 1}, {5, 0}, 1, {}, moved[2].handler());
+  near.async_read_many({{second, remote.slice(2)}}, {}, moved[3].handler());
+  near.async_read_many(room, remote, 0, 6, 1, {}, moved[4].handler());
+  EXPECT_FALSE(await(moved[2]) || await(moved[3]));
+  EXPECT_EQ(first + second, "bcxy");
+  EXPECT_EQ(await(moved[4]).value(), ERANGE);
+
+  Outcome<std::size_t> ended;
+  far.async_recv_into(room, ended.handler());
+  near->close();
+  EXPECT_EQ(await(ended), asio::error::eof);
+}
+
 asio::awaitable<void> use_everything(aio::Server server, std::vector<std::uint64_t>& target) {
   asio::co_spawn(
       server.get_executor(),

@@ -1,10 +1,9 @@
 // Peer and Server.
 #include <algorithm>
 #include <numeric>
-#include <random>
 
+#include "cm/joined.hpp"
 #include "cm/peer/wire.hpp"
-#include "cm/peers.hpp"
 #include "support/errors.hpp"
 
 namespace verbsmith::test {
@@ -12,9 +11,6 @@ namespace {
 
 namespace wire = detail::wire;
 using namespace std::chrono_literals;
-using End = verbsmith::Peer;
-
-constexpr std::size_t mib = std::size_t{1} << 20;
 
 static_assert(!std::is_convertible_v<std::vector<int>, MutableBuffer>, "it would be gone too soon");
 static_assert(!std::is_convertible_v<const std::vector<int>&, MutableBuffer>);
@@ -26,32 +22,10 @@ concept Exposable = requires(End peer) { peer.expose_read_only(std::declval<Memo
 static_assert(Exposable<const std::string&> && Exposable<std::string_view> && Exposable<MemoryRegion>);
 static_assert(!Exposable<std::string> && !Exposable<std::vector<int>>);
 
-Message noise(std::size_t size) {
-  Message bytes(size);
-  std::minstd_rand random(size + 1);
-  for (std::size_t index = 0; index < size; index += 1 + index / 4096) bytes[index] = std::byte(random());
-  return bytes;
-}
-
 bool readable(int descriptor, const Wait& wait) {
   std::array<pollfd, 1> event{{{descriptor, POLLIN, 0}}};
   return wait.poll(event);
 }
-
-struct Joined {
-  explicit Joined(const PeerOptions& for_near = {}, const PeerOptions& for_far = {})
-      : server(listen(own_host(), 0, for_far)) {
-    const auto accepting = in_thread([&] { far = server.accept(patience); });
-    near = verbsmith::connect(own_host(), server.port(), for_near, patience);
-  }
-
-  /// Returns once all that `near` has posted has reached `far`, which has not been called.
-  void flush() const { static_cast<void>(near.read(far.expose_read_only("flush"), patience)); }
-
-  Server server;
-  End near;
-  End far;
-};
 
 TEST(Peers, MessagesOfAllSizesArriveBetweenUnequalBuffers) {
   const Joined ends({.buffer_size = 4096}, {.buffer_size = 100'000});
@@ -318,6 +292,9 @@ TEST(Peers, GarbageIsAnErrorAfterTheMessagesBeforeIt) {
            {{wire::Kind::first, 0, wire::longest_message}, 8, "max_message_size"},
            {{wire::Kind::first, 0, 4}, 13, "no message"},
            {{wire::Kind::next}, 9, "no message"},
+           {{wire::Kind::landed}, 8, "not offered"},
+           {{wire::Kind::landing_area}, 27, "too small"},
+           {{wire::Kind::landing_area}, 28, "too small"},
            {{wire::Kind::first, 0, 1000}, 8192, "failed with status"},
        }) {
     const Impostor impostor(server);

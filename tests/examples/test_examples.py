@@ -177,6 +177,22 @@ def test_write_array_is_short_and_moves_the_array(endpoint):
         assert receiver.communicate() == (b"written, with a sum of 499999500000.0\n", b"")
 
 
+def test_kv_cache_reaches_a_decoder_after_one_that_asked_for_too_much(endpoint):
+    program = [sys.executable, ROOT / "examples/kv_cache.py"]
+    greedy = (
+        f"import verbsmith; peer = verbsmith.connect('{endpoint[0]}', {endpoint[1]})\n"
+        "peer.send(bytes(peer.expose(bytearray(8))))\n"
+        """peer.send(b'{"prompt": 0, "blocks": [1]}')\n"""
+        "print(list(peer))"
+    )
+    with listening(*program, "prefill", *endpoint) as server:
+        assert subprocess.check_output([sys.executable, "-c", greedy], text=True) == "[]\n"
+        assert subprocess.check_output([*program, "decode", *endpoint], text=True).splitlines() == [
+            f"prompt {prompt}: {count} blocks in 8 layers, checked" for prompt, count in enumerate((20, 3, 9))
+        ]
+        assert server.poll() is None
+
+
 @pytest.mark.parametrize(
     "server",
     [[PROGRAMS / "asio-echo"], [sys.executable, ROOT / "examples/echo_server.py"]],

@@ -47,6 +47,49 @@ async def begun(coroutine):
 
 
 @with_ends
+async def test_many_calls_of_many_rows_are_in_flight_at_once(near, far):
+    source, target, copy = (
+        np.arange(6400).reshape(64, 100),
+        np.zeros((64, 100), int),
+        np.zeros((64, 100), int),
+    )
+    region, remote, backwards = near.register(source), far.expose(target), np.arange(100)[::-1] * 8
+
+    async def hand_over(row):
+        await near.write_many(
+            region, remote, row * 800 + np.arange(100) * 8, row * 800 + backwards, 8, bytes([row])
+        )
+
+    async def take_notices():
+        notice = bytearray(1)
+        for row in range(64):
+            assert await far.recv_into(notice) == 1 and notice[0] == row
+            assert np.array_equal(target[row], source[row, ::-1])
+
+    await asyncio.gather(take_notices(), *map(hand_over, range(64)))
+    await near.read_many([(copy[row], remote[row * 800 :]) for row in range(64)], notice=b"read")
+    assert np.array_equal(copy, target) and await far.recv() == b"read"
+
+
+@with_ends
+async def test_a_cancelled_recv_into_loses_no_message(near, far):
+    message = random.Random(1).randbytes(MIB)
+    for turns in range(0, 60, 6):
+        room = bytearray(MIB)
+        receiving = await begun(far.recv_into(room))
+        sending = await begun(near.send(message))
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        if receiving.cancel():
+            await asyncio.wait([receiving])
+            room[:] = bytes(MIB)
+            assert await far.recv() == message and not any(room)
+        else:
+            assert room == message
+        await sending
+
+
+@with_ends
 async def test_every_operation(near, far):
     array, copy = np.zeros(100_000, np.int64), np.zeros(100_000, np.int64)
     await far.send(bytes(far.expose(array)))

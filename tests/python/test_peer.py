@@ -1,7 +1,6 @@
 """verbsmith.connect and verbsmith.listen."""
 
 import _thread
-import contextlib
 import errno
 import functools
 import gc
@@ -20,6 +19,7 @@ import weakref
 import numpy as np
 import pytest
 from cm_peers import in_thread
+from joined import client_process, ends_fixture, join, server_fixture  # noqa: F401
 from rdma import PATIENCE, on_soft_engine
 
 import pyverbs.enums as e
@@ -33,36 +33,6 @@ MIB = 1 << 20
 soft_only = pytest.mark.skipif(
     os.environ.get("VERBSMITH_DRIVER") == "system", reason="it needs the soft device"
 )
-
-
-def join(server, host, **options):
-    accepting = in_thread(server.accept, timeout=PATIENCE)
-    return verbsmith.connect(host, server.port, timeout=PATIENCE, **options), accepting.result()
-
-
-@pytest.fixture
-def server(own_ip):
-    with verbsmith.listen(own_ip) as listening:
-        yield listening
-
-
-@pytest.fixture
-def ends(server, own_ip):
-    near, far = join(server, own_ip)
-    with near, far:
-        yield near, far
-
-
-@contextlib.contextmanager
-def client_process(server, body):
-    """Runs `body` in another process, where `peer` is its connection. Gives that process and this end."""
-    program = f"import os, sys, verbsmith\npeer = verbsmith.connect(*{server.address})\n{body}"
-    with subprocess.Popen([sys.executable, "-c", program], stderr=subprocess.PIPE, text=True) as process:
-        try:
-            with server.accept(timeout=4 * PATIENCE) as peer:
-                yield process, peer
-        finally:
-            process.kill()
 
 
 @pytest.mark.parametrize("size", [0, 1, 2040, 2041, 3 * MIB + 1])

@@ -48,7 +48,19 @@ def test_wait_takes_a_timeout(name):
     assert timeout.kind in (timeout.KEYWORD_ONLY, timeout.POSITIONAL_OR_KEYWORD)
 
 
-PEER_WAITS = ["send", "recv", "write", "read", "read_into", "fetch_add", "compare_swap", "close"]
+PEER_WAITS = [
+    "send",
+    "recv",
+    "recv_into",
+    "write",
+    "write_many",
+    "read",
+    "read_into",
+    "read_many",
+    "fetch_add",
+    "compare_swap",
+    "close",
+]
 
 
 @pytest.mark.parametrize("module", [verbsmith, aio], ids=["blocking", "asyncio"])

@@ -38,26 +38,50 @@ class OperationJob {
 
  protected:
   WatchedPeer peer_;
+  std::optional<Operation> operation_;
 
  private:
   Begin begin_;
-  std::optional<Operation> operation_;
   bool undoable_;
 };
 
-class RecvJob : public OperationJob<&Operation::take> {
+template <auto take>
+class ReceivingJob : public OperationJob<take> {
  public:
-  explicit RecvJob(WatchedPeer peer) : OperationJob(std::move(peer), true, &verbsmith::Peer::start_recv) {}
+  ReceivingJob(WatchedPeer peer, typename OperationJob<take>::Begin begin)
+      : OperationJob<take>(std::move(peer), true, std::move(begin)) {}
 
   /// Whoever cancels, as `||` does, may throw the result away. So the message stays for the next call.
   static bool cancel() { return false; }
-  Message result() {
+  auto result() {
     try {
-      return OperationJob::result();
+      return OperationJob<take>::result();
     } catch (const Error& error) {
       if (error.code() != std::errc::broken_pipe) throw;
       throw Error(make_error_code(asio::error::eof), error.what());
     }
+  }
+};
+
+class RecvJob : public ReceivingJob<&Operation::take> {
+ public:
+  explicit RecvJob(WatchedPeer peer) : ReceivingJob(std::move(peer), &verbsmith::Peer::start_recv) {}
+};
+
+class RecvIntoJob : public ReceivingJob<&Operation::take_size> {
+ public:
+  RecvIntoJob(WatchedPeer peer, const MutableBuffer& target)
+      : ReceivingJob(std::move(peer),
+                     [target](const verbsmith::Peer& core) { return core.start_recv_into(target); }) {}
+  RecvIntoJob(RecvIntoJob&&) noexcept = default;
+  /// An io_context that shuts down destroys the handler, which may own the buffer, before the job.
+  ~RecvIntoJob() {
+    if (operation_) operation_->abandon();
+  }
+
+  bool cancel() {
+    operation_.reset();
+    return false;
   }
 };
 

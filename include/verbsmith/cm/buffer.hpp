@@ -11,6 +11,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "verbsmith/buffer_pool.hpp"
 #include "verbsmith/memory_region.hpp"
 
 namespace verbsmith {
@@ -43,6 +44,9 @@ class ConstBuffer {
   ConstBuffer(const Range& values)
       : bytes_(std::as_bytes(std::span(std::ranges::data(values), std::ranges::size(values)))),
         size_(bytes_.size()) {}
+  /// Refers to the bytes of a pool's buffer.
+  /// Throws: EBADF if `slice` is empty.
+  ConstBuffer(const OwnedSlice& slice) : ConstBuffer(slice.bytes()) {}
   /// All of a region.
   /// Throws: EBADF if `region` is empty.
   ConstBuffer(const MemoryRegion& region) : ConstBuffer(region, 0, region.size()) {}
@@ -78,6 +82,9 @@ class MutableBuffer : public ConstBuffer {
   template <detail::WritableRange Range>
   MutableBuffer(Range&& values)  // NOLINT(bugprone-forwarding-reference-overload): a buffer is no range
       : ConstBuffer(std::as_bytes(std::span(std::ranges::data(values), std::ranges::size(values)))) {}
+  /// Refers to the bytes of a pool's buffer.
+  /// Throws: EBADF if `slice` is empty.
+  MutableBuffer(const OwnedSlice& slice) : ConstBuffer(slice) {}
   /// All of a region, or part of one.
   /// Throws: ERANGE unless it lies within the region. EBADF if `region` is empty.
   MutableBuffer(const MemoryRegion& region) : ConstBuffer(region) {}

@@ -17,7 +17,8 @@ void prefer_huge_pages(void* memory, std::size_t size) noexcept;
 }  // namespace detail
 
 /// Call `poll` at once, and again whenever `Peer::progress_fd` is readable, until it is true. Then take the
-/// result. Its buffer must last until it is done or dropped.
+/// result. Its buffers and columns must last until it is done or dropped; the buffer of a `recv_into` until
+/// `take_size`, or it is dropped.
 ///
 /// Dropping it cancels it, and a message that it has received but not handed over goes to the next `recv`.
 /// It belongs to one thread at a time, and keeps its connection alive.
@@ -35,6 +36,9 @@ class [[nodiscard]] Operation {
   /// Does the work that is due for all operations of the connection, and says whether this one is done.
   /// Throws: EINVAL in a forked child.
   [[nodiscard]] bool poll();
+  /// Like `poll`, but with no system call, for a caller that will not sleep yet: `progress_fd` may stay
+  /// silent, and a peer's death unnoticed, until `poll` is called. Throws: EINVAL in a forked child.
+  [[nodiscard]] bool spin();
   /// Whether it is done, without doing any work. Of several operations that wait together, one `poll`s for
   /// all.
   [[nodiscard]] bool done();
@@ -45,6 +49,9 @@ class [[nodiscard]] Operation {
   /// region, which the connection holds until the device has finished with it. Cancelling a connect or a
   /// close ends the connection.
   void cancel() noexcept;
+  /// Like `cancel`, for a `recv_into` whose buffer is gone already. A message that had begun to arrive in it
+  /// is lost.
+  void abandon() noexcept;
 
   /// Returns if it has succeeded.
   /// Throws: why it failed, or EINPROGRESS if it is not done.
@@ -58,6 +65,12 @@ class [[nodiscard]] Operation {
   /// Drops the bytes, whose memory may then serve a later message.
   /// Throws: what `take` throws.
   void discard();
+  /// Whether a `recv_into` has put its message in its buffer. If not, `take` gives it.
+  /// Throws: what `check` throws.
+  [[nodiscard]] bool is_placed();
+  /// Hands over the message that a `recv_into` has put in its buffer, and gives its length.
+  /// Throws: what `check` throws. EINVAL unless it `is_placed`.
+  [[nodiscard]] std::size_t take_size();
   /// The value that an atomic found.
   /// Throws: what `check` throws.
   [[nodiscard]] std::uint64_t previous();

@@ -5,7 +5,9 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "verbsmith/cm/column.hpp"
 #include "verbsmith/cm/id.hpp"
 #include "verbsmith/cm/operation.hpp"
 
@@ -32,6 +34,36 @@ struct PeerOptions {
   /// This side waits 4.096 microseconds times 2 to this power for an acknowledgement: 1 to 31, or 0 for ever.
   /// By default the client's route decides, or on RoCE its own value.
   std::optional<int> ack_timeout{};
+};
+
+/// All or part of a dma-buf, such as a GPU's memory. The descriptor stays the caller's, who may close it once
+/// the memory is registered.
+struct DmaBuf {
+  int descriptor = -1;
+  std::uint64_t offset = 0;
+  /// By default all from `offset` on.
+  std::optional<std::size_t> size{};
+};
+
+/// A row of `Peer::write_many`: all of `buffer` goes to the start of `remote`.
+struct WritePair {
+  ConstBuffer buffer;
+  RemoteSlice remote;
+};
+
+/// A row of `Peer::read_many`: all of `buffer` is filled from the start of `remote`.
+struct ReadPair {
+  MutableBuffer buffer;
+  RemoteSlice remote;
+};
+
+/// A message that follows a transfer, or `{}` for none.
+using Notice = std::optional<ConstBuffer>;
+
+/// What `Peer::start_recv_into` does with a message that does not fit.
+enum class IfTooLong : std::uint8_t {
+  fail,      ///< with EMSGSIZE, and the message waits for the next call
+  allocate,  ///< as `start_recv` does
 };
 
 /// The other end of a connection made by `connect` and `listen`. Copies refer to the same connection, which
@@ -62,15 +94,22 @@ class Peer {
   /// Throws: why the connection ended, if it was not closed. ETIMEDOUT or ECANCELED if `wait` ends first.
   std::optional<Message> next_message(const Wait& wait = {}) const;
 
-  /// An RDMA write to the start of `remote`, which returns once all bytes are in place. A region of `pd()` is
-  /// used as it is; other memory is copied through the connection's own.
-  /// Throws: ERANGE if `remote` is too short. Why the connection ended. ETIMEDOUT or ECANCELED if `wait` ends
-  /// first.
+  /// Puts the next message at the start of `target`, which saves a copy, and gives its length. A wait that
+  /// ends first loses none. The rest of `target` may change, and so may all of it if this throws. Throws:
+  /// EMSGSIZE if it does not fit, and then it waits for the next call. EINVAL for a region that the CPU
+  /// cannot reach. What `recv` throws.
+  std::size_t recv_into(const MutableBuffer& target, const Wait& wait = {}) const {
+    return start_recv_into(target).wait(wait).take_size();
+  }
+
+  /// An RDMA write to the start of `remote`, which returns once all bytes are in place. A region of `pd()`,
+  /// and memory that this connection has registered or exposed, is used as it is; other memory is copied
+  /// through the connection's own. Throws: ERANGE if `remote` is too short. Why the connection ended.
+  /// ETIMEDOUT or ECANCELED if `wait` ends first.
   void write(const ConstBuffer& source, const RemoteSlice& remote, const Wait& wait = {}) const {
     start_write(source, remote).wait(wait);
   }
-  /// An RDMA read that fills `target` from the start of `remote`. A region of `pd()` is used as it is; other
-  /// memory is copied through the connection's own.
+  /// An RDMA read that fills `target` from the start of `remote`. It uses memory as `write` does.
   /// Throws: ERANGE if `remote` is too short. EOPNOTSUPP if the device cannot read. Why the connection ended.
   /// ETIMEDOUT or ECANCELED if `wait` ends first.
   void read_into(const MutableBuffer& target, const RemoteSlice& remote, const Wait& wait = {}) const {
@@ -97,6 +136,62 @@ class Peer {
   }
   // NOLINTEND(modernize-use-nodiscard)
 
+  /// For each row, writes `lengths` bytes from `local_offsets` in `source` to `remote_offsets` in `remote`.
+  /// It uses memory as `write` does, and the rows have no order. Once all are in place it sends `notice`, and
+  /// returns. If it throws, the peer gets no notice.
+  /// Throws: ERANGE for a row that is out of range, EINVAL for columns of unequal length, or what `send`
+  /// would for the notice, each before anything moves. Why the connection ended. ETIMEDOUT or ECANCELED if
+  /// `wait` ends first.
+  void write_many(const ConstBuffer& source, const RemoteSlice& remote, const Column& local_offsets,
+                  const Column& remote_offsets, const Column& lengths, const Notice& notice = {},
+                  const Wait& wait = {}) const {
+    start_write_many(source, remote, local_offsets, remote_offsets, lengths, notice).wait(wait);
+  }
+  /// The same for rows that each have a buffer of their own, such as a model's weights.
+  /// Throws: what the other form throws.
+  void write_many(std::vector<WritePair> pairs, const Notice& notice = {}, const Wait& wait = {}) const {
+    start_write_many(std::move(pairs), notice).wait(wait);
+  }
+  /// Like `write_many`, but it fills the rows of `target`. The notice tells the peer that all have been read.
+  /// Throws: what `write_many` throws. EOPNOTSUPP if the device cannot read.
+  void read_many(const MutableBuffer& target, const RemoteSlice& remote, const Column& local_offsets,
+                 const Column& remote_offsets, const Column& lengths, const Notice& notice = {},
+                 const Wait& wait = {}) const {
+    start_read_many(target, remote, local_offsets, remote_offsets, lengths, notice).wait(wait);
+  }
+  /// The same for rows that each have a buffer of their own.
+  /// Throws: what the other form throws.
+  void read_many(const std::vector<ReadPair>& pairs, const Notice& notice = {}, const Wait& wait = {}) const {
+    start_read_many(pairs, notice).wait(wait);
+  }
+
+  /// A region over `memory`, which must outlive it, as `keep_alive` does. While the region lives, this
+  /// connection's transfers use any part of that memory in place. The peer cannot reach it. The connection
+  /// must be established.
+  /// Throws: EINVAL for a region that the CPU cannot reach. The driver's errno if it cannot register it.
+  /// Man: ibv_reg_mr(3).
+  [[nodiscard]] MemoryRegion register_memory(const MutableBuffer& memory, Parents keep_alive = {}) const;
+  /// Like `register_memory`, for memory that is only written or sent from.
+  /// Throws: what `register_memory` throws.
+  /// Man: ibv_reg_mr(3).
+  [[nodiscard]] MemoryRegion register_read_only(const ConstBuffer& memory, Parents keep_alive = {}) const;
+  /// A temporary container would be freed before its region.
+  template <detail::PlainRange Range>
+    requires(!std::ranges::borrowed_range<Range>)
+  MemoryRegion register_read_only(Range&& memory, Parents keep_alive = {}) const = delete;
+  /// A region over a dma-buf, for reads and writes.
+  /// Throws: ERANGE unless the part has bytes, and lies within the dma-buf. EBADF for a closed descriptor.
+  /// The driver's errno if it cannot register it. Man: ibv_reg_mr(3).
+  [[nodiscard]] MemoryRegion register_memory(const DmaBuf& memory) const;
+  /// The same for a dma-buf that is only written from.
+  /// Throws: what `register_memory` throws.
+  /// Man: ibv_reg_mr(3).
+  [[nodiscard]] MemoryRegion register_read_only(const DmaBuf& memory) const;
+  /// Treats a region that was registered with `access` as if `register_memory` had made it. So one
+  /// registration can serve many connections.
+  /// Throws: EINVAL unless it is of `pd()`. EBADF if it is empty.
+  void add_region(const MemoryRegion& region, Access access = Access::local_write) const;
+
   /// Lets the peer reach `memory` until `withdraw` or `close`. It must last that long, as `keep_alive` does.
   /// The connection must be established. Send the result to the peer.
   /// Throws: EINVAL for a region that the CPU cannot reach. Why the connection ended, once this side has
@@ -111,8 +206,17 @@ class Peer {
   template <detail::PlainRange Range>
     requires(!std::ranges::borrowed_range<Range>)
   RemoteSlice expose_read_only(Range&& memory, Parents keep_alive = {}) const = delete;
+  /// Lets the peer reach a dma-buf until `withdraw` or `close`.
+  /// Throws: what `register_memory` throws. Why the connection ended, once this side has closed it.
+  /// Man: ibv_reg_mr(3).
+  [[nodiscard]] RemoteSlice expose(const DmaBuf& memory) const;
+  /// The same, but the peer may only read.
+  /// Throws: what `expose` throws.
+  /// Man: ibv_reg_mr(3).
+  [[nodiscard]] RemoteSlice expose_read_only(const DmaBuf& memory) const;
   /// Ends the access that `expose` gave. A later request of the peer's for that memory ends the connection.
   /// Throws: EINVAL unless `remote` is just what `expose` returned, or this side has closed the connection.
+  /// EBUSY while a transfer of this side's uses the memory in place, even one that was cancelled.
   /// Man: ibv_dereg_mr(3).
   void withdraw(const RemoteSlice& remote) const;
 
@@ -132,6 +236,25 @@ class Peer {
   Operation start_send(const ConstBuffer& message) const;
   /// Begins `recv`. `Operation::take` gives the message.
   Operation start_recv() const;
+  /// Begins `recv_into`. `Operation::take_size` gives the message's length.
+  /// Throws: EINVAL for a region that the CPU cannot reach.
+  Operation start_recv_into(const MutableBuffer& target, IfTooLong if_too_long = IfTooLong::fail) const;
+  /// Begins `write_many`. The columns must stay as they are until the operation is done or dropped.
+  /// Throws: ERANGE for a row that is out of range. EINVAL for columns of unequal length.
+  Operation start_write_many(const ConstBuffer& source, const RemoteSlice& remote,
+                             const Column& local_offsets, const Column& remote_offsets, const Column& lengths,
+                             const Notice& notice = {}) const;
+  /// Begins `write_many` for pairs.
+  /// Throws: ERANGE for a row whose `remote` is too short.
+  Operation start_write_many(std::vector<WritePair> pairs, const Notice& notice = {}) const;
+  /// Begins `read_many`. The columns must stay as they are until the operation is done or dropped.
+  /// Throws: ERANGE for a row that is out of range. EINVAL for columns of unequal length.
+  Operation start_read_many(const MutableBuffer& target, const RemoteSlice& remote,
+                            const Column& local_offsets, const Column& remote_offsets, const Column& lengths,
+                            const Notice& notice = {}) const;
+  /// Begins `read_many` for pairs.
+  /// Throws: ERANGE for a row whose `remote` is too short.
+  Operation start_read_many(const std::vector<ReadPair>& pairs, const Notice& notice = {}) const;
   /// Begins `write`. The operation reports any later failure.
   /// Throws: ERANGE if `remote` is too short.
   Operation start_write(const ConstBuffer& source, const RemoteSlice& remote) const;
@@ -185,6 +308,8 @@ class Peer {
  private:
   [[nodiscard]] detail::PeerState& state() const;
   Operation start(detail::Task task) const;
+  [[nodiscard]] MemoryRegion register_plain(const ConstBuffer& memory, Access access,
+                                            Parents keep_alive) const;
 
   std::shared_ptr<detail::PeerState> state_;
 };

@@ -9,6 +9,8 @@
 
 namespace verbsmith::detail {
 
+/// The message that is arriving may be diverted into the buffer of a `recv_into`. It has room of its own even
+/// so, untouched, so that taking it back from there cannot fail.
 class Inbox {
  public:
   struct Entry {
@@ -18,20 +20,51 @@ class Inbox {
 
   void begin(std::size_t size) {
     unfinished_ = message_with_room(size);
-    missing_ = size;
+    size_ = size;
+    arrived_ = 0;
+    target_.reset();
+    is_lost_ = false;
   }
 
   /// False if no message lacks that many bytes.
-  [[nodiscard]] bool append(std::span<const std::byte> bytes) {
-    if (!unfinished_ || bytes.size() > missing_) return false;
-    unfinished_->insert(unfinished_->end(), bytes.begin(), bytes.end());
-    missing_ -= bytes.size();
-    if (missing_ == 0) {
-      put({next_number_++, std::move(*unfinished_)});
-      unfinished_.reset();
+  [[nodiscard]] bool append(std::span<const std::byte> bytes) noexcept {
+    if (!unfinished_ || bytes.size() > size_ - arrived_) return false;
+    if (target_) {
+      std::ranges::copy(bytes, *target_ + arrived_);
+    } else if (!is_lost_) {
+      unfinished_->insert(unfinished_->end(), bytes.begin(), bytes.end());
     }
+    arrived_ += bytes.size();
     return true;
   }
+
+  /// The message that has just become whole, if any. It is empty if it was diverted.
+  [[nodiscard]] std::optional<Entry> take_whole() noexcept {
+    if (!unfinished_ || arrived_ != size_) return std::nullopt;
+    std::optional<Entry> whole = Entry{next_number_++, std::move(*unfinished_)};
+    unfinished_.reset();
+    target_.reset();
+    if (is_lost_) whole.reset();
+    return whole;
+  }
+
+  /// False unless a message is arriving that fits.
+  [[nodiscard]] bool divert(std::span<std::byte> target) noexcept {
+    if (!unfinished_ || is_lost_ || size_ > target.size()) return false;
+    std::ranges::copy(*unfinished_, target.begin());
+    unfinished_->clear();
+    target_ = target.data();
+    return true;
+  }
+
+  /// Undoes `divert`.
+  void take_back() noexcept {
+    if (target_) unfinished_->assign(*target_, *target_ + arrived_);
+    target_.reset();
+  }
+
+  /// Gives up a message that was diverted into a buffer that has gone.
+  void lose_diverted() noexcept { is_lost_ = std::exchange(target_, std::nullopt).has_value(); }
 
   /// One that was taken returns to its old place.
   void put(Entry entry) {
@@ -49,8 +82,10 @@ class Inbox {
   }
 
   [[nodiscard]] bool empty() const noexcept { return entries_.empty(); }
-  /// How much of the next message has come.
-  [[nodiscard]] std::size_t arrived() const noexcept { return unfinished_ ? unfinished_->size() : 0; }
+  /// The length of the first whole message.
+  [[nodiscard]] std::size_t next_size() const noexcept { return entries_.front().message.size(); }
+  /// How much has come of the message that began last.
+  [[nodiscard]] std::size_t arrived() const noexcept { return arrived_; }
   /// The memory that the whole messages take.
   [[nodiscard]] std::size_t backlog() const noexcept { return backlog_; }
 
@@ -59,7 +94,10 @@ class Inbox {
 
   std::deque<Entry> entries_;
   std::optional<Message> unfinished_;
-  std::size_t missing_ = 0;
+  std::optional<std::byte*> target_;
+  bool is_lost_ = false;
+  std::size_t size_ = 0;
+  std::size_t arrived_ = 0;
   std::size_t backlog_ = 0;
   std::uint64_t next_number_ = 0;
 };

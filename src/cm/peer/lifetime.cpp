@@ -11,6 +11,9 @@ constexpr std::size_t smallest_buffer = wire::smallest_slot * wire::window;
 constexpr std::size_t largest_buffer = std::size_t{1} << 30;
 /// For requests that the application posts on the QP itself.
 constexpr unsigned spare_requests = 16;
+/// Just short of a power of two, to which drivers round a queue up after adding an entry.
+constexpr int send_queue_size = 255;
+constexpr int smallest_send_queue = wire::window + spare_requests;
 
 std::exception_ptr error(int code, const std::string& message) {
   return std::make_exception_ptr(Error(code, message));
@@ -83,17 +86,22 @@ void PeerState::set_up() {
     throw Error(refusal.code(), support::format("no memory for a connection with a buffer_size of {}: {}",
                                                 options_.buffer_size, refusal.what()));
   }
-  const QpCapacity capacity{.max_send_wr = wire::window + spare_requests, .max_recv_wr = wire::receive_slots};
+  const int entries =
+      std::max(std::min({send_queue_size, limits.max_qp_wr, limits.max_cqe}), smallest_send_queue);
+  queue_depth_ = entries - spare_requests;
+  longest_chain_ = std::min(most_chained, queue_depth_ / 4);
+  const QpCapacity capacity{.max_send_wr = queue_depth_ + spare_requests, .max_recv_wr = wire::receive_slots};
   completions_ = context.create_channel();
   events_.add(completions_.fd());
-  send_cq_ = context.create_cq({.entries = int{wire::window + spare_requests}, .channel = completions_});
+  send_cq_ = context.create_cq({.entries = entries, .channel = completions_});
   recv_cq_ = context.create_cq({.entries = int{wire::receive_slots}, .channel = completions_});
   qp_ = id_.create_qp({.send_cq = send_cq_, .recv_cq = recv_cq_, .capacity = capacity});
   for (unsigned slot = 0; slot < wire::receive_slots; ++slot) post_receive(slot);
 }
 
 ConnectionParameters PeerState::parameters() const {
-  const wire::Greeting own{static_cast<std::uint32_t>(slot_size_), options_.max_message_size};
+  const wire::Greeting own{static_cast<std::uint32_t>(slot_size_), options_.max_message_size,
+                           wire::Greeting::knows_landing_areas | wire::Greeting::knows_notices};
   ConnectionParameters terms{.private_data = own.to_bytes()};
   // Only retries that run out reveal a host that has vanished.
   if (provider_of(id_.native()->verbs).has_endless_retries) terms.retry_count = 6;
@@ -157,6 +165,7 @@ void PeerState::begin_closing() {
   failure_ = error(ECONNABORTED, support::format("the connection with {} was closed on this side", name_));
   closed_ = true;
   inbox_ = {};
+  filling_ = nullptr;
   fail_tasks();
   if (!open_) end(failure_);
 }
@@ -200,6 +209,7 @@ void PeerState::fail_tasks() noexcept {
   for (Request& request : requests_) {
     if (!request.task) continue;
     finish(*request.task, failure_);
+    let_go_if_idle(*request.task);
     if (ended_) retired_.emplace_back(std::move(request.task));
   }
   if (!ended_ || !closed_) return;
@@ -207,42 +217,6 @@ void PeerState::fail_tasks() noexcept {
   for (const auto& [key, region] : exposed_) retired_.emplace_back(region);
   exposed_.clear();
   finish_all(closes_, nullptr);
-}
-
-RemoteSlice PeerState::expose(const ConstBuffer& memory, bool writable, Parents keep_alive) {
-  throw_if_inherited();
-  throw_if_interrupted();
-  if (memory.size() == 0) return {};
-  if (memory.bytes().empty()) {
-    throw Error(EINVAL,
-                "a region that the CPU cannot reach cannot be exposed anew: send its own remote slice");
-  }
-  Access access = Access::remote_read;
-  {
-    const Lock lock(*this);
-    if (writable) access = access | Access::local_write | Access::remote_write;
-    if (writable && device_.atomics) access = access | Access::remote_atomic;
-  }
-  keep_alive.emplace_back(memory.region());
-  const MemoryRegion region = id_.pd().register_memory(memory.bytes().data(), memory.size(), access,
-                                                       {.keep_alive = std::move(keep_alive)});
-  const Lock lock(*this);
-  if (closed_) std::rethrow_exception(failure_);
-  exposed_.emplace(region.rkey(), region);
-  return region.remote();
-}
-
-void PeerState::withdraw(const RemoteSlice& remote) {
-  throw_if_inherited();
-  throw_if_interrupted();
-  const Lock lock(*this);
-  const auto entry = exposed_.find(remote.rkey);
-  if (entry != exposed_.end() && entry->second.remote() == remote) {
-    retired_.emplace_back(entry->second);
-    exposed_.erase(entry);
-  } else if (!closed_ && remote != RemoteSlice{}) {
-    throw Error(EINVAL, "cannot withdraw the slice: it is not one that this connection exposes");
-  }
 }
 
 }  // namespace verbsmith::detail

@@ -24,6 +24,8 @@ detail::PeerState& Operation::peer() const {
 
 bool Operation::poll() { return peer().poll(*task_, Effort::all); }
 
+bool Operation::spin() { return peer().poll(*task_, Effort::completions); }
+
 bool Operation::done() { return peer().poll(*task_, Effort::none); }
 
 Operation& Operation::wait(const Wait& wait) {
@@ -36,6 +38,10 @@ void Operation::cancel() noexcept {
   if (peer_) peer_->cancel(*task_);
 }
 
+void Operation::abandon() noexcept {
+  if (peer_) peer_->abandon(*task_);
+}
+
 void Operation::check() {
   if (!done()) throw Error(EINPROGRESS, "the operation is not done yet");
   if (task_->error) std::rethrow_exception(task_->error);
@@ -43,7 +49,7 @@ void Operation::check() {
 
 const Message& Operation::peek() {
   check();
-  if (!task_->received) throw Error(EINVAL, "the operation has no bytes to hand over");
+  if (!task_->received || task_->placed) throw Error(EINVAL, "the operation has no bytes to hand over");
   return task_->received->message;
 }
 
@@ -53,6 +59,18 @@ Message Operation::take() {
 }
 
 void Operation::discard() { detail::recycle(take()); }
+
+bool Operation::is_placed() {
+  check();
+  return task_->placed.has_value();
+}
+
+std::size_t Operation::take_size() {
+  if (!is_placed()) throw Error(EINVAL, "the operation has put no message in a buffer");
+  if (task_->received) detail::recycle(std::move(task_->received->message));
+  task_->received.reset();
+  return *task_->placed;
+}
 
 std::uint64_t Operation::previous() {
   check();

@@ -16,6 +16,11 @@ Task transfer(TaskKind kind, const ConstBuffer& buffer, const RemoteSlice& remot
   return {.kind = kind, .buffer = buffer, .remote = remote};
 }
 
+template <typename Source>
+Task many(TaskKind kind, Source source, const std::optional<ConstBuffer>& notice) {
+  return {.kind = kind, .rows = std::make_unique<detail::Rows>(std::move(source)), .notice = notice};
+}
+
 Task atomic(TaskKind kind, const RemoteSlice& remote, std::uint64_t operand, std::uint64_t desired = 0) {
   detail::check_fits(sizeof operand, remote);
   if (remote.address % sizeof operand != 0) {
@@ -64,6 +69,38 @@ Operation Peer::start_send(const ConstBuffer& message) const {
 }
 
 Operation Peer::start_recv() const { return start({.kind = TaskKind::recv}); }
+
+Operation Peer::start_recv_into(const MutableBuffer& target, IfTooLong if_too_long) const {
+  if (target.bytes().size() != target.size()) {
+    throw Error(EINVAL, "a region that the CPU cannot reach cannot take a message");
+  }
+  return start({.kind = TaskKind::recv, .buffer = target, .if_too_long = if_too_long});
+}
+
+Operation Peer::start_write_many(const ConstBuffer& source, const RemoteSlice& remote,
+                                 const Column& local_offsets, const Column& remote_offsets,
+                                 const Column& lengths, const Notice& notice) const {
+  return start(many(TaskKind::write,
+                    detail::Rows::Table{source, remote, local_offsets, remote_offsets, lengths}, notice));
+}
+
+Operation Peer::start_read_many(const MutableBuffer& target, const RemoteSlice& remote,
+                                const Column& local_offsets, const Column& remote_offsets,
+                                const Column& lengths, const Notice& notice) const {
+  return start(many(TaskKind::read,
+                    detail::Rows::Table{target, remote, local_offsets, remote_offsets, lengths}, notice));
+}
+
+Operation Peer::start_write_many(std::vector<WritePair> pairs, const Notice& notice) const {
+  return start(many(TaskKind::write, std::move(pairs), notice));
+}
+
+Operation Peer::start_read_many(const std::vector<ReadPair>& pairs, const Notice& notice) const {
+  detail::Rows::Pairs rows;
+  rows.reserve(pairs.size());
+  for (const auto& [buffer, remote] : pairs) rows.push_back({buffer, remote});
+  return start(many(TaskKind::read, std::move(rows), notice));
+}
 
 Operation Peer::start_write(const ConstBuffer& source, const RemoteSlice& remote) const {
   return start(transfer(TaskKind::write, source, remote));
@@ -116,6 +153,41 @@ RemoteSlice Peer::expose(const MutableBuffer& memory, Parents keep_alive) const 
 
 RemoteSlice Peer::expose_read_only(const ConstBuffer& memory, Parents keep_alive) const {
   return state().expose(memory, false, std::move(keep_alive));
+}
+
+RemoteSlice Peer::expose(const DmaBuf& memory) const { return state().expose(memory, true); }
+
+RemoteSlice Peer::expose_read_only(const DmaBuf& memory) const { return state().expose(memory, false); }
+
+MemoryRegion Peer::register_memory(const MutableBuffer& memory, Parents keep_alive) const {
+  return register_plain(memory, Access::local_write, std::move(keep_alive));
+}
+
+MemoryRegion Peer::register_read_only(const ConstBuffer& memory, Parents keep_alive) const {
+  return register_plain(memory, Access::none, std::move(keep_alive));
+}
+
+MemoryRegion Peer::register_plain(const ConstBuffer& memory, Access access, Parents keep_alive) const {
+  if (memory.bytes().size() != memory.size()) {
+    throw Error(EINVAL, "a region that the CPU cannot reach cannot be registered anew");
+  }
+  keep_alive.emplace_back(memory.region());
+  MemoryRegion region = pd().register_memory(memory.bytes().data(), memory.size(), access,
+                                             {.keep_alive = std::move(keep_alive)});
+  add_region(region, access);
+  return region;
+}
+
+MemoryRegion Peer::register_memory(const DmaBuf& memory) const {
+  return state().register_dmabuf(memory, true);
+}
+
+MemoryRegion Peer::register_read_only(const DmaBuf& memory) const {
+  return state().register_dmabuf(memory, false);
+}
+
+void Peer::add_region(const MemoryRegion& region, Access access) const {
+  state().add_region(region, has(access, Access::local_write));
 }
 
 void Peer::withdraw(const RemoteSlice& remote) const { state().withdraw(remote); }

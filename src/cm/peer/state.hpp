@@ -7,7 +7,9 @@
 #include <mutex>
 
 #include "cm/peer/inbox.hpp"
+#include "cm/peer/known_regions.hpp"
 #include "cm/peer/poll_set.hpp"
+#include "cm/peer/rows.hpp"
 #include "cm/peer/wire.hpp"
 #include "cm/state.hpp"
 #include "verbs/spin_policy.hpp"
@@ -24,15 +26,41 @@ struct Task {
   RemoteSlice remote;
   std::uint64_t operand = 0;
   std::uint64_t desired = 0;
+  /// In place of `buffer` and `remote`, for `write_many` and `read_many`.
+  std::unique_ptr<Rows> rows;
+  /// Once the rows have moved, the task becomes the send of this.
+  std::optional<ConstBuffer> notice;
+  /// Set for a `recv_into`, whose target is `buffer`.
+  std::optional<IfTooLong> if_too_long;
 
-  /// How much of the buffer has been posted.
+  /// What a read or a write posts next.
+  Piece piece;
+  /// How much of a message has been posted.
   std::size_t posted = 0;
+  /// Its requests in the send queue. For a message, those that read the application's region.
+  unsigned requests = 0;
+  bool vetted = false;
   bool done = false;
   /// Its owner was told that it is not done, and may be asleep.
   bool parked = false;
   std::exception_ptr error;
   std::optional<Inbox::Entry> received;
+  /// The length of a message that is in `buffer`. Then `received` has the room to take it back.
+  std::optional<std::size_t> placed;
   std::uint64_t previous = 0;
+
+  [[nodiscard]] bool is_atomic() const noexcept {
+    return kind == Kind::fetch_add || kind == Kind::compare_swap;
+  }
+  /// The buffer of a `recv_into` was a MutableBuffer.
+  [[nodiscard]] std::span<std::byte> target() const noexcept {
+    return {const_cast<std::byte*>(buffer.bytes().data()), buffer.bytes().size()};
+  }
+  template <typename Visit>
+  void for_each_buffer(Visit visit) {
+    visit(buffer);
+    if (rows) rows->for_each_buffer(visit);
+  }
 };
 
 /// Throws EINVAL for a value that is out of range.
@@ -63,13 +91,18 @@ class PeerState {
   void wait(Task& task, const Wait& wait);
   /// False if it was done already.
   bool cancel(Task& task) noexcept;
+  /// Cancels a `recv_into` without touching its buffer.
+  void abandon(Task& task) noexcept;
   /// The last call for each task that was started.
   void release(Task& task) noexcept;
   int watch_fd();
   std::string failure();
 
-  // lifetime.cpp
+  // memory.cpp
   RemoteSlice expose(const ConstBuffer& memory, bool writable, Parents keep_alive);
+  RemoteSlice expose(const DmaBuf& memory, bool writable);
+  MemoryRegion register_dmabuf(const DmaBuf& memory, bool writable);
+  void add_region(const MemoryRegion& region, bool writable);
   void withdraw(const RemoteSlice& remote);
 
   [[nodiscard]] const CmId& id() const noexcept { return id_; }
@@ -96,15 +129,20 @@ class PeerState {
     const PeerState* outer_;
   };
 
-  /// A request in the send queue. Each takes at least one slot, and they complete in order.
+  /// Tells the connection's requests from any that the application posts on the QP.
+  static constexpr std::uint64_t own_request = 0x7665'7262'736d'6974;
+  static constexpr unsigned most_chained = 56;
+
+  /// A chain in the send queue, with one completion. Each takes at least one slot, and they complete in
+  /// order.
   struct Request {
     unsigned slots = 1;
-    /// The rest is for reads, writes and atomics.
+    unsigned entries = 1;
+    /// Null for a packet that the device reads from the slots alone.
     std::shared_ptr<Task> task;
-    std::size_t offset = 0;
-    std::size_t length = 0;
-    bool staged = true;
-    /// The task is done when this one is.
+    /// Where the bytes go that a read has put in the slots.
+    std::vector<std::span<std::byte>> targets;
+    /// It ends the task's transfer.
     bool last = false;
   };
 
@@ -115,13 +153,15 @@ class PeerState {
   void throw_if_interrupted() const;
   Tasks& queue_of(const Task& task) noexcept;
   void finish(Task& task, std::exception_ptr error = nullptr) noexcept;
+  void let_go_if_idle(Task& task) noexcept;
   void finish_first(Tasks& tasks, std::exception_ptr error = nullptr) noexcept;
   void finish_all(Tasks& tasks, const std::exception_ptr& error) noexcept;
   void set_parked(Task& task, bool parked) noexcept;
   void advance() noexcept;
   void prepare_to_sleep() noexcept;
   bool has_task_to_wake();
-  [[nodiscard]] std::size_t bytes_moved(const Task& task) const noexcept;
+  /// A number that changes while the task gets on.
+  [[nodiscard]] std::size_t progress_of(const Task& task) const noexcept;
   /// Whether the task is done.
   bool spin(Task& task, const Wait& limit);
 
@@ -136,30 +176,51 @@ class PeerState {
   void end(std::exception_ptr cause) noexcept;
   void fail_tasks() noexcept;
 
+  // memory.cpp
+  Access access_for_peer(bool writable);
+  RemoteSlice add_exposed(const MemoryRegion& region, bool writable);
+  bool is_in_use(const MemoryRegion& region);
+
   // receiving.cpp
   void post_receive(std::uint64_t slot);
   void take_receives();
   void take_fragment(std::span<const std::byte> bytes);
+  void make_landing_area() noexcept;
+  bool take_bytes(std::span<const std::byte> bytes);
   void deliver() noexcept;
+  void stop_filling() noexcept;
   [[nodiscard]] unsigned credits_to_return() const noexcept;
 
   // sending.cpp
   void take_sends();
-  void complete(const Request& request);
   void note_problem(const Completion& completion) noexcept;
   void post_requests();
   void post_packet(wire::Kind kind, std::uint64_t message_size = 0, std::span<const std::byte> payload = {});
-  void post_confirmation(std::shared_ptr<Task> task);
-  [[nodiscard]] bool needs_confirmation() const noexcept { return device_.iwarp && device_.reads; }
   bool post_fragment();
-  bool post_transfer();
-  [[nodiscard]] bool is_direct(const Task& task) const noexcept;
-  [[nodiscard]] std::exception_ptr refusal_of(const Task& task) const;
+  bool post_part(Task& task);
+  [[nodiscard]] std::exception_ptr refusal_of(Task& task) const;
+  [[nodiscard]] std::size_t common_slot_size() const noexcept {
+    return std::min<std::size_t>(slot_size_, peer_.slot_size);
+  }
   [[nodiscard]] std::size_t staging_offset(unsigned slot) const noexcept;
   [[nodiscard]] std::size_t free_offset() const noexcept;
-  [[nodiscard]] bool has_room() const noexcept { return slots_used_ < wire::window; }
+  [[nodiscard]] bool has_room() const noexcept {
+    return slots_used_ < wire::window && entries_used_ < queue_depth_;
+  }
   [[nodiscard]] bool awaits_sends() const noexcept;
   void add_request(Request request);
+
+  // transfers.cpp
+  [[nodiscard]] bool is_direct(const ConstBuffer& buffer, Task::Kind kind) const noexcept;
+  [[nodiscard]] bool has_room_for_chain() const noexcept;
+  [[nodiscard]] bool needs_confirmation() const noexcept { return device_.iwarp && device_.reads; }
+  bool post_transfer();
+  bool load_piece(Task& task) noexcept;
+  void post_atomic(const Task& task);
+  void post_chain(Task& task);
+  void post_confirmation(std::shared_ptr<Task> task);
+  void complete(const Request& request);
+  void conclude_transfer(const std::shared_ptr<Task>& task);
 
   const ProcessMark mark_;
   const PeerOptions options_;
@@ -170,8 +231,10 @@ class PeerState {
   // Before the QP, which must go first.
   MemoryRegion incoming_;
   MemoryRegion staging_;
+  MemoryRegion landing_area_;
   std::deque<Request> requests_;
   std::map<std::uint32_t, MemoryRegion> exposed_;
+  KnownRegions known_;
   /// Dropping a region may run the application's code, so that waits until the lock is released.
   std::vector<Parent> retired_;
 
@@ -206,15 +269,30 @@ class PeerState {
   Tasks transfers_;  ///< those that have more to post
   Tasks closes_;
 
+  /// For polls of either CQ. On the stack it would be cleared for each.
+  std::array<Completion, 16> polled_;
   Inbox inbox_;
+  /// The first of `receives_`, while the inbox diverts a message into its buffer.
+  Task* filling_ = nullptr;
   wire::Greeting peer_;
   unsigned credits_ = 0;
   unsigned credits_owed_ = 0;
   unsigned first_slot_ = 0;
   unsigned slots_used_ = 0;
+  unsigned queue_depth_ = 0;
+  unsigned longest_chain_ = 0;
+  unsigned entries_used_ = 0;
+  std::size_t requests_completed_ = 0;
+
+  enum class Offer : std::uint8_t { none, due, over } offer_ = Offer::none;
+  std::optional<RemoteSlice> peers_landing_area_;
+  unsigned parts_written_ = 0;
+  unsigned parts_read_ = 0;
 
   bool established_ = false;
   bool heard_ = false;  ///< on iWARP, the server must not speak first
+  /// The last message was one. It is read without the lock.
+  std::atomic<bool> heard_notice_ = false;
   bool open_ = false;
   bool closed_ = false;
   bool said_goodbye_ = false;

@@ -1,11 +1,14 @@
 #include "cm/peer/storage.hpp"
 
 #include <sys/mman.h>
+#include <sys/random.h>
 
 #include <atomic>
+#include <cerrno>
 #include <memory>
 
 #include "verbsmith/cm/operation.hpp"
+#include "verbsmith/fork.hpp"
 
 namespace verbsmith::detail {
 namespace {
@@ -41,6 +44,22 @@ void recycle(Message message) {
   if (message.capacity() < smallest_spare || message.capacity() > largest_spare) return;
   message.clear();
   delete spare.exchange(new (std::nothrow) Message(std::move(message)));
+}
+
+MemoryRegion allocate_unguessable(const ProtectionDomain& pd, std::size_t size) {
+  std::uint64_t random = 0;
+  if (::getrandom(&random, sizeof random, GRND_NONBLOCK) < 0) throw Error(errno, "no random numbers");
+  // Only a hint, far from the heap and the stack. The kernel picks another address if it cannot use it.
+  constexpr std::uint64_t lowest = std::uint64_t{1} << 45;
+  void* const hint = reinterpret_cast<void*>(static_cast<std::uintptr_t>(lowest + random % lowest));
+  void* const address = ::mmap(hint, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (address == MAP_FAILED) throw Error(ENOMEM, "no memory for a landing area");
+  const std::span bytes(static_cast<std::byte*>(address), size);
+  const std::shared_ptr<void> pages(address, [size](void* mapped) { ::munmap(mapped, size); });
+  // The members of a pair go in reverse order.
+  const auto owner = std::make_shared<std::pair<std::shared_ptr<void>, std::shared_ptr<void>>>(
+      pages, keep_from_children(bytes));
+  return pd.register_memory(bytes, Access::local_write | Access::remote_write, {.keep_alive = {owner}});
 }
 
 }  // namespace verbsmith::detail

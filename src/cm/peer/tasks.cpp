@@ -10,6 +10,9 @@ namespace {
 
 using TaskKind = Task::Kind;
 
+/// What a full chain of rows takes at 2 Gbit/s. A wait that slept between chains would let the queue run dry.
+constexpr std::chrono::microseconds time_of_a_chain{2000};
+
 std::string_view awaited_by(TaskKind kind) noexcept {
   switch (kind) {
     case TaskKind::connect: return "a connection with";
@@ -74,6 +77,12 @@ void PeerState::start(const std::shared_ptr<Task>& task) {
     if (task->kind != TaskKind::close) throw;
   }
   if (task->kind == TaskKind::close) begin_closing();
+  if (task->kind != TaskKind::recv && staging_) {
+    const bool is_target = task->kind == TaskKind::read;
+    task->for_each_buffer(
+        [&](ConstBuffer& buffer) { known_.resolve(buffer, staging_.native()->pd, is_target, retired_); });
+  }
+  task->piece = {&task->buffer, 0, task->buffer.size(), task->remote.address, task->remote.rkey};
   queue_of(*task).push_back(task);
   ++tasks_;
   advance();
@@ -81,8 +90,18 @@ void PeerState::start(const std::shared_ptr<Task>& task) {
 
 void PeerState::finish(Task& task, std::exception_ptr error) noexcept {
   if (std::exchange(task.done, true)) return;
+  if (&task == filling_) stop_filling();
   task.error = std::move(error);
   if (task.parked) ++tasks_to_wake_;
+  let_go_if_idle(task);
+}
+
+// An operation that is over must not keep memory registered that the application withdraws.
+void PeerState::let_go_if_idle(Task& task) noexcept {
+  if (!task.done || (task.requests > 0 && !ended_) || task.kind == TaskKind::recv) return;
+  task.for_each_buffer([&](ConstBuffer& buffer) {
+    if (buffer.region()) retired_.emplace_back(std::exchange(buffer, {}).region());
+  });
 }
 
 void PeerState::finish_first(Tasks& tasks, std::exception_ptr error) noexcept {
@@ -140,7 +159,7 @@ void PeerState::prepare_to_sleep() noexcept {
 }
 
 bool PeerState::poll(Task& task, Effort effort) {
-  if (effort == Effort::all) throw_if_inherited();
+  if (effort != Effort::none) throw_if_inherited();
   throw_if_interrupted();
   const Lock lock(*this);
   if (!task.done && effort == Effort::completions) advance();
@@ -154,30 +173,36 @@ bool PeerState::has_task_to_wake() {
   return tasks_to_wake_ > 0;
 }
 
-std::size_t PeerState::bytes_moved(const Task& task) const noexcept {
-  if (task.kind != TaskKind::recv) return task.posted;
+std::size_t PeerState::progress_of(const Task& task) const noexcept {
+  if (task.kind != TaskKind::recv) return task.posted + requests_completed_;
   return !receives_.empty() && receives_.front().get() == &task ? inbox_.arrived() : 0;
 }
 
 bool PeerState::spin(Task& task, const Wait& limit) {
   std::optional<std::size_t> before;
-  return spin_policy_.spin(limit, [&] {
+  const auto look = [&] {
     const Lock lock(*this);
     if (!task.done) advance();
     set_parked(task, task.parked);
     if (task.done) return Polled::done;
-    const std::size_t moved = bytes_moved(task);
+    const std::size_t moved = progress_of(task);
     return std::exchange(before, moved).value_or(moved) != moved ? Polled::progress : Polled::nothing;
-  });
+  };
+  // Hand-offs come in runs, one for each layer, and this side cannot see the rows of the next arrive.
+  const bool awaits_rows =
+      task.rows || (task.kind == TaskKind::recv && heard_notice_.load(std::memory_order_relaxed));
+  return spin_policy_.spin(limit, look, awaits_rows ? time_of_a_chain : std::chrono::microseconds{});
 }
 
 void PeerState::wait(Task& task, const Wait& wait) {
   if (poll(task, Effort::none)) return;
   const Wait limit = wait.started();
   std::array<pollfd, 1> events{{{progress_fd(), POLLIN, 0}}};
+  // Another thread may be changing the kind of a task that has rows.
+  const bool spins = task.rows || task.kind != TaskKind::connect;
   try {
     do {
-      if (task.kind != TaskKind::connect && spin(task, limit)) return;
+      if (spins && spin(task, limit)) return;
       if (poll(task, Effort::all)) return;
       // poll returns at once until the thread whose task is done lowers the doorbell, and that may need this
       // CPU.
@@ -206,12 +231,29 @@ bool PeerState::cancel(Task& task) noexcept {
   return true;
 }
 
+void PeerState::abandon(Task& task) noexcept {
+  if (inherited() || interrupted()) return;
+  {
+    const Lock lock(*this);
+    if (&task == filling_) inbox_.lose_diverted();
+    if (task.placed && task.received && task.received->message.size() != *task.placed) task.received.reset();
+    task.placed.reset();
+    // Nothing may arrive in the buffer before it is cancelled.
+    task.if_too_long.reset();
+    if (&task == filling_) filling_ = nullptr;
+  }
+  cancel(task);
+}
+
 void PeerState::release(Task& task) noexcept {
   if (inherited() || interrupted()) return;
   cancel(task);
   const Lock lock(*this);
   --tasks_;
   if (task.kind == TaskKind::recv && task.received && !closed_) {
+    Message& message = task.received->message;
+    if (task.placed && message.empty())
+      message.assign(task.target().begin(), task.target().begin() + *task.placed);
     inbox_.put(std::move(*task.received));
     advance();
   }
