@@ -264,12 +264,14 @@ template <typename T>
 class Argument<T*> {
  public:
   Argument(PyObject* object, const Parameter& parameter) {
-    if (object != Py_None) value_.emplace(object, parameter);
+    if (object != Py_None) pointer_ = &value_.emplace(object, parameter).get();
   }
-  T* get() { return value_ ? &value_->get() : nullptr; }
+  T* get() { return pointer_; }
 
  private:
   std::optional<Argument<T&>> value_;
+  /// If `get` asked `value_` instead, GCC 12 would lose track of whether that is set, and warn.
+  T* pointer_ = nullptr;
 };
 
 template <typename T>
