@@ -45,6 +45,11 @@ class Meters:
         program = ["env", "VERBSMITH_DRIVER=system", PROGRAMS / "bench-pair", test, size, count, *self.cpus]
         return float(run(*ON_CARD, *program).stdout)
 
+    def strictly(self, is_on: bool, program: str, *arguments: object) -> list[float]:
+        """The numbers that a program prints, with strict mode on or off."""
+        output = run("env", f"VERBSMITH_STRICT={int(is_on)}", PROGRAMS / program, *arguments).stdout
+        return [float(word) for word in output.split()]
+
     def direct(self, test: str, count: int, cpu_count: int) -> float:
         cpus = ",".join(map(str, self.cpus[:cpu_count]))
         return float(run("taskset", "-c", cpus, *ON_CARD, PROGRAMS / "bench-direct", test, count).stdout)

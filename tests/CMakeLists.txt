@@ -15,6 +15,7 @@ endfunction()
 
 add_subdirectory(programs)
 add_subdirectory(cards)
+add_subdirectory(strict)
 
 verbsmith_tests(rules verbsmith_rules verbsmith_support)
 # These also call the soft device's own functions, which a shared library hides.

@@ -14,6 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from pytest_verbsmith.strict import StrictRun
+from pytest_verbsmith.strict import pytest_runtest_protocol as pytest_runtest_protocol
+
 if TYPE_CHECKING:
     import verbsmith
     from pytest_verbsmith.cluster import Cluster
@@ -36,7 +39,19 @@ def _is_wanted(items: Sequence[pytest.Item]) -> bool:
     return any("rdma_fabric" in getattr(item, "fixturenames", ()) for item in items)
 
 
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("verbsmith")
+    group.addoption("--rdma-strict", action="store_true", help="fail the tests in which strict mode finds an RDMA mistake")
+    group.addoption("--rdma-strict-off", action="append", default=[], metavar="RULE,...", help="switch rules of it off")
+
+
 def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "rdma_strict_off(*rules): this test may break these rules of --rdma-strict")
+    if config.getoption("rdma_strict"):
+        _choose_fabric(config)  # since checking the settings starts the device
+        config.pluginmanager.register(StrictRun(config))
+    elif config.getoption("rdma_strict_off"):
+        raise pytest.UsageError("--rdma-strict-off needs --rdma-strict")
     config.addinivalue_line(
         "markers", "rdma_qp_pair(qp_type='rc', extended_cq=False, wc_flags=0): the options of that fixture"
     )

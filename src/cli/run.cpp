@@ -165,15 +165,22 @@ void open_ledger() {
 }
 
 /// Stays as the command's parent, for the options that leave something to do while it runs or afterwards.
-[[noreturn]] void run_as_parent(const std::vector<std::string>& command, bool requires_traffic, bool mounts) {
+[[noreturn]] void run_as_parent(const std::vector<std::string>& command, bool requires_traffic, bool mounts,
+                                bool is_strict) {
   std::optional<launch::MountedTree> tree;
   if (mounts) tree.emplace(preload_folder() / preload_files(!variable("VERBSMITH_CARD").empty()).front());
-  std::optional<launch::TrafficFile> traffic;
-  if (requires_traffic) traffic.emplace();
+  std::optional<launch::TallyFile> traffic;
+  if (requires_traffic) traffic.emplace("VERBSMITH_TRAFFIC_FILES", "--require-traffic");
+  std::optional<launch::TallyFile> reports;
+  if (is_strict) reports.emplace("VERBSMITH_STRICT_FILES", "--strict");
   const int status =
       launch::supervise(command, tree ? [&tree] { tree->refresh_counters(); } : std::function<void()>());
   const bool lacks_traffic = traffic && traffic->is_empty();
   traffic.reset();
+  const bool has_reports = reports && !reports->is_empty();
+  reports.reset();
+  if (status == 0 && has_reports)
+    fail(launch::status_after_reports, "strict mode has reported a mistake in a process of " + command[0]);
   if (status == 0 && lacks_traffic)
     fail(EXIT_FAILURE, command[0] + " moved nothing over RDMA, and --require-traffic was given");
   launch::end_like(status);
@@ -191,9 +198,15 @@ void add_run_command(CLI::App& app, std::span<char*> tail) {
       "  verbsmith run --profile ib --fabric job-7 -- ctest\n"
       "  verbsmith run --card mlx5 -- ucx_info -d\n"
       "  verbsmith run --require-traffic -- pytest\n"
+      "  verbsmith run --strict -- ./client\n"
       "  verbsmith run --fault drop:rate=0.05 --capture lossy.pcapng -- ./client");
   const auto setter = [](const char* name) {
     return [name](const std::string& value) { set_variable(name, value); };
+  };
+  const auto file_setter = [](const char* name) {
+    return [name](const std::string& file) {
+      set_variable(name, file.empty() ? file : fs::absolute(file).string());
+    };
   };
   run->add_option_function<std::string>(
          "--card", setter("VERBSMITH_CARD"),
@@ -218,19 +231,15 @@ void add_run_command(CLI::App& app, std::span<char*> tail) {
       ->type_name("RULE")
       ->multi_option_policy(CLI::MultiOptionPolicy::Join);
   run->add_option_function<std::string>("--seed", setter("VERBSMITH_FAULT_SEED"),
-                                        "Decides which messages a rate strikes")
+                                        "Decides which messages a rate strikes, and how --strict is unkind")
       ->type_name("NUMBER");
   const auto* reorder = run->add_option_function<std::string>(
                                "--srd-reorder", setter("VERBSMITH_SRD_REORDER"),
                                "Have the efa card carry out SRD requests in an order that this seed decides")
                             ->type_name("SEED");
   const auto* capture =
-      run->add_option_function<std::string>(
-             "--capture",
-             [](const std::string& file) {
-               set_variable("VERBSMITH_CAPTURE", file.empty() ? file : fs::absolute(file).string());
-             },
-             "Write the traffic to a pcapng file, for Wireshark")
+      run->add_option_function<std::string>("--capture", file_setter("VERBSMITH_CAPTURE"),
+                                            "Write the traffic to a pcapng file, for Wireshark")
           ->type_name("FILE");
   const auto* require_traffic =
       run->add_flag("--require-traffic")
@@ -238,8 +247,20 @@ void add_run_command(CLI::App& app, std::span<char*> tail) {
   const auto* mount_sysfs =
       run->add_flag("--mount-sysfs")
           ->description("Mount the devices' files in /sys and /dev, for programs that bypass the C library");
+  const auto* strict = run->add_flag_callback(
+      "--strict", [] { set_variable("VERBSMITH_STRICT", "1"); },
+      "Report the mistakes that only some NICs punish, and fail if there are any");
+  run->add_option_function<std::string>("--strict-off", setter("VERBSMITH_STRICT_OFF"),
+                                        "Switch rules of --strict off by name; may be repeated")
+      ->type_name("RULE,...")
+      ->delimiter(',')
+      ->multi_option_policy(CLI::MultiOptionPolicy::Join);
+  const auto* strict_json =
+      run->add_option_function<std::string>("--strict-json", file_setter("VERBSMITH_STRICT_JSON"),
+                                            "Also write the reports of --strict to a file, as JSON lines")
+          ->type_name("FILE");
   run->prefix_command();
-  run->callback([run, tail, reorder, capture, require_traffic, mount_sysfs] {
+  run->callback([run, tail, reorder, capture, require_traffic, mount_sysfs, strict, strict_json] {
     auto command = run->remaining();
     if (!command.empty() && command.front().starts_with('-'))
       fail(status_usage, "unknown option " + command.front());
@@ -247,6 +268,10 @@ void add_run_command(CLI::App& app, std::span<char*> tail) {
     if (!command.empty() && command.front() == "--") command.erase(command.begin());
     if (command.empty()) fail(status_usage, "no command given; try: verbsmith run -- ibv_devinfo");
     check_reordering(!reorder->empty());
+    for (const char* option : {"--strict-off", "--strict-json"}) {
+      if (run->count(option) != 0 && variable("VERBSMITH_STRICT") != "1")
+        fail(status_usage, std::string(option) + " needs --strict");
+    }
     anchor_profile();
     anchor_fabric_folder();
     if (*mount_sysfs) launch::enter_mount_namespace();  // before the device can start a thread
@@ -255,11 +280,13 @@ void add_run_command(CLI::App& app, std::span<char*> tail) {
     card.empty() ? check_settings() : check_card_settings();
     // The check has shown that the file holds nothing but an earlier capture.
     if (*capture && !variable("VERBSMITH_CAPTURE").empty()) fs::resize_file(variable("VERBSMITH_CAPTURE"), 0);
+    if (*strict_json && fs::is_regular_file(variable("VERBSMITH_STRICT_JSON")))
+      fs::resize_file(variable("VERBSMITH_STRICT_JSON"), 0);
     preload_libraries(!card.empty());
     open_ledger();
     launch::warn_if_static(command[0]);
-    if (*require_traffic || *mount_sysfs)
-      run_as_parent(command, !require_traffic->empty(), !mount_sysfs->empty());
+    if (*require_traffic || *mount_sysfs || *strict)
+      run_as_parent(command, !require_traffic->empty(), !mount_sysfs->empty(), !strict->empty());
     launch::become(command);
   });
 }

@@ -15,6 +15,8 @@ namespace verbsmith::cli::launch {
 inline constexpr int status_usage = 2;
 inline constexpr int status_not_executable = 126;
 inline constexpr int status_not_found = 127;
+/// As a process has it after a report of strict mode.
+inline constexpr int status_after_reports = 66;
 
 // run_program.cpp
 
@@ -37,16 +39,17 @@ int supervise(const std::vector<std::string>& command, const std::function<void(
 /// Exits, or dies of a signal, as the child with this status did.
 [[noreturn]] void end_like(int status);
 
-// run_traffic.cpp
+// run_tally.cpp
 
-/// A file that is named in VERBSMITH_TRAFFIC_FILES, to which each process adds a byte when it first moves
-/// data.
-class TrafficFile {
+/// A file that is named in a variable, and to which each process adds a byte when it first does something,
+/// such as move data.
+class TallyFile {
  public:
-  TrafficFile();
-  TrafficFile(const TrafficFile&) = delete;
-  TrafficFile& operator=(const TrafficFile&) = delete;
-  ~TrafficFile();
+  /// `option` is the one that needs it.
+  TallyFile(const char* variable, const std::string& option);
+  TallyFile(const TallyFile&) = delete;
+  TallyFile& operator=(const TallyFile&) = delete;
+  ~TallyFile();
 
   [[nodiscard]] bool is_empty() const;
 

@@ -6,6 +6,7 @@
 #include "cm/loopback.hpp"
 #include "cm/path_options.hpp"
 #include "cm/state.hpp"
+#include "driver/waiver.hpp"
 #include "support/format.hpp"
 
 namespace verbsmith {
@@ -83,6 +84,7 @@ Listener Listener::bind(const SocketAddress& address, ConnectionOptions options,
   listener.id_.set_pd(options.pd);
   listener.id_.bind(address);
   path.prepare_listener(listener.id_);
+  const driver::Waiver rejects_other_hosts("loopback-listener");
   listener.id_.listen(backlog);
   listener.state_ = support::race_detector::make_shared<State>();
   listener.state_->address = address;

@@ -49,6 +49,10 @@ VERBSMITH_ALIASES(refuse_rsocket, "RDMACM_1.5", repoll_create, repoll_ctl, repol
 VERBSMITH_FORWARD(rpoll, "RDMACM_1.0", ::poll)
 VERBSMITH_FORWARD(rselect, "RDMACM_1.0", ::select)
 
+extern "C" void verbsmith_waive_strict_rule(const char* name) noexcept {
+  verbsmith::soft::waive_strict_rule(name);
+}
+
 [[gnu::constructor]] static void note_unmodified_program() {
   verbsmith::soft::serves_unmodified_program = true;
 }

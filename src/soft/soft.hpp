@@ -30,6 +30,9 @@ int add_faults(std::string_view rules, std::uint64_t seed, std::uint64_t& id) no
 std::uint64_t count_fault_hits(std::uint64_t id) noexcept;
 void remove_faults(std::uint64_t id) noexcept;
 
+/// Until the next call, strict mode does not hold the rule of this name against this thread. Null names none.
+void waive_strict_rule(const char* name) noexcept;
+
 /// The sum over the running processes of this host, which it asks, and over the ledger. Returns an errno.
 int read_port_counters(std::string_view device, unsigned port, Counters& counters) noexcept;
 

@@ -1,5 +1,6 @@
 #include "verbsmith/extended_completion_queue.hpp"
 
+#include "driver/waiver.hpp"
 #include "verbs/completion_state.hpp"
 #include "verbs/creators.hpp"
 #include "verbs/explain.hpp"
@@ -107,6 +108,7 @@ ExtendedCompletionQueue ExtendedCompletionQueue::adopt(ibv_cq_ex* native, Parent
 
 Completion CompletionView::copy() const {
   ibv_cq_ex* const source = cq();
+  const driver::Waiver looks_for_null_readers("unrequested-field");
   const auto read_if_present = [&](auto reader) { return reader != nullptr ? reader(source) : 0; };
   ibv_wc entry{.wr_id = id(), .status = source->status, .vendor_err = vendor_error()};
   entry.qp_num = read_if_present(source->read_qp_num);

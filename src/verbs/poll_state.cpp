@@ -2,6 +2,7 @@
 
 #include <type_traits>
 
+#include "driver/waiver.hpp"
 #include "verbsmith/extended_completion_queue.hpp"
 
 namespace verbsmith::detail {
@@ -56,6 +57,7 @@ ibv_cq_ex* SavedEntry::save(const PollState& state) noexcept {
   face.cq_context = cq;
   face.wr_id = cq->wr_id;
   face.status = cq->status;
+  const driver::Waiver looks_for_null_readers("unrequested-field");
   save_field<&ibv_cq_ex::read_opcode, &SavedEntry::opcode>(*this, cq);
   save_field<&ibv_cq_ex::read_wc_flags, &SavedEntry::flags>(*this, cq);
   save_field<&ibv_cq_ex::read_vendor_err, &SavedEntry::vendor_error>(*this, cq);

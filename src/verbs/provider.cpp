@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "driver/provider_functions.hpp"
+#include "support/environment.hpp"
 
 namespace verbsmith::detail {
 namespace {
@@ -55,7 +56,10 @@ Provider provider_at(std::string_view path) {
   for (const Known& known : known_providers) {
     if (file.starts_with(known.library)) return known.provider;
   }
-  return file.find("-rdmav") != std::string_view::npos ? other_provider : Provider{};
+  if (file.find("-rdmav") != std::string_view::npos) return other_provider;
+  // The soft device has no such lock, but in strict mode it reports the calls that would wait for one.
+  const bool is_strict = support::setting("VERBSMITH_STRICT") == "1";
+  return {.shares_cq_lock = is_strict, .posts_take_cq_lock = is_strict};
 }
 
 /// Where a provider lacks it, as bnxt_re does in rdma-core 44, libibverbs stands in, and the QPs are bare

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "driver/waiver.hpp"
 #include "support/environment.hpp"
 #include "verbs/completion_state.hpp"
 #include "verbs/creators.hpp"
@@ -104,6 +105,7 @@ ibv_qp* create(const QpCreator& creator, ibv_context* context, ibv_qp_init_attr_
   release_cq_lock();
   if (creator.create) return creator.create(attributes, scatter == Scatter::turned_off);
   if (scatter == Scatter::turned_off) return create_qp_without_scatter(context, attributes);
+  const driver::Waiver turned_off_on_mlx5(has_relocated_regions() ? "scatter-to-iova" : nullptr);
   if (attributes.comp_mask == IBV_QP_INIT_ATTR_PD) {
     ibv_qp_init_attr plain{attributes.qp_context, attributes.send_cq, attributes.recv_cq,   attributes.srq,
                            attributes.cap,        attributes.qp_type, attributes.sq_sig_all};

@@ -8,6 +8,7 @@
 
 #include "cm/peers.hpp"
 #include "driver/driver.hpp"
+#include "support/strict.hpp"
 
 namespace verbsmith::test {
 namespace {
@@ -36,6 +37,7 @@ Endpoint make_endpoint(std::uint16_t port, const rdma_addrinfo& hints) {
 Endpoint make_listener(rdma_addrinfo hints = {.ai_port_space = RDMA_PS_TCP}) {
   hints.ai_flags = RAI_PASSIVE;
   Endpoint listener = make_endpoint(0, hints);
+  const Breaks on_purpose("loopback-listener");
   EXPECT_EQ(cm().listen(listener.get(), 0), 0);
   return listener;
 }

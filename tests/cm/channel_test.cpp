@@ -4,6 +4,7 @@
 #include <set>
 
 #include "cm/peers.hpp"
+#include "support/strict.hpp"
 
 namespace verbsmith::test {
 namespace {
@@ -26,6 +27,7 @@ class Channel : public ::testing::Test {
   void listen(PortSpace space = PortSpace::tcp, int backlog = 0) {
     listener = passive.create_id(space);
     listener.bind(own_address());
+    const Breaks on_purpose("loopback-listener");
     listener.listen(backlog);
   }
 
@@ -245,6 +247,7 @@ TEST_F(Channel, MigrationTakesWaitingEventsAlong) {
 }
 
 TEST_F(Channel, IdsThatReuseAnAddressShareItUntilOneListens) {
+  const Breaks on_purpose("loopback-listener");
   const auto reusing = [&] {
     CmId id = active.create_id();
     id.set_reuse_address(true);

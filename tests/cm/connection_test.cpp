@@ -2,6 +2,7 @@
 #include <vector>
 
 #include "cm/peers.hpp"
+#include "support/strict.hpp"
 
 namespace verbsmith::test {
 namespace {
@@ -134,6 +135,7 @@ TEST(Connection, WildcardListenersTakeAnyLocalAddress) {
 }
 
 TEST(Connection, TheSoftDeviceServesAllLoopbackAddresses) {
+  const Breaks on_purpose("unknown-gid");
   if (!on_soft_engine()) GTEST_SKIP() << "loopback addresses belong to no real device";
   for (const char* host : {"::1", "127.4.5.6"}) {
     const auto [client, server] = connect_to(Listener::bind(host, 0), host);
@@ -207,6 +209,7 @@ TEST(Connection, WaitsOnInheritedIdsFailAtOnce) {
 }
 
 TEST(Connection, ARequestMayComeJustBeforeItsListenerListens) {
+  const Breaks on_purpose("loopback-listener");
   if (!on_soft_engine()) GTEST_SKIP() << "on a real device that is a race";
   for (const PortSpace space : {PortSpace::tcp, PortSpace::udp}) {
     const CmId listener = CmId::create(space);
@@ -290,6 +293,7 @@ TEST(Listener, ServesManyPeersFromSeveralThreads) {
 }
 
 TEST(SoftDisconnect, WaitsAWhileForCompletionsThatAPollerHasNotSeen) {
+  const Breaks on_purpose("cm-races,late-completions");
   if (!on_soft_engine()) GTEST_SKIP() << "the kernel reports it when it arrives";
   const Ends ends = connected_pair();
   const CompletionQueue cq = ends.server.qp().recv_cq();

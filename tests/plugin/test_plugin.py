@@ -271,3 +271,41 @@ def test_choice_made_at_import_is_reported(run, at_import, cause):
     result = run(f"import os, verbsmith\nenv = os.environ\n{at_import}\ndef test_private(rdma_fabric): ...")
     result.assert_outcomes(errors=1)
     assert f"rdma_fabric came too late: this process {cause}" in result.stdout.str()
+
+
+@soft_only
+def test_strict_mode_fails_the_test_that_makes_a_mistake(run, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("VERBSMITH_STRICT")]:
+        monkeypatch.delenv(name)
+    source = """
+        import sys, pytest
+        from pyverbs.mr import MR
+        from pyverbs.wr import SGE, SendWR
+
+        def change_too_soon(sender):
+            memory = MR(sender.pd, 8, 0)
+            sender.post_send(SendWR(num_sge=1, sg=[SGE(memory.buf, 8, memory.lkey)]))
+            memory.write("too soon", 8)
+            sender.qp.close()
+
+        @pytest.mark.rdma_strict_off("buffer-changed")
+        def test_on_purpose(rdma_qp_pair):
+            change_too_soon(rdma_qp_pair[0])
+
+        def test_by_mistake(rdma_qp_pair):
+            change_too_soon(rdma_qp_pair[0])
+
+        def test_in_a_child(rdma_run):
+            listen = "i = CMID(AddrInfo(src='127.0.0.1', src_service='7471', port_space=0x106, flags=1)); i.listen()"
+            imports = "from pyverbs.cmid import CMID, AddrInfo"
+            rdma_run(sys.executable, "-c", f"{imports}; {listen}").wait()
+
+        def test_right(rdma_pair): ...
+        """
+    result = run(source, "--rdma-strict")
+    result.assert_outcomes(passed=2, failed=2)
+    result.stdout.fnmatch_lines(["*strict: buffer-changed*", "*test_by_mistake*py:*", "*strict: loopback-listener*"])
+    assert run(source, "--rdma-strict", "--rdma-strict-off=buffer-changed", "-k", "mistake").ret == 0
+    result = run(source, "--rdma-strict", "--rdma-strict-off=typo")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stderr.fnmatch_lines(["*no rule 'typo'; it has buffer-changed, *"])

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pathlib
+import re
 import signal
 import socket
 import subprocess
@@ -109,7 +110,8 @@ class Launcher(contextlib.ExitStack):
             *flags,
             "--",
         ]
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("VERBSMITH_")}
+        # Strict mode is handed on, so that `pytest --rdma-strict` checks these programs.
+        environment = {name: value for name, value in os.environ.items() if not re.match("VERBSMITH_(?!STRICT)", name)}
         process = Process([*run, *program], fabric, env=environment | (env or {}), **options)
         self.callback(process.close)
         return process

@@ -49,6 +49,7 @@ def test_a_gid_names_a_port_of_the_soft_device(ctx):
         assert cmid.dev_name == ctx.name
 
 
+@pytest.mark.rdma_strict_off("loopback-listener")
 def test_the_result_comes_as_an_event_and_serves_to_listen(channel, own_ip):
     cmid = CMID(creator=channel)
     cmid.resolve_addrinfo(node=own_ip, service="0", port_space=ce.RDMA_PS_TCP, flags=ce.RAI_PASSIVE)

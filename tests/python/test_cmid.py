@@ -24,6 +24,9 @@ from pyverbs.pyverbs_error import PyverbsError, PyverbsRDMAError, PyverbsUserErr
 from pyverbs.qp import QPCap, QPInitAttr
 from pyverbs.srq import SRQ, SrqAttr, SrqInitAttr
 
+# The soft device's own address is a loopback one.
+pytestmark = pytest.mark.rdma_strict_off("loopback-listener")
+
 TCP, PASSIVE = ce.RDMA_PS_TCP, ce.RAI_PASSIVE
 
 
@@ -237,7 +240,9 @@ def test_views_do_not_own_the_endpoints_resources(client, server, device_name):
 @pytest.mark.parametrize(("length", "sent"), [(None, 16), (0, 16), (5, 5), (5.0, 5)])
 def test_lengths(client, server, length, sent):
     server.post_recv(server.reg_msgs(16), 0)
-    client.post_send(client.reg_msgs(16), length=length)
+    source = client.reg_msgs(16)
+    client.post_send(source, length=length)
+    client.get_send_comp(timeout=PATIENCE)
     assert server.get_recv_comp(timeout=PATIENCE).byte_len == sent
 
 

@@ -15,6 +15,9 @@ from pyverbs.pyverbs_error import PyverbsRDMAError, PyverbsUserError
 from pyverbs.qp import ECE, QP, QPCap, QPInitAttr
 from pyverbs.wr import RecvWR, SendWR
 
+# The soft device's own address is a loopback one.
+pytestmark = pytest.mark.rdma_strict_off("loopback-listener")
+
 
 @pytest.fixture
 def make_id():
@@ -134,7 +137,9 @@ def check_datagram(sender, peer, receiver):
     source, target = sender.reg_msgs(4), receiver.reg_msgs(GRH_SIZE + 4)
     source.write(b"data")
     receiver.post_recv(target)
-    sender.post_ud_send(source, AH(sender.pd, attr=peer.ah_attr), peer.qp_num)
+    address = AH(sender.pd, attr=peer.ah_attr)
+    sender.post_ud_send(source, address, peer.qp_num)
+    assert sender.get_send_comp(timeout=PATIENCE).status == e.IBV_WC_SUCCESS
     assert receiver.get_recv_comp(timeout=PATIENCE).status == e.IBV_WC_SUCCESS
     assert target.read(4, GRH_SIZE) == b"data"
 

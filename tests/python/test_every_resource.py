@@ -147,6 +147,7 @@ def test_a_parent_of_the_wrong_type_is_refused(made, kind, wrong):
 
 
 @pytest.mark.parametrize("ending", ["pass", "made.clear()", "[item.close() for item in made.values()]"])
+@pytest.mark.rdma_strict_off("buffer-changed")
 def test_a_forked_child_ends_quietly_and_leaves_the_parent_whole(device_name, ending):
     run_program(f"""
         import os, warnings

@@ -137,6 +137,7 @@ def test_the_memlock_limit_is_named(device_name):
     assert re.search("1048576 bytes.*memlock limit of 65536.*ulimit -l", message)
 
 
+@pytest.mark.rdma_strict_off("loopback-listener")
 def test_too_much_private_data_names_the_limit(own_ip):
     with listening(own_ip) as listener, endpoint(*listener.local_address) as client:
         terms = ConnParam()

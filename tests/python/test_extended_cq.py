@@ -77,6 +77,7 @@ def test_an_xrc_receive_qp_can_be_opened_again(make_side, tmp_path):
     assert QP.open(side.xrcd, side.receivers[0].qp_num).qp_num == side.receivers[0].qp_num
 
 
+@pytest.mark.rdma_strict_off("buffer-changed")
 def test_poll_next_may_follow_enoent(make_pair):
     sender, receiver = make_pair(extended_cq=True)
     receiver.post_recv(1)
@@ -114,6 +115,7 @@ def test_second_start_raises_and_close_ends_the_batch(make_pair):
         receiver.cq.read_opcode()
 
 
+@pytest.mark.rdma_strict_off("loopback-listener")
 def test_a_cmid_does_not_poll_within_a_batch(own_ip):
     with (
         listening(own_ip) as listener,

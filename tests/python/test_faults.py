@@ -61,6 +61,7 @@ def test_port_goes_down_and_up(soft_only, ctx):
         ("remove-device:nth=1", e.IBV_WC_WR_FLUSH_ERR, 1),
     ],
 )
+@pytest.mark.rdma_strict_off("late-completions")
 def test_a_send_meets_each_kind(soft_only, make_side, rule, status, hits):
     sender, receiver = make_side(), make_side()
     attr = connection_attr(sender.ctx, receiver.qp.qp_num)
@@ -86,6 +87,7 @@ def test_a_removed_device_is_dead_until_it_is_opened_anew(soft_only, device_name
     assert Context(name=device_name).query_port(1).state == e.IBV_PORT_ACTIVE
 
 
+@pytest.mark.rdma_strict_off("late-completions", "empty-sge")
 def test_a_seed_repeats(soft_only, make_pair):
     def arrivals(seed):
         sender, receiver = make_pair(e.IBV_QPT_UD)

@@ -119,6 +119,7 @@ def sleeps_in(wait):
     return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw - before
 
 
+@pytest.mark.rdma_strict_off("loopback-listener")
 def test_threads_that_wait_for_a_completion_sleep(own_ip, make_side):
     side = make_side()
     with (

@@ -69,6 +69,7 @@ def test_an_address_within_a_region_keeps_that_memory(pair, borrow):
     del original, nearer
     receiver.post_recv()
     sender.qp.post_send(SendWR(sg=[SGE(mr.buf, 8, mr.lkey)]))
+    succeeded(sender.cq)
     succeeded(receiver.cq)
     assert receiver.mr.read(8, 0) == mr.read(8, 0) == b"abcdefgh"
 

@@ -119,10 +119,10 @@ def test_channel_is_readable_while_an_event_waits(pair):
 )
 def test_reply_through_an_address_handle_from_a_completion(make_pair, header):
     client, server = make_pair(e.IBV_QPT_UD)
-    client.post_recv()
     server.post_recv()
     client.send(b"ping")
     succeeded(client.cq)
+    client.post_recv()
     received = succeeded(server.cq)
     server.ah = AH(server.pd, wc=received, grh=header(server.mr), port_num=1)
     server.peer_qp_num = received.src_qp

@@ -38,8 +38,8 @@ TEST(DataPath, AllocatesNothing) {
     side.qp.post_recv(side.memory.slice(64, 64));
     side.qp.post_send(message);
     side.qp.post_write(message, side.memory.remote().slice(128));
-    side.qp.post_read(message, side.memory.remote().slice(128));
-    side.qp.post_fetch_add(message.slice(0, 8), side.memory.remote().slice(256), 1);
+    side.qp.post_read(side.memory.slice(512, 64), side.memory.remote().slice(128));
+    side.qp.post_fetch_add(side.memory.slice(576, 8), side.memory.remote().slice(256), 1);
     auto batch = side.qp.batch();
     batch.send(message).signaled();
     batch.submit();

@@ -117,7 +117,7 @@ TEST_F(ExtendedCq, ReadsTheStandardFields) {
 // On rxe before rdma-core 55, running off the end and then ending the poll invents a queue's worth of
 // entries.
 TEST_F(ExtendedCq, RunningOffTheEndInventsNothing) {
-  for (std::uint64_t round = 0; round < 20; ++round) {
+  for (std::uint64_t round = 1; round <= 20; ++round) {
     deliver({round, round + 100});
     ASSERT_EQ(drain(), (Ids{round, round + 100}));
     ASSERT_EQ(drain(), Ids{});

@@ -1,5 +1,6 @@
 // How a reliable connection fails: the statuses that hardware gives, and memory that stays as it was.
 #include "support/peers.hpp"
+#include "support/strict.hpp"
 
 namespace verbsmith::test {
 namespace {
@@ -138,6 +139,7 @@ TEST_P(RcFailure, AShortReceiveFailsOnBothSides) {
 }
 
 TEST_P(RcFailure, AReceiveWhoseRegionIsGoneFailsOnBothSides) {
+  const Breaks on_purpose("region-deregistered");
   run(
       [](LinkedSide& side) {
         side.meet();

@@ -1,5 +1,6 @@
 // What a reliable connection delivers.
 #include "support/peers.hpp"
+#include "support/strict.hpp"
 
 namespace verbsmith::test {
 namespace {
@@ -8,6 +9,7 @@ class RcTransfer : public TwoSided {};
 VERBSMITH_IN_BOTH_PLACEMENTS(RcTransfer);
 
 TEST_P(RcTransfer, SendsOfEverySizeArriveWhole) {
+  const Breaks on_purpose("empty-sge");
   static constexpr std::size_t sizes[] = {0, 1, 8, 63, 64, 65, 1023, 1024, 1025, 4096, 4097, 65537, 1500001};
   run(
       {.size = 1500002},
@@ -164,6 +166,7 @@ TEST_P(RcTransfer, OnlySignaledRequestsComplete) {
 }
 
 TEST_P(RcTransfer, BothDirectionsKeepTheirOrderUnderLoad) {
+  const Breaks on_purpose("empty-sge");
   static constexpr std::size_t depth = 32;
   static constexpr std::size_t slot = 20000;
   const auto role = [](LinkedSide& side) {

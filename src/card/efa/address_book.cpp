@@ -1,5 +1,7 @@
 #include "card/efa/address_book.hpp"
 
+#include "soft/strict/strict.hpp"
+
 namespace verbsmith::card::efa {
 
 // Numbers go round, so that a destroyed handle's stays invalid for long. `max_ah` leaves some free.
@@ -20,6 +22,7 @@ std::uint16_t AddressBook::add(const AddressHandle& address) {
 void AddressBook::remove(std::uint16_t number) noexcept {
   const auto found = entries_.find(number);
   if (--found->second.handles != 0) return;
+  if (strict::is_in_force()) strict::on_address_handle_destroyed(&found->second.route);
   numbers_.erase(key_of(found->second.protection, found->second.route.destination));
   entries_.erase(found);
 }

@@ -177,6 +177,9 @@ void QueuePair::enqueue(const Send& send, const Route& route) noexcept {
         .remote_key = srq_ ? send.remote.key : header.queue_key,
         .remote_number = destination};
   }
+  if (qp().send_check() != nullptr)
+    request.address_handle =
+        driver_.addresses().route_of(qp().memory_access().protection(), header.address_handle);
   qp().enqueue_decoded(request);
 }
 

@@ -58,6 +58,7 @@ QueuePair::QueuePair(Session& session, QpRequest request, const Layout& layout)
   const auto ring = reinterpret_cast<std::uintptr_t>(sends_.data());
   send_region_ = Region::register_memory(session.context(), *options.domain,
                                          {session.device(), ring, sends_.size(), ring, 0});
+  send_region_->stop_checking();
   decoder_.emplace(sends_, send_region_->key());
 }
 

@@ -7,6 +7,9 @@
 #include "soft/race_detector.hpp"
 #include "soft/runtime/fault_rules.hpp"
 #include "soft/runtime/guards.hpp"
+#include "soft/runtime/unrequested_fields.hpp"
+#include "soft/strict/checked_cq.hpp"
+#include "soft/strict/strict.hpp"
 
 namespace verbsmith::card {
 namespace {
@@ -40,11 +43,14 @@ int ring(Queue& queue, auto call, auto take) {
   return result;
 }
 
+std::optional<std::uint32_t> number_of(const ibv_qp* qp) noexcept { return qp->qp_num; }
+std::optional<std::uint32_t> number_of(const void* /*shared_queue*/) noexcept { return std::nullopt; }
+
 int ring_for_sends(PostedQueue& queue, auto call) {
   return ring(queue, call, [&](Runtime&) { queue.take_sends(); });
 }
 
-template <typename Request>
+template <bool is_strict, typename Request>
 int post(PostedQueue& queue, const char* name, auto call, auto* named, Request* request, Request** bad) {
   if (const int error = injected_error(queue, name)) {
     *bad = request;
@@ -53,7 +59,10 @@ int post(PostedQueue& queue, const char* name, auto call, auto* named, Request* 
   return ring(
       queue, [&] { return call(named, request, bad); },
       [&](Runtime& runtime) {
-        if constexpr (std::is_same_v<Request, ibv_send_wr>) {
+        if constexpr (is_strict) {
+          const strict::Announcement announcement(request, number_of(named));
+          std::is_same_v<Request, ibv_send_wr> ? queue.take_sends() : queue.take_receives();
+        } else if constexpr (std::is_same_v<Request, ibv_send_wr>) {
           queue.take_sends();
         } else if (runtime.policy().is_polling()) {
           queue.note_receives();
@@ -80,21 +89,27 @@ int post(PostedQueue& queue, const char* name, auto call, auto* named, Request* 
   runtime.lock().unlock();
 }
 
+// Strict mode has entry points of its own, so that it costs nothing while it is off.
+template <bool is_strict>
 [[gnu::flatten]] int post_send(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** bad) {
-  return post(object_of<CardQp>(qp), "ibv_post_send", providers.post_send, qp, request, bad);
+  return post<is_strict>(object_of<CardQp>(qp), "ibv_post_send", providers.post_send, qp, request, bad);
 }
 
+template <bool is_strict>
 [[gnu::flatten]] int post_recv(ibv_qp* qp, ibv_recv_wr* request, ibv_recv_wr** bad) {
-  return post(object_of<CardQp>(qp), "ibv_post_recv", providers.post_recv, qp, request, bad);
+  return post<is_strict>(object_of<CardQp>(qp), "ibv_post_recv", providers.post_recv, qp, request, bad);
 }
 
+template <bool is_strict>
 int post_srq_recv(ibv_srq* srq, ibv_recv_wr* request, ibv_recv_wr** bad) {
-  return post(object_of<CardSrq>(srq), "ibv_post_srq_recv", providers.post_srq_recv, srq, request, bad);
+  return post<is_strict>(object_of<CardSrq>(srq), "ibv_post_srq_recv", providers.post_srq_recv, srq, request,
+                         bad);
 }
 
+template <bool is_strict>
 int post_wq_recv(ibv_wq* wq, ibv_recv_wr* request, ibv_recv_wr** bad) {
   auto& queue = object_of<CardWq>(wq);
-  return post(queue, "ibv_post_wq_recv", queue.providers_post_recv, wq, request, bad);
+  return post<is_strict>(queue, "ibv_post_wq_recv", queue.providers_post_recv, wq, request, bad);
 }
 
 int bind_mw(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind) {
@@ -132,6 +147,40 @@ int start_poll(ibv_cq_ex* cq, ibv_poll_cq_attr* attributes) {
   return queue.providers_start_poll(cq, attributes);
 }
 
+/// False if the program is to find nothing.
+bool begin_strict_poll(CardCq& queue, std::uint32_t wanted) noexcept {
+  make_progress(queue);
+  const LockGuard guard;
+  return !guard.is_nested() && strict::CheckedCq::of(queue.cq()).begin_providers_poll(wanted);
+}
+
+int poll_cq_strictly(ibv_cq* cq, int wanted, ibv_wc* completions) {
+  auto& queue = object_of<CardCq>(cq);
+  if (const int error = injected_error(queue, "ibv_poll_cq")) return -error;
+  if (!begin_strict_poll(queue, std::max(wanted, 0))) return 0;
+  const int count = providers.poll_cq(cq, wanted, completions);
+  strict::CheckedCq::of(queue.cq())
+      .end_providers_poll({completions, static_cast<std::size_t>(std::max(count, 0))});
+  return count;
+}
+
+int start_poll_strictly(ibv_cq_ex* cq, ibv_poll_cq_attr* attributes) {
+  auto& queue = object_of<CardCq>(cq);
+  if (const int error = injected_error(queue, "ibv_poll_cq")) return error;
+  // The provider refuses what it does not know.
+  if (attributes != nullptr && attributes->comp_mask != 0) return queue.providers_start_poll(cq, attributes);
+  if (!begin_strict_poll(queue, UINT32_MAX)) return ENOENT;
+  const int result = queue.providers_start_poll(cq, attributes);
+  if (result != 0) strict::CheckedCq::of(queue.cq()).end_providers_poll();
+  return result;
+}
+
+void end_poll_strictly(ibv_cq_ex* cq) {
+  auto& queue = object_of<CardCq>(cq);
+  queue.providers_end_poll(cq);
+  strict::CheckedCq::of(queue.cq()).end_providers_poll();
+}
+
 int req_notify_cq(ibv_cq* cq, int solicited_only) {
   auto& queue = object_of<CardCq>(cq);
   if (const int error = injected_error(queue, "ibv_req_notify_cq")) return error;
@@ -140,6 +189,7 @@ int req_notify_cq(ibv_cq* cq, int solicited_only) {
       queue, [&] { return error = providers.req_notify_cq(cq, solicited_only); },
       [&](Runtime& runtime) {
         if (error != 0) return;
+        if (queue.cq().check() != nullptr) strict::CheckedCq::of(queue.cq()).stop_holding_back();
         queue.take_arming();
         runtime.prepare_to_sleep();
         runtime.fabric().check_peers_before_sleep();
@@ -187,11 +237,13 @@ void wrap_context_of(const CardCq& cq) noexcept {
       status.st_ino != session.bar().inode())
     return;
   session.wrapped_context = context;
-  wrap(context->ops.post_send, providers.post_send, post_send);
-  wrap(context->ops.post_recv, providers.post_recv, post_recv);
-  wrap(context->ops.post_srq_recv, providers.post_srq_recv, post_srq_recv);
+  const bool is_strict = strict::is_in_force();
+  wrap(context->ops.post_send, providers.post_send, is_strict ? post_send<true> : post_send<false>);
+  wrap(context->ops.post_recv, providers.post_recv, is_strict ? post_recv<true> : post_recv<false>);
+  wrap(context->ops.post_srq_recv, providers.post_srq_recv,
+       is_strict ? post_srq_recv<true> : post_srq_recv<false>);
   wrap(context->ops.bind_mw, providers.bind_mw, bind_mw);
-  wrap(context->ops.poll_cq, providers.poll_cq, poll_cq);
+  wrap(context->ops.poll_cq, providers.poll_cq, is_strict ? poll_cq_strictly : poll_cq);
   wrap(context->ops.req_notify_cq, providers.req_notify_cq, req_notify_cq);
   wrap(verbs_get_ctx(context)->query_rt_values, providers_query_rt_values, query_rt_values);
 }
@@ -201,7 +253,12 @@ void wrap_context_of(const CardCq& cq) noexcept {
 Cq& wrapped_cq(Session& session, std::uint32_t handle) {
   auto& cq = session.find<CardCq>(handle);
   auto* named = cq.providers_start_poll == nullptr ? struct_of<ibv_cq_ex>(cq) : nullptr;
-  if (named != nullptr) wrap(named->start_poll, cq.providers_start_poll, start_poll);
+  if (named == nullptr || named->start_poll == nullptr) return cq.cq();
+  wrap(named->start_poll, cq.providers_start_poll, strict::is_in_force() ? start_poll_strictly : start_poll);
+  if (strict::is_in_force()) {
+    wrap(named->end_poll, cq.providers_end_poll, end_poll_strictly);
+    report_unrequested_fields(*named);
+  }
   return cq.cq();
 }
 
@@ -211,7 +268,9 @@ void wrap_calls(CardQp& qp) noexcept {
 }
 
 void wrap_calls(CardWq& wq) noexcept {
-  if (auto* named = struct_of<ibv_wq>(wq)) wrap(named->post_recv, wq.providers_post_recv, post_wq_recv);
+  if (auto* named = struct_of<ibv_wq>(wq))
+    wrap(named->post_recv, wq.providers_post_recv,
+         strict::is_in_force() ? post_wq_recv<true> : post_wq_recv<false>);
 }
 
 }  // namespace verbsmith::card

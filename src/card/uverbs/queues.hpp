@@ -83,6 +83,7 @@ class CardCq : public Queue, protected CompletionSink, private CqListener {
   virtual void resize(std::uint32_t entries, Command& command);
 
   decltype(ibv_cq_ex::start_poll) providers_start_poll = nullptr;
+  decltype(ibv_cq_ex::end_poll) providers_end_poll = nullptr;  ///< in strict mode
 
  protected:
   /// With `is_due`, a completion that the application has not seen raises the event at once.
@@ -95,6 +96,7 @@ class CardCq : public Queue, protected CompletionSink, private CqListener {
   CardCq(Session& session, const CqRequest& request, Cq::Storage storage);
   void on_event(ibv_event_type event) noexcept final { report(event); }
   void on_completion() noexcept final;
+  [[nodiscard]] bool knows_of_polls() const noexcept final { return !Watcher::has_direct_use(); }
 
   Cq cq_;
   std::shared_ptr<EventFile> channel_;

@@ -3,6 +3,7 @@
 #include "cm/loopback.hpp"
 #include "cm/path_options.hpp"
 #include "cm/peer/state.hpp"
+#include "driver/waiver.hpp"
 
 namespace verbsmith {
 namespace detail {
@@ -13,6 +14,7 @@ class ServerState {
     events_.add(channel_.fd());
     id_.bind(address);
     PathOptions(options_).prepare_listener(id_);
+    const driver::Waiver rejects_other_hosts("loopback-listener");
     id_.listen(backlog);
     address_ = id_.local_address();
   }

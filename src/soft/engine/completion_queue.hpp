@@ -97,12 +97,14 @@ class Cq final : public Usable, public ShardMember, private Timer {
   [[nodiscard]] bool is_full() const noexcept { return pushed_ - popped_ >= capacity_; }
 
   /// `push` for the fast paths, on a queue that is not full: assign to the result, and then `publish`.
-  [[nodiscard]] ibv_wc& prepare(std::uint32_t* slots_in_use, std::uint32_t slots) noexcept {
+  [[nodiscard]] ibv_wc& prepare(std::uint32_t* slots_in_use, std::uint32_t slots,
+                                std::uint16_t ticket = 0) noexcept {
     // By parts, since the compiler clears a whole Completion with a slow string instruction.
     Completion& entry = next_entry();
     entry.slots_in_use = slots_in_use;
     entry.slots = slots;
-    entry.vlan = entry.ticket = 0;
+    entry.vlan = 0;
+    entry.ticket = ticket;
     entry.tag = {};
     entry.timestamp = 0;
     return entry.plain;

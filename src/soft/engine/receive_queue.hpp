@@ -110,13 +110,15 @@ class ReceiveQueue {
   }
 
   [[nodiscard]] Request& front() const noexcept { return memory_.at<Request>(taken_); }
+  /// That of `front`: see Completion::ticket.
+  [[nodiscard]] std::uint16_t next_ticket() const noexcept { return static_cast<std::uint16_t>(taken_); }
   void drop_front() noexcept { ++taken_; }
 
   /// False if no receive is posted.
   bool take(Receive& receive) noexcept {
     if (size() == 0 && refill() == 0) return false;
     Request& request = front();
-    receive.ticket = static_cast<std::uint16_t>(taken_);
+    receive.ticket = next_ticket();
     drop_front();
     receive.id = request.id;
     receive.slots_in_use = &slots_in_use_;

@@ -7,14 +7,10 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include <array>
-#include <cinttypes>
-#include <cstdio>
-#include <memory>
 #include <mutex>
 
 #include "soft/os/descriptor.hpp"
-#include "soft/os/interruptions.hpp"
+#include "soft/os/memory_map.hpp"
 #include "soft/refusal.hpp"
 
 namespace verbsmith::soft {
@@ -35,21 +31,15 @@ int populate(std::uintptr_t address, std::size_t length, bool writable) noexcept
 
 /// False if /proc cannot tell.
 bool check_against_maps(std::uintptr_t address, std::uintptr_t end, bool writable) {
-  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> maps(std::fopen("/proc/self/maps", "re"),
-                                                             std::fclose);
-  if (!maps) return false;
-  std::uintptr_t from = 0;
-  std::uintptr_t to = 0;
-  std::array<char, 5> rights{};
-  while (address < end &&
-         std::fscanf(maps.get(), "%" SCNxPTR "-%" SCNxPTR " %4s%*[^\n]", &from, &to, rights.data()) == 3) {
-    if (to <= address) continue;
-    if (from > address) break;
-    if (rights[0] != 'r') refuse(EFAULT, "the memory at {:#x} is not readable", address);
-    if (writable && rights[1] != 'w') {
+  const auto areas = mapped_areas(address, end);
+  if (!areas) return false;
+  for (const MappedArea& area : *areas) {
+    if (area.start > address) break;
+    if (!area.is_readable) refuse(EFAULT, "the memory at {:#x} is not readable", address);
+    if (writable && !area.is_writable) {
       refuse(EFAULT, "the memory at {:#x} is read-only, and write access was asked for", address);
     }
-    address = to;
+    address = area.end;
   }
   if (address < end) refuse(EFAULT, "the memory at {:#x} is not mapped", address);
   return true;
@@ -62,7 +52,6 @@ void check_mapped(std::uintptr_t address, std::size_t length, bool writable) {
   const bool whole = length <= largest_to_populate;
   const int error = whole ? populate(address, length, writable) : populate(address + length - 1, 1, writable);
   if (whole && error == 0) return;
-  const Uninterrupted uninterrupted;
   const bool mapped = check_against_maps(address, address + length, writable);
   if (error == EFAULT || (error == ENOMEM && !mapped)) {
     refuse(EFAULT, "some of the {} bytes at {:#x} are not mapped, or lie past the end of their file", length,

@@ -1,7 +1,5 @@
 #include "soft/runtime/fault_rules.hpp"
 
-#include <charconv>
-
 #include "soft/fabric/faults/fault_layer.hpp"
 #include "soft/runtime/guards.hpp"
 #include "soft/soft.hpp"
@@ -35,13 +33,7 @@ void update_control_plane() {
 void start_faults_from_environment() {
   const std::string_view rules = support::setting("VERBSMITH_FAULTS");
   if (rules.empty()) return;
-  const std::string_view text = support::setting("VERBSMITH_FAULT_SEED", "0");
-  std::uint64_t seed = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seed);
-  if (error != std::errc{} || end != text.data() + text.size()) {
-    refuse(EINVAL, "the fault seed must be a whole number of up to 64 bits, not '{}'", text);
-  }
-  put_in_force(rules, seed);
+  put_in_force(rules, seed_from_environment());
 }
 
 int add_faults(std::string_view rules, std::uint64_t seed, std::uint64_t& id) noexcept {

@@ -12,6 +12,7 @@
 #include "soft/runtime/ledger.hpp"
 #include "soft/runtime/witness.hpp"
 #include "soft/stay_loaded.hpp"
+#include "soft/strict/strict.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -54,8 +55,10 @@ std::deque<Device>& Runtime::devices() {
     const auto& profiles = device_profiles();
     const ThisHost& host = ThisHost::get();
     const auto addresses = host.gids();
+    Checker* checker = strict::start_from_environment(engine_);
     const ControlGuard guard;
     start_witness_from_environment(engine_);
+    if (checker != nullptr) engine_.set_checker(*checker);
     engine_.devices().clear();
     for (const auto& profile : profiles) {
       host.personalise(profiles_.emplace_back(profile));
@@ -89,6 +92,7 @@ void Runtime::leave_after_fork() noexcept {
   management_.forget_listeners();
   policy_.reset();
   if (faults_) faults_->after_fork();
+  if (strict::is_in_force()) strict::after_fork();
 
   List<ForkAware> waiting;
   fork_aware_.move_to(waiting);
@@ -141,6 +145,7 @@ std::shared_ptr<Worker> Runtime::leave_if_idle() {
   fabric_.catch_up();
   const bool is_idle = !engine_.has_timers() && !fabric_.has_backlog() &&
                        std::ranges::none_of(engine_.devices(), &Device::has_listeners);
+  if (strict::is_in_force()) strict::on_idle();
   return is_idle ? leave() : nullptr;
 }
 

@@ -55,7 +55,10 @@ class Responder final : private ReceiveWaiter {
             .source = qp_.number()};
   }
 
+  /// With `is_checked` it serves memory that a checker maps.
+  template <bool is_checked>
   inline bool receive_fast(const Packet& packet) noexcept;
+  [[gnu::noinline]] bool receive_checked(const Packet& packet) noexcept;
   [[gnu::noinline]] void receive_general(const Packet& packet) noexcept;
   [[nodiscard]] bool overlaps_received(const Header& header) const noexcept;
   [[nodiscard]] bool is_in_sequence(const Packet& packet) noexcept;

@@ -4,6 +4,7 @@
 
 namespace verbsmith::soft {
 
+template <bool is_checked>
 bool Responder::receive_fast(const Packet& packet) noexcept {
   const Header& header = packet.header;
   const std::uint32_t length = header.length;
@@ -28,7 +29,8 @@ bool Responder::receive_fast(const Packet& packet) noexcept {
     return false;
   }
   const Extent to = queue.memory_access().local({entry.addr, length, entry.lkey}, IBV_ACCESS_LOCAL_WRITE);
-  if (!to || to.mapping != nullptr) [[unlikely]] {
+  if (!to || (to.mapping != nullptr) != is_checked) [[unlikely]] {
+    if constexpr (!is_checked) return to && queue.check() != nullptr && receive_checked(packet);
     return false;
   }
   if (FaultInjector* faults = qp_.engine().faults(); faults != nullptr && faults->forces_rnr_nak(qp_))
@@ -39,22 +41,25 @@ bool Responder::receive_fast(const Packet& packet) noexcept {
 
   if (length <= qp_.most_bytes_in_completion() && length != 0) [[unlikely]] {
     cq.sink()->stage(packet.payload);
+  } else if constexpr (is_checked) {
+    if (!to.mapping->write(to.data, packet.payload, nullptr)) return false;
   } else {
     copy_bytes(to.data, packet.payload.data(), length);
   }
   const bool has_immediate = header.has(Header::with_immediate);
+  const std::uint16_t ticket = is_checked ? queue.next_ticket() : 0;
   queue.drop_front();
   const std::uint32_t packets = psn_count(length, header.mtu);
   expected_psn_ = (expected_psn_ + packets) & psn_mask;
   qp_.traffic().count_received(packets, length);
   has_receive_to_announce_ = false;
-  cq.prepare(queue.slots_in_use(), 1) = {.wr_id = receive.id,
-                                         .opcode = IBV_WC_RECV,
-                                         .byte_len = length,
-                                         .imm_data = has_immediate ? header.immediate : 0,
-                                         .qp_num = qp_.number(),
-                                         .src_qp = header.source,
-                                         .wc_flags = has_immediate ? unsigned{IBV_WC_WITH_IMM} : 0};
+  cq.prepare(queue.slots_in_use(), 1, ticket) = {.wr_id = receive.id,
+                                                 .opcode = IBV_WC_RECV,
+                                                 .byte_len = length,
+                                                 .imm_data = has_immediate ? header.immediate : 0,
+                                                 .qp_num = qp_.number(),
+                                                 .src_qp = header.source,
+                                                 .wc_flags = has_immediate ? unsigned{IBV_WC_WITH_IMM} : 0};
   cq.publish(header.has(Header::solicited));
 
   const bool owes_nothing_else = packet.allows_immediate_ack && !reply_ && responses_.empty();
@@ -66,8 +71,12 @@ bool Responder::receive_fast(const Packet& packet) noexcept {
   return true;
 }
 
+[[gnu::flatten]] bool Responder::receive_checked(const Packet& packet) noexcept {
+  return receive_fast<true>(packet);
+}
+
 [[gnu::flatten]] void Responder::receive(const Packet& packet) noexcept {
-  if (!receive_fast(packet)) receive_general(packet);
+  if (!receive_fast<false>(packet)) receive_general(packet);
 }
 
 }  // namespace verbsmith::soft

@@ -9,6 +9,7 @@
 #include "soft/fabric/faults/failable_calls.hpp"
 #include "soft/refusal.hpp"
 #include "soft/wire/gid.hpp"
+#include "support/environment.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -174,6 +175,16 @@ std::vector<FaultRule> parse_fault_rules(std::string_view text) {
     }
   }
   return rules;
+}
+
+std::uint64_t seed_from_environment() {
+  const std::string_view text = support::setting("VERBSMITH_FAULT_SEED", "0");
+  std::uint64_t seed = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seed);
+  if (error != std::errc{} || end != text.data() + text.size()) {
+    refuse(EINVAL, "the fault seed must be a whole number of up to 64 bits, not '{}'", text);
+  }
+  return seed;
 }
 
 }  // namespace verbsmith::soft

@@ -60,4 +60,7 @@ struct FaultRule {
 /// Throws a Refusal that names the rule and what is wrong with it.
 std::vector<FaultRule> parse_fault_rules(std::string_view text);
 
+/// VERBSMITH_FAULT_SEED. Refuses one that is no number.
+std::uint64_t seed_from_environment();
+
 }  // namespace verbsmith::soft

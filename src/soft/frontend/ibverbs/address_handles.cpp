@@ -1,6 +1,7 @@
 // Address handles.
 #include "soft/frontend/ibverbs/call.hpp"
 #include "soft/soft.hpp"
+#include "soft/strict/strict.hpp"
 #include "soft/wire/gid.hpp"
 
 namespace verbsmith::soft {
@@ -19,6 +20,7 @@ ibv_ah* verbs::create_ah(ibv_pd* pd, ibv_ah_attr* address) {
 int verbs::destroy_ah(ibv_ah* ah) {
   return errno_result(Call::teardown("ibv_destroy_ah", ah), [&] {
     const ControlGuard guard;
+    if (strict::is_in_force()) strict::on_address_handle_destroyed(&static_cast<AhHandle*>(ah)->address);
     delete static_cast<AhHandle*>(ah);
   });
 }

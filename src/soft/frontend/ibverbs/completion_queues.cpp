@@ -1,6 +1,7 @@
 // Making, changing and destroying CQs and their channels.
 #include "soft/frontend/ibverbs/call.hpp"
 #include "soft/frontend/ibverbs/operations.hpp"
+#include "soft/runtime/unrequested_fields.hpp"
 #include "soft/soft.hpp"
 
 namespace verbsmith::soft {
@@ -52,6 +53,7 @@ ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* wanted) {
     cq->handle = cq->cq.handle();
     cq->cqe = static_cast<int>(cq->cq.granted_size());
     offer_extended_polling(*cq);
+    if (cq->cq.check() != nullptr) report_unrequested_fields(*cq, wanted->wc_flags);
     return cq;
   });
 }

@@ -8,6 +8,7 @@
 #include "soft/frontend/ibverbs/operations.hpp"
 #include "soft/runtime/settings.hpp"
 #include "soft/soft.hpp"
+#include "soft/strict/strict.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -151,7 +152,9 @@ int verbs::close_device(ibv_context* context) {
 
 int verbs::get_async_event(ibv_context* context, ibv_async_event* event) {
   if (errno_result(Call::local("ibv_get_async_event", context), [] {}) != 0) return -1;
-  return ContextHandle::of(context).events.wait(*event);
+  const int result = ContextHandle::of(context).events.wait(*event);
+  strict::reveal_completions();
+  return result;
 }
 
 void verbs::ack_async_event(ibv_async_event* event) {

@@ -19,6 +19,11 @@ void offer_shared_receive_queues(verbs_context& table);
 void offer_work_queues(verbs_context& table);
 void offer_flows(verbs_context& table);
 
+class Qp;
+
+/// For strict mode, after a post has failed with ENOMEM. It takes the lock.
+void check_full_queue(const Qp& qp, bool is_send_queue) noexcept;
+
 /// Fills in the polling functions of an extended CQ.
 void offer_extended_polling(ibv_cq_ex& cq);
 

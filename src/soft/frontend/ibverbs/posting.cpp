@@ -2,6 +2,7 @@
 #include "soft/engine/qp_posting.hpp"
 #include "soft/frontend/ibverbs/call.hpp"
 #include "soft/frontend/ibverbs/operations.hpp"
+#include "soft/strict/strict.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -122,12 +123,27 @@ int bind_mw(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind) {
   return error;
 }
 
+/// For strict mode: `post`, and then a look at why it has failed.
+template <auto post, typename Request>
+int post_strictly(ibv_qp* qp, Request* request, Request** bad) {
+  const int error = post(qp, request, bad);
+  if (error == ENOMEM) check_full_queue(QpHandle::target_of(qp), std::is_same_v<Request, ibv_send_wr>);
+  return error;
+}
+
 }  // namespace
+
+void check_full_queue(const Qp& qp, bool is_send_queue) noexcept {
+  if (const LockGuard guard; !guard.is_nested()) strict::check_full_queue(qp, is_send_queue);
+}
 
 void offer_posting(verbs_context& table) {
   table.context.ops.post_send = post_send;
   table.context.ops.post_recv = post_recv;
   table.context.ops.bind_mw = bind_mw;
+  if (!strict::is_in_force()) return;
+  table.context.ops.post_send = post_strictly<post_send>;
+  table.context.ops.post_recv = post_strictly<post_recv>;
 }
 
 }  // namespace verbsmith::soft

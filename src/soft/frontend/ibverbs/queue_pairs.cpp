@@ -3,6 +3,7 @@
 #include "soft/frontend/ibverbs/operations.hpp"
 #include "soft/frontend/ibverbs/send_batch.hpp"
 #include "soft/soft.hpp"
+#include "soft/strict/strict.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -163,6 +164,7 @@ int verbs::destroy_qp(ibv_qp* plain) {
     const ControlGuard guard;
     QpHandle& handle = QpHandle::of(plain);
     handle.qp->check_can_be_destroyed();
+    if (strict::is_in_force()) strict::check_outside_polls(*handle.qp, "a QP is destroyed");
     // What has arrived was sent before this call, and its sender deserves the ACK.
     guard.runtime().fabric().catch_up();
     handle.qp->remove_listener(handle);

@@ -3,6 +3,8 @@
 
 #include "soft/engine/qp_posting.hpp"
 #include "soft/frontend/ibverbs/call.hpp"
+#include "soft/frontend/ibverbs/operations.hpp"
+#include "soft/strict/strict.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -177,6 +179,22 @@ int complete_batch(ibv_qp_ex* qp) {
   return error;
 }
 
+int complete_batch_strictly(ibv_qp_ex* handle) {
+  const SendBatch& batch = batch_of(handle);
+  const Qp& qp = *QpHandle::of(handle).qp;
+  for (std::uint32_t index = 1; batch.error == 0 && index <= batch.count; ++index) {
+    // Even a setter of no SGEs gives them a place.
+    const auto& request = batch.memory.at<WorkRequest>(index);
+    if (request.entries.data() != nullptr || request.info().list == rules::Opcode::List::none) continue;
+    if (const LockGuard guard; !guard.is_nested())
+      strict::report_request(strict::Rule::batch_without_data, qp, request,
+                             "a request of a batch has had no call that sets its data");
+  }
+  const int error = complete_batch(handle);
+  if (error == ENOMEM) check_full_queue(qp, true);
+  return error;
+}
+
 template <ibv_wr_opcode opcode>
 void add_rdma(ibv_qp_ex* qp, std::uint32_t key, std::uint64_t address) {
   Staged::add<opcode>(qp).aim(key, address);
@@ -269,7 +287,7 @@ std::unique_ptr<SendBatch> make_send_batch(const Allocator& allocator, const QpO
 
 void offer_send_batch(QpHandle& qp) {
   qp.wr_start = start_batch;
-  qp.wr_complete = complete_batch;
+  qp.wr_complete = strict::is_in_force() ? complete_batch_strictly : complete_batch;
   qp.wr_abort = end_batch;
   offer_operations(qp);
   offer_setters(qp);

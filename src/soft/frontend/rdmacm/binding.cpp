@@ -9,6 +9,7 @@
 #include "soft/fabric/hosts.hpp"
 #include "soft/frontend/rdmacm/events.hpp"
 #include "soft/soft.hpp"
+#include "soft/strict/strict.hpp"
 
 namespace verbsmith::soft::cm {
 namespace {
@@ -20,7 +21,16 @@ PortUse port_use(const Id& id, const Address& address) {
   return {id.ps, address, !id.ipv6_only, id.reuse_address};
 }
 
+// In the IB port space such an address stands for a GID, which the kernel would get as AF_IB.
+bool lacks_scope(const Id& id, const Address& address) {
+  return id.ps != RDMA_PS_IB && IN6_IS_ADDR_LINKLOCAL(&address.host) && address.scope == 0;
+}
+
 void bind(Id& id, const Address& address) {
+  if (strict::is_in_force()) {
+    const ControlGuard guard;
+    strict::check_bind(address.port, lacks_scope(id, address), address.host_text());
+  }
   std::optional<Attachment> attachment;
   if (!address.is_wildcard()) {
     attachment = locate(Manager::get().devices, address);
@@ -53,6 +63,10 @@ void resolve(Id& id, const sockaddr* given_source, Address destination) {
   }
   if (id.source.family != destination.family) {
     refuse(EINVAL, "{} and {} are of different families", id.source.host_text(), destination.host_text());
+  }
+  if (strict::is_in_force() && lacks_scope(id, destination) && id.source.is_wildcard()) {
+    const ControlGuard guard;
+    strict::check_bind(0, true, destination.host_text());
   }
   if (destination.is_wildcard()) destination = destination.as_loopback();
 
@@ -190,7 +204,7 @@ int destroy_id(rdma_cm_id* handle) {
     if (id->inherited()) return;
     // Nothing new may be reported while we wait for the acknowledgements.
     Manager::get().forget(*id);
-    Manager::get().await_event_thread(*id);
+    if (!strict::is_on(strict::Rule::cm_races)) Manager::get().await_event_thread(*id);
     id->queue->extract(*id);
     id->requests.clear();
     Manager::get().await_acknowledgements(*id);
@@ -234,7 +248,14 @@ int listen(rdma_cm_id* handle, int backlog) {
     Manager::get().watch(id);
     id.backlog = backlog > 0 ? std::min(backlog, max_backlog) : max_backlog;
     id.handshake.prepare(State::listening);
-    ControlGuard().runtime().management().add_listener(&id, {id.source.gid(), id.source.port, id.ps});
+    const ControlGuard guard;
+    guard.runtime().management().add_listener(&id, {id.source.gid(), id.source.port, id.ps});
+    if (strict::is_in_force() && id.source.is_loopback()) {
+      strict::report_call(strict::Rule::loopback_listener, nullptr, [&] {
+        return support::format("an id listens at the loopback address {}, port {}", id.source.host_text(),
+                               id.source.port);
+      });
+    }
   });
 }
 

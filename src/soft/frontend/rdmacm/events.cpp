@@ -6,6 +6,7 @@
 #include "soft/frontend/rdmacm/sockets.hpp"
 #include "soft/log.hpp"
 #include "soft/soft.hpp"
+#include "soft/strict/strict.hpp"
 
 namespace verbsmith::soft::cm {
 namespace {
@@ -158,7 +159,9 @@ int get_cm_event(rdma_event_channel* handle, rdma_cm_event** event) {
     return handle == retired.get() ? retired : channel_or_new(handle);
   };
   constexpr const char* call = "rdma_get_cm_event";
-  return errno_result(Call(call), [] {}) == 0 ? take_event(call, find, event) : -1;
+  if (errno_result(Call(call), [] {}) != 0 || take_event(call, find, event) != 0) return -1;
+  strict::reveal_completions();
+  return 0;
 }
 
 int ack_cm_event(rdma_cm_event* event) {

@@ -8,6 +8,7 @@
 #include "soft/frontend/rdmacm/manager.hpp"
 #include "soft/frontend/rdmacm/queue_pairs.hpp"
 #include "soft/log.hpp"
+#include "soft/strict/strict.hpp"
 
 namespace verbsmith::soft::cm {
 namespace {
@@ -152,6 +153,7 @@ bool is_notice_next(const Id& id) {
 // then finishes. It would see the disconnect first, and destroy its last completions with the QP. On a NIC a
 // disconnect takes long enough to hide that, so here it waits for the next poll.
 bool postpone_disconnect(Id& id) {
+  if (strict::is_on(strict::Rule::cm_races)) return false;
   if (id.state() != State::established || id.postponements == most_postponements || id.cut.is_on() ||
       is_notice_next(id) || !has_unseen_completions(id))
     return false;

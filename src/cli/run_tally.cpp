@@ -1,4 +1,4 @@
-// The file by which `verbsmith run --require-traffic` learns that something has moved.
+// The file by which `verbsmith run` learns that something has moved, or that strict mode has made a report.
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -50,7 +50,7 @@ void remove_abandoned_files(const std::filesystem::path& folder) {
 
 }  // namespace
 
-TrafficFile::TrafficFile() {
+TallyFile::TallyFile(const char* variable, const std::string& option) {
   std::string cause;
   // The fabric's folder comes first, since children in other containers have that one too.
   for (const std::string_view place :
@@ -69,16 +69,16 @@ TrafficFile::TrafficFile() {
     ::flock(file_.get(), LOCK_EX | LOCK_NB);
     ::fchmod(file_.get(), 0622);  // a child may become another user
     remove_abandoned_files(folder);
-    const std::string outer(support::setting("VERBSMITH_TRAFFIC_FILES"));
-    ::setenv("VERBSMITH_TRAFFIC_FILES", (outer.empty() ? path_ : outer + ':' + path_).c_str(), 1);
+    const std::string outer(support::setting(variable));
+    ::setenv(variable, (outer.empty() ? path_ : outer + ':' + path_).c_str(), 1);
     return;
   }
-  fail(status_usage, "--require-traffic needs a folder to write in; " + cause);
+  fail(status_usage, option + " needs a folder to write in; " + cause);
 }
 
-TrafficFile::~TrafficFile() { ::unlink(path_.c_str()); }
+TallyFile::~TallyFile() { ::unlink(path_.c_str()); }
 
-bool TrafficFile::is_empty() const {
+bool TallyFile::is_empty() const {
   struct stat status{};
   return ::fstat(file_.get(), &status) != 0 || status.st_size == 0;
 }

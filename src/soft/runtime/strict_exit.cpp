@@ -1,0 +1,28 @@
+// Fails a process in which strict mode has found a mistake.
+
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "soft/runtime/guards.hpp"
+#include "soft/strict/strict.hpp"
+
+namespace verbsmith::soft {
+namespace {
+
+void end_strictly(int status, void* /*unused*/) {
+  if (const LockGuard guard; !guard.is_nested()) strict::on_exit();
+  const int deserved = strict::conclude(status);
+  if (deserved == status) return;
+  std::fflush(nullptr);
+  ::_exit(deserved);
+}
+
+// A handler that is added now runs after the program's own, and after all libraries' destructors.
+[[gnu::destructor]] void prepare_strict_end() noexcept {
+  if (strict::is_in_force()) ::on_exit(end_strictly, nullptr);
+}
+
+}  // namespace
+}  // namespace verbsmith::soft

@@ -1,0 +1,3 @@
+add_executable(library_mistakes library_mistakes.cpp)
+target_link_libraries(library_mistakes PRIVATE verbsmith verbsmith_settings)
+target_compile_options(library_mistakes PRIVATE -O0)
