@@ -13,6 +13,8 @@ ROOT = Path(__file__).resolve().parent.parent
 PROGRAMS = ROOT / "build/bin"
 DEBIAN_PYTHON = "/usr/bin/python3"
 TIME_LIMIT = 600
+#: What follows this in a part's report is printed, but is not put into the manual.
+DETAILS = "\nIn detail:\n"
 
 Result = TypeVar("Result")
 

@@ -82,8 +82,10 @@ class Meters:
         counts = run("strace", "--follow-forks", "--summary-only", "--summary-columns=calls", *program).stderr
         return int(counts.splitlines()[-1].split()[0])
 
-    def ucx(self, test: str, size: int, count: int) -> float:
-        program = ["env", "UCX_TLS=posix,cma,self", "ucx_perftest"]
+    def ucx(self, test: str, size: int, count: int, in_heap: bool = False) -> float:
+        """UCX allocates the buffers in shared memory, unless they are to be `in_heap`, as a program's own are."""
+        memory = ["UCX_ALLOC_PRIO=heap"] if in_heap else []
+        program = ["env", "UCX_TLS=posix,cma,self", *memory, "ucx_perftest"]
         output = self._converse(program, "-t", test, "-s", size, "-n", count, "-w", count // 10, "-vf")
         [final] = csv.DictReader(line for line in output.splitlines() if line.count(",") > 5)
         # Its time has only three decimals. A latency test's rate counts each direction as a message.

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <chrono>
 #include <csignal>
 #include <cstdio>
@@ -30,6 +31,7 @@ namespace {
 constexpr const char* usage = R"(usage: bench-pair TEST SIZE COUNT CPU CPU [FOLDER]
 Prints the microseconds for one of COUNT messages of SIZE bytes:
   latency            a send, as half of a round trip
+  write-latency      a write, as half of a round trip between sides that poll and watch their memory
   send, write, read  one of a stream
   late               from posting a receive until a send that was waiting for it completes
   lone-write, lone-read
@@ -99,6 +101,11 @@ struct Side {
     return ++outstanding % signal_interval == 0 ? vs::SendFlags::signaled : vs::SendFlags::none;
   }
 
+  void retire(const vs::Completion& completion) {
+    completion.check();
+    outstanding -= signal_interval;
+  }
+
   void check_inbox() const {
     if (!std::ranges::equal(inbox.bytes(), outbox.bytes()))
       throw std::runtime_error("the data did not arrive");
@@ -136,6 +143,25 @@ double microseconds_each(Side& side, long count, Step step) {
 
 double latency(Side& side, long count) {
   const double time = microseconds_each(side, count, [&] { side.round_trip(side.size); });
+  side.check_inbox();
+  return time / 2;
+}
+
+double write_latency(Side& side, long count) {
+  const std::atomic_ref arrived(side.inbox.bytes().back());
+  std::byte& turn = side.outbox.bytes().back();
+  const auto write = [&] {
+    side.qp.post_write(side.outbox.slice(), side.peer_inbox,
+                       {.flags = side.reserve() | vs::SendFlags::inline_data});
+  };
+  const double time = microseconds_each(side, count, [&] {
+    turn = static_cast<std::byte>(std::to_integer<int>(turn) + 1);
+    if (side.leads) write();
+    while (arrived.load(std::memory_order_acquire) != turn) {
+      if (const auto completion = side.send_cq.poll_one()) side.retire(*completion);
+    }
+    if (!side.leads) write();
+  });
   side.check_inbox();
   return time / 2;
 }
@@ -225,8 +251,9 @@ double idle(Side& side, long milliseconds) {
 
 int main(int argc, char** argv) try {
   const std::map<std::string, double (*)(Side&, long)> tests{
-      {"latency", latency},   {"send", stream_sends},    {"write", stream_writes},    {"read", stream_reads},
-      {"late", late_receive}, {"lone-read", lone<true>}, {"lone-write", lone<false>}, {"idle", idle}};
+      {"latency", latency},      {"write-latency", write_latency}, {"send", stream_sends},
+      {"write", stream_writes},  {"read", stream_reads},           {"late", late_receive},
+      {"lone-read", lone<true>}, {"lone-write", lone<false>},      {"idle", idle}};
   const long count = (argc == 6 || argc == 7) && tests.contains(argv[1]) ? std::atol(argv[3]) : 0;
   if (count <= 0) {
     std::fputs(usage, stderr);

@@ -41,12 +41,18 @@ def _is_wanted(items: Sequence[pytest.Item]) -> bool:
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("verbsmith")
-    group.addoption("--rdma-strict", action="store_true", help="fail the tests in which strict mode finds an RDMA mistake")
-    group.addoption("--rdma-strict-off", action="append", default=[], metavar="RULE,...", help="switch rules of it off")
+    group.addoption(
+        "--rdma-strict", action="store_true", help="fail the tests in which strict mode finds an RDMA mistake"
+    )
+    group.addoption(
+        "--rdma-strict-off", action="append", default=[], metavar="RULE,...", help="switch rules of it off"
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "rdma_strict_off(*rules): this test may break these rules of --rdma-strict")
+    config.addinivalue_line(
+        "markers", "rdma_strict_off(*rules): this test may break these rules of --rdma-strict"
+    )
     if config.getoption("rdma_strict"):
         _choose_fabric(config)  # since checking the settings starts the device
         config.pluginmanager.register(StrictRun(config))

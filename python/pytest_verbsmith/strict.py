@@ -30,8 +30,12 @@ class StrictRun:
     """Reads the reports from the file to which every process adds its own."""
 
     def __init__(self, config: pytest.Config) -> None:
-        if os.environ.get("VERBSMITH_DRIVER") == "system" and "libverbsmith" not in os.environ.get("LD_PRELOAD", ""):
-            raise pytest.UsageError("--rdma-strict needs the soft device or a card, and VERBSMITH_DRIVER is 'system'")
+        if os.environ.get("VERBSMITH_DRIVER") == "system" and "libverbsmith" not in os.environ.get(
+            "LD_PRELOAD", ""
+        ):
+            raise pytest.UsageError(
+                "--rdma-strict needs the soft device or a card, and VERBSMITH_DRIVER is 'system'"
+            )
         patch = pytest.MonkeyPatch()
         config.add_cleanup(patch.undo)
         patch.setenv("VERBSMITH_STRICT", "1")

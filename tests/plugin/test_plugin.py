@@ -304,7 +304,9 @@ def test_strict_mode_fails_the_test_that_makes_a_mistake(run, monkeypatch):
         """
     result = run(source, "--rdma-strict")
     result.assert_outcomes(passed=2, failed=2)
-    result.stdout.fnmatch_lines(["*strict: buffer-changed*", "*test_by_mistake*py:*", "*strict: loopback-listener*"])
+    result.stdout.fnmatch_lines(
+        ["*strict: buffer-changed*", "*test_by_mistake*py:*", "*strict: loopback-listener*"]
+    )
     assert run(source, "--rdma-strict", "--rdma-strict-off=buffer-changed", "-k", "mistake").ret == 0
     result = run(source, "--rdma-strict", "--rdma-strict-off=typo")
     assert result.ret == pytest.ExitCode.USAGE_ERROR

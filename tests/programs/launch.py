@@ -111,7 +111,9 @@ class Launcher(contextlib.ExitStack):
             "--",
         ]
         # Strict mode is handed on, so that `pytest --rdma-strict` checks these programs.
-        environment = {name: value for name, value in os.environ.items() if not re.match("VERBSMITH_(?!STRICT)", name)}
+        environment = {
+            name: value for name, value in os.environ.items() if not re.match("VERBSMITH_(?!STRICT)", name)
+        }
         process = Process([*run, *program], fabric, env=environment | (env or {}), **options)
         self.callback(process.close)
         return process

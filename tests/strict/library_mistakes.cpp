@@ -27,7 +27,8 @@ void changed() {
 void deleted() {
   const auto pd = vs::Context::open().create_pd();
   auto block = std::make_unique<std::array<std::byte, 512>>();
-  const auto memory = pd.register_memory(std::span(*block), vs::Access::local_write | vs::Access::remote_write);
+  const auto memory =
+      pd.register_memory(std::span(*block), vs::Access::local_write | vs::Access::remote_write);
   const auto qp = looped(pd);
   qp.post_write(memory.slice(256, 64), memory.remote());
   block.reset();
@@ -45,7 +46,8 @@ void guarded() {
   const auto context = vs::Context::open();
   const auto cq = context.create_extended_cq();
   const auto pd = context.create_pd();
-  const auto memory = pd.allocate(128, vs::Access::local_write | vs::Access::remote_write | vs::Access::zero_based);
+  const auto memory =
+      pd.allocate(128, vs::Access::local_write | vs::Access::remote_write | vs::Access::zero_based);
   auto qp = looped(pd, {.send_cq = cq, .recv_cq = cq});
   qp.post_recv(memory.slice(0, 8));
   qp.post_send(memory.slice(64, 8));
@@ -60,6 +62,7 @@ void guarded() {
 }  // namespace
 
 int main(int, char** arguments) {
-  const std::map<std::string, void (*)()> forms{{"changed", changed}, {"deleted", deleted}, {"raw_listener", raw_listener}, {"guarded", guarded}};
+  const std::map<std::string, void (*)()> forms{
+      {"changed", changed}, {"deleted", deleted}, {"raw_listener", raw_listener}, {"guarded", guarded}};
   forms.at(arguments[1])();
 }

@@ -50,20 +50,26 @@ static void set_up(void) {
   connect_with(1, 1);
 }
 
-#define post(opcode, start, length, flags) (post)(opcode, (struct ibv_sge){(uintptr_t)(start), length, mr->lkey}, 0, IBV_SEND_SIGNALED | (flags))
+#define post(opcode, start, length, flags) \
+  (post)(opcode, (struct ibv_sge){(uintptr_t)(start), length, mr->lkey}, 0, IBV_SEND_SIGNALED | (flags))
 #define poll_one() finish(1)
 
 static void post_recv(const char* start, uint32_t length) {
-  struct ibv_recv_wr receive = {.sg_list = &(struct ibv_sge){(uintptr_t)start, length, mr->lkey}, .num_sge = 1}, *refused;
+  struct ibv_recv_wr receive = {.sg_list = &(struct ibv_sge){(uintptr_t)start, length, mr->lkey},
+                                .num_sge = 1},
+                     *refused;
   MUST(ibv_post_recv(qp, &receive, &refused) == 0);
 }
 
 static void post_datagram(struct ibv_ah* handle) {
-  submit(datagrams.a, (struct ibv_send_wr){.opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED, .wr.ud = {handle, datagrams.b->qp_num}});
+  submit(datagrams.a,
+         (struct ibv_send_wr){
+             .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED, .wr.ud = {handle, datagrams.b->qp_num}});
 }
 
 static void start_poll_of_cq_with(uint64_t fields) {
-  MUST(cq_ex = ibv_create_cq_ex(rig.context, &(struct ibv_cq_init_attr_ex){.cqe = depth, .wc_flags = fields}));
+  MUST(cq_ex =
+           ibv_create_cq_ex(rig.context, &(struct ibv_cq_init_attr_ex){.cqe = depth, .wc_flags = fields}));
   connect_with(1, 1);
   post(IBV_WR_SEND, buffer, 8, 0);
   while (ibv_start_poll(cq_ex, &(struct ibv_poll_cq_attr){0}) != 0) continue;
@@ -71,7 +77,8 @@ static void start_poll_of_cq_with(uint64_t fields) {
 
 static void move_ud_qp_to_init(uint32_t qkey) {
   struct ibv_qp_attr to = {.qp_state = IBV_QPS_INIT, .qkey = qkey, .port_num = 1};
-  MUST(ibv_modify_qp(make_qp(IBV_QPT_UD), &to, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY) == 0);
+  MUST(ibv_modify_qp(make_qp(IBV_QPT_UD), &to,
+                     IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY) == 0);
 }
 
 static struct sockaddr* address_of(const char* host, uint16_t port) {

@@ -21,8 +21,8 @@
 
 #define MUST(condition) ((condition) ? (void)0 : give_up(__FILE__, __LINE__, #condition))
 
-#define MISTAKE(rule, name)                                                             \
-  static void name(void);                                                               \
+#define MISTAKE(rule, name)                                                                  \
+  static void name(void);                                                                    \
   __attribute__((constructor)) static void add_##name(void) { add_case(#name, rule, name); } \
   __attribute__((noinline)) static void name(void)
 #define LEGAL(name) MISTAKE("-", name)
@@ -54,8 +54,8 @@ struct ibv_qp* make_qp(enum ibv_qp_type type);
 void connect_qp(struct ibv_qp* qp, uint32_t peer);
 void use_srq(void);
 struct ibv_ah_attr own_address(void);
-/// Forks, and connects `rig.a` to the child's. The child calls `serve` with its memory in `rig.there`, and exits.
-/// The parent's `rig.there` is a copy of that struct.
+/// Forks, and connects `rig.a` to the child's. The child calls `serve` with its memory in `rig.there`, and
+/// exits. The parent's `rig.there` is a copy of that struct.
 void connect_to_child(void (*serve)(void));
 /// Each waits for the other process to call it too.
 void meet(void);
@@ -70,7 +70,8 @@ char* bytes_of(const struct ibv_mr* region);
 struct ibv_sge part(const struct ibv_mr* region, size_t offset, uint32_t length);
 
 /// Aimed at `rig.there` or `rig.b`, with wr_id 7.
-struct ibv_send_wr request(enum ibv_wr_opcode opcode, struct ibv_sge* entries, int count, size_t remote_offset, unsigned flags);
+struct ibv_send_wr request(enum ibv_wr_opcode opcode, struct ibv_sge* entries, int count,
+                           size_t remote_offset, unsigned flags);
 void submit(struct ibv_qp* qp, struct ibv_send_wr request);
 /// The same for one SGE, on `rig.a`.
 void post(enum ibv_wr_opcode opcode, struct ibv_sge entry, size_t remote_offset, unsigned flags);

@@ -37,7 +37,12 @@ def test_report_says_what_where_and_what_to_do(cases, strictly, flags):
     ):
         assert words in output
     assert list(report["stacks"]) == ["posted", "deregistered"]
-    assert [frame["function"] for frame in report["stacks"]["posted"]][-4:] == ["submit", "post", "deregistered", "main"]
+    assert [frame["function"] for frame in report["stacks"]["posted"]][-4:] == [
+        "submit",
+        "post",
+        "deregistered",
+        "main",
+    ]
 
 
 def test_off_it_says_nothing(cases, launcher):
@@ -147,15 +152,24 @@ def test_python_gets_its_own_lines_once_each(strictly, python):
     assert status == 66, output
     places = [[(frame["function"], frame["line"]) for frame in r["stacks"]["posted"]][-2:] for r in reports]
     post = ("write", line_of("mistakes.py", "qp.post_send"))
-    assert places == [[post, ("<module>", line_of("mistakes.py", f"# the {n} place"))] for n in ("first", "second")]
+    assert places == [
+        [post, ("<module>", line_of("mistakes.py", f"# the {n} place"))] for n in ("first", "second")
+    ]
 
 
 @pytest.mark.parametrize(
     ("name", "rules"),
-    [("changed", ["buffer-changed"]), ("deleted", ["buffer-freed"]), ("raw_listener", ["loopback-listener"]), ("guarded", [])],
+    [
+        ("changed", ["buffer-changed"]),
+        ("deleted", ["buffer-freed"]),
+        ("raw_listener", ["loopback-listener"]),
+        ("guarded", []),
+    ],
 )
 @pytest.mark.parametrize("driver", ["soft", "system"])
 def test_library(strictly, name, rules, driver):
-    status, output, reports = strictly(BUILD / "tests/strict/library_mistakes", name, env={"VERBSMITH_DRIVER": driver})
+    status, output, reports = strictly(
+        BUILD / "tests/strict/library_mistakes", name, env={"VERBSMITH_DRIVER": driver}
+    )
     assert [report["rule"] for report in reports] == rules and status == (66 if rules else 0), output
     assert not rules or (f"{name}()" in output and "verbsmith::soft" not in output)

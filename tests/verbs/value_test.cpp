@@ -27,7 +27,11 @@ static_assert(addresses<AddressHandle&> && !addresses<AddressHandle>);
 template <typename Local, typename Remote>
 constexpr bool writes = requires(QueuePair qp, Local local, Remote remote) { qp.post_write(local, remote); };
 static_assert(writes<Slice, RemoteSlice> && !writes<RemoteSlice, Slice> && !writes<Slice, Slice>);
-static_assert(!writes<std::span<std::byte>, RemoteSlice>, "memory must be registered");
+static_assert(writes<std::span<std::byte>, RemoteSlice>, "inline");
+
+template <typename Local>
+constexpr bool reads_into = requires(QueuePair qp, Local local) { qp.post_read(local, RemoteSlice()); };
+static_assert(reads_into<Slice> && !reads_into<std::span<std::byte>>, "memory must be registered");
 
 template <typename Options>
 constexpr bool reads_with = requires(QueuePair qp, Options options) { qp.post_read(Slice(), {}, options); };

@@ -1,6 +1,6 @@
 // pyverbs.providers.mlx5.direct.
-#include "framework/function.hpp"
 #include "verbsmith/mlx5/direct.hpp"
+#include "framework/function.hpp"
 
 namespace verbsmith::python {
 namespace {
