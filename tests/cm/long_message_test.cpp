@@ -59,6 +59,17 @@ TEST(LongMessages, ACancelledReceiveTakesItsPartBack) {
   EXPECT_TRUE(half.room == Message(mib));
 }
 
+TEST(LongMessages, ReceivesThatGiveUpDoNotEachCopyWhatHasCome) {
+  HalfArrived half;
+  half.receiving.reset();
+  std::ranges::fill(half.room, std::byte{});
+  EXPECT_ERROR(half.far.recv_into(half.room, 0s), ETIMEDOUT);
+  EXPECT_TRUE(half.room == Message(mib));
+  Operation again = half.far.start_recv_into(half.room);
+  EXPECT_EQ(drive(again, half.sending).take_size(), mib);
+  EXPECT_TRUE(half.room == half.message);
+}
+
 TEST(LongMessages, AReceiveThatIsDroppedWhenDoneGivesItsMessageBack) {
   HalfArrived half;
   drive(*half.receiving, half.sending);

@@ -24,6 +24,7 @@ class Inbox {
     arrived_ = 0;
     target_.reset();
     is_lost_ = false;
+    was_diverted_ = false;
   }
 
   /// False if no message lacks that many bytes.
@@ -48,9 +49,11 @@ class Inbox {
     return whole;
   }
 
-  /// False unless a message is arriving that fits.
+  /// False unless a message is arriving that fits. It is diverted only once, or each of a series of calls
+  /// that time out would copy all that has come, there and back.
   [[nodiscard]] bool divert(std::span<std::byte> target) noexcept {
-    if (!unfinished_ || is_lost_ || size_ > target.size()) return false;
+    if (!unfinished_ || was_diverted_ || size_ > target.size()) return false;
+    was_diverted_ = true;
     std::ranges::copy(*unfinished_, target.begin());
     unfinished_->clear();
     target_ = target.data();
@@ -96,6 +99,7 @@ class Inbox {
   std::optional<Message> unfinished_;
   std::optional<std::byte*> target_;
   bool is_lost_ = false;
+  bool was_diverted_ = false;
   std::size_t size_ = 0;
   std::size_t arrived_ = 0;
   std::size_t backlog_ = 0;
