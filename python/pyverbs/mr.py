@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import mmap
+import os
 from typing import TYPE_CHECKING, cast
 
 from pyverbs import _native
@@ -266,11 +267,25 @@ class DmaBufMR(MR):
     ) -> None:
         """Register part of a DmaBuf or of a dma-buf's descriptor; with neither, allocate one on `gpu`."""
         expect(pd, PD, "DmaBufMR: pd")
-        self._dmabuf_ = DmaBuf(length + offset, gpu, gtt) if dmabuf is None else dmabuf
-        self._pd_, self._offset_ = pd, offset
-        owner = self._dmabuf_ if isinstance(self._dmabuf_, DmaBuf) else None
-        self._register_dmabuf_(pd, length, access, owner.fd if owner else self._dmabuf_, offset)
-        self._depend_on_(pd, owner)
+        source = DmaBuf(length + offset, gpu, gtt) if dmabuf is None else dmabuf
+        descriptor = source.fd if isinstance(source, DmaBuf) else source
+        self._register_dmabuf_(pd, length, access, descriptor, offset)
+        self._remember_(pd, source, offset)
+
+    def _remember_(self, pd: PD, source: DmaBuf | int, offset: int) -> None:
+        self._pd_, self._dmabuf_, self._offset_ = pd, source, offset
+        self._file_ = None if isinstance(source, DmaBuf) else os.fstat(source)
+        self._depend_on_(pd, source if isinstance(source, DmaBuf) else None)
+
+    def _has_its_source_(self) -> bool:
+        """A descriptor may be closed once it is registered, and its number then given to another file."""
+        source = self.dmabuf
+        if isinstance(source, DmaBuf) or self._file_ is None:
+            return True
+        try:
+            return os.path.samestat(self._file_, os.fstat(source))
+        except OSError:
+            return False
 
     @property
     def offset(self) -> int:
@@ -300,6 +315,8 @@ class DmaBufMR(MR):
             raise PyverbsUserError(
                 f"{length} bytes at offset {offset} do not lie within the MR's {self.length}"
             )
+        if not self._has_its_source_():
+            raise PyverbsUserError("The MR cannot be mapped, since its descriptor has been closed")
         source = self._dmabuf_
         descriptor, start = (source.drm_fd, source.map_offset) if isinstance(source, DmaBuf) else (source, 0)
         mapping = mmap.mmap(descriptor, self._offset_ + self.length, offset=start)

@@ -17,7 +17,6 @@ from pyverbs._cm_attributes import _look_up
 from pyverbs.base import Resource
 from pyverbs.cq import CQ
 from pyverbs.device import Context
-from pyverbs.dmabuf import DmaBuf
 from pyverbs.mr import MR, DmaBufMR, _view_of
 from pyverbs.pd import PD
 from pyverbs.qp import QP
@@ -307,8 +306,7 @@ class BasePeer(_Local):
         if part := part_of(buffer, offset, length):
             region = DmaBufMR._blank_()
             self._link.register_dmabuf(region, part.descriptor, part.offset, part.length, part.writable)
-            region._dmabuf_, region._pd_, region._offset_ = part.source, self.pd, part.offset
-            region._depend_on_(self.pd, part.source if isinstance(part.source, DmaBuf) else None)
+            region._remember_(self.pd, part.source, part.offset)
             return region
         view = _view_of(cast(Memory, buffer))
         access = 0 if view.readonly else e.IBV_ACCESS_LOCAL_WRITE

@@ -32,6 +32,8 @@ def part_of(memory: object, offset: int, length: int | None) -> Part | None:
         if value is not None and operator.index(value) < 0:
             raise ValueError(f"The {name} must not be negative, but is {value}")
     if isinstance(memory, DmaBufMR):
+        if not memory._has_its_source_():
+            raise ValueError("The MR cannot be registered anew, since its descriptor has been closed")
         if offset + (length or 0) > memory.length:
             raise ValueError(f"That part does not lie within the MR's {memory.length} bytes")
         length = memory.length - offset if length is None else length

@@ -14,6 +14,7 @@ from cm_peers import in_thread
 from joined import client_process, ends_fixture, server_fixture  # noqa: F401
 from rdma import PATIENCE, on_soft_engine
 
+from pyverbs.pyverbs_error import PyverbsUserError
 from verbsmith import RemoteSlice
 from verbsmith._core import Operation
 
@@ -183,3 +184,19 @@ def test_a_memfd_stands_in_for_a_dma_buf(ends):
         near.expose(1 << 20)
     with pytest.raises(TypeError, match="slice any other buffer"):
         near.register(bytearray(8), offset=1)
+
+
+@needs_soft_engine
+def test_a_region_does_not_follow_its_descriptor_to_another_file(ends):
+    near, far = ends
+    with open(os.memfd_create("one"), "r+b", 0) as one, open(os.memfd_create("other"), "r+b", 0) as other:
+        one.write(b"public")
+        other.write(b"secret")
+        region = near.register(one)
+        os.dup2(other.fileno(), one.fileno())
+        with pytest.raises(ValueError, match="has been closed"):
+            near.expose(region)
+        with pytest.raises(PyverbsUserError, match="has been closed"):
+            region.read(6)
+        near.write(region, far.expose(copy := bytearray(6)))
+        assert copy == b"public"

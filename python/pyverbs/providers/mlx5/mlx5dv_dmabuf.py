@@ -23,8 +23,7 @@ class Mlx5DmaBufMR(DmaBufMR):
         """Register part of the dma-buf `fd`. `mlx5_access` may be MLX5DV_REG_DMABUF_ACCESS_DATA_DIRECT."""
         self._register_mlx5_(pd, offset, length, iova, fd, access, mlx5_access)
         assert fd is not None
-        self._pd_, self._dmabuf_, self._offset_ = pd, fd, offset
-        self._depend_on_(pd)
+        self._remember_(pd, fd, offset)
 
     @native(failure="Failed to register a mlx5 dma-buf MR")
     def _register_mlx5_(
