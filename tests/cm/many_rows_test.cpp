@@ -248,6 +248,18 @@ TEST(InPlace, APoolsBuffersMoveInPlaceOnceItsRegionIsAdded) {
   EXPECT_EQ(exposed, "pool");
 }
 
+TEST(InPlace, APoolsBufferIsNotHandedOutUnderATransfer) {
+  const Joined ends;
+  const RemoteSlice remote = ends.far.expose_read_only("late");
+  const BufferPool pool(ends.near.pd(), 1, 4);
+  ends.near.add_region(pool.region());
+  Operation reading = ends.near.start_read_into(pool.take(), remote);
+  EXPECT_EQ(pool.available(), 0U);
+  reading.cancel();
+  ends.flush();
+  EXPECT_EQ(pool.available(), 1U);
+}
+
 TEST(InPlace, ALongMessageLeavesFromItsRegion) {
   const Joined ends;
   const Message message = noise(mib);

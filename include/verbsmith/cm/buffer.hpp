@@ -17,6 +17,8 @@
 namespace verbsmith {
 
 namespace detail {
+class KnownRegions;
+
 template <typename Range>
 concept PlainRange = std::ranges::contiguous_range<Range> && std::ranges::sized_range<Range> &&
                      std::is_trivially_copyable_v<std::ranges::range_value_t<Range>>;
@@ -26,7 +28,8 @@ concept WritableRange = PlainRange<Range> && std::ranges::borrowed_range<Range> 
                         std::ranges::output_range<Range, std::ranges::range_value_t<Range>>;
 }  // namespace detail
 
-/// A string, a contiguous range of plain values, or all or part of a region. It keeps only a region alive.
+/// A string, a contiguous range of plain values, or all or part of a region. It keeps only a region or a
+/// pool's buffer alive.
 class ConstBuffer {
  public:
   ConstBuffer() noexcept = default;
@@ -46,7 +49,7 @@ class ConstBuffer {
         size_(bytes_.size()) {}
   /// Refers to the bytes of a pool's buffer.
   /// Throws: EBADF if `slice` is empty.
-  ConstBuffer(const OwnedSlice& slice) : ConstBuffer(slice.bytes()) {}
+  ConstBuffer(const OwnedSlice& slice) : bytes_(slice.bytes()), size_(bytes_.size()), owner_(slice) {}
   /// All of a region.
   /// Throws: EBADF if `region` is empty.
   ConstBuffer(const MemoryRegion& region) : ConstBuffer(region, 0, region.size()) {}
@@ -68,10 +71,13 @@ class ConstBuffer {
   [[nodiscard]] std::size_t offset() const noexcept { return offset_; }
 
  private:
+  friend class detail::KnownRegions;
+
   std::span<const std::byte> bytes_;
   MemoryRegion region_;
   std::size_t offset_ = 0;
   std::size_t size_ = 0;
+  OwnedSlice owner_;
 };
 
 /// A buffer that is written to, which can be neither const nor a temporary container.

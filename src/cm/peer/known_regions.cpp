@@ -44,7 +44,8 @@ void KnownRegions::resolve(ConstBuffer& buffer, const ibv_pd* pd, bool for_writi
     // It may have been re-registered.
     if (region.native()->pd == pd && start_of(region.bytes()) == start && covers(start, region.size())) {
       if (buffer.region()) retired.emplace_back(buffer.region());
-      buffer = {region, start_of(bytes) - start, bytes.size()};
+      buffer.region_ = region;
+      buffer.offset_ = start_of(bytes) - start;
       return;
     }
     retired.emplace_back(region);
