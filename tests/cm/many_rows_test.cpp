@@ -163,6 +163,17 @@ TEST(ManyRows, AColumnThatChangesLaterFailsTheCallAlone) {
   EXPECT_EQ(ends.far.recv(patience).text(), "right");
 }
 
+TEST(ManyRows, TheNoticeOfNoRowsOvertakesNoOther) {
+  const Joined ends;
+  std::string exposed = ".";
+  const RemoteSlice remote = ends.far.expose(exposed);
+  const std::vector<char> offsets(1000);
+  const Operation first = ends.near.start_write_many("a", remote, offsets, 0, 1, "first");
+  ends.near.write_many("a", remote, {}, 0, 1, "second", patience);
+  EXPECT_EQ(ends.far.recv(patience).text(), "first");
+  EXPECT_EQ(ends.far.recv(patience).text(), "second");
+}
+
 TEST(ManyRows, AMessageDoesNotWaitForAllRows) {
   const Joined ends;
   std::string exposed = ".";

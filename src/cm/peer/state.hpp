@@ -40,6 +40,7 @@ struct Task {
   /// Its requests in the send queue. For a message, those that read the application's region.
   unsigned requests = 0;
   bool vetted = false;
+  bool moves_nothing = false;
   bool done = false;
   /// Its owner was told that it is not done, and may be asleep.
   bool parked = false;

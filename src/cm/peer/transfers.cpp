@@ -31,11 +31,15 @@ bool PeerState::post_transfer() {
   Task& task = *transfers_.front();
   if (!std::exchange(task.vetted, true)) {
     if (const std::exception_ptr refusal = refusal_of(task)) finish(task, refusal);
-    if (task.done || (!task.is_atomic() && !load_piece(task))) {
-      conclude_transfer(transfers_.front());
-      transfers_.pop_front();
-      return true;
-    }
+    task.moves_nothing = task.done || (!task.is_atomic() && !load_piece(task));
+  }
+  if (task.moves_nothing) {
+    // Its notice must not overtake those of earlier calls.
+    const auto has_rows = [](const Request& request) { return request.task && request.task->rows; };
+    if (!task.done && task.notice && std::ranges::any_of(requests_, has_rows)) return false;
+    conclude_transfer(transfers_.front());
+    transfers_.pop_front();
+    return true;
   }
   if (!has_room_for_chain()) return false;
   if (task.is_atomic()) {
