@@ -42,7 +42,12 @@ def by_verbs(peer, descriptor):
     return region, verbsmith.RemoteSlice(OFFSET, SIZE, region.rkey)
 
 
-WAYS = [by_verbs]
+def by_peer(peer, descriptor):
+    part = {"offset": OFFSET, "length": SIZE}
+    return peer.register(descriptor, **part), peer.expose(descriptor, **part)
+
+
+WAYS = [by_verbs, by_peer]
 
 
 def target(peer, kind):

@@ -21,7 +21,7 @@ def test_traffic_between_two_processes(kind):
     environment = os.environ | ({} if on_soft_engine() else {"VERBSMITH_DRIVER": "soft"})
     command = [sys.executable, Path(__file__).with_name("dma_buf_ends.py"), kind]
     result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=4 * PATIENCE)
-    assert (result.returncode, result.stdout.split()) == (0, ["by_verbs"]), result.stderr
+    assert (result.returncode, result.stdout.split()) == (0, ["by_verbs", "by_peer"]), result.stderr
 
 
 @pytest.mark.skipif(os.environ.get("VERBSMITH_DRIVER") == "system", reason="it needs the soft device")
