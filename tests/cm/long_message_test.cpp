@@ -161,11 +161,15 @@ TEST(LongMessages, APeerOfTheFirstReleaseSendsAndReceivesThem) {
     EXPECT_EQ(end.recv_into(room, patience), room.size());
     end.send(room, patience);
     EXPECT_EQ(end.recv(patience).text(), "thanks");
+    end.write_many({}, "notice", patience);
+    EXPECT_EQ(end.recv(patience).text(), "noted");
   });
   FirstRelease old(server);
   old.send(message);
   EXPECT_TRUE(old.recv(message.size()) == message);
   old.send(ConstBuffer("thanks").bytes());
+  EXPECT_EQ(old.recv(6).text(), "notice");
+  old.send(ConstBuffer("noted").bytes());
 }
 
 }  // namespace
