@@ -312,8 +312,7 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
 
   /// Opens a batch. Until that is submitted or dropped, this thread must post no other send to the QP. On a
   /// QP that was created without `operations`, the requests are gathered and posted as one chain.
-  /// Man:
-  /// ibv_wr_post(3).
+  /// Man: ibv_wr_post(3).
   [[nodiscard]] Batch batch() const {
     // An extended QP begins with the plain one.
     if (batches_.allows(native_)) [[likely]]

@@ -37,7 +37,8 @@ class [[nodiscard]] Operation {
   /// Throws: EINVAL in a forked child.
   [[nodiscard]] bool poll();
   /// Like `poll`, but with no system call, for a caller that will not sleep yet: `progress_fd` may stay
-  /// silent, and a peer's death unnoticed, until `poll` is called. Throws: EINVAL in a forked child.
+  /// silent, and a peer's death unnoticed, until `poll` is called.
+  /// Throws: EINVAL in a forked child.
   [[nodiscard]] bool spin();
   /// Whether it is done, without doing any work. Of several operations that wait together, one `poll`s for
   /// all.

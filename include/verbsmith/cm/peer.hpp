@@ -95,9 +95,9 @@ class Peer {
   std::optional<Message> next_message(const Wait& wait = {}) const;
 
   /// Puts the next message at the start of `target`, which saves a copy, and gives its length. A wait that
-  /// ends first loses none. The rest of `target` may change, and so may all of it if this throws. Throws:
-  /// EMSGSIZE if it does not fit, and then it waits for the next call. EINVAL for a region that the CPU
-  /// cannot reach. What `recv` throws.
+  /// ends first loses none. The rest of `target` may change, and so may all of it if this throws.
+  /// Throws: EMSGSIZE if it does not fit, and then it waits for the next call. EINVAL for a region that the
+  /// CPU cannot reach. What `recv` throws.
   std::size_t recv_into(const MutableBuffer& target, const Wait& wait = {}) const {
     return start_recv_into(target).wait(wait).take_size();
   }
@@ -181,7 +181,8 @@ class Peer {
   MemoryRegion register_read_only(Range&& memory, Parents keep_alive = {}) const = delete;
   /// A region over a dma-buf, for reads and writes.
   /// Throws: ERANGE unless the part has bytes, and lies within the dma-buf. EBADF for a closed descriptor.
-  /// The driver's errno if it cannot register it. Man: ibv_reg_mr(3).
+  /// The driver's errno if it cannot register it.
+  /// Man: ibv_reg_mr(3).
   [[nodiscard]] MemoryRegion register_memory(const DmaBuf& memory) const;
   /// The same for a dma-buf that is only written from.
   /// Throws: what `register_memory` throws.
@@ -239,7 +240,7 @@ class Peer {
   /// Begins `recv_into`. `Operation::take_size` gives the message's length.
   /// Throws: EINVAL for a region that the CPU cannot reach.
   Operation start_recv_into(const MutableBuffer& target, IfTooLong if_too_long = IfTooLong::fail) const;
-  /// Begins `write_many`. The columns must stay as they are until the operation is done or dropped.
+  /// Begins `write_many`. The columns and the notice must stay until the operation is done or dropped.
   /// Throws: ERANGE for a row that is out of range. EINVAL for columns of unequal length.
   Operation start_write_many(const ConstBuffer& source, const RemoteSlice& remote,
                              const Column& local_offsets, const Column& remote_offsets, const Column& lengths,
@@ -247,7 +248,7 @@ class Peer {
   /// Begins `write_many` for pairs.
   /// Throws: ERANGE for a row whose `remote` is too short.
   Operation start_write_many(std::vector<WritePair> pairs, const Notice& notice = {}) const;
-  /// Begins `read_many`. The columns must stay as they are until the operation is done or dropped.
+  /// Begins `read_many`. The columns and the notice must stay until the operation is done or dropped.
   /// Throws: ERANGE for a row that is out of range. EINVAL for columns of unequal length.
   Operation start_read_many(const MutableBuffer& target, const RemoteSlice& remote,
                             const Column& local_offsets, const Column& remote_offsets, const Column& lengths,
