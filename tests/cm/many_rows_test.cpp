@@ -282,16 +282,16 @@ TEST(InPlace, ALongMessageLeavesFromItsRegion) {
   EXPECT_TRUE(PostSpy::were_in(message));
 }
 
-TEST(InPlace, ExposedMemoryIsNotWithdrawnUnderATransfer) {
+TEST(InPlace, ExposedMemoryIsWithdrawnEvenUnderATransfer) {
   const Joined ends;
   std::string target = ".";
   std::string source = "a";
   const RemoteSlice own = ends.near.expose(source);
   const std::vector<char> offsets(5000);
   Operation writing = ends.near.start_write_many(source, ends.far.expose(target), offsets, 0, 1);
-  EXPECT_ERROR(ends.near.withdraw(own), EBUSY, "transfer");
-  writing.wait(patience);
   ends.near.withdraw(own);
+  writing.wait(patience);
+  EXPECT_EQ(target, "a");
   EXPECT_THROW(ends.far.write("b", own, patience), Error);
 }
 

@@ -103,9 +103,10 @@ class Peer {
   }
 
   /// An RDMA write to the start of `remote`, which returns once all bytes are in place. A region of `pd()`,
-  /// and memory that this connection has registered or exposed, is used as it is; other memory is copied
-  /// through the connection's own. Throws: ERANGE if `remote` is too short. Why the connection ended.
-  /// ETIMEDOUT or ECANCELED if `wait` ends first.
+  /// and memory that this connection has registered, is used as it is; other memory is copied through the
+  /// connection's own.
+  /// Throws: ERANGE if `remote` is too short. Why the connection ended. ETIMEDOUT or ECANCELED if `wait` ends
+  /// first.
   void write(const ConstBuffer& source, const RemoteSlice& remote, const Wait& wait = {}) const {
     start_write(source, remote).wait(wait);
   }
@@ -217,7 +218,6 @@ class Peer {
   [[nodiscard]] RemoteSlice expose_read_only(const DmaBuf& memory) const;
   /// Ends the access that `expose` gave. A later request of the peer's for that memory ends the connection.
   /// Throws: EINVAL unless `remote` is just what `expose` returned, or this side has closed the connection.
-  /// EBUSY while a transfer of this side's uses the memory in place, even one that was cancelled.
   /// Man: ibv_dereg_mr(3).
   void withdraw(const RemoteSlice& remote) const;
 

@@ -18,14 +18,8 @@ void KnownRegions::add(const MemoryRegion& region, bool writable) {
     sweep_at_ = 2 * regions_.size() + 8;
   }
   const auto resource = Resource(nullptr, nullptr, {region}).ancestor(region.native());
-  regions_.emplace(start_of(region.bytes()), Known{resource, region.native(), region.size(), writable});
+  regions_.emplace(start_of(region.bytes()), Known{resource, region.size(), writable});
   longest_ = std::max(longest_, region.size());
-}
-
-void KnownRegions::remove(const MemoryRegion& region) {
-  auto [entry, end] = regions_.equal_range(start_of(region.bytes()));
-  while (entry != end)
-    entry = entry->second.native == region.native() ? regions_.erase(entry) : std::next(entry);
 }
 
 void KnownRegions::resolve(ConstBuffer& buffer, const ibv_pd* pd, bool for_writing, Parents& retired) const {

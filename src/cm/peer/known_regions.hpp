@@ -11,7 +11,6 @@ namespace verbsmith::detail {
 class KnownRegions {
  public:
   void add(const MemoryRegion& region, bool writable);
-  void remove(const MemoryRegion& region);
 
   /// Makes `buffer` a part of a region of `pd`, if it lies in one. Any other region that it had to look at
   /// goes to `retired`, since this may have become the last reference.
@@ -20,7 +19,6 @@ class KnownRegions {
  private:
   struct Known {
     std::weak_ptr<Resource> region;
-    const ibv_mr* native = nullptr;
     std::size_t size = 0;
     bool writable = false;
   };

@@ -37,11 +37,10 @@ Access PeerState::access_for_peer(bool writable) {
          (device_.atomics ? Access::remote_atomic : Access::none);
 }
 
-RemoteSlice PeerState::add_exposed(const MemoryRegion& region, bool writable) {
+RemoteSlice PeerState::add_exposed(const MemoryRegion& region) {
   const Lock lock(*this);
   if (closed_) std::rethrow_exception(failure_);
   exposed_.emplace(region.rkey(), region);
-  known_.add(region, writable);
   return region.remote();
 }
 
@@ -55,13 +54,12 @@ RemoteSlice PeerState::expose(const ConstBuffer& memory, bool writable, Parents 
   }
   keep_alive.emplace_back(memory.region());
   return add_exposed(id_.pd().register_memory(memory.bytes().data(), memory.size(), access,
-                                              {.keep_alive = std::move(keep_alive)}),
-                     writable);
+                                              {.keep_alive = std::move(keep_alive)}));
 }
 
 RemoteSlice PeerState::expose(const DmaBuf& memory, bool writable) {
   const Access access = access_for_peer(writable);
-  return add_exposed(register_part(id_.pd(), memory, access), writable);
+  return add_exposed(register_part(id_.pd(), memory, access));
 }
 
 MemoryRegion PeerState::register_dmabuf(const DmaBuf& memory, bool writable) {
@@ -81,33 +79,15 @@ void PeerState::add_region(const MemoryRegion& region, bool writable) {
   known_.add(region, writable);
 }
 
-bool PeerState::is_in_use(const MemoryRegion& region) {
-  bool found = false;
-  const auto look = [&](const std::shared_ptr<Task>& task) {
-    if (task) task->for_each_buffer([&](const ConstBuffer& buffer) { found |= buffer.region() == region; });
-  };
-  std::ranges::for_each(sends_, look);
-  std::ranges::for_each(transfers_, look);
-  std::ranges::for_each(requests_, look, &Request::task);
-  return found;
-}
-
 void PeerState::withdraw(const RemoteSlice& remote) {
   throw_if_inherited();
   throw_if_interrupted();
   const Lock lock(*this);
-  advance();
   const auto entry = exposed_.find(remote.rkey);
   if (entry == exposed_.end() || entry->second.remote() != remote) {
     if (closed_ || remote == RemoteSlice{}) return;
     throw Error(EINVAL, "cannot withdraw the slice: it is not one that this connection exposes");
   }
-  // The region would stay registered, and so open to the peer.
-  if (is_in_use(entry->second)) {
-    throw Error(EBUSY,
-                "cannot withdraw the slice: the device has yet to finish a transfer that uses its memory");
-  }
-  known_.remove(entry->second);
   retired_.emplace_back(entry->second);
   exposed_.erase(entry);
 }

@@ -179,8 +179,7 @@ class PeerState {
 
   // memory.cpp
   Access access_for_peer(bool writable);
-  RemoteSlice add_exposed(const MemoryRegion& region, bool writable);
-  bool is_in_use(const MemoryRegion& region);
+  RemoteSlice add_exposed(const MemoryRegion& region);
 
   // receiving.cpp
   void post_receive(std::uint64_t slot);

@@ -96,7 +96,7 @@ void PeerState::finish(Task& task, std::exception_ptr error) noexcept {
   let_go_if_idle(task);
 }
 
-// An operation that is over must not keep memory registered that the application withdraws.
+// An operation that is over must not keep memory registered that the application drops.
 void PeerState::let_go_if_idle(Task& task) noexcept {
   if (!task.done || (task.requests > 0 && !ended_) || task.kind == TaskKind::recv) return;
   task.for_each_buffer([&](ConstBuffer& buffer) {
