@@ -114,7 +114,8 @@ verbsmith::Column Borrowed::column(nb::handle values, const char* name) {
       return verbsmith::Column(verbsmith::Column::Strided{});  // numpy's are floats
     raise(PyExc_TypeError, std::string(name) + " must be a one-dimensional array of native integers");
   }
-  if (!nb::isinstance<nb::iterable>(values)) {
+  // A set has no order that could match the other columns'.
+  if (!nb::isinstance<nb::iterable>(values) || PyAnySet_Check(values.ptr())) {
     if (PyIndex_Check(values.ptr()) != 0) return to_cell(values, name, 0);
     raise(PyExc_TypeError,
           std::string(name) + " must be an integer or an array of them, not " + type_name_of(values));

@@ -72,6 +72,7 @@ def test_bad_input_is_named_and_nothing_moves(ends):
             ((local, remote, [0, 1.0], 0, 1), TypeError, "row 1 of local_offsets .* not float"),
             ((local, remote, 0, np.zeros(2), 1), TypeError, "remote_offsets must be .* integers"),
             ((local, remote, 0, np.zeros((2, 2), int), 1), TypeError, "one-dimensional"),
+            ((local, remote, {1, 0}, [0, 1], 1), TypeError, "local_offsets must be .* not set"),
             ((local, remote, 0, 0), TypeError, "lengths must be"),
             ((local, remote), TypeError, "need local_offsets"),
             ((local,), TypeError, "pairs"),
