@@ -83,7 +83,7 @@ class Meters:
         return int(counts.splitlines()[-1].split()[0])
 
     def ucx(self, test: str, size: int, count: int, in_heap: bool = False) -> float:
-        """UCX allocates the buffers in shared memory, unless they are to be `in_heap`, as a program's own are."""
+        """UCX allocates the buffers in shared memory, unless they are `in_heap`, as a program's own are."""
         memory = ["UCX_ALLOC_PRIO=heap"] if in_heap else []
         program = ["env", "UCX_TLS=posix,cma,self", *memory, "ucx_perftest"]
         output = self._converse(program, "-t", test, "-s", size, "-n", count, "-w", count // 10, "-vf")

@@ -98,8 +98,9 @@ Posted try_submit_batch(ibv_qp_ex* qp, BatchState& state, const char* problem, B
 inline const char* dc_problem(const BatchState& state, const DcDestination& destination) noexcept {
   if (destination.route == nullptr) return "a request on a DC initiator has no target: add .to(...)";
   if (destination.target > 0xffffff) return "the number of a DC target must fit 24 bits";
-  return destination.stream < state.dc_streams ? nullptr
-                                               : "the DC initiator was not created with that stream";
+  return destination.stream == 0 || destination.stream < state.dc_streams
+             ? nullptr
+             : "the DC initiator was not created with that stream";
 }
 
 /// Throws EINVAL for a header that `state` says would be refused.

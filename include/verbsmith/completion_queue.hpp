@@ -29,9 +29,15 @@ struct CqOptions {
 namespace detail {
 [[noreturn, gnu::cold]] void throw_poll_failure(ibv_cq* cq, int result);
 
+/// Tells the compiler what it cannot know of a call into the provider.
+[[gnu::always_inline]] inline void assume(bool fact) noexcept {
+  if (!fact) __builtin_unreachable();
+}
+
 inline std::size_t poll_into(ibv_cq* cq, ibv_wc* entries, std::size_t capacity) {
   const int count = ibv_poll_cq(cq, static_cast<int>(capacity), entries);
   if (count < 0) throw_poll_failure(cq, count);
+  assume(static_cast<std::size_t>(count) <= capacity);
   return static_cast<std::size_t>(count);
 }
 }  // namespace detail
@@ -128,15 +134,14 @@ class CompletionQueue : public Handle<CompletionQueue, ibv_cq> {
 
  private:
   [[nodiscard]] ibv_cq* pollable() const {
-    if (plain_.allows(native_)) [[likely]]
-      return native();
-    detail::release_cq_lock();
     checked();
+    if (detail::holds_cq_lock() && !is_plain_) [[unlikely]]
+      detail::pause_poll();
     return polled_;
   }
 
   ibv_cq* polled_ = nullptr;  ///< `native()`, or its stand-in on mlx5's direct data path
-  detail::Shortcut plain_;    ///< no extended poll can hold up a poll of this CQ
+  bool is_plain_ = false;     ///< no extended poll can hold up a poll of this CQ
 };
 
 }  // namespace verbsmith

@@ -25,16 +25,14 @@ struct ExtendedCqOptions {
 };
 
 namespace detail {
+/// For a handle that is not empty.
+inline PollState& poll_state_of(const ExtendedCompletionQueue& cq) noexcept;
+
 [[noreturn, gnu::cold]] void throw_missing_field(const char* field);
 [[noreturn, gnu::cold]] void throw_out_of_order(const char* message);
 [[noreturn, gnu::cold, gnu::noinline]] inline void end_failed_poll(ibv_cq_ex* cq, int result) {
   ibv_end_poll(cq);
   throw_poll_failure(ibv_cq_ex_to_cq(cq), result);
-}
-
-/// Tells the compiler that a call into the provider has left the library's state alone.
-[[gnu::always_inline]] inline void assume(bool fact) noexcept {
-  if (!fact) __builtin_unreachable();
 }
 
 /// These two leave the device's batch open exactly if they return true.
@@ -340,11 +338,12 @@ class ExtendedCompletionQueue : public CompletionQueue {
   }
 
  private:
+  friend detail::PollState& detail::poll_state_of(const ExtendedCompletionQueue& cq) noexcept;
+
   /// Begins a batch of the device's.
   [[nodiscard]] bool step(ibv_poll_cq_attr attributes) const {
     detail::PollState& state = *state_;
-    if ((detail::locking_poll != nullptr || detail::locking_steps != nullptr) && state.steps_pause)
-        [[unlikely]]
+    if (detail::holds_cq_lock() && state.steps_pause) [[unlikely]]
       detail::pause_others(state);
     state.entry = nullptr;
     if (!detail::first_entry(native_ex(), attributes)) return false;
@@ -364,5 +363,9 @@ class ExtendedCompletionQueue : public CompletionQueue {
 
   detail::PollState* state_ = nullptr;
 };
+
+namespace detail {
+inline PollState& poll_state_of(const ExtendedCompletionQueue& cq) noexcept { return *cq.state_; }
+}  // namespace detail
 
 }  // namespace verbsmith

@@ -9,6 +9,7 @@
 #include <infiniband/verbs.h>
 
 #include <cstdint>
+#include <utility>
 
 namespace verbsmith::detail {
 
@@ -46,6 +47,7 @@ struct PollState {
   /// The program's code runs between two steps, on any thread, and may never come to `end_poll`. So where
   /// other calls need the CQ's lock, each step pauses.
   bool steps_pause = false;
+  bool steps_keep_lock = false;  ///< they would pause, but need not while no call is concurrent
   bool posts_take_lock = false;
   VendorFields (*read_vendor_fields)(ibv_cq_ex*) noexcept = nullptr;
 
@@ -79,15 +81,21 @@ extern constinit PollState* locking_steps;
 void pause_poll() noexcept;
 void pause_poll_for_post() noexcept;
 
+/// With one branch for both, since each post and poll asks.
+inline bool holds_cq_lock() noexcept {
+  return (reinterpret_cast<std::uintptr_t>(locking_poll) | reinterpret_cast<std::uintptr_t>(locking_steps)) !=
+         0;
+}
+
 /// Comes before any call in which a provider may take a CQ's lock, and before a sleep.
 inline void release_cq_lock() noexcept {
-  if (locking_poll != nullptr || locking_steps != nullptr) [[unlikely]]
+  if (holds_cq_lock()) [[unlikely]]
     pause_poll();
 }
 
 /// The same before a post, for which most providers and some CQs need no pause.
 inline void release_cq_lock_for_post() noexcept {
-  if (locking_poll != nullptr || locking_steps != nullptr) [[unlikely]]
+  if (holds_cq_lock()) [[unlikely]]
     pause_poll_for_post();
 }
 
@@ -100,6 +108,29 @@ void abandon(LoopPoll& poll) noexcept;
 void pause_step(PollState& state) noexcept;
 /// Comes before a step begins the device's batch. Throws EDEADLK if a loop of this thread locks the CQ.
 void pause_others(const PollState& state);
+
+// A binding's usual steps, in a fraction of the instructions: with no concurrent caller, no loop is open
+// either.
+
+/// True if `start_in_turn` may stand for `start_poll`.
+inline bool can_start_in_turn(const PollState& state) noexcept {
+  return !state.in_batch && state.steps_keep_lock && concurrent_callers == 0 && locking_steps == nullptr;
+}
+/// Returns what ibv_start_poll does.
+inline int start_in_turn(PollState& state, ibv_poll_cq_attr* attributes) noexcept {
+  const int result = ibv_start_poll(state.cq, attributes);
+  if (result != 0) return result;
+  state.in_batch = true;
+  state.entry = state.cq;
+  locking_steps = &state;
+  return 0;
+}
+/// `end_poll` for the `locking_steps`.
+inline void end_in_turn() noexcept {
+  PollState& state = *std::exchange(locking_steps, nullptr);
+  state.in_batch = false;
+  ibv_end_poll(std::exchange(state.entry, nullptr));
+}
 
 /// Ends this thread's polls of a CQ that is about to be destroyed.
 void end_polls(PollState& state) noexcept;

@@ -83,7 +83,32 @@ void def_reader(const char* name) {
   def(name, [](Extended self) { return (self->latest().*read)(); });
 }
 
+const Layout* poll_attr_layout = nullptr;
+
+[[gnu::always_inline]] inline PyObject* start_poll_fast(PyObject* self, PyObject* const* arguments) {
+  const auto& attributes = *reinterpret_cast<Object*>(arguments[0]);
+  const Box* box = reinterpret_cast<Resource*>(self)->box;
+  if (Py_TYPE(arguments[0]) != poll_attr_layout->python_class || attributes.size == 0 || !box) return nullptr;
+  const auto* cq = static_cast<ExtendedCompletionQueue*>(box->find_exactly(&tag_of<ExtendedCompletionQueue>));
+  if (!cq) return nullptr;
+  verbsmith::detail::PollState& state = verbsmith::detail::poll_state_of(*cq);
+  if (!can_start_in_turn(state)) return nullptr;
+  const int result = start_in_turn(state, reinterpret_cast<ibv_poll_cq_attr*>(attributes.data));
+  if (result != 0 && result != ENOENT)
+    verbsmith::detail::throw_poll_failure(ibv_cq_ex_to_cq(state.cq), result);
+  return to_python(result);
+}
+
+[[gnu::always_inline]] inline PyObject* end_poll_fast(PyObject* self, PyObject* const* /*arguments*/) {
+  const verbsmith::detail::PollState* state = verbsmith::detail::locking_steps;
+  const auto& cq = *reinterpret_cast<Object*>(self);
+  if (!state || static_cast<void*>(state->cq) != cq.data || cq.size == 0) return nullptr;
+  verbsmith::detail::end_in_turn();
+  Py_RETURN_NONE;
+}
+
 void bind_extended_queue() {
+  poll_attr_layout = &layout_of<ibv_poll_cq_attr>();
   verbsmith::detail::concurrent_callers = 0;  // the GIL has Python's threads take turns
   def("CQEX._create_", [](Resource& self, Context& context, ibv_cq_init_attr_ex& given,
                           CompletionChannel* channel, ProtectionDomain* parent_domain) {
@@ -91,11 +116,11 @@ void bind_extended_queue() {
     const ibv_cq_init_attr_ex attributes = links.of_cq(given, channel, parent_domain);
     show(self, hold<CompletionQueue>(self, context.create_extended_cq(attributes, links.take())).native_ex());
   });
-  def("CQEX.start_poll", [](Extended self, ibv_poll_cq_attr* attributes) {
+  def_fast<start_poll_fast>("CQEX.start_poll", [](Extended self, ibv_poll_cq_attr* attributes) {
     return self->start_poll(attributes ? *attributes : ibv_poll_cq_attr{}) ? 0 : ENOENT;
   });
   def("CQEX.poll_next", [](Extended self) { return self->next_poll() ? 0 : ENOENT; });
-  def("CQEX.end_poll", [](Extended self) { self->end_poll(); });
+  def_fast<end_poll_fast>("CQEX.end_poll", [](Extended self) { self->end_poll(); });
   def("CQEX.check", [](Extended self) { self->current().check(); });
   def_reader<&CompletionView::opcode>("CQEX.read_opcode");
   def_reader<&CompletionView::vendor_error>("CQEX.read_vendor_err");

@@ -109,7 +109,7 @@ CompletionQueue::CompletionQueue(std::shared_ptr<Resource> resource) noexcept : 
   if (!*this) return;
   const auto& state = Internals::state<CqState>(*this);
   polled_ = state.bypass ? state.bypass->stand_in() : native();
-  if (!state.bypass && !state.polls_must_pause()) plain_.allow(native_);
+  is_plain_ = !state.bypass && !state.polls_must_pause();
 }
 
 Context CompletionQueue::context() const { return parent_of<Context>(*this, live(*this)->context); }

@@ -117,7 +117,7 @@ bool restart(LoopPoll& poll) {
 }
 
 void pause_step(PollState& state) noexcept {
-  if (concurrent_callers != 0 || state.cq_for_loops == nullptr) return pause_steps(state);
+  if (concurrent_callers != 0 || !state.steps_keep_lock) return pause_steps(state);
   locking_steps = &state;
 }
 

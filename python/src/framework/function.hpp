@@ -89,7 +89,8 @@ struct Thunks<Lambda, Result (Lambda::*)(Parameters...) const> {
     }
   }
 
-  static PyObject* call(PyObject* self, PyObject* const* arguments, Py_ssize_t count, PyObject* names) {
+  [[gnu::noinline]] static PyObject* call(PyObject* self, PyObject* const* arguments, Py_ssize_t count,
+                                          PyObject* names) {
     const Function& called = *function;
     const std::size_t given = count + 1;
     if (names || given < called.required || given > called.quick_positional) [[unlikely]] {
@@ -105,6 +106,17 @@ struct Thunks<Lambda, Result (Lambda::*)(Parameters...) const> {
     } catch (...) {
       return set_python_error(called.failure);
     }
+  }
+
+  template <auto fast_path>
+  static PyObject* call_fast(PyObject* self, PyObject* const* arguments, Py_ssize_t count, PyObject* names) {
+    try {
+      const bool is_usual = names == nullptr && count + 1 == sizeof...(Parameters);
+      if (PyObject* result = is_usual ? fast_path(self, arguments) : nullptr) return result;
+    } catch (...) {
+      return set_python_error(function->failure);
+    }
+    return call(self, arguments, count, names);
   }
 
   static PyObject* construct(PyObject* type, PyObject* const* arguments, std::size_t count, PyObject* names) {
@@ -130,6 +142,17 @@ struct Thunks<Lambda, Result (Lambda::*)(Parameters...) const> {
 template <typename Lambda>
 void def(const char* name, Lambda /*body*/) {
   register_function(name, detail::Thunks<Lambda>::describe());
+}
+
+/// The same for a method so short that the conversions would outweigh it. A call that has every argument by
+/// position goes to `fast_path(self, arguments)` first, which returns null, with nothing done, to pass it on.
+template <auto fast_path, typename Lambda>
+void def_fast(const char* name, Lambda /*body*/) {
+  Function& function = detail::Thunks<Lambda>::describe();
+  function.bare = nullptr;
+  function.definition.ml_meth = reinterpret_cast<PyCFunction>(
+      reinterpret_cast<void (*)()>(detail::Thunks<Lambda>::template call_fast<fast_path>));
+  register_function(name, function);
 }
 
 /// Implements an attribute that Python declares with `accessor()`.

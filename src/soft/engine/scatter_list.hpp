@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <cstring>
 #include <span>
 
@@ -38,6 +40,21 @@ inline bool copy_in(const Extent& to, Bytes from, RemotePayload* remote) noexcep
   const race_detector::Dma dma;
   std::memmove(to.data, from.data(), from.size());
   return true;
+}
+
+/// The same for an RDMA write, whose target may watch its last bytes: those come last.
+inline bool write_in_order(const Extent& to, Bytes from, RemotePayload* remote) noexcept {
+  // A program that sees this write may count on all earlier messages.
+  std::atomic_thread_fence(std::memory_order_release);
+  if (from.size() <= ordered_tail || remote != nullptr ||
+      (to.mapping != nullptr && to.mapping->orders_writes()))
+    return copy_in(to, from, remote);
+  std::array<std::byte, ordered_tail> last{};
+  const std::size_t lead = from.size() - last.size();
+  std::memcpy(last.data(), &from[lead], last.size());
+  if (!copy_in(to, from.first(lead), nullptr)) return false;
+  std::atomic_thread_fence(std::memory_order_release);
+  return copy_in({to.data + lead, to.mapping}, last, nullptr);
 }
 
 inline bool copy_out(const Extent& from, std::span<std::byte> to) noexcept {

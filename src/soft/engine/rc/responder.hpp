@@ -55,6 +55,9 @@ class Responder final : private ReceiveWaiter {
             .source = qp_.number()};
   }
 
+  [[nodiscard]] inline bool is_whole_and_next(const Header& header) const noexcept;
+  inline void acknowledge_fast(const Packet& packet) noexcept;
+  [[gnu::noinline]] void receive_write(const Packet& packet) noexcept;
   /// With `is_checked` it serves memory that a checker maps.
   template <bool is_checked>
   inline bool receive_fast(const Packet& packet) noexcept;

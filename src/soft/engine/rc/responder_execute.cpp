@@ -10,21 +10,6 @@ namespace {
 
 bool is_last(const Header& header) noexcept { return header.offset + header.length == header.total; }
 
-bool write_in_order(const Extent& to, const Packet& packet) noexcept {
-  const Bytes from = packet.payload;
-  // A program that sees this write may count on all earlier messages.
-  std::atomic_thread_fence(std::memory_order_release);
-  if (from.size() <= ordered_tail || packet.remote != nullptr ||
-      (to.mapping != nullptr && to.mapping->orders_writes()))
-    return copy_in(to, from, packet.remote);
-  std::array<std::byte, ordered_tail> last{};
-  const std::size_t lead = from.size() - last.size();
-  std::memcpy(last.data(), &from[lead], last.size());
-  if (!copy_in(to, from.first(lead), nullptr)) return false;
-  std::atomic_thread_fence(std::memory_order_release);
-  return copy_in({to.data + lead, to.mapping}, last, nullptr);
-}
-
 /// Returns what the word held.
 template <typename Word>
 Word apply_masked(PacketType type, std::byte* place, const MaskedOperands& operands) noexcept {
@@ -155,7 +140,7 @@ Syndrome Responder::execute_write(const Packet& packet, const Target& target) no
   }
   const bool completes = is_last(header) && header.has(Header::with_immediate);
   if (completes && !inbound_.claim(qp_, target.srq)) return wait_for_receive(target);
-  if (extent && !write_in_order(extent, packet)) {
+  if (extent && !write_in_order(extent, packet.payload, packet.remote)) {
     return packet.is_lost() ? Syndrome::resend : Syndrome::access_error;
   }
   if (completes) inbound_.complete(qp_, header);

@@ -1,17 +1,30 @@
-// The fast path for the commonest packet: a whole send, in sequence, into a receive of one SGE. It changes
-// nothing until it is sure to succeed, and leaves every other case, and every error, to the general path.
+// The fast paths for the commonest packets: a whole send, in sequence, into a receive of one SGE, and a whole
+// write. They change nothing until they are sure to succeed, and leave every other case, and every error, to
+// the general path.
 #include "soft/engine/rc/responder.hpp"
 
 namespace verbsmith::soft {
+
+bool Responder::is_whole_and_next(const Header& header) const noexcept {
+  return has_fast_path_ && header.psn == expected_psn_ && header.mtu == qp_.attributes().path_mtu &&
+         header.total == header.length && (header.offset | received_) == 0 && !has_sent_nak_;
+}
+
+void Responder::acknowledge_fast(const Packet& packet) noexcept {
+  const bool owes_nothing_else = packet.allows_immediate_ack && !reply_ && responses_.empty();
+  if (Path* path = owes_nothing_else ? qp_.cached_path() : nullptr) {
+    path->acknowledge(reply_header(Syndrome::ack), packet.header.has(Header::ack_request));
+  } else {
+    acknowledge_message(packet.header);
+  }
+}
 
 template <bool is_checked>
 bool Responder::receive_fast(const Packet& packet) noexcept {
   const Header& header = packet.header;
   const std::uint32_t length = header.length;
-  if (!has_fast_path_ || header.type != PacketType::send || header.psn != expected_psn_ ||
-      header.mtu != qp_.attributes().path_mtu || header.total != length || (header.offset | received_) != 0 ||
-      header.has(Header::with_invalidate | Header::single_copy) || has_sent_nak_ || inbound_.is_claimed())
-      [[unlikely]] {
+  if (header.type != PacketType::send || !is_whole_and_next(header) ||
+      header.has(Header::with_invalidate | Header::single_copy) || inbound_.is_claimed()) [[unlikely]] {
     return false;
   }
   Srq* srq = qp_.srq();
@@ -61,14 +74,28 @@ bool Responder::receive_fast(const Packet& packet) noexcept {
                                                  .src_qp = header.source,
                                                  .wc_flags = has_immediate ? unsigned{IBV_WC_WITH_IMM} : 0};
   cq.publish(header.has(Header::solicited));
-
-  const bool owes_nothing_else = packet.allows_immediate_ack && !reply_ && responses_.empty();
-  if (Path* path = owes_nothing_else ? qp_.cached_path() : nullptr) {
-    path->acknowledge(reply_header(Syndrome::ack), header.has(Header::ack_request));
-  } else {
-    acknowledge_message(header);
-  }
+  acknowledge_fast(packet);
   return true;
+}
+
+[[gnu::flatten]] void Responder::receive_write(const Packet& packet) noexcept {
+  const Header& header = packet.header;
+  const std::uint32_t length = header.length;
+  const bool is_plain = is_whole_and_next(header) && length != 0 &&
+                        !header.has(Header::with_immediate | Header::single_copy) &&
+                        allows(IBV_ACCESS_REMOTE_WRITE);
+  const Extent to = is_plain ? qp_.memory_access().remote(header.key, qp_.number(), IBV_ACCESS_REMOTE_WRITE,
+                                                          header.address, length)
+                             : Extent{};
+  if (!to || to.mapping != nullptr) return receive_general(packet);
+
+  write_in_order(to, packet.payload, nullptr);
+  const std::uint32_t packets = psn_count(length, header.mtu);
+  expected_psn_ = (expected_psn_ + packets) & psn_mask;
+  qp_.traffic().count_received(packets, length);
+  qp_.engine().note_traffic();
+  has_receive_to_announce_ = false;
+  acknowledge_fast(packet);
 }
 
 [[gnu::flatten]] bool Responder::receive_checked(const Packet& packet) noexcept {
@@ -76,7 +103,8 @@ bool Responder::receive_fast(const Packet& packet) noexcept {
 }
 
 [[gnu::flatten]] void Responder::receive(const Packet& packet) noexcept {
-  if (!receive_fast<false>(packet)) receive_general(packet);
+  if (receive_fast<false>(packet)) return;
+  packet.header.type == PacketType::write ? receive_write(packet) : receive_general(packet);
 }
 
 }  // namespace verbsmith::soft
