@@ -109,7 +109,7 @@ def test_single_calls_use_it_too(card):
     qp = card.loopback()
     qp.post_recv(RecvWR(1, 1, [SGE(card.mr.buf + 512, 8, card.mr.lkey)]))
     qp.post_send(SendWR(2, num_sge=1, sg=[SGE(card.mr.buf, 8, card.mr.lkey)]))
-    assert {card.cq.wait(timeout=20).wr_id for _ in range(2)} == {1, 2}
+    assert set(card.completions(2)["wr_id"]) == {1, 2}
     assert card.mr.read(8, 512) == DATA[:8]
 
 
