@@ -110,7 +110,7 @@ void bind_posting() {
   });
   def("QP.try_post_send", [](Pair& self, SendRequest& first) {
     self.check_no_batch();
-    link(first, self.type() == QpType::ud);
+    link(first, self.sends_datagrams());
     retain(self, first);
     return self.try_post(first.native()).count;
   });

@@ -88,8 +88,10 @@ def test_a_plain_srd_qp_sends_and_needs_an_address():
     cq = CQ(receiver.context, 8)
     qp = ready(efa.SRDQP(receiver.pd, QPInitAttr(e.IBV_QPT_DRIVER, scq=cq, rcq=cq, cap=QPCap())))
     request = SendWR(num_sge=1, sg=[receiver.sge])
-    with pytest.raises(PyverbsUserError, match="set_wr_ud"):
-        qp.post_send(request)
+    request.set_wr_rdma(1, 8)  # its address lies where a route would
+    for post in qp.post_send, qp.try_post_send:
+        with pytest.raises(PyverbsUserError, match="set_wr_ud"):
+            post(request)
     with pytest.raises(PyverbsUserError, match="pass ah"):
         qp.post_send_many(0, 0, 0)
     request.set_wr_ud(receiver.route(), receiver.qp.qp_num, QKEY)
