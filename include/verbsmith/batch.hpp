@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <type_traits>
 #include <utility>
 
 #include "verbsmith/address_handle.hpp"
@@ -229,6 +230,10 @@ class Batch {
       has_target_ = true;
       return std::move(*this);
     }
+    /// A temporary route would be gone before the request is built.
+    template <std::convertible_to<DcDestination> Target>
+      requires(std::is_class_v<Target> && !std::is_trivially_destructible_v<Target>)
+    void to(Target&&) && = delete;
     /// Names the receiver's SRQ by its `number()`. Required on an XRC QP, except to bind or invalidate.
     Request&& to_srq(std::uint32_t number) && noexcept {
       remote_srq_ = number;

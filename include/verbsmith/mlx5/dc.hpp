@@ -160,9 +160,10 @@ class DcRoute {
   /// The address handle.
   [[nodiscard]] const AddressHandle& port() const noexcept { return port_; }
   /// For `.to(...)`, on a stream of an initiator that has streams.
-  [[nodiscard]] DcDestination stream(std::uint16_t stream) const noexcept {
+  [[nodiscard]] DcDestination stream(std::uint16_t stream) const& noexcept {
     return {port_.native(), key_, target_, stream};
   }
+  void stream(std::uint16_t) const&& = delete;
   /// The same on stream 0, so that `.to(route)` works.
   operator DcDestination() const noexcept { return stream(0); }
 

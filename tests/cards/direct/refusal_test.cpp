@@ -3,6 +3,10 @@
 namespace verbsmith::test {
 namespace {
 
+template <typename Qp>
+constexpr bool has_batches = requires { std::declval<Qp>().batch(); };
+static_assert(has_batches<mlx5::DirectQp&> && !has_batches<mlx5::DirectQp>);
+
 TEST_F(Direct, AFullQueueRefusesAndLosesNothing) {
   const mlx5::DirectQp qp = connected_qp();
   const QpCapacity granted = qp.capacity();

@@ -3,6 +3,13 @@
 namespace verbsmith::test {
 namespace {
 
+template <typename Route>
+constexpr bool is_a_target = requires(Batch batch) { batch.send(Slice()).to(std::declval<Route>()); };
+template <typename Route>
+constexpr bool has_streams = requires { std::declval<Route>().stream(1); };
+static_assert(is_a_target<mlx5::DcRoute&> && is_a_target<DcDestination> && !is_a_target<mlx5::DcRoute>);
+static_assert(has_streams<mlx5::DcRoute&> && !has_streams<mlx5::DcRoute>);
+
 class Dc : public OnMlx5 {
  protected:
   Status write(const mlx5::DcInitiator& from, const DcDestination& to, std::size_t offset = 1024) const {
@@ -57,7 +64,8 @@ TEST_F(Dc, AWrongKeyFailsTheInitiatorUntilItIsRestarted) {
 
 TEST_F(Dc, AFailedStreamLeavesTheOthersRunning) {
   const mlx5::DcInitiator initiator = mlx5::create_dc_initiator(pd, {.streams = 2, .max_failed_streams = 2});
-  EXPECT_EQ(write(initiator, route_with_wrong_key().stream(500)), Status::remote_access_error);
+  const mlx5::DcRoute wrong = route_with_wrong_key();
+  EXPECT_EQ(write(initiator, wrong.stream(500)), Status::remote_access_error);
   EXPECT_EQ(write(initiator, route.stream(500)), Status::flushed);
   EXPECT_EQ(write(initiator, route.stream(1)), Status::success);
   EXPECT_ERROR(mlx5::reset_stream(initiator, 1), EINVAL, "may not have failed");
@@ -98,8 +106,9 @@ TEST_F(Dc, ASmallMessageReachesARegionWithAnIova) {
   const mlx5::DcInitiator initiator = mlx5::create_dc_initiator(pd);
   late.srq().post_recv(relocated.slice());
   fill(bytes(0, 8), 4);
+  const mlx5::DcRoute to_late(route.port(), late.address());
   auto batch = initiator.batch();
-  batch.send(memory.slice(0, 8)).to(mlx5::DcRoute(route.port(), late.address()));
+  batch.send(memory.slice(0, 8)).to(to_late);
   batch.submit();
   late.recv_cq().wait(patience).check();
   EXPECT_TRUE(holds(relocated.bytes().first(8), 4));

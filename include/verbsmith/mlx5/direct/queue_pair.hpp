@@ -35,7 +35,8 @@ class DirectQp : public QueuePair, public DirectRequests<DirectQp> {
 
   /// Opens a batch, whose requests share one doorbell. Until it is submitted or dropped, post no other send
   /// to the QP: that would submit the batch's requests so far. Throws: EBADF if the handle is empty.
-  [[nodiscard]] DirectBatch batch() const;
+  [[nodiscard]] DirectBatch batch() const&;
+  void batch() const&& = delete;
 
   /// Posts a chain to a DC initiator, with one target for each request. If one is refused, those before it
   /// stay posted. Throws: PostError, with the position of that request. EINVAL for too few targets, or one
@@ -101,7 +102,7 @@ class DirectBatch : public DirectRequests<DirectBatch> {
   const DirectQp& qp_;
 };
 
-inline DirectBatch DirectQp::batch() const {
+inline DirectBatch DirectQp::batch() const& {
   checked();
   return DirectBatch(*this);
 }
