@@ -90,6 +90,11 @@ void note_scatter(QpResource& qp, const ibv_qp_init_attr_ex& attributes) {
   if (const auto srq = qp.ancestor(attributes.srq)) static_cast<SrqResource&>(*srq).scatters_receives = true;
 }
 
+/// libmlx5 grants -4 bytes to a QP whose entries have no room for data.
+void correct_inline_limit(ibv_qp_cap& granted) {
+  if (granted.max_inline_data > INT32_MAX) granted.max_inline_data = 0;
+}
+
 /// Null unless the library itself drives one of the queues that the QP uses.
 std::unique_ptr<QpBypass> bypass_for(QpResource& qp, const ibv_qp_init_attr_ex& attributes) {
   for (const ibv_cq* native : {attributes.send_cq, attributes.recv_cq}) {
@@ -218,6 +223,7 @@ QueuePair detail::create_qp_with(const QpCreator& creator, const Context& contex
     attributes.cap.max_recv_sge = 1;
   const Scatter scatter = scatter_for(creator, context.native(), attributes);
   if (ibv_qp* qp = create(creator, context.native(), attributes, scatter)) {
+    correct_inline_limit(attributes.cap);
     std::shared_ptr<Resource> resource = wrap(qp, Ownership::owned, with(std::move(parents), context));
     const bool is_extended = asks_for(attributes, IBV_QP_INIT_ATTR_SEND_OPS_FLAGS);
     auto& state = static_cast<QpResource&>(*resource);
@@ -361,6 +367,7 @@ QpQuery QueuePair::query(int mask) const {
   ibv_qp* qp = live(*this);
   QpQuery result{};
   check(verbs().query_qp(qp, &result.attributes, mask, &result.creation), qp->context, "query a QP");
+  for (ibv_qp_cap* granted : {&result.attributes.cap, &result.creation.cap}) correct_inline_limit(*granted);
   return result;
 }
 

@@ -78,6 +78,14 @@ TEST_F(Direct, ItsEntriesNeverOverrunARingThatWasMadeForSmallerOnes) {
   }
 }
 
+TEST_F(Direct, AQpWithoutSlicesPosts) {
+  const mlx5::DirectQp qp = make_qp({4, 4, 0, 1, 0});
+  EXPECT_EQ(qp.capacity().max_inline_data, 0U);
+  connect(qp, peer.qp);
+  qp.post_write({}, remote);
+  next(cq).check();
+}
+
 TEST_F(Direct, TheCqMustHoldWhatItsQueuesCouldComplete) {
   mlx5::DirectQp first = make_qp({64, 128});
   EXPECT_ERROR(make_qp({64, 128}), EINVAL, "could overrun", "255");

@@ -125,5 +125,21 @@ TEST_F(Keys, ARequestThatTheQpLacksIsRefused) {
   EXPECT_ERROR(void(mlx5::Batch(pd.create_qp({.operations = Operations::send}))), EINVAL, "direct verbs");
 }
 
+// libmlx5 would write any number of strides into its entry.
+TEST_F(Keys, AQpWithoutSlicesHasNoRoomForALayout) {
+  const CompletionQueue cq = context.create_cq();
+  ibv_qp_init_attr_ex attributes{.send_cq = cq.native(),
+                                 .recv_cq = cq.native(),
+                                 .cap = {.max_send_wr = 1},
+                                 .qp_type = IBV_QPT_RC,
+                                 .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+                                 .pd = pd.native()};
+  const mlx5dv_qp_init_attr own{.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS,
+                                .send_ops_flags = MLX5DV_QP_EX_WITH_MKEY_CONFIGURE};
+  qp = mlx5::create_qp(context, attributes, &own, {pd, cq});
+  const std::vector strides(6, mlx5::Stride{memory.slice(), 8, 8});
+  EXPECT_ERROR(try_to_configure({.interleaved = strides, .rounds = 1}), EINVAL, "room for 0");
+}
+
 }  // namespace
 }  // namespace verbsmith::test
