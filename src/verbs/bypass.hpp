@@ -21,6 +21,8 @@ class QpBypass {
   [[nodiscard]] virtual ibv_qp* stand_in() noexcept = 0;
   /// If not, only its receives pass the provider by.
   [[nodiscard]] virtual bool has_sends() const noexcept = 0;
+  /// The requests that its own send queue holds, which may be fewer than the provider granted.
+  [[nodiscard]] virtual std::uint32_t send_depth() const noexcept = 0;
   /// Comes after each change of the QP's state.
   virtual void follow_state() = 0;
   /// Calls `destroy_qp` while no poll can reach the rings, and returns its result.

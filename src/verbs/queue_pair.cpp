@@ -243,6 +243,7 @@ QueuePair detail::create_qp_with(const QpCreator& creator, const Context& contex
       // The provider's builders would write to the send queue behind the library's back.
       state.extended = nullptr;
       state.batches.direct_verbs = nullptr;
+      attributes.cap.max_send_wr = state.batches.capacity->max_send_wr = state.bypass->send_depth();
     }
     return QueuePair(std::move(resource));
   }
@@ -367,7 +368,11 @@ QpQuery QueuePair::query(int mask) const {
   ibv_qp* qp = live(*this);
   QpQuery result{};
   check(verbs().query_qp(qp, &result.attributes, mask, &result.creation), qp->context, "query a QP");
-  for (ibv_qp_cap* granted : {&result.attributes.cap, &result.creation.cap}) correct_inline_limit(*granted);
+  const auto& bypass = Internals::state<QpResource>(*this).bypass;
+  for (ibv_qp_cap* granted : {&result.attributes.cap, &result.creation.cap}) {
+    correct_inline_limit(*granted);
+    if (bypass && bypass->has_sends()) granted->max_send_wr = bypass->send_depth();
+  }
   return result;
 }
 

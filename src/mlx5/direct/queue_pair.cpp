@@ -95,6 +95,11 @@ void Qp::take_sends(const mlx5dv_qp& rings, const ibv_qp_init_attr_ex& attribute
   sends.common_flags = attributes.sq_sig_all != 0 ? MLX5_WQE_CTRL_CQ_UPDATE : 0;
   // libmlx5 sizes the ring for the operations that the QP was created with, which may be fewer than ours.
   send_depth_ = std::min(attributes.cap.max_send_wr, rings.sq.wqe_cnt / largest_entry(sends));
+  if (send_depth_ == 0 && attributes.cap.max_send_wr != 0) {
+    throw Error(EINVAL,
+                "the QP's send queue is too small for the direct data path: raise max_send_wr, or add "
+                "write to its operations");
+  }
   for_sends_.make(*send_cq_, send_depth_, "the send queue");
 }
 

@@ -78,6 +78,7 @@ class Qp final : public QpBypass {
 
   ibv_qp* stand_in() noexcept override { return &stand_in_; }
   [[nodiscard]] bool has_sends() const noexcept override { return send_cq_ != nullptr; }
+  [[nodiscard]] std::uint32_t send_depth() const noexcept override { return send_depth_; }
   void follow_state() override;
   int destroy(const std::function<int()>& destroy_qp) noexcept override;
 

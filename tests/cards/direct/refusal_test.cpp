@@ -71,6 +71,9 @@ TEST_F(Direct, ItsEntriesNeverOverrunARingThatWasMadeForSmallerOnes) {
   };
   EXPECT_ERROR(post_all(), ENOMEM);
   ASSERT_GT(posted, 0U);
+  EXPECT_EQ(posted, qp.capacity().max_send_wr);
+  EXPECT_ERROR(pd.create_qp({.send_cq = cq, .capacity = {1, 1, 1, 1, 0}, .operations = Operations::send}),
+               EINVAL, "raise max_send_wr");
   batch.submit();
   for (std::uint64_t index = 0; index < posted; ++index) {
     next(cq).check();
