@@ -39,7 +39,7 @@ Admission detail::admit_request(ibv_qp_ex* qp, BatchState& state, Brought brough
   if (type == IBV_QPT_XRC_SEND) needed = Addressing::xrc;
   if (state.dc_streams != 0) needed = Addressing::dc;
 
-  if (needed == Addressing::datagram && !brought.has_destination) {
+  if (needed == Addressing::datagram && !brought.is_local && !brought.has_destination) {
     return {state.is_srd ? "a request on an SRD QP has no destination: add .to(...)"
                          : "a request on a UD QP has no destination: add .to(...)"};
   }
@@ -50,7 +50,7 @@ Admission detail::admit_request(ibv_qp_ex* qp, BatchState& state, Brought brough
     return {no_room};
   }
   if (!state.is_shared) state.admits.store(needed, std::memory_order_relaxed);
-  return {nullptr, brought.is_local && needed != Addressing::datagram ? Addressing::none : needed};
+  return {nullptr, brought.is_local ? Addressing::none : needed};
 }
 
 void detail::refuse_batch(ibv_qp_ex* qp, const char* problem) {

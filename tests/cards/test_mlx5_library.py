@@ -22,7 +22,7 @@ def with_libmlx5(rdma_core):
 
 
 def test_cpp(launcher, with_libmlx5):
-    assert "[  PASSED  ] 23 tests" in launcher.run(BUILD / "tests/cards/mlx5_verbs_tests", **with_libmlx5)
+    assert "[  PASSED  ] 24 tests" in launcher.run(BUILD / "tests/cards/mlx5_verbs_tests", **with_libmlx5)
 
 
 def test_python(launcher, with_libmlx5):

@@ -117,6 +117,17 @@ TEST_F(Keys, AHandMadeEntryRuns) {
   EXPECT_TRUE(holds(bytes(512, 40), 4));
 }
 
+TEST_F(Keys, AHandMadeEntryOnUdNeedsNoDestination) {
+  qp = mlx5::create_qp(pd, {.type = QpType::ud}, {.requests = mlx5::Requests::raw});
+  qp.activate();
+  mlx5_wqe_ctrl_seg entry{};
+  mlx5dv_set_ctrl_seg(&entry, 0, MLX5_OPCODE_NOP, 0, qp.number(), MLX5_WQE_CTRL_CQ_UPDATE, 1, 0, 0);
+  mlx5::Batch batch(qp);
+  batch.raw(std::as_bytes(std::span(&entry, 1))).id(6);
+  batch.submit();
+  EXPECT_EQ(sent(qp).check().id(), 6U);
+}
+
 // libmlx5 offers every builder once one is asked for, and then crashes in its copy.
 TEST_F(Keys, ARequestThatTheQpLacksIsRefused) {
   qp = connected({.requests = mlx5::Requests::raw});
