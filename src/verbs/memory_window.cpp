@@ -21,6 +21,10 @@ void bind_type_1(const QueuePair& qp, const MemoryWindow& window, ibv_mw_bind re
   live(qp);
   if (const auto& bypass = Internals::state<QpResource>(qp).bypass; bypass && bypass->has_sends())
     throw Error(EOPNOTSUPP, "cannot bind a memory window: the direct data path has no such request");
+  // libmlx5 would post an entry that fails a DC initiator.
+  const auto& state = Internals::state<QpResource>(qp);
+  if (state.batches.dc_streams != 0 || state.is_dc_target)
+    throw Error(EINVAL, "cannot bind a memory window of type 1 on a DC QP: use an RC or UC one");
   release_cq_lock_for_post();
   const int result = ibv_bind_mw(qp.native(), live(window), &request);
   if (result == 0) return;
