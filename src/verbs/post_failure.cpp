@@ -175,6 +175,11 @@ void QueuePair::fail(int result, const ibv_recv_wr& first, const ibv_recv_wr* re
 }
 
 void QueuePair::fail_unaddressed() const {
+  if (takes_only_batches_ && Internals::state<QpResource>(*this).bypass) {
+    throw Error(EINVAL, format("cannot post to QP {}: a DC initiator on the direct data path takes requests "
+                               "with a DirectRoute, or in Python the rows of post_send_many with ah",
+                               number()));
+  }
   if (takes_only_batches_) {
     throw Error(EINVAL, format("cannot post to QP {}: a DC initiator takes only batches, whose requests name "
                                "their targets",

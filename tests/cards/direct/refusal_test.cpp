@@ -49,6 +49,9 @@ TEST_F(Direct, ARouteMustSuitTheQp) {
   const mlx5::DcRoute route(pd, target.address());
   const mlx5::DirectQp initiator(mlx5::create_dc_initiator(pd, {.cq = cq}));
   EXPECT_ERROR(initiator.post_send({}), EINVAL, "needs a route");
+  auto ordinary = initiator.QueuePair::batch();
+  ordinary.send(memory.slice(0, 8)).to(route);
+  EXPECT_ERROR(ordinary.submit(), EINVAL, "DirectRoute");
   EXPECT_ERROR(initiator.post_send(mlx5::DirectRoute(route, 1), {}), EINVAL, "stream 1");
   EXPECT_ERROR(initiator.post_to({.opcode = IBV_WR_SEND}, {}), EINVAL, "more requests");
   EXPECT_ERROR(connected_qp().post_send(mlx5::DirectRoute(route), {}), EINVAL, "only a DC initiator");
