@@ -2,6 +2,7 @@
 #include <cstdlib>
 
 #include "verbs/qp_resource.hpp"
+#include "verbsmith/context.hpp"
 #include "verbsmith/queue_pair.hpp"
 #include "verbsmith/work_queue.hpp"
 
