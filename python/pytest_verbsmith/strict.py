@@ -40,7 +40,7 @@ class StrictRun:
         config.add_cleanup(patch.undo)
         patch.setenv("VERBSMITH_STRICT", "1")
         _switch_off(patch, config.getoption("rdma_strict_off"))
-        # Each worker of pytest-xdist has a file of its own, or it would take the others' reports for its tests'.
+        # Each worker of pytest-xdist has a file of its own, or it would blame its tests for others' reports.
         self._copy_to = os.environ.get("VERBSMITH_STRICT_JSON")
         self._file = tempfile.NamedTemporaryFile(prefix="verbsmith-strict-")  # noqa: SIM115 - closed below
         config.add_cleanup(self._file.close)

@@ -122,6 +122,8 @@ def run_shell(script, files, run, folder):
         elif is_used(name, script):
             compiler.build(compiler.program_source(file), folder / name.removesuffix(".cpp"))
     script = re.sub(r" &( +#.*)?$", " & await_server", script, flags=re.MULTILINE)
+    if "--card" in script:
+        script = f"unset VERBSMITH_DRIVER\n{script}"
     return run("bash", "-euo", "pipefail", "-c", SHELL.replace("SCRIPT", script))
 
 
@@ -195,7 +197,7 @@ def test_other_block_is_accounted_for(other):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+    prose = re.sub(r"```.*?```|`[^`\n]*`|<!--.*?-->", "", page.read_text(), flags=re.DOTALL)
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / path if path else page
         assert target.exists(), path

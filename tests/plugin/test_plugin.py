@@ -296,7 +296,7 @@ def test_strict_mode_fails_the_test_that_makes_a_mistake(run, monkeypatch):
             change_too_soon(rdma_qp_pair[0])
 
         def test_in_a_child(rdma_run):
-            listen = "i = CMID(AddrInfo(src='127.0.0.1', src_service='7471', port_space=0x106, flags=1)); i.listen()"
+            listen = "CMID(AddrInfo(src='127.0.0.1', src_service='0', port_space=0x106, flags=1)).listen()"
             imports = "from pyverbs.cmid import CMID, AddrInfo"
             rdma_run(sys.executable, "-c", f"{imports}; {listen}").wait()
 
@@ -307,7 +307,10 @@ def test_strict_mode_fails_the_test_that_makes_a_mistake(run, monkeypatch):
     result.stdout.fnmatch_lines(
         ["*strict: buffer-changed*", "*test_by_mistake*py:*", "*strict: loopback-listener*"]
     )
-    assert run(source, "--rdma-strict", "--rdma-strict-off=buffer-changed", "-k", "mistake").ret == 0
+    assert (
+        run(source, "--rdma-strict", "--rdma-strict-off=buffer-changed", "-k", "by_mistake and not child").ret
+        == 0
+    )
     result = run(source, "--rdma-strict", "--rdma-strict-off=typo")
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     result.stderr.fnmatch_lines(["*no rule 'typo'; it has buffer-changed, *"])

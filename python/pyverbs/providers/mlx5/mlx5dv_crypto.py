@@ -23,9 +23,11 @@ class _Bytes:
         self.size, self.name = size, name
 
     def decode(self, raw: bytes) -> bytes:
+        """What Python sees of the member."""
         return raw.rstrip(b"\0")
 
     def encode(self, value: Packed) -> bytes:
+        """What the member holds of a value."""
         return fitted(value, self.size, self.name)
 
 
@@ -33,9 +35,11 @@ class _Flag:
     """A C bool."""
 
     def decode(self, raw: int) -> bool:
+        """What Python sees of the member."""
         return bool(raw)
 
     def encode(self, value: bool) -> int:
+        """What the member holds of a value."""
         return int(whole(value, "The flag") != 0)
 
 

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 
 #include "soft/engine/cm/address.hpp"
 
@@ -44,14 +45,10 @@ struct Offer {
   std::uint8_t retry_count = 0;
   std::uint8_t rnr_retry_count = 0;  ///< for the other side's QP
   std::uint8_t srq = 0;
-  /// A request's path, which serves the way back too.
-  std::uint8_t traffic_class = 0;
-  std::uint8_t packet_life_time = 0;
-  std::uint16_t unused = 0;
 };
 
 struct Message {
-  static constexpr std::uint16_t current_version = 2;
+  static constexpr std::uint16_t current_version = 1;
   enum class Kind : std::uint8_t {
     request,
     reply,
@@ -74,6 +71,25 @@ struct Message {
   Address source;
   Address destination;
   PrivateData private_data{};
+};
+
+/// A request's path, which serves the way back too. It lies behind the room for the request's private data,
+/// where a release that knows nothing of it leaves zeros, so that the two still connect.
+struct RequestPath {
+  static constexpr std::size_t offset = private_room::datagram_request;
+
+  static std::optional<RequestPath> of(const Message& request) noexcept {
+    const PrivateData& data = request.private_data;
+    return data[offset] != 0 ? std::optional(RequestPath{data[offset + 1], data[offset + 2]}) : std::nullopt;
+  }
+  void add_to(Message& request) const noexcept {
+    request.private_data[offset] = 1;
+    request.private_data[offset + 1] = traffic_class;
+    request.private_data[offset + 2] = packet_life_time;
+  }
+
+  std::uint8_t traffic_class;
+  std::uint8_t packet_life_time;
 };
 
 }  // namespace verbsmith::soft::cm

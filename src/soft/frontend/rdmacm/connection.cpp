@@ -39,8 +39,6 @@ Offer make_offer(const Id& id, const rdma_conn_param& terms) {
   offer.qp_type = id.qp != nullptr ? id.qp->qp_type : id.qp_type;
   offer.srq = id.qp != nullptr ? id.qp->srq != nullptr : terms.srq != 0;
   offer.mtu = id.path.mtu;
-  offer.traffic_class = id.path.traffic_class;
-  offer.packet_life_time = id.path.packet_life_time;
   if (id.is_datagram()) return offer;
   offer.responder_resources =
       read_depth("responder_resources", terms.responder_resources, limits.max_qp_rd_atom,
@@ -73,13 +71,15 @@ int connect(rdma_cm_id* handle, rdma_conn_param* given) {
     id.require({State::route_resolved}, "connect");
     const rdma_conn_param& terms = given != nullptr ? *given : default_terms;
     const auto room = id.is_datagram() ? private_room::datagram_request : private_room::request;
-    id.handshake.connect({
+    Message request{
         .kind = Message::Kind::request,
         .offer = make_offer(id, terms),
         .source = id.source,
         .destination = id.destination,
         .private_data = padded(terms.private_data, terms.private_data_len, room, "a request"),
-    });
+    };
+    RequestPath{id.path.traffic_class, id.path.packet_life_time}.add_to(request);
+    id.handshake.connect(request);
   });
 }
 

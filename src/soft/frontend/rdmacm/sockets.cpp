@@ -120,8 +120,10 @@ void on_request(Id& id, const Message& request) {
   id.fill_path();
   id.path.mtu = std::min(id.path.mtu, request.offer.mtu);
   // As in the kernel, the request's path decides, whatever options the listener has.
-  id.path.traffic_class = request.offer.traffic_class;
-  id.path.packet_life_time = std::min(request.offer.packet_life_time, longest_packet_life_time);
+  if (const auto path = RequestPath::of(request)) {
+    id.path.traffic_class = path->traffic_class;
+    id.path.packet_life_time = std::min(path->packet_life_time, longest_packet_life_time);
+  }
   id.handshake.on_request(request);
   // Until the application has this id, nothing else may be reported about it.
   manager.unwatch(id);
