@@ -13,7 +13,8 @@ SOURCES = sorted(pathlib.Path(__file__).parent.glob("*.c"))
 @pytest.fixture(scope="session")
 def cases(tmp_path_factory):
     program = tmp_path_factory.mktemp("strict") / "cases"
-    subprocess.run(["cc", "-g", "-O1", "-w", *SOURCES, "-libverbs", "-lrdmacm", "-o", program], check=True)
+    libraries = ["-libverbs", "-lrdmacm", "-lefa"]
+    subprocess.run(["cc", "-g", "-O1", "-w", *SOURCES, *libraries, "-o", program], check=True)
     return program
 
 

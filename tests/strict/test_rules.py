@@ -12,6 +12,7 @@ MISTAKES = {
     **dict.fromkeys(re.findall(r"^STALE\((\w+)", TEXT, re.MULTILINE), "stale-registration"),
     **dict.fromkeys(re.findall(r"^INSIDE_POLL\((\w+)", TEXT, re.MULTILINE), "inside-poll"),
 }
+SRD_MISTAKES = {name: rule for rule, name in re.findall(r'^AFTER_SRD\("([a-z-]+)", (\w+)', TEXT, re.MULTILINE)}
 LEGAL = re.findall(r"^LEGAL\((\w+)\)", TEXT, re.MULTILINE)
 
 # docs/strict.md lists what a card cannot see. Inside a poll the real provider spins for ever.
@@ -22,7 +23,7 @@ DEVICES = {"soft": [], "mlx5": ["--card", "mlx5"]}
 
 def test_every_case_and_every_rule_is_tried(cases, launcher):
     listed = dict(line.split() for line in launcher.run(cases).splitlines())
-    assert {name: rule for name, rule in listed.items() if rule != "-"} == MISTAKES
+    assert {name: rule for name, rule in listed.items() if rule != "-"} == MISTAKES | SRD_MISTAKES
     refusal = launcher.start("true", flags=["--strict", "--strict-off", "bufer-changed"])
     assert refusal.status() == 2 and "has no rule 'bufer-changed'" in refusal.output
     known = refusal.output.strip().partition("it has ")[2].split(", ")
@@ -48,6 +49,15 @@ def test_mistake(cases, strictly, device, name):
     assert status == 66, output
     [stack, *_] = reports[0]["stacks"].values()
     assert name in [frame.get("function") for frame in stack], output
+
+
+@pytest.mark.parametrize("seed", ["0", "1", "2"])
+@pytest.mark.parametrize("name", SRD_MISTAKES)
+def test_mistake_on_efa(cases, strictly, name, seed):
+    flags = ["--card", "efa", "--seed", seed]
+    assert strictly(cases, name, "fixed", flags=flags) == (0, "", [])
+    status, output, reports = strictly(cases, name, flags=flags)
+    assert (status, [report["rule"] for report in reports]) == (66, [SRD_MISTAKES[name]]), output
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -15,6 +15,7 @@ class CompletionQueue final : public CardCq {
   bool look() noexcept override;
   void take_arming() noexcept override;
   void before_poll() noexcept override;
+  void on_poll_denied() noexcept override { produced_at_poll_ = drained_; }
 
  private:
   bool write(const Completion& completion, bool solicited) noexcept override;

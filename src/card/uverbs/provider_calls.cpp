@@ -151,7 +151,10 @@ int start_poll(ibv_cq_ex* cq, ibv_poll_cq_attr* attributes) {
 bool begin_strict_poll(CardCq& queue, std::uint32_t wanted) noexcept {
   make_progress(queue);
   const LockGuard guard;
-  return !guard.is_nested() && strict::CheckedCq::of(queue.cq()).begin_providers_poll(wanted);
+  if (guard.is_nested()) return false;
+  if (strict::CheckedCq::of(queue.cq()).begin_providers_poll(wanted)) return true;
+  queue.on_poll_denied();
+  return false;
 }
 
 int poll_cq_strictly(ibv_cq* cq, int wanted, ibv_wc* completions) {

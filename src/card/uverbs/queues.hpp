@@ -79,6 +79,8 @@ class CardCq : public Queue, protected CompletionSink, private CqListener {
   virtual void take_arming() noexcept = 0;
   /// For a wrapped poll.
   virtual void before_poll() noexcept {}
+  /// Strict mode has kept that poll from the provider.
+  virtual void on_poll_denied() noexcept {}
   /// By default it refuses.
   virtual void resize(std::uint32_t entries, Command& command);
 
