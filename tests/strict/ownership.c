@@ -85,6 +85,15 @@ MISTAKE("buffer-changed", one_buffer_filled_for_each_of_many_writes) {
   }
 }
 
+MISTAKE("buffer-changed", changed_before_the_qp_fails) {
+  connect_pair(IBV_QPT_RC);
+  post(IBV_WR_RDMA_WRITE, part(rig.here, 0, 64), 0, signaled);
+  if (!fixed) bytes_of(rig.here)[0] = 1;
+  MUST(ibv_modify_qp(rig.a, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE) == 0);
+  bytes_of(rig.here)[0] = 2;
+  next_completion();
+}
+
 MISTAKE("buffer-changed", batch_changed) {
   connect_pair(IBV_QPT_RC);
   struct ibv_qp_ex* qp = ibv_qp_to_qp_ex(rig.a);

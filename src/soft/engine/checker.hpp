@@ -33,6 +33,8 @@ class QueueCheck {
   virtual void on_receive(const ibv_recv_wr& request, std::uint16_t ticket) noexcept = 0;
   /// A read or an atomic has been answered, by a QP with this `max_dest_rd_atomic`; 0 if it did not say.
   virtual void on_response(std::uint32_t responder_resources) noexcept = 0;
+  /// Its QP is about to enter the error state.
+  virtual void on_failing() noexcept = 0;
   /// The queue has forgotten its requests.
   virtual void on_cleared() noexcept = 0;
 };

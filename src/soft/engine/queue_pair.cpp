@@ -208,6 +208,8 @@ void Qp::flush() noexcept {
 
 void Qp::enter_error() noexcept {
   if (state() == IBV_QPS_ERR) return;
+  if (send_check_) send_check_->on_failing();
+  if (QueueCheck* check = receives_.check()) check->on_failing();
   attributes_.qp_state = IBV_QPS_ERR;
   attributes_.sq_draining = 0;
   transport_->halt();

@@ -184,6 +184,18 @@ void CheckedQueue::for_each_entry(const std::function<void(Entry&)>& visit) noex
   entries_.find_if(visit_own);
 }
 
+// From now on the program may do as it likes, so this is the last look. A QP may also fail while the process
+// exits, when the frames of `main` have been used again.
+void CheckedQueue::on_failing() noexcept {
+  tracker_.catch_up();
+  tracker_.begin_poll();
+  for_each_entry([this](Entry& entry) {
+    const bool is_used = !entry.posting.is_receive() || entry.cq != nullptr;
+    if (is_used && entry.snapshot != nullptr && !entry.snapshot->region->is_on_stack())
+      tracker_.verify_once(entry);
+  });
+}
+
 void CheckedQueue::on_cleared() noexcept {
   tracker_.catch_up();
   tracker_.begin_poll();

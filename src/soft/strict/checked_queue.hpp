@@ -27,6 +27,7 @@ class CheckedQueue final : public QueueCheck {
                const void* address) noexcept override;
   void on_receive(const ibv_recv_wr& request, std::uint16_t ticket) noexcept override;
   void on_response(std::uint32_t responder_resources) noexcept override;
+  void on_failing() noexcept override;
   void on_cleared() noexcept override;
 
   /// Of the requests that have no completion yet, the oldest first.
