@@ -268,6 +268,26 @@ LEGAL(one_buffer_for_all_receives_and_sends) {
   }
 }
 
+MISTAKE("buffer-changed", reply_changed_where_a_small_message_came) {
+  connect_pair(IBV_QPT_RC);
+  post_receive(part(rig.here, 0, page));
+  post(IBV_WR_SEND, part(rig.there, 0, 16), 0, signaled);
+  finish(2);
+  post(IBV_WR_RDMA_WRITE, part(rig.here, 0, page), 0, signaled);
+  TOO_EARLY(1, bytes_of(rig.here)[0] = 1);
+}
+
+LEGAL(small_messages_into_one_buffer_of_two_regions) {
+  connect_pair(IBV_QPT_RC);
+  post_receive(part(rig.there, 0, 64));
+  post_receive(part(enrol(rig.there->addr, page), 0, 64));
+  for (int round = 1; round <= 2; ++round) {
+    memset(rig.here->addr, round, 16);
+    post(IBV_WR_SEND, part(rig.here, 0, 16), 0, signaled);
+    finish(2);
+  }
+}
+
 // The two have the same wr_id, and the later is polled first.
 LEGAL(shared_receives_polled_out_of_order) {
   use_srq();

@@ -81,10 +81,8 @@ void CheckedCq::note_small_message(Entry& entry, Qp& qp, std::uint32_t size) noe
     entry.queue->report_scatter(entry.posting, entry.bytes);
   if (!is_staged || entry.snapshot == nullptr) return;
   tracker_.verify(entry);
-  Range& known = entry.snapshot->region->provider_writes;
-  const Range added = entry.bytes.within({entry.bytes.start, entry.bytes.start + size});
-  known =
-      known.size() == 0 ? added : Range{std::min(known.start, added.start), std::max(known.end, added.end)};
+  tracker_.expect_providers_write(*entry.snapshot->region,
+                                  entry.bytes.within({entry.bytes.start, entry.bytes.start + size}));
 }
 
 void CheckedCq::on_lost(const Completion& completion) noexcept {

@@ -38,6 +38,7 @@ class CheckedCq final : public CqCheck {
 
   /// Of the requests whose completions await a poll.
   [[nodiscard]] List<Entry>& entries() noexcept { return entries_; }
+  [[nodiscard]] bool has_completions() const noexcept { return cq_.size() != 0; }
   /// A program may read a card's CQ with no call.
   [[nodiscard]] bool may_have_been_polled(const Entry& entry) const noexcept;
 

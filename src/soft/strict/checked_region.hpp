@@ -36,7 +36,7 @@ class CheckedRegion final : public RegionCheck, public WatchedPages {
     return tracker_.reporter.is_on(Rule::unordered_bytes);
   }
 
-  /// Covers the bytes to which a card's provider copies small messages, at a time that the card cannot see.
+  /// Covers the bytes to which a card's provider may have yet to copy small messages.
   Range provider_writes;
 
  private:

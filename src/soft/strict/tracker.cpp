@@ -72,6 +72,7 @@ void Tracker::watch(Entry& entry, CheckedRegion& region, bool is_written) {
     snapshot->region = &region;
     snapshot->holders = 1;
     snapshot->is_void = false;
+    snapshot->is_excused = awaits_provider(region, bytes);
     snapshots_.insert(*snapshot);
     entry.has_seen_snapshot = true;
   }
@@ -96,7 +97,7 @@ void Tracker::verify(const Entry& entry) noexcept {
 
 // Each holder verifies the snapshot as it leaves, so the oldest has held it since the last look.
 void Tracker::charge_holders(const Snapshot& snapshot) noexcept {
-  if (snapshot.region->provider_writes.overlaps(snapshot)) return;
+  if (snapshot.is_excused) return;
   bool is_oldest = true;
   snapshot.region->entries().for_each([&](Entry& entry) {
     if (entry.snapshot != &snapshot || !(std::exchange(is_oldest, false) || entry.has_seen_snapshot)) return;
@@ -171,6 +172,21 @@ void Tracker::void_snapshots(Range bytes) noexcept {
     if (!snapshot.is_void && snapshot.size() <= worth_a_look) verify(snapshot);
     snapshot.is_void = true;
   });
+}
+
+void Tracker::expect_providers_write(CheckedRegion& region, Range bytes) noexcept {
+  snapshots_.for_each_overlapping(bytes, [](Snapshot& snapshot) { snapshot.is_excused = true; });
+  Range& known = region.provider_writes;
+  known =
+      known.size() == 0 ? bytes : Range{std::min(known.start, bytes.start), std::max(known.end, bytes.end)};
+}
+
+// The provider gives a completion back only after it has copied the message.
+bool Tracker::awaits_provider(CheckedRegion& region, Range bytes) noexcept {
+  if (!region.provider_writes.overlaps(bytes)) return false;
+  if (cqs.find_if([](const CheckedCq& cq) { return cq.has_completions(); }) != nullptr) return true;
+  region.provider_writes = {};
+  return false;
 }
 
 void Tracker::take_news() noexcept {

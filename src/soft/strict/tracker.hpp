@@ -39,7 +39,8 @@ struct Snapshot : IndexedRange {
   std::uint64_t verified_in_poll = 0;
   CheckedRegion* region = nullptr;
   std::uint32_t holders = 0;
-  bool is_void = false;  ///< the device has written there, and the digest could not follow
+  bool is_void = false;     ///< the device has written there, and the digest could not follow
+  bool is_excused = false;  ///< a card's provider copies a small message there, unseen
   Snapshot* next_unused = nullptr;
 };
 
@@ -131,6 +132,8 @@ class Tracker {
   }
   /// For a write that they cannot follow.
   void void_snapshots(Range bytes) noexcept;
+  /// For a write that a card's provider will make when the program polls.
+  void expect_providers_write(CheckedRegion& region, Range bytes) noexcept;
 
   /// `describe` gives the sentence, and `more` is a second stack.
   void report(Rule rule, const CheckedQueue& queue, const Posting& posting, Range bytes, auto describe,
@@ -174,6 +177,7 @@ class Tracker {
                                        Range bytes, Finding::Stack more);
   void verify(Snapshot& snapshot) noexcept;
   bool can_afford(Place& place, std::uint64_t bytes) noexcept;
+  bool awaits_provider(CheckedRegion& region, Range bytes) noexcept;
   bool take_out(Range bytes) noexcept;
   void put_back(Range bytes) noexcept;
 
