@@ -48,6 +48,13 @@ MISTAKE("missing-fence", read_forwarded_inline) {
 }
 MISTAKE("missing-fence", read_forwarded_on_another_qp) { connect_pair(IBV_QPT_RC), forward_read(rig.b, 0); }
 
+MISTAKE("missing-fence", read_forwarded_on_another_qp_after_a_fence) {
+  connect_pair(IBV_QPT_RC);
+  post(READ, part(rig.here, 0, 8), 0, 0);
+  post(WRITE, part(rig.here, 64, 8), 64, IBV_SEND_SIGNALED | IBV_SEND_FENCE);
+  TOO_EARLY(1, submit(rig.b, request(WRITE, (struct ibv_sge[]){part(rig.here, 0, 8)}, 1, page, 0)));
+}
+
 MISTAKE("empty-sge", empty_entry_in_a_write) {
   connect_pair(IBV_QPT_RC);
   struct ibv_sge entries[] = {part(rig.here, 0, 8), part(rig.here, 8, 0)};

@@ -29,10 +29,8 @@ void CheckedQueue::check_local_order(const Posting& posting, Range bytes, const 
   tracker_.pending_responses.for_each_overlapping(bytes, [&](const PendingAccess& access) {
     const Entry& earlier = *access.entry;
     const bool is_own = earlier.queue == this;
-    // The CPU copies inline data at the post, whatever waits for a fence.
-    if (earlier.posting.serial < earlier.queue->fenced_before_ &&
-        !(is_inline && is_own && posting.serial == fenced_before_))
-      return;
+    // A fence holds back neither another QP nor the CPU, which copies inline data at the post.
+    if (is_own && !is_inline && earlier.posting.serial < fenced_before_) return;
     if (is_written && (!is_own || earlier.posting.serial == posting.serial ||
                        (earlier.target == target && earlier.bytes.start == bytes.start)))
       return;
