@@ -183,6 +183,16 @@ MISTAKE("buffer-freed", receive_unmapped) {
   finish(2);
 }
 
+MISTAKE("buffer-freed", shared_receive_freed_before_there_is_a_qp) {
+  use_srq();
+  struct ibv_mr* inbox = enrol(map(page, MAP_PRIVATE), page);
+  post_receive(part(inbox, 0, page));
+  if (!fixed) madvise(inbox->addr, page, MADV_DONTNEED);
+  connect_pair(IBV_QPT_RC);
+  post(IBV_WR_SEND, part(rig.here, 0, 100), 0, signaled);
+  finish(2);
+}
+
 MISTAKE("region-deregistered", deregistered) {
   connect_pair(IBV_QPT_RC);
   post(IBV_WR_RDMA_WRITE, part(rig.here, 0, page), 0, signaled);

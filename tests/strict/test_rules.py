@@ -17,7 +17,8 @@ LEGAL = re.findall(r"^LEGAL\((\w+)\)", TEXT, re.MULTILINE)
 
 # docs/strict.md lists what a card cannot see. Inside a poll the real provider spins for ever.
 UNSEEN_RULES = {"ah-destroyed", "inside-poll", "batch-without-data"}
-UNSEEN_CASES = {"read_forwarded_inline"}
+# A card finds a receive from before the first CQ only later, and then calls its region stale.
+UNSEEN_CASES = {"read_forwarded_inline", "shared_receive_freed_before_there_is_a_qp"}
 DEVICES = {"soft": [], "mlx5": ["--card", "mlx5"]}
 
 

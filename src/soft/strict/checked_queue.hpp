@@ -55,6 +55,7 @@ class CheckedQueue final : public QueueCheck {
   /// Also those that are complete. `visit` may end the entry.
   void for_each_entry(const std::function<void(Entry&)>& visit) noexcept;
 
+  [[nodiscard]] bool is_shared() const noexcept { return owner_.srq != nullptr; }
   /// False if the device would carry out none of its requests.
   [[nodiscard]] bool is_live() const noexcept;
   /// True if a completion will cover this send, or has.

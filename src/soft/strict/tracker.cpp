@@ -110,7 +110,9 @@ void Tracker::charge_holders(const Snapshot& snapshot) noexcept {
 // comes. That does no harm if the queue is destroyed next, or has failed.
 void Tracker::charge(Entry& entry, const Entry::Charge& charge) noexcept {
   if (entry.charge.what != nullptr || !reporter.is_on(charge.rule)) return;
-  if (!entry.queue->is_live() || (entry.cq != nullptr && entry.cq->may_have_been_polled(entry))) return;
+  // An SRQ keeps its receives for the QPs that are yet to come.
+  const bool may_be_used = (entry.cq == nullptr && entry.queue->is_shared()) || entry.queue->is_live();
+  if (!may_be_used || (entry.cq != nullptr && entry.cq->may_have_been_polled(entry))) return;
   entry.charge = charge;
   const bool can_corrupt = charge.rule == Rule::buffer_changed || charge.rule == Rule::buffer_freed;
   if (!entry.posting.is_receive() && (can_corrupt || entry.queue->is_awaited(entry))) press_charge(entry);
