@@ -84,11 +84,14 @@ def test_bad_setting(launcher, flags, env, words):
     assert process.status() == 2 and words in process.output
 
 
-def deny_userfaultfd():
-    """As Docker's default filter does."""
-    number = {"x86_64": 323, "aarch64": 282}[platform.machine()]
+def deny_userfaultfd(and_populating=False):
+    """As Docker's default filter does. Before Linux 5.14, `madvise` also lacks MADV_POPULATE_READ."""
+    number, madvise = {"x86_64": (323, 28), "aarch64": (282, 233)}[platform.machine()]
     load, jump_if, give, fail, allow = 0x20, 0x15, 0x06, 0x50000, 0x7FFF0000
-    steps = [(load, 0, 0, 0), (jump_if, 0, 1, number), (give, 0, 0, fail | errno.EPERM), (give, 0, 0, allow)]
+    steps = [(load, 0, 0, 0), (jump_if, 0, 1, number), (give, 0, 0, fail | errno.EPERM)]
+    if and_populating:
+        steps += [(jump_if, 0, 3, madvise), (load, 0, 0, 32), (jump_if, 0, 1, 22), (give, 0, 0, fail | errno.EINVAL)]
+    steps.append((give, 0, 0, allow))
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
     prctl, no_new_privileges, set_seccomp = ctypes.CDLL(None).prctl, 38, 22
     assert prctl(no_new_privileges, 1, 0, 0, 0) == 0
@@ -104,6 +107,11 @@ def test_sandbox_gets_one_line_and_the_other_rules(cases, strictly):
     assert strictly(cases, "unmapped", preexec_fn=deny_userfaultfd)[0] == 0  # and it does not crash
     flags = ["--strict-off", "stale-registration"]
     assert strictly(cases, "mapped_over", flags=flags, preexec_fn=deny_userfaultfd) == (0, "", [])
+
+
+def test_older_kernel_in_a_sandbox_still_finds_changes(cases, strictly):
+    reports = strictly(cases, "rc_send_changed", preexec_fn=lambda: deny_userfaultfd(and_populating=True))[2]
+    assert [report["rule"] for report in reports] == ["buffer-changed"]
 
 
 def test_without_addr2line_frames_have_their_modules(cases, strictly):

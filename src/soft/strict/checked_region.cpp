@@ -1,5 +1,6 @@
 #include "soft/strict/checked_region.hpp"
 
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -81,8 +82,15 @@ bool CheckedRegion::ask_if_readable(Range bytes) const noexcept {
   constexpr std::uint64_t most_to_fault_in = std::uint64_t{64} << 20;
   const Range pages = bytes.widened(::getpagesize());
   const int callers_errno = errno;
-  const bool is_readable = pages.size() <= most_to_fault_in &&
-                           ::syscall(SYS_madvise, pages.start, pages.size(), populate_read) == 0;
+  static const bool can_populate = ::syscall(SYS_madvise, 0L, 0L, populate_read) == 0;  // from Linux 5.14
+  // `msync` tells only that they are mapped, which is enough for pages that were readable when registered.
+  const bool is_readable =
+      can_populate && pages.size() <= most_to_fault_in
+          ? ::syscall(SYS_madvise, pages.start, pages.size(), populate_read) == 0
+          : !is_on_demand_ && ::syscall(SYS_msync, pages.start, pages.size(), MS_ASYNC) == 0;
+  if (is_on_demand_ && !can_populate)
+    tracker_.reporter.say_off(Rule::buffer_changed, " for on-demand regions",
+                              "there is no MADV_POPULATE_READ");
   errno = callers_errno;
   return is_readable;
 }
