@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import tempfile
 from collections.abc import Generator, Iterator
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import pytest
 
 OFF = "VERBSMITH_STRICT_OFF"
+NOTICE = re.compile(r"strict: the rule .* is off.*|strict mode has no rule .*")
 
 
 def _switch_off(patch: pytest.MonkeyPatch, rules: list[str]) -> None:
@@ -46,6 +48,7 @@ class StrictRun:
         config.add_cleanup(self._file.close)
         os.chmod(self._file.name, 0o622)  # a program may become another user
         patch.setenv("VERBSMITH_STRICT_JSON", self._file.name)
+        self._notices: dict[str, None] = {}
         self._check_settings()
 
     @staticmethod
@@ -74,6 +77,15 @@ class StrictRun:
             report.sections.append(("strict mode", text))
         else:
             report.outcome, report.longrepr = "failed", text
+            vars(report).pop("wasxfail", None)  # with which a failure does not count
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        """pytest does not show what a test that passes has written."""
+        self._notices.update(dict.fromkeys(NOTICE.findall(report.capstderr)))
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        for notice in self._notices:
+            terminalreporter.write_line(f"verbsmith: {notice}", yellow=True)
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:

@@ -314,3 +314,5 @@ def test_strict_mode_fails_the_test_that_makes_a_mistake(run, monkeypatch):
     result = run(source, "--rdma-strict", "--rdma-strict-off=typo")
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     result.stderr.fnmatch_lines(["*no rule 'typo'; it has buffer-changed, *"])
+    result = run(source.replace('off("buffer-changed")', 'off("typo")'), "--rdma-strict", "-k", "purpose", "--tb=no")
+    result.stdout.fnmatch_lines(["verbsmith: strict mode has no rule 'typo'; it has *"])
