@@ -71,6 +71,13 @@ MISTAKE("sge-beyond-region", receive_one_byte_too_long) {
   post_receive(part(rig.there, region_size - 100, fixed ? 100 : 101));
 }
 
+MISTAKE("sge-beyond-region", second_entry_wholly_beyond) {
+  connect_pair(IBV_QPT_RC);
+  struct ibv_sge entries[] = {part(rig.there, 0, 64), part(rig.there, fixed ? 64 : region_size, 64)};
+  struct ibv_recv_wr receive = {.sg_list = entries, .num_sge = 2}, *refused;
+  MUST(ibv_post_recv(rig.b, &receive, &refused) == 0);
+}
+
 static void read_once(void) {
   post(READ, part(rig.here, 0, 8), 0, IBV_SEND_SIGNALED);
   finish(1);

@@ -59,7 +59,8 @@ Posting CheckedQueue::posting_of(std::uint64_t id, unsigned opcode, std::uint64_
   return posting;
 }
 
-Entry* CheckedQueue::track(const Posting& posting, const ibv_sge& piece, bool is_written) {
+Entry* CheckedQueue::track(const Posting& posting, const ibv_sge& piece, bool is_written,
+                           bool may_stay_empty) {
   const Range named{piece.addr, piece.addr + piece.length};
   if (piece.length == 0) [[unlikely]] {
     tracker_.report(Rule::empty_sge, *this, posting, named, [] { return "an SGE has a length of 0"; });
@@ -72,13 +73,15 @@ Entry* CheckedQueue::track(const Posting& posting, const ibv_sge& piece, bool is
   auto& checked = static_cast<CheckedRegion&>(*region->check());
   Range bytes = Range::of(reinterpret_cast<const void*>(region->memory_at(piece.addr)), piece.length);
   if (!region->covers(piece.addr, piece.length)) [[unlikely]] {
-    if (!region->covers(piece.addr, 1)) return nullptr;
+    const bool starts_within = region->covers(piece.addr, 1);
+    if (!starts_within && !(may_stay_empty && piece.addr > region->start())) return nullptr;
     const auto describe = [&] {
       return support::format("an SGE ends {} bytes beyond its region, of {} bytes at {:#x}",
                              bytes.end - checked.end, region->length(), region->start());
     };
     tracker_.report(Rule::sge_beyond_region, *this, posting, named, describe,
                     {"registered", &checked.place()});
+    if (!starts_within) return nullptr;
     bytes = bytes.within(checked);
   }
   if (const auto loss = checked.staleness(bytes)) [[unlikely]] {
@@ -110,7 +113,8 @@ void CheckedQueue::report_scatter(const Posting& posting, Range bytes) noexcept 
     const Posting posting =
         posting_of(request.wr_id, Posting::receive, length, posted_++ << 16 | ticket, pieces);
     bool has_entry = false;
-    for (const ibv_sge& piece : pieces) has_entry |= track(posting, piece, true) != nullptr;
+    for (const ibv_sge& piece : pieces)
+      has_entry |= track(posting, piece, true, &piece != pieces.data()) != nullptr;
     // Or its completion would search the whole queue.
     if (!has_entry && is_tracking_) tracker_.add(*this, posting);
   });

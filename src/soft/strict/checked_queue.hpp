@@ -79,7 +79,7 @@ class CheckedQueue final : public QueueCheck {
   [[nodiscard]] Posting posting_of(std::uint64_t id, unsigned opcode, std::uint64_t length,
                                    std::uint64_t serial, std::span<const ibv_sge> entries);
   /// Checks an SGE, and returns its entry; or null if it names no memory that can be tracked.
-  Entry* track(const Posting& posting, const ibv_sge& piece, bool is_written);
+  Entry* track(const Posting& posting, const ibv_sge& piece, bool is_written, bool may_stay_empty = false);
   void track_send(const SendRequest& request, std::span<const ibv_sge> entries, const void* address,
                   std::uint64_t serial);
 
