@@ -161,6 +161,16 @@ MISTAKE("buffer-freed", reallocated) {
   TOO_EARLY(1, MUST(enrol(realloc(block, 1 << 20), page)));
 }
 
+MISTAKE("buffer-freed", reallocated_as_an_array) {
+  char* block = write_from_the_heap();
+  TOO_EARLY(1, MUST(reallocarray(block, 1024, 1024)));
+}
+
+MISTAKE("buffer-freed", shrunk) {
+  char* block = write_from_the_heap();
+  TOO_EARLY(1, MUST(enrol(realloc(block, 64), 64)));
+}
+
 MISTAKE("buffer-freed", unmapped) {
   connect_pair(IBV_QPT_RC);
   post(IBV_WR_RDMA_WRITE, part(rig.here, 0, page), 0, signaled);

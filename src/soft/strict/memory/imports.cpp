@@ -36,13 +36,24 @@ void watched_free(void* block) {
   real_free(block);
 }
 
-void* watched_realloc(void* block, std::size_t size) {
-  const Range old = Range::of(block, block != nullptr ? real_usable_size(block) : 0);
+void* reallocate(void* block, std::size_t size, void* caller) {
+  Range freed = Range::of(block, block != nullptr ? real_usable_size(block) : 0);
   void* const result = real_realloc(block, size);
-  if (old.size() != 0 && reinterpret_cast<std::uintptr_t>(result) != old.start &&
-      (result != nullptr || size == 0))
-    import_hooks.on_free(old, reinterpret_cast<std::uintptr_t>(__builtin_return_address(0)));
+  if (freed.size() == 0 || (result == nullptr && size != 0)) return result;
+  if (reinterpret_cast<std::uintptr_t>(result) == freed.start) freed.start += real_usable_size(result);
+  if (freed.start < freed.end) import_hooks.on_free(freed, reinterpret_cast<std::uintptr_t>(caller));
   return result;
+}
+
+void* watched_realloc(void* block, std::size_t size) {
+  return reallocate(block, size, __builtin_return_address(0));
+}
+
+void* watched_reallocarray(void* block, std::size_t count, std::size_t size) {
+  if (!__builtin_mul_overflow(count, size, &size))
+    return reallocate(block, size, __builtin_return_address(0));
+  errno = ENOMEM;
+  return nullptr;
 }
 
 void watched_exit(int status) { real_exit(import_hooks.exit_status(status)); }
@@ -50,6 +61,7 @@ void watched_exit(int status) { real_exit(import_hooks.exit_status(status)); }
 void* hook_for(std::string_view symbol) noexcept {
   if (symbol == "free" && real_free != nullptr) return reinterpret_cast<void*>(watched_free);
   if (symbol == "realloc" && real_free != nullptr) return reinterpret_cast<void*>(watched_realloc);
+  if (symbol == "reallocarray" && real_free != nullptr) return reinterpret_cast<void*>(watched_reallocarray);
   return (symbol == "_exit" || symbol == "_Exit") && real_exit != nullptr
              ? reinterpret_cast<void*>(watched_exit)
              : nullptr;
