@@ -52,6 +52,13 @@ def test_mistake(cases, strictly, device, name):
     assert name in [frame.get("function") for frame in stack], output
 
 
+@pytest.mark.parametrize("name", ["qp_destroyed_inside_a_poll", "qp_reset_inside_a_poll"])
+def test_card_reports_before_its_provider_spins(cases, strictly, launcher, name):
+    assert strictly(cases, name, "fixed", flags=DEVICES["mlx5"]) == (0, "", [])
+    process = launcher.start(cases, name, flags=["--strict", *DEVICES["mlx5"]])
+    process.wait_until(lambda: "strict: inside-poll" in process.output)
+
+
 @pytest.mark.parametrize("seed", ["0", "1", "2"])
 @pytest.mark.parametrize("name", SRD_MISTAKES)
 def test_mistake_on_efa(cases, strictly, name, seed):

@@ -175,11 +175,13 @@ int start_poll_strictly(ibv_cq_ex* cq, ibv_poll_cq_attr* attributes) {
   if (!begin_strict_poll(queue, UINT32_MAX)) return ENOENT;
   const int result = queue.providers_start_poll(cq, attributes);
   if (result != 0) strict::CheckedCq::of(queue.cq()).end_providers_poll();
+  if (result == 0) strict::CheckedCq::of(queue.cq()).poller = __builtin_thread_pointer();
   return result;
 }
 
 void end_poll_strictly(ibv_cq_ex* cq) {
   auto& queue = object_of<CardCq>(cq);
+  strict::CheckedCq::of(queue.cq()).poller = nullptr;
   queue.providers_end_poll(cq);
   strict::CheckedCq::of(queue.cq()).end_providers_poll();
 }

@@ -1,6 +1,7 @@
 // QPs, with their address handles, multicast groups and flow rules.
 #include "card/uverbs/provider_calls.hpp"
 #include "card/uverbs/verbs.hpp"
+#include "soft/strict/strict.hpp"
 
 namespace verbsmith::card {
 namespace {
@@ -214,6 +215,7 @@ void query_qp(Session& session, Command& command) {
 void destroy_qp(Session& session, Command& command) {
   auto& qp = session.find<CardQp>(command.request<ib_uverbs_destroy_qp>().qp_handle);
   qp.check_can_be_destroyed();
+  if (strict::is_in_force()) strict::check_outside_polls(qp.qp(), "a QP is destroyed");
   // What has arrived was sent before this call, and its sender deserves the ACK.
   session.engine().fabric().catch_up();
   const std::uint32_t events = qp.withdraw_events();
