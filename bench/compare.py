@@ -105,13 +105,13 @@ def main() -> int:
     for name in [name for name in os.environ if name.startswith("VERBSMITH_")]:
         del os.environ[name]
     os.environ.update(VERBSMITH_DRIVER="soft", VERBSMITH_FABRIC=f"bench-{os.getpid()}")
-    bench = Bench(Meters(arguments.cpus), arguments.rounds, arguments.record, arguments.beside)
+    bench = Bench(Meters(arguments.cpus), arguments.rounds, arguments.beside)
     if arguments.bare:
         print(*(PARTS[name](bench) for name in arguments.parts), sep="\n", end="")
         return 0
 
     print(machine := describe_machine(bench), end="", flush=True)
-    if bench.record:
+    if arguments.record:
         record("machine", machine)
     status = 0
     for name in arguments.parts:
@@ -123,7 +123,7 @@ def main() -> int:
             status = 1
             continue
         print(f"\n== {name} ({time.monotonic() - start:.0f} s)\n{text}", end="", flush=True)
-        if bench.record:
+        if arguments.record:
             record(name, text)
     return status
 

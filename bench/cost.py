@@ -7,7 +7,7 @@ import os
 import sys
 
 from callgrind import count
-from harness import DEBIAN_PYTHON, PROGRAMS, ROOT, Target, common_interpreter, table
+from harness import DEBIAN_PYTHON, DETAILS, PROGRAMS, ROOT, Target, common_interpreter, table
 from python_calls import COUNTED
 
 WORK = {
@@ -17,6 +17,7 @@ WORK = {
     "dc": "A DC write and its completion",
 }
 PATHS = {"cpp": ("ordinary", Target(at_most=1.1)), "direct": ("direct", Target(at_most=0.5))}
+PYTHON = Target(at_most=1.05)
 
 
 def loops(on_card: bool) -> dict[str, float]:
@@ -56,10 +57,18 @@ def main() -> int:
     ours = python_calls(common_interpreter(), ROOT / "build/python/site")
     theirs = python_calls(DEBIAN_PYTHON, "")
     calls = [["Instructions", "Our pyverbs", "Debian's", "Ratio", "Target"]]
-    calls += [row(f"`{call}`", ours[call], theirs[call], Target(at_most=1.05)) for call in ours]
+    calls += [row(f"`{call}`", ours[call], theirs[call], PYTHON) for call in ours]
 
     soft = loops(on_card=False)
-    print(table(*cpp), table(*calls), sep="\n")
+    worst = max(ours, key=lambda call: ours[call] / theirs[call])
+    print(table(*cpp))
+    print(
+        table(
+            calls[0], row(f"The worst of {len(ours)} calls: `{worst}`", ours[worst], theirs[worst], PYTHON)
+        ),
+        end="",
+    )
+    print(DETAILS + table(*calls))
     print(f"On the soft device, with its own instructions, the send's round takes {soft['send/c']:,.0f}.")
     return int(any("MISSED" in line[-1] for line in cpp + calls))
 

@@ -14,7 +14,6 @@ MANUAL = ROOT / "docs/performance.md"
 class Bench:
     meters: Meters
     rounds: int
-    record: bool
     beside: str
 
 

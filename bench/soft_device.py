@@ -2,12 +2,12 @@
 
 import statistics
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
 from harness import PROGRAMS, ROOT, Target, comparison, interleave, run, summary, table
-from part import KIB, MANUAL, MIB, Bench, gigabytes_a_second, per_microsecond
+from part import KIB, MIB, Bench, gigabytes_a_second, per_microsecond
 
 SIZES = {
     8: "8 B",
@@ -22,33 +22,44 @@ SIZES = {
 NEAR = 0.1
 
 
-def latency(bench: Bench) -> str:
-    count, meters = 100_000, bench.meters
+Placed = list[tuple[bool | None, float]]
+"""Each round's result, and whether the CPUs were near each other; None if the host moved them meanwhile."""
 
+
+def interleave_placed(bench: Bench, rounds: int, *measurements: Callable[[], float]) -> list[Placed]:
     def is_near() -> bool:
-        return meters.machine("line", 0, 30) < NEAR
+        return bench.meters.machine("line", 0, 30) < NEAR
 
     def placed(measure: Callable[[], float]) -> tuple[bool | None, float]:
-        """With whether the CPUs were near each other, or None if the host moved them meanwhile."""
         before, result = is_near(), measure()
         return before if is_near() == before else None, result
 
-    perftest, ucx, library = interleave(
-        6 * bench.rounds,  # in many of them the CPUs move
-        partial(placed, lambda: meters.perftest_latency("send", count).mean),
-        partial(placed, partial(meters.ucx, "tag_lat", 8, count)),
-        partial(placed, partial(meters.pair, "latency", 8, count)),
-    )
-    rows = [["8-byte send latency, µs", "soft0", "UCX", "Ratio", "Target"]]
+    return interleave(rounds, *(partial(placed, measure) for measure in measurements))
+
+
+def placed_rows(title: str, ours: Placed, theirs: Placed, target: Target) -> Iterator[list[str]]:
     for place, near in ("near", True), ("far", False):
-        for name, ours in ("`ib_send_lat`", perftest), ("C++ library", library):
-            pairs = [(a[1], b[1]) for a, b in zip(ours, ucx, strict=True) if a[0] == b[0] == near]
-            if pairs:
-                title = f"{name}, {place}, {len(pairs)} round{'s' if len(pairs) > 1 else ''}"
-                rows.append(
-                    comparison(title, [a for a, _ in pairs], [b for _, b in pairs], Target(at_most=1.2))
-                )
-    return table(*rows)
+        if pairs := [(a[1], b[1]) for a, b in zip(ours, theirs, strict=True) if a[0] == b[0] == near]:
+            rounds = f"{len(pairs)} round{'s' if len(pairs) > 1 else ''}"
+            yield comparison(
+                f"{title}, {place}, {rounds}", [a for a, _ in pairs], [b for _, b in pairs], target
+            )
+
+
+def latency(bench: Bench) -> str:
+    count, meters = 100_000, bench.meters
+    perftest, ucx, library = interleave_placed(
+        bench,
+        6 * bench.rounds,  # in many of them the CPUs move
+        lambda: meters.perftest_latency("send", count).mean,
+        partial(meters.ucx, "tag_lat", 8, count),
+        partial(meters.pair, "latency", 8, count),
+    )
+    return table(
+        ["8-byte send latency, µs", "soft0", "UCX", "Ratio", "Target"],
+        *placed_rows("C++ library", library, ucx, Target(at_most=1.2)),
+        *placed_rows("`ib_send_lat`", perftest, ucx, Target(at_most=1.2)),
+    )
 
 
 def throughput(bench: Bench) -> str:
@@ -73,36 +84,41 @@ def throughput(bench: Bench) -> str:
 
 
 def onesided(bench: Bench) -> str:
-    meters = bench.meters
-    library, perftest, put = interleave(
-        3 * bench.rounds,
-        partial(meters.pair, "write-latency", 8, 100_000),
-        lambda: meters.perftest_latency("write", 100_000).mean,
-        partial(meters.ucx, "ucp_put_lat", 8, 100_000),
+    count, meters = 100_000, bench.meters
+    library, put, perftest = interleave_placed(
+        bench,
+        4 * bench.rounds,
+        partial(meters.pair, "write-latency", 8, count),
+        partial(meters.ucx, "ucp_put_lat", 8, count),
+        lambda: meters.perftest_latency("write", count).mean,
     )
-    rows = [
-        ["One-sided", "soft0", "UCX", "Ratio", "Target"],
-        comparison("8-byte write latency, µs", library, put, Target(at_most=3)),
-        comparison("The same by `ib_write_lat`", perftest, put, Target(at_most=3)),
-    ]
-    for name, test, target in ("write", "ucp_put_bw", Target(at_least=1)), ("read", "ucp_get", Target()):
-        times = interleave(
-            bench.rounds,
-            partial(meters.pair, name, MIB, 2000),
-            partial(meters.perftest_stream, name, MIB, 2000, "soft0"),
-            partial(meters.ucx, test, MIB, 2000),
-            partial(meters.ucx, test, MIB, 2000, in_heap=True),
+    latencies = table(
+        ["8-byte write latency, µs", "soft0", "UCX", "Ratio", "Target"],
+        *placed_rows("C++ library", library, put, Target(at_most=3)),
+        *placed_rows("`ib_write_lat`", perftest, put, Target(at_most=3)),
+    )
+
+    def speed(meter: Callable[[str, int, int], float], test: str, size: int) -> float:
+        return size / 1e3 / meter(test, size, 1000 * MIB // size)
+
+    shared = [["GB/s", "soft0", "UCX, shared buffers", "Ratio", "Target"]]
+    heap = [["GB/s", "soft0", "UCX, buffers on the heap", "Ratio", "Target"]]
+    for title, ours, theirs, size, target in (
+        ("1 MiB writes", "write", "ucp_put_bw", MIB, Target(at_least=1)),
+        ("1 MiB reads", "read", "ucp_get", MIB, Target()),
+        ("4 MiB writes", "write", "ucp_put_bw", 4 * MIB, Target()),
+    ):
+        in_shared, library, in_heap = interleave_placed(
+            bench,
+            2 * bench.rounds,
+            partial(speed, meters.ucx, theirs, size),
+            partial(speed, meters.pair, ours, size),
+            partial(speed, partial(meters.ucx, in_heap=True), theirs, size),
         )
-        library, perftest, shared, heap = (gigabytes_a_second(MIB, each) for each in times)
-        rows += [
-            comparison(f"1 MiB {name}s, GB/s", library, shared, target),
-            comparison(f"The same by `ib_{name}_bw`", perftest, shared, Target()),
-            comparison("The same with UCX's buffers on the heap", library, heap, Target()),
-        ]
-    [memcpy] = interleave(bench.rounds, partial(meters.machine, "memcpy", MIB, 2000))
-    return (
-        f"{table(*rows)}\n`memcpy` of 1 MiB on one core: {summary(gigabytes_a_second(MIB, memcpy))} GB/s.\n"
-    )
+        shared += placed_rows(title, library, in_shared, target)
+        if title == "1 MiB writes":
+            heap += placed_rows(title, library, in_heap, target)
+    return f"{latencies}\n{table(*shared)}\n{table(*heap)}"
 
 
 def containers(bench: Bench) -> str:
@@ -205,9 +221,8 @@ def overhead(bench: Bench) -> str:
 
 
 def sizes(bench: Bench) -> str:
+    """The latency and the bandwidth of sends by their size, beside UCX's tagged sends."""
     meters = bench.meters
-    latencies: dict[str, list[list[float]]] = {"soft0": [], "UCX": []}
-    speeds: dict[str, list[list[float]]] = {"soft0": [], "UCX": []}
     rows = []
     for size, label in SIZES.items():
         count = min(400 * MIB // size, 100_000)
@@ -219,15 +234,7 @@ def sizes(bench: Bench) -> str:
             partial(meters.ucx, "tag_bw", size, count * 2),
         )
         columns = [*times[:2], *(gigabytes_a_second(size, each) for each in times[2:])]
-        for curve, column in zip([*latencies.values(), *speeds.values()], columns, strict=True):
-            curve.append(column)
         rows.append([label, *map(summary, columns)])
-    if bench.record:
-        import chart  # only recording needs matplotlib
-
-        chart.draw(
-            MANUAL.with_suffix(".svg"), SIZES, {"Send latency, µs": latencies, "Send bandwidth, GB/s": speeds}
-        )
     return table(["Size", "soft0, µs", "UCX, µs", "soft0, GB/s", "UCX, GB/s"], *rows)
 
 

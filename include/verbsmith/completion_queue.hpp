@@ -36,7 +36,10 @@ namespace detail {
 
 inline std::size_t poll_into(ibv_cq* cq, ibv_wc* entries, std::size_t capacity) {
   const int count = ibv_poll_cq(cq, static_cast<int>(capacity), entries);
-  if (count < 0) throw_poll_failure(cq, count);
+  if (count <= 0) {
+    if (count < 0) throw_poll_failure(cq, count);
+    return 0;
+  }
   assume(static_cast<std::size_t>(count) <= capacity);
   return static_cast<std::size_t>(count);
 }

@@ -47,13 +47,13 @@ struct PollState {
   /// The program's code runs between two steps, on any thread, and may never come to `end_poll`. So where
   /// other calls need the CQ's lock, each step pauses.
   bool steps_pause = false;
-  bool steps_keep_lock = false;  ///< they would pause, but need not while no call is concurrent
   bool posts_take_lock = false;
   VendorFields (*read_vendor_fields)(ibv_cq_ex*) noexcept = nullptr;
 
   // The step-by-step poll.
   bool in_batch = false;
-  ibv_cq_ex* entry = nullptr;  ///< `cq` while the device's batch is open, else `saved.face`, or null
+  bool steps_keep_lock = false;  ///< `steps_pause`, but they need not while no call is concurrent
+  ibv_cq_ex* entry = nullptr;    ///< `cq` while the device's batch is open, else `saved.face`, or null
   SavedEntry saved{};
 };
 
@@ -114,7 +114,8 @@ void pause_others(const PollState& state);
 
 /// True if `start_in_turn` may stand for `start_poll`.
 inline bool can_start_in_turn(const PollState& state) noexcept {
-  return !state.in_batch && state.steps_keep_lock && concurrent_callers == 0 && locking_steps == nullptr;
+  return !state.in_batch && state.steps_keep_lock &&
+         (concurrent_callers | reinterpret_cast<std::uintptr_t>(locking_steps)) == 0;
 }
 /// Returns what ibv_start_poll does.
 inline int start_in_turn(PollState& state, ibv_poll_cq_attr* attributes) noexcept {

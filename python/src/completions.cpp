@@ -87,19 +87,21 @@ const Layout* poll_attr_layout = nullptr;
 
 [[gnu::always_inline]] inline PyObject* start_poll_fast(PyObject* self, PyObject* const* arguments) {
   const auto& attributes = *reinterpret_cast<Object*>(arguments[0]);
-  const Box* box = reinterpret_cast<Resource*>(self)->box;
-  if (Py_TYPE(arguments[0]) != poll_attr_layout->python_class || attributes.size == 0 || !box) return nullptr;
-  const auto* cq = static_cast<ExtendedCompletionQueue*>(box->find_exactly(&tag_of<ExtendedCompletionQueue>));
-  if (!cq) return nullptr;
+  Box* box = reinterpret_cast<Resource*>(self)->box;
+  constexpr const void* tag = &tag_of<ExtendedCompletionQueue>;
+  if (Py_TYPE(arguments[0]) != poll_attr_layout->python_class || attributes.size == 0) return nullptr;
+  if (!box || !box->holds(tag)) return nullptr;
+  const auto* cq = static_cast<ExtendedCompletionQueue*>(box->find(tag));
   verbsmith::detail::PollState& state = verbsmith::detail::poll_state_of(*cq);
   if (!can_start_in_turn(state)) return nullptr;
   const int result = start_in_turn(state, reinterpret_cast<ibv_poll_cq_attr*>(attributes.data));
-  if (result != 0 && result != ENOENT)
-    verbsmith::detail::throw_poll_failure(ibv_cq_ex_to_cq(state.cq), result);
-  return to_python(result);
+  if (result == 0) return to_python(0);
+  if (result != ENOENT) verbsmith::detail::throw_poll_failure(ibv_cq_ex_to_cq(state.cq), result);
+  return to_python(ENOENT);
 }
 
-[[gnu::always_inline]] inline PyObject* end_poll_fast(PyObject* self, PyObject* const* /*arguments*/) {
+[[gnu::always_inline]] inline PyObject* end_poll_fast(PyObject* self,
+                                                      PyObject* const* /*arguments*/) noexcept {
   const verbsmith::detail::PollState* state = verbsmith::detail::locking_steps;
   const auto& cq = *reinterpret_cast<Object*>(self);
   if (!state || static_cast<void*>(state->cq) != cq.data || cq.size == 0) return nullptr;

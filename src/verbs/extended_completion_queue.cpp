@@ -21,8 +21,8 @@ ExtendedCompletionQueue wrap_extended(ibv_cq_ex* cq, Ownership ownership, Parent
       .cq = cq,
       .cq_for_loops = provider.needs_one_entry_per_batch ? nullptr : cq,
       .steps_pause = provider.shares_cq_lock,
-      .steps_keep_lock = provider.shares_cq_lock && !provider.needs_one_entry_per_batch,
-      .posts_take_lock = provider.posts_take_cq_lock && !is_lockless};
+      .posts_take_lock = provider.posts_take_cq_lock && !is_lockless,
+      .steps_keep_lock = provider.shares_cq_lock && !provider.needs_one_entry_per_batch};
   return ExtendedCompletionQueue(std::move(resource));
 }
 

@@ -125,6 +125,8 @@ std::shared_ptr<void> detail::map_pages(std::size_t size, bool huge, bool pinned
     throw Error(code, format("cannot allocate {} bytes{}", size,
                              huge ? " in 2 MiB pages: reserve some in /proc/sys/vm/nr_hugepages" : ""));
   }
+  // Huge pages spare a NIC translations, and the soft device the pinning of each page. It is only advice.
+  if (!huge && pinned && length >= huge_page) madvise(pages, length, MADV_HUGEPAGE);
   struct Mapping {
     std::shared_ptr<void> pages;
     std::shared_ptr<void> hidden;  // goes first

@@ -61,6 +61,7 @@ struct Thunks;
 template <typename Lambda, typename Result, typename... Parameters>
 struct Thunks<Lambda, Result (Lambda::*)(Parameters...) const> {
   static_assert(sizeof...(Parameters) <= Function::max_arity);
+  static constexpr std::size_t arity = sizeof...(Parameters);
   static inline Function* function = nullptr;
 
   /// Converts from left to right, and keeps each conversion alive until the call has returned.
@@ -81,7 +82,7 @@ struct Thunks<Lambda, Result (Lambda::*)(Parameters...) const> {
   }
 
   /// For a method that takes nothing but `self`, which the interpreter calls by a shorter way.
-  static PyObject* call_bare(PyObject* self, PyObject* /*unused*/) {
+  [[gnu::noinline]] static PyObject* call_bare(PyObject* self, PyObject* /*unused*/) {
     try {
       return convert_and_call(*function, &self);
     } catch (...) {
@@ -119,6 +120,13 @@ struct Thunks<Lambda, Result (Lambda::*)(Parameters...) const> {
     return call(self, arguments, count, names);
   }
 
+  template <auto fast_path>
+  static PyObject* call_bare_fast(PyObject* self, PyObject* unused) {
+    static_assert(noexcept(fast_path(self, nullptr)));
+    PyObject* result = fast_path(self, nullptr);
+    return result ? result : call_bare(self, unused);
+  }
+
   static PyObject* construct(PyObject* type, PyObject* const* arguments, std::size_t count, PyObject* names) {
     return function->call_class(type, arguments, count, names);
   }
@@ -148,10 +156,14 @@ void def(const char* name, Lambda /*body*/) {
 /// position goes to `fast_path(self, arguments)` first, which returns null, with nothing done, to pass it on.
 template <auto fast_path, typename Lambda>
 void def_fast(const char* name, Lambda /*body*/) {
-  Function& function = detail::Thunks<Lambda>::describe();
-  function.bare = nullptr;
-  function.definition.ml_meth = reinterpret_cast<PyCFunction>(
-      reinterpret_cast<void (*)()>(detail::Thunks<Lambda>::template call_fast<fast_path>));
+  using Thunks = detail::Thunks<Lambda>;
+  Function& function = Thunks::describe();
+  if constexpr (Thunks::arity == 1) {
+    function.bare = Thunks::template call_bare_fast<fast_path>;
+  } else {
+    function.definition.ml_meth =
+        reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(Thunks::template call_fast<fast_path>));
+  }
   register_function(name, function);
 }
 

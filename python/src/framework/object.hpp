@@ -69,8 +69,8 @@ class Box {
   virtual ~Box() = default;
   /// The handle as the given type, or null.
   void* find(const void* tag) noexcept { return tag == tag_ ? handle_ : find_base(tag); }
-  /// The same if that is its own type.
-  void* find_exactly(const void* tag) const noexcept { return tag == tag_ ? handle_ : nullptr; }
+  /// Whether that is the handle's own type.
+  bool holds(const void* tag) const noexcept { return tag == tag_; }
   /// Whether that is the address of the handle or of a part of it.
   virtual bool contains(const void* address) const noexcept = 0;
 

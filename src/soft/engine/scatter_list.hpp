@@ -38,7 +38,7 @@ inline bool copy_in(const Extent& to, Bytes from, RemotePayload* remote) noexcep
     return remote->copy(to.data, from);
   }
   const race_detector::Dma dma;
-  std::memmove(to.data, from.data(), from.size());
+  copy_bytes(to.data, from.data(), from.size());
   return true;
 }
 

@@ -13,7 +13,9 @@ class Responder final : private ReceiveWaiter {
 
   void begin() noexcept;
   void halt() noexcept;
-  [[gnu::noinline]] void receive(const Packet& packet) noexcept;
+  void receive(const Packet& packet) noexcept {
+    packet.header.type == PacketType::write ? receive_write(packet) : receive_other(packet);
+  }
 
   void transmit() noexcept {
     if (!responses_.empty()) send_responses();
@@ -58,6 +60,7 @@ class Responder final : private ReceiveWaiter {
   [[nodiscard]] inline bool is_whole_and_next(const Header& header) const noexcept;
   inline void acknowledge_fast(const Packet& packet) noexcept;
   [[gnu::noinline]] void receive_write(const Packet& packet) noexcept;
+  [[gnu::noinline]] void receive_other(const Packet& packet) noexcept;
   /// With `is_checked` it serves memory that a checker maps.
   template <bool is_checked>
   inline bool receive_fast(const Packet& packet) noexcept;

@@ -6,8 +6,11 @@
 namespace verbsmith::soft {
 
 bool Responder::is_whole_and_next(const Header& header) const noexcept {
-  return has_fast_path_ && header.psn == expected_psn_ && header.mtu == qp_.attributes().path_mtu &&
-         header.total == header.length && (header.offset | received_) == 0 && !has_sent_nak_;
+  if (!has_fast_path_ || header.psn != expected_psn_ || header.mtu != qp_.attributes().path_mtu ||
+      header.total != header.length || (header.offset | received_) != 0 || has_sent_nak_) [[unlikely]] {
+    return false;
+  }
+  return true;
 }
 
 void Responder::acknowledge_fast(const Packet& packet) noexcept {
@@ -102,9 +105,8 @@ bool Responder::receive_fast(const Packet& packet) noexcept {
   return receive_fast<true>(packet);
 }
 
-[[gnu::flatten]] void Responder::receive(const Packet& packet) noexcept {
-  if (receive_fast<false>(packet)) return;
-  packet.header.type == PacketType::write ? receive_write(packet) : receive_general(packet);
+[[gnu::flatten]] void Responder::receive_other(const Packet& packet) noexcept {
+  if (!receive_fast<false>(packet)) receive_general(packet);
 }
 
 }  // namespace verbsmith::soft

@@ -46,6 +46,17 @@ void Link::revoke_single_copies(std::uint32_t qp_number, std::uint32_t key) noex
   }
 }
 
+// A fragment is timed from the end of the one before it in its message, since the writer may be the slower.
+void Link::time_copy(const Header& header) noexcept {
+  const bool single_copy = header.has(Header::single_copy);
+  const bool favoured = costs_.favours_single_copy();
+  if (timed_since_ != 0 && (single_copy || header.offset != 0))
+    costs_.add(single_copy, header.length, read_clock() - timed_since_);
+  timed_since_ = !single_copy && costs_.samples_next_fragment() ? read_clock() : 0;
+  // The writer reads that cache line after every post, so it is left shared unless it changes.
+  if (costs_.favours_single_copy() != favoured) reader_.favour_single_copy(!favoured);
+}
+
 bool Link::post_delayed_ack() noexcept {
   const Header header = std::exchange(delayed_ack_, {}).header();
   // Sent after the peer has taken it, it could meet a QP that was reset and uses the same PSNs again.

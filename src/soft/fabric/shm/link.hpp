@@ -9,8 +9,10 @@
 #include <vector>
 
 #include "soft/engine/path.hpp"
+#include "soft/fabric/shm/copy_choice.hpp"
 #include "soft/fabric/shm/ring.hpp"
 #include "soft/fabric/shm/single_copy.hpp"
+#include "soft/os/clock.hpp"
 #include "soft/os/cpu.hpp"
 #include "soft/os/descriptor.hpp"
 #include "soft/time.hpp"
@@ -76,6 +78,7 @@ class Link {
     // Let the peer copy this fragment out while we copy the next one in.
     if (ring_room(header) == max_fragment) {
       ++fragments_in_a_row_;
+      trials_.count(header.length);
       flush();
     }
   }
@@ -83,6 +86,12 @@ class Link {
   [[nodiscard]] bool allows_single_copy() const noexcept { return writer_.allows_single_copy(); }
   /// True for a while after the peer has left a full ring unread: it may be waiting for our CPU.
   [[nodiscard]] bool prefers_single_copy() const noexcept { return single_copies_preferred_ != 0; }
+
+  /// How many of `size` bytes go by a single copy, if this side has time to copy them into the ring instead.
+  [[nodiscard]] std::uint32_t chosen_single_copy_size(std::uint32_t size) const noexcept {
+    if (writer_.reader_favours_single_copy() == trials_.is_on()) return 0;
+    return trials_.is_on() ? std::min(size, CopyTrials::trial_size) : size;
+  }
 
   /// Commits a packet whose payload stays at `address`, in the region `key`.
   void commit_single_copy(const Header& header, const std::byte* address, std::uint32_t key) noexcept;
@@ -228,6 +237,7 @@ class Link {
     reader_.begin_long_copy();
     deliver_piggybacked_ack(header, handle);
     if (single_copy) {
+      timed_since_ = read_clock();
       SingleCopy payload(peer_process_,
                          *reinterpret_cast<const SingleCopyNote*>(reader_.payload(max_fragment).data()));
       handle(Packet{header, payload.bytes(header.length), &payload});
@@ -235,12 +245,14 @@ class Link {
     } else {
       handle(Packet{header, reader_.payload(max_fragment)});
     }
+    time_copy(header);
     reader_.advance(max_fragment);
     note_read(true);
     flush();
     return true;
   }
 
+  void time_copy(const Header& header) noexcept;
   [[gnu::noinline]] bool post_delayed_ack() noexcept;
   bool admit_slowly(Sender& sender, std::uint32_t length) noexcept;
   bool congest(std::uint32_t length) noexcept;
@@ -282,6 +294,9 @@ class Link {
   std::uint64_t secret_ = 0;
   std::uint32_t single_copies_sent_ = 0;
   unsigned single_copies_preferred_ = 0;
+  CopyCosts costs_;
+  Time timed_since_ = 0;  ///< 0 unless the next long packet is a sample
+  CopyTrials trials_;
   std::array<UnreadCopy, RingMemory::fragment_count>
       single_copies_{};  ///< the latest, among them all unread ones
 };

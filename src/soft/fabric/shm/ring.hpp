@@ -74,6 +74,7 @@ struct RingMemory {
   std::atomic<std::uint32_t> slots_begun;  ///< ahead of `slots_read` while a long copy is under way
   alignas(128) std::atomic<ReaderState> reader_state;
   std::atomic<std::uint32_t> refuses_single_copy;
+  std::atomic<std::uint32_t> favours_single_copy;  ///< a hint, which either end may ignore
   alignas(128) std::atomic<std::uint32_t> writer_waiting;
   /// The ACK that the writer is delaying. The reader looks here only when it has waited
   /// long, so the line stays with the writer, and yet the writer's death or silence loses nothing.
@@ -127,6 +128,10 @@ class RingWriter {
   [[nodiscard]] bool is_polled() const noexcept { return reader_state() == ReaderState::polling; }
   [[nodiscard]] bool allows_single_copy() const noexcept {
     return memory_.refuses_single_copy.load(std::memory_order_relaxed) == 0;
+  }
+
+  [[nodiscard]] bool reader_favours_single_copy() const noexcept {
+    return memory_.favours_single_copy.load(std::memory_order_relaxed) != 0;
   }
 
   [[nodiscard]] std::uint32_t written() const noexcept { return slots_written_; }
@@ -205,6 +210,10 @@ class RingReader {
   }
 
   void refuse_single_copy() noexcept { memory_.refuses_single_copy.store(1, std::memory_order_relaxed); }
+
+  void favour_single_copy(bool favours) noexcept {
+    memory_.favours_single_copy.store(favours ? 1 : 0, std::memory_order_relaxed);
+  }
 
   /// `length` must not be above max_fragment.
   [[nodiscard]] Bytes payload(std::uint32_t length) const noexcept {

@@ -68,8 +68,8 @@ std::uint32_t ShmPath::single_copy_size(const Header& /*next*/, std::uint32_t av
                                         std::uint32_t rest) noexcept {
   const std::uint32_t size = usual_single_copy_size(available, rest);
   if (size == 0 || !link_.allows_single_copy()) return 0;
-  // Two cores that copy through the ring, one behind the other, are faster than the kernel's one copy.
-  return !link_.prefers_single_copy() && caller_.has_time_to_copy(link_.is_polled()) ? 0 : size;
+  if (link_.prefers_single_copy() || !caller_.has_time_to_copy(link_.is_polled())) return size;
+  return link_.chosen_single_copy_size(size);
 }
 
 void ShmPath::commit_single_copy(const Header& header, const std::byte* payload, std::uint32_t key) noexcept {

@@ -1,0 +1,66 @@
+// Whether large messages go through the ring or by a single copy, when both sides have time for either.
+//
+// The ring is the faster if the two cores share a cache, and the kernel's copy if they do not, or if the
+// sender's memory is in huge pages. Neither can be asked, so the reader times both.
+#pragma once
+
+#include <algorithm>
+
+#include "soft/time.hpp"
+#include "soft/wire/packet.hpp"
+
+namespace verbsmith::soft {
+
+/// The reader's side: what each way has cost of late.
+class CopyCosts {
+ public:
+  /// Whether to time the fragment after the one just read. They are so short that most go without.
+  [[nodiscard]] bool samples_next_fragment() noexcept {
+    return favours_single_copy() || ++fragments_ % fragments_a_sample == 0;
+  }
+
+  void add(bool single_copy, std::uint32_t length, Time duration) noexcept {
+    Time& cost = single_copy ? single_copy_ : ring_;
+    const Time sample = std::max<Time>(duration * max_fragment / length, 1);
+    // A packet that was dropped, or a reader that was preempted, must not decide alone. Single copies are
+    // fewer and longer, so each counts for more.
+    const Time weight = single_copy ? 2 : 8;
+    cost = cost == 0 ? sample : cost + (std::clamp(sample, cost / 2, 2 * cost) - cost) / weight;
+  }
+
+  [[nodiscard]] bool favours_single_copy() const noexcept {
+    return single_copy_ != 0 && single_copy_ < ring_;
+  }
+
+ private:
+  static constexpr unsigned fragments_a_sample = 7;  // no divisor of a usual message
+
+  // For a fragment's worth of bytes; 0 until it is known.
+  Time ring_ = 0;
+  Time single_copy_ = 0;
+  unsigned fragments_ = 0;
+};
+
+/// The writer's side: now and then it takes the way that the reader does not favour, to have that timed too.
+class CopyTrials {
+ public:
+  [[nodiscard]] bool is_on() const noexcept { return is_on_; }
+
+  void count(std::uint32_t length) noexcept {
+    if ((bytes_left_ -= length) > 0) return;
+    is_on_ = !is_on_;
+    if (!is_on_) pause_ = std::min(2 * pause_, longest_pause);
+    bytes_left_ = is_on_ ? trial_size : pause_;
+  }
+
+  static constexpr std::uint32_t trial_size = 8 * max_fragment;
+
+ private:
+  static constexpr std::int64_t longest_pause = 64 << 20;
+
+  std::int64_t pause_ = 2 << 20;
+  std::int64_t bytes_left_ = pause_;
+  bool is_on_ = false;
+};
+
+}  // namespace verbsmith::soft

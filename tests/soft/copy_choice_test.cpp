@@ -1,0 +1,55 @@
+#include "soft/fabric/shm/copy_choice.hpp"
+
+#include <gtest/gtest.h>
+
+namespace verbsmith::soft {
+namespace {
+
+void add_fragments(CopyCosts& costs, int count, Time each) {
+  for (int added = 0; added < count; ++added) costs.add(false, max_fragment, each);
+}
+
+TEST(CopyCosts, FavourTheRingUntilBothWaysAreTimed) {
+  CopyCosts costs;
+  EXPECT_FALSE(costs.favours_single_copy());
+  costs.add(true, max_single_copy, 1);
+  EXPECT_FALSE(costs.favours_single_copy());
+  add_fragments(costs, 1, 1000);
+  EXPECT_TRUE(costs.favours_single_copy());
+}
+
+TEST(CopyCosts, FollowTheCoresAsTheyMoveApartAndBack) {
+  CopyCosts costs;
+  costs.add(true, 8 * max_fragment, 8 * Time{3000});
+  add_fragments(costs, 8, 1300);
+  EXPECT_FALSE(costs.favours_single_copy());
+  add_fragments(costs, 16, 4500);
+  EXPECT_TRUE(costs.favours_single_copy());
+  add_fragments(costs, 16, 1300);
+  EXPECT_FALSE(costs.favours_single_copy());
+}
+
+TEST(CopyCosts, AreNotSwayedByOnePreemptedCopy) {
+  CopyCosts costs;
+  costs.add(true, 8 * max_fragment, 8 * Time{3000});
+  add_fragments(costs, 8, 1300);
+  add_fragments(costs, 1, 10 * millisecond);
+  EXPECT_FALSE(costs.favours_single_copy());
+}
+
+TEST(CopyTrials, RecurAndTakeUnderAHundredthOfTheBytes) {
+  constexpr int fragments = 32 * 1024;
+  CopyTrials trials;
+  int on_trial = 0;
+  int late_on_trial = 0;
+  for (int sent = 0; sent < fragments; ++sent) {
+    on_trial += trials.is_on() ? 1 : 0;
+    late_on_trial += trials.is_on() && sent > fragments * 9 / 10 ? 1 : 0;
+    trials.count(max_fragment);
+  }
+  EXPECT_GT(late_on_trial, 0);
+  EXPECT_LT(on_trial, fragments / 100);
+}
+
+}  // namespace
+}  // namespace verbsmith::soft
