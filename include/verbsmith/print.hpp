@@ -10,14 +10,35 @@
 
 #include "verbsmith/address.hpp"
 #include "verbsmith/cluster.hpp"
+#include "verbsmith/cm/column.hpp"
 #include "verbsmith/cm/id.hpp"
 #include "verbsmith/completion.hpp"
 #include "verbsmith/context.hpp"
 #include "verbsmith/qp_options.hpp"
 #include "verbsmith/slice.hpp"
 
+struct mlx5_ib_uapi_query_port;  // mlx5dv_port
+struct mlx5dv_ah;
+struct mlx5dv_clock_info;
 struct mlx5dv_context;
 struct mlx5dv_context_attr;
+struct mlx5dv_cq;
+struct mlx5dv_crypto_attr;
+struct mlx5dv_crypto_login_attr;
+struct mlx5dv_dek_attr;
+struct mlx5dv_dek_init_attr;
+struct mlx5dv_dm;
+struct mlx5dv_dr_matcher_layout;
+struct mlx5dv_mkey_conf_attr;
+struct mlx5dv_mkey_err;
+struct mlx5dv_pd;
+struct mlx5dv_qp;
+struct mlx5dv_rwq;
+struct mlx5dv_sig_block_attr;
+struct mlx5dv_sig_block_domain;
+struct mlx5dv_sig_crc;
+struct mlx5dv_sig_t10dif;
+struct mlx5dv_srq;
 
 namespace verbsmith {
 
@@ -26,11 +47,57 @@ class FlowSpec;
 struct ConnectionOptions;
 struct ConvertedProfile;
 struct DatagramPeer;
+struct DcDestination;
+struct DmaBuf;
 struct FlowOptions;
 template <typename Value>
 struct Match;
 struct PeerOptions;
+struct ReadPair;
 struct WorkQueueOptions;
+struct WritePair;
+
+namespace efa {
+struct CounterMemory;
+struct CqLayout;
+struct DeviceAttributes;
+struct QpInitAttr;
+struct QueueLayouts;
+struct ReceiveShape;
+struct RegionAttributes;
+struct RouteAttributes;
+struct SendShape;
+struct SrdOptions;
+struct WorkQueueLayout;
+}  // namespace efa
+
+namespace mlx5 {
+struct CqExtras;
+struct CryptoLoginOptions;
+struct DcAddress;
+struct DcInitiatorOptions;
+struct DcTargetOptions;
+struct DevxEvent;
+struct ExportSizes;
+struct FlowMatcherOptions;
+struct KeyConfiguration;
+struct KeyOptions;
+struct LagPort;
+struct NewerCapabilities;
+struct QpExtras;
+struct Share;
+struct Stride;
+struct Striding;
+struct UmemOptions;
+struct VfioOptions;
+struct WorkQueueExtras;
+}  // namespace mlx5
+
+namespace mlx5::dr {
+struct Branch;
+struct MeterOptions;
+struct SamplerOptions;
+}  // namespace mlx5::dr
 
 /// One member of a struct, as text.
 struct Field {
@@ -97,6 +164,28 @@ using Fields = std::vector<Field>;
 [[nodiscard]] Fields fields(const newer::MrInitAttr& record);
 [[nodiscard]] Fields fields(const newer::QpAttachCompCntrAttr& record);
 
+/// The same for libmlx5's structs, whose enums are shown as numbers. Keys and credentials are left out.
+[[nodiscard]] Fields fields(const mlx5dv_ah& record);
+[[nodiscard]] Fields fields(const mlx5dv_clock_info& record);
+[[nodiscard]] Fields fields(const mlx5dv_cq& record);
+[[nodiscard]] Fields fields(const mlx5dv_crypto_attr& record);
+[[nodiscard]] Fields fields(const mlx5dv_crypto_login_attr& record);
+[[nodiscard]] Fields fields(const mlx5dv_dek_attr& record);
+[[nodiscard]] Fields fields(const mlx5dv_dek_init_attr& record);
+[[nodiscard]] Fields fields(const mlx5dv_dm& record);
+[[nodiscard]] Fields fields(const mlx5dv_dr_matcher_layout& record);
+[[nodiscard]] Fields fields(const mlx5dv_mkey_conf_attr& record);
+[[nodiscard]] Fields fields(const mlx5dv_mkey_err& record);
+[[nodiscard]] Fields fields(const mlx5dv_pd& record);
+[[nodiscard]] Fields fields(const mlx5_ib_uapi_query_port& record);
+[[nodiscard]] Fields fields(const mlx5dv_qp& record);
+[[nodiscard]] Fields fields(const mlx5dv_rwq& record);
+[[nodiscard]] Fields fields(const mlx5dv_sig_block_attr& record);
+[[nodiscard]] Fields fields(const mlx5dv_sig_block_domain& record);
+[[nodiscard]] Fields fields(const mlx5dv_sig_crc& record);
+[[nodiscard]] Fields fields(const mlx5dv_sig_t10dif& record);
+[[nodiscard]] Fields fields(const mlx5dv_srq& record);
+
 /// Lists the members of one of the library's types that mean something, with enums and flags by name.
 /// Throws: what the accessors of `record` throw.
 [[nodiscard]] Fields fields(const Device& record);
@@ -141,6 +230,11 @@ using Fields = std::vector<Field>;
 [[nodiscard]] Fields fields(const TaggedReceive& record);
 [[nodiscard]] Fields fields(const TagOptions& record);
 [[nodiscard]] Fields fields(const WindowBinding& record);
+[[nodiscard]] Fields fields(const Column::Strided& record);
+[[nodiscard]] Fields fields(const DcDestination& record);
+[[nodiscard]] Fields fields(const DmaBuf& record);
+[[nodiscard]] Fields fields(const ReadPair& record);
+[[nodiscard]] Fields fields(const WritePair& record);
 [[nodiscard]] Fields fields(const ConvertedProfile& record);
 [[nodiscard]] Fields fields(const cluster::ListenerStatus& record);
 [[nodiscard]] Fields fields(const cluster::Outcome& record);
@@ -152,6 +246,39 @@ using Fields = std::vector<Field>;
 [[nodiscard]] Fields fields(const cluster::RuleStatus& record);
 [[nodiscard]] Fields fields(const cluster::Target& record);
 [[nodiscard]] Fields fields(const cluster::Traffic& record);
+[[nodiscard]] Fields fields(const efa::CounterMemory& record);
+[[nodiscard]] Fields fields(const efa::CqLayout& record);
+[[nodiscard]] Fields fields(const efa::DeviceAttributes& record);
+[[nodiscard]] Fields fields(const efa::QpInitAttr& record);
+[[nodiscard]] Fields fields(const efa::QueueLayouts& record);
+[[nodiscard]] Fields fields(const efa::ReceiveShape& record);
+[[nodiscard]] Fields fields(const efa::RegionAttributes& record);
+[[nodiscard]] Fields fields(const efa::RouteAttributes& record);
+[[nodiscard]] Fields fields(const efa::SendShape& record);
+[[nodiscard]] Fields fields(const efa::SrdOptions& record);
+[[nodiscard]] Fields fields(const efa::WorkQueueLayout& record);
+[[nodiscard]] Fields fields(const mlx5::CqExtras& record);
+[[nodiscard]] Fields fields(const mlx5::CryptoLoginOptions& record);
+[[nodiscard]] Fields fields(const mlx5::DcAddress& record);
+[[nodiscard]] Fields fields(const mlx5::DcInitiatorOptions& record);
+[[nodiscard]] Fields fields(const mlx5::DcTargetOptions& record);
+[[nodiscard]] Fields fields(const mlx5::DevxEvent& record);
+[[nodiscard]] Fields fields(const mlx5::ExportSizes& record);
+[[nodiscard]] Fields fields(const mlx5::FlowMatcherOptions& record);
+[[nodiscard]] Fields fields(const mlx5::KeyConfiguration& record);
+[[nodiscard]] Fields fields(const mlx5::KeyOptions& record);
+[[nodiscard]] Fields fields(const mlx5::LagPort& record);
+[[nodiscard]] Fields fields(const mlx5::NewerCapabilities& record);
+[[nodiscard]] Fields fields(const mlx5::QpExtras& record);
+[[nodiscard]] Fields fields(const mlx5::Share& record);
+[[nodiscard]] Fields fields(const mlx5::Stride& record);
+[[nodiscard]] Fields fields(const mlx5::Striding& record);
+[[nodiscard]] Fields fields(const mlx5::UmemOptions& record);
+[[nodiscard]] Fields fields(const mlx5::VfioOptions& record);
+[[nodiscard]] Fields fields(const mlx5::WorkQueueExtras& record);
+[[nodiscard]] Fields fields(const mlx5::dr::Branch& record);
+[[nodiscard]] Fields fields(const mlx5::dr::MeterOptions& record);
+[[nodiscard]] Fields fields(const mlx5::dr::SamplerOptions& record);
 /// A region is not the slice that it converts to.
 Fields fields(const MemoryRegion& record) = delete;
 /// For the values that the flow specifications match.
@@ -182,8 +309,18 @@ std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& s
   return stream << to_string(value);
 }
 
+// Argument-dependent look-up searches only the namespace of the struct itself.
 namespace cluster {
 using verbsmith::operator<<;
 }  // namespace cluster
+namespace efa {
+using verbsmith::operator<<;
+}  // namespace efa
+namespace mlx5 {
+using verbsmith::operator<<;
+}  // namespace mlx5
+namespace mlx5::dr {
+using verbsmith::operator<<;
+}  // namespace mlx5::dr
 
 }  // namespace verbsmith

@@ -1,6 +1,8 @@
 // How a struct's members are listed for printing.
 #pragma once
 
+#include <ranges>
+
 #include "support/format.hpp"
 #include "support/printable.hpp"
 #include "verbsmith/print.hpp"
@@ -21,6 +23,13 @@ class FieldList {
       list_.push_back({name, support::format("{:#x}", value.value)});
     } else if constexpr (std::convertible_to<Value, std::string_view>) {
       list_.push_back({name, support::printable(value)});
+    } else if constexpr (std::is_pointer_v<Value>) {
+      return add(name, Hex{reinterpret_cast<std::uintptr_t>(value)});
+    } else if constexpr (std::is_enum_v<Value> && !DescribedEnum<Value>) {
+      return add(name, static_cast<std::int64_t>(value));
+    } else if constexpr (std::ranges::random_access_range<Value>) {
+      for (std::size_t index = 0; index < std::size(value); ++index)
+        add(support::format("{}[{}]", name, index), value[index]);
     } else if constexpr (std::same_as<Value, bool>) {
       list_.push_back({name, value ? "true" : "false"});
     } else if constexpr (std::integral<Value>) {
@@ -37,10 +46,8 @@ class FieldList {
   }
 
   template <typename Value>
-  FieldList& add(const std::string& name, const std::vector<Value>& values) {
-    for (std::size_t index = 0; index < values.size(); ++index)
-      add(support::format("{}[{}]", name, index), values[index]);
-    return *this;
+  FieldList& add_pointee(const std::string& name, const Value* value) {
+    return value != nullptr ? add(name, *value) : add(name, "none");
   }
 
   template <typename Value>
@@ -76,4 +83,5 @@ class FieldList {
 #define MEMBER_AS(Type, name) add(#name, static_cast<Type>(record.name))
 #define MEMBER_IN_HEX(name) add(#name, Hex{record.name})
 #define HAS(name) add(#name, record.name ? "set" : "none")
+#define POINTEE(name) add_pointee(#name, record.name)
 #define RESULT_OF(name) add(#name, record.name())

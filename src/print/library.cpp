@@ -186,6 +186,20 @@ Fields fields(const Slice& record) {
   return FieldList().add("address", Hex{record.address()}).RESULT_OF(size).add("lkey", Hex{record.lkey()});
 }
 
+Fields fields(const Column::Strided& record) {
+  return FieldList().MEMBER(first).MEMBER(rows).MEMBER(stride).MEMBER(width).MEMBER(is_signed);
+}
+
+Fields fields(const DcDestination& record) {
+  return FieldList().HAS(route).MEMBER_IN_HEX(key).MEMBER(target).MEMBER(stream);
+}
+
+Fields fields(const DmaBuf& record) { return FieldList().MEMBER(descriptor).MEMBER(offset).MEMBER(size); }
+
+Fields fields(const ReadPair& record) { return FieldList().RESULT_OF(buffer.size).MEMBER(remote); }
+
+Fields fields(const WritePair& record) { return FieldList().RESULT_OF(buffer.size).MEMBER(remote); }
+
 std::string to_string(const Fields& fields) {
   std::string text;
   for (const Field& field : fields)

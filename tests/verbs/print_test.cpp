@@ -143,6 +143,16 @@ TEST(Printing, CoversTheLibrarysOwnTypes) {
   EXPECT_THAT(streamed(PortSpace::udp), HasSubstr("udp"));
 }
 
+TEST(Printing, CoversTheRowsOfTransfers) {
+  std::array<char, 4> room{};
+  EXPECT_THAT(streamed(Column::Strided{.rows = 3, .stride = -8}), HasSubstr("rows: 3, stride: -8"));
+  EXPECT_THAT(streamed(DcDestination{.target = 9}), HasSubstr("route: none, key: 0x0, target: 9"));
+  EXPECT_THAT(streamed(DmaBuf{5, 4096}), HasSubstr("{descriptor: 5, offset: 4096}"));
+  EXPECT_THAT(streamed(ReadPair{room, {.rkey = 7}}), HasSubstr("buffer.size: 4, remote.address: 0x0"));
+  EXPECT_THAT(streamed(WritePair{"abc"}), HasSubstr("buffer.size: 3"));
+  EXPECT_THAT(streamed(IfTooLong::allocate), HasSubstr("allocate"));
+}
+
 TEST(Printing, CoversEachFlowSpecification) {
   EXPECT_THAT(streamed(CountAction{}), HasSubstr("type: count"));
   EXPECT_THAT(streamed(DropAction{}), HasSubstr("type: drop"));
