@@ -40,6 +40,7 @@
 #include "verbsmith/queue_pair.hpp"
 #include "verbsmith/reflection.hpp"
 #include "verbsmith/request_builder.hpp"
+#include "verbsmith/scatter.hpp"
 #include "verbsmith/shared_receive_queue.hpp"
 #include "verbsmith/slice.hpp"
 #include "verbsmith/wait.hpp"

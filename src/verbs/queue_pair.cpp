@@ -14,6 +14,7 @@
 #include "verbs/qp_resource.hpp"
 #include "verbsmith/newer_verbs.hpp"
 #include "verbsmith/protection_domain.hpp"
+#include "verbsmith/scatter.hpp"
 
 namespace verbsmith {
 
@@ -70,6 +71,14 @@ Problem creation_problem(const Context& context, const ibv_qp_init_attr_ex& attr
 /// Whether the CPU copies small messages out of a QP's CQ entries.
 enum class Scatter : char { never, on, turned_off };
 
+constinit std::atomic<bool> avoids_scatter = false;
+
+/// For a QP that has no wish of its own.
+bool turns_scatter_off() {
+  // Copying a small message to an iova would crash, or overwrite whatever lies at that address.
+  return has_relocated_regions() || (avoids_scatter && support::setting("MLX5_SCATTER_TO_CQE") != "1");
+}
+
 Scatter scatter_for(const QpCreator& creator, const ibv_context* context,
                     const ibv_qp_init_attr_ex& attributes) {
   const ibv_qp_type type = attributes.qp_type;
@@ -79,8 +88,7 @@ Scatter scatter_for(const QpCreator& creator, const ibv_context* context,
   }
   if (creator.scatters) return *creator.scatters ? Scatter::on : Scatter::never;
   if (support::setting("MLX5_SCATTER_TO_CQE") == "0") return Scatter::never;
-  // Copying a small message to an iova would crash, or overwrite whatever lies at that address.
-  return has_relocated_regions() ? Scatter::turned_off : Scatter::on;
+  return turns_scatter_off() ? Scatter::turned_off : Scatter::on;
 }
 
 void note_scatter(QpResource& qp, const ibv_qp_init_attr_ex& attributes) {
@@ -110,7 +118,7 @@ ibv_qp* create(const QpCreator& creator, ibv_context* context, ibv_qp_init_attr_
   release_cq_lock();
   if (creator.create) return creator.create(attributes, scatter == Scatter::turned_off);
   if (scatter == Scatter::turned_off) return create_qp_without_scatter(context, attributes);
-  const driver::Waiver turned_off_on_mlx5(has_relocated_regions() ? "scatter-to-iova" : nullptr);
+  const driver::Waiver turned_off_on_mlx5(turns_scatter_off() ? "scatter-to-iova" : nullptr);
   if (attributes.comp_mask == IBV_QP_INIT_ATTR_PD) {
     ibv_qp_init_attr plain{attributes.qp_context, attributes.send_cq, attributes.recv_cq,   attributes.srq,
                            attributes.cap,        attributes.qp_type, attributes.sq_sig_all};
@@ -209,6 +217,8 @@ std::shared_ptr<Resource> wrap(ibv_qp* native, Ownership ownership, Parents pare
 }
 
 }  // namespace detail
+
+void avoid_scatter_to_cq() noexcept { avoids_scatter = true; }
 
 QueuePair detail::create_qp_with(const QpCreator& creator, const Context& context,
                                  ibv_qp_init_attr_ex& attributes, Parents parents) {

@@ -161,7 +161,17 @@ def check_a_small_receive_into_a_region_with_an_iova():
         assert [entry.read_byte_len() for entry in entries] == [100, 200, 8]
 
 
-def check_a_qp_from_before_refuses_a_region_with_an_iova():
+def check_a_qp_from_before_takes_a_region_with_an_iova():
+    queues = Queues()
+    region = MR(queues.pd, 64, e.IBV_ACCESS_LOCAL_WRITE, iova=0x1000)
+    queues.qp.post_recv(RecvWR(3, sg=[SGE(0x1000, 32, region.lkey)]))
+    card.scripted_complete_receive(queues.qp.qp_num, 8)
+    with queues.cq.batch() as entries:
+        assert [entry.read_byte_len() for entry in entries] == [100, 200, 8]
+
+
+def check_a_qp_that_scatters_refuses_a_region_with_an_iova():
+    os.environ["MLX5_SCATTER_TO_CQE"] = "1"
     queues = Queues()
     region = MR(queues.pd, 64, e.IBV_ACCESS_LOCAL_WRITE, iova=0x1000)
     with pytest.raises(PyverbsRDMAError, match="MLX5_SCATTER_TO_CQE=0"):
