@@ -138,6 +138,7 @@ struct Internals {
   static State& state(const AnyHandle& handle) noexcept {
     return static_cast<State&>(*handle.resource_);
   }
+  static const std::shared_ptr<Resource>& share(const AnyHandle& handle) noexcept { return handle.resource_; }
   /// A handle notes some of the state when it is made, so a change of that needs a new one.
   template <typename Result>
   static Result renewed(const Result& handle) noexcept {

@@ -16,7 +16,7 @@ def on_the_card(launcher, *command, **settings):
 def test_cpp(launcher, entry_size):
     output = on_the_card(launcher, BUILD / "tests/cards/direct_tests", MLX5_CQE_SIZE=entry_size)
     assert "[  SKIPPED ]" not in output
-    assert int(re.search(r"\[  PASSED  \] (\d+) tests", output)[1]) >= 69
+    assert int(re.search(r"\[  PASSED  \] (\d+) tests", output)[1]) >= 70
 
 
 def test_python(launcher):

@@ -17,8 +17,7 @@ void KnownRegions::add(const MemoryRegion& region, bool writable) {
     std::erase_if(regions_, [](const auto& entry) { return entry.second.region.expired(); });
     sweep_at_ = 2 * regions_.size() + 8;
   }
-  const auto resource = Resource(nullptr, nullptr, {region}).ancestor(region.native());
-  regions_.emplace(start_of(region.bytes()), Known{resource, region.size(), writable});
+  regions_.emplace(start_of(region.bytes()), Known{Internals::share(region), region.size(), writable});
   longest_ = std::max(longest_, region.size());
 }
 

@@ -132,6 +132,11 @@ mlx5::DirectQp::DirectQp(QueuePair qp) : QueuePair(std::move(qp)) {
   }
   sends_ = &direct::state_of(*this).sends;
   receives_ = &direct::state_of(*this).receives;
+  owner_of_rings_ = Internals::share(*this);
+}
+
+void mlx5::DirectQp::drop_after_close() const noexcept {
+  if (const auto alive = owner_of_rings_.lock()) sends_->written = sends_->rung;
 }
 
 void mlx5::DirectQp::admit(ibv_wr_opcode opcode, std::uint64_t id, unsigned flags, Slices local,

@@ -58,6 +58,26 @@ TEST_F(Direct, ABatchPostsAtSubmitOrNotAtAll) {
   EXPECT_TRUE(holds(peer.bytes(200, 100), 1));
 }
 
+TEST_F(Direct, ABatchWhoseHandleWasClosedPostsNothing) {
+  mlx5::DirectQp other = connected_qp();
+  fill(bytes(0, 100), 1);
+  {
+    mlx5::DirectQp qp = other;
+    const auto batch = qp.batch();
+    batch.post_write(memory.slice(0, 100), remote, {.id = 1});
+    qp.close();
+    EXPECT_ERROR(batch.submit(), EBADF);
+  }
+  other.post_write(memory.slice(0, 100), remote.slice(100), {.id = 2});
+  EXPECT_EQ(next(cq).check().id(), 2U);
+  EXPECT_TRUE(untouched(peer.bytes(0, 100)));
+
+  const auto outlives_the_qp = other.batch();
+  outlives_the_qp.post_write(memory.slice(0, 100), remote);
+  other.close();
+  EXPECT_ERROR(outlives_the_qp.submit(), EBADF);
+}
+
 TEST_F(Direct, ItsCountersWrap) {
   const mlx5::DirectQp qp = make_qp({64, 64, 1, 1, 8});
   qp.connect(qp.address());

@@ -11,7 +11,8 @@ class DirectBatch;
 
 /// A handle of an RC QP or a DC initiator whose send CQ is a DirectCq. Its posts write the queue entries
 /// inline. The calls that it inherits, such as `post` of a chain, reach the same queues. Windows, local
-/// invalidations and mlx5's own requests need another QP. Threads: as for its DirectCq.
+/// invalidations and mlx5's own requests need another QP.
+/// Threads: as for its DirectCq.
 class DirectQp : public QueuePair, public DirectRequests<DirectQp> {
  public:
   DirectQp() noexcept = default;
@@ -34,13 +35,16 @@ class DirectQp : public QueuePair, public DirectRequests<DirectQp> {
   }
 
   /// Opens a batch, whose requests share one doorbell. Until it is submitted or dropped, post no other send
-  /// to the QP: that would submit the batch's requests so far. Throws: EBADF if the handle is empty.
+  /// to the QP: that would submit the batch's requests so far.
+  /// Throws: EBADF if the handle is empty.
   [[nodiscard]] DirectBatch batch() const&;
   void batch() const&& = delete;
 
   /// Posts a chain to a DC initiator, with one target for each request. If one is refused, those before it
-  /// stay posted. Throws: PostError, with the position of that request. EINVAL for too few targets, or one
-  /// that is not valid. Threads: as for the calls of the base class.
+  /// stay posted.
+  /// Throws: PostError, with the position of that request. EINVAL for too few targets, or one that is not
+  /// valid.
+  /// Threads: as for the calls of the base class.
   void post_to(const ibv_send_wr& first, std::span<const DcDestination> targets) const;
 
  private:
@@ -63,13 +67,17 @@ class DirectQp : public QueuePair, public DirectRequests<DirectQp> {
   [[gnu::cold]] void admit(ibv_wr_opcode opcode, std::uint64_t id, unsigned flags, Slices local,
                            const detail::direct::Address* target) const;
   [[gnu::cold]] void post_with_checks(Slices local, std::uint64_t id) const;
+  /// Drops a batch's requests once this handle is closed, since another handle's next post would send them.
+  [[gnu::cold]] void drop_after_close() const noexcept;
 
   detail::direct::SendRing* sends_ = nullptr;
   detail::direct::ReceiveRing* receives_ = nullptr;
+  std::weak_ptr<detail::Resource> owner_of_rings_;  ///< `close` leaves it, and the two pointers, as they are
 };
 
 /// Requests that the card learns of together, at `submit()`. One that is dropped posts nothing. A request
-/// that is refused leaves the earlier ones in the batch. The DirectQp that made it must outlive it.
+/// that is refused leaves the earlier ones in the batch. The DirectQp that made it must outlive it, and
+/// meanwhile may be closed, but neither moved from nor assigned to.
 ///
 ///     auto batch = qp.batch();
 ///     batch.post_write(block, remote, {.flags = SendFlags::none});
@@ -82,7 +90,11 @@ class DirectBatch : public DirectRequests<DirectBatch> {
   DirectBatch(const DirectBatch&) = delete;
   DirectBatch& operator=(const DirectBatch&) = delete;
   ~DirectBatch() {
-    if (qp_) qp_.sends_->written = qp_.sends_->rung;
+    if (qp_) [[likely]] {
+      qp_.sends_->written = qp_.sends_->rung;
+    } else {
+      qp_.drop_after_close();
+    }
   }
 
   /// Rings the doorbell for the requests that were added since the last `submit`, if there are any.
@@ -102,6 +114,9 @@ class DirectBatch : public DirectRequests<DirectBatch> {
   const DirectQp& qp_;
 };
 
+/// Opens a batch.
+/// Throws: EBADF if the handle is empty.
+/// Threads: as for the QP's DirectCq.
 inline DirectBatch DirectQp::batch() const& {
   checked();
   return DirectBatch(*this);
