@@ -34,6 +34,14 @@ void check_key_access(Access access) {
     refuse_request(format("a key cannot have the access {}", to_string(access & ~allowed)));
 }
 
+/// The checks that come before those of a layout, for a request that must not be begun unless it is good.
+const KeyState& key_to_configure(const BatchState& state, const mlx5::MemoryKey& key, Access access) {
+  require_requests(state, key_requests, "configure_key");
+  live(key);
+  check_key_access(access);
+  return Internals::state<KeyState>(key);
+}
+
 void check_room(const BatchState& state, const KeyState& key, std::size_t entries) {
   if (entries > key.max_entries)
     refuse_request(format("the layout takes {} entries, but the key has {}", entries, key.max_entries));
@@ -236,6 +244,23 @@ void add_configuration(RequestBuilder& builder, const MemoryKey& key, std::uint8
   if (mlx5dv_qp_ex* qp = DirectRequests::begin(builder, setters))
     mlx5dv_wr_mkey_configure(qp, native, setters, &attributes);
   if (setters != 0) DirectRequests::configured_key(builder) = key;
+}
+
+void add_list(RequestBuilder& builder, const MemoryKey& key, Access access, std::span<const ibv_sge> pieces) {
+  const BatchState& state = DirectRequests::state(builder);
+  check_list(state, key_to_configure(state, key, access), pieces);
+  add_configuration(builder, key, 2);
+  set_key_access(builder, access);
+  set_key_list(builder, pieces);
+}
+
+void add_interleaved(RequestBuilder& builder, const MemoryKey& key, Access access,
+                     std::span<const mlx5dv_mr_interleaved> strides, std::uint32_t rounds) {
+  const BatchState& state = DirectRequests::state(builder);
+  check_strides(state, key_to_configure(state, key, access), strides, rounds);
+  add_configuration(builder, key, 2);
+  set_key_access(builder, access);
+  set_key_interleaved(builder, strides, rounds);
 }
 
 void set_key_access(RequestBuilder& builder, Access access) {

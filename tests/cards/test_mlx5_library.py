@@ -22,12 +22,12 @@ def with_libmlx5(rdma_core):
 
 
 def test_cpp(launcher, with_libmlx5):
-    assert "[  PASSED  ] 24 tests" in launcher.run(BUILD / "tests/cards/mlx5_verbs_tests", **with_libmlx5)
+    assert "[  PASSED  ] 25 tests" in launcher.run(BUILD / "tests/cards/mlx5_verbs_tests", **with_libmlx5)
 
 
 def test_python(launcher, with_libmlx5):
     output = launcher.run(sys.executable, "-m", "pytest", "-q", *CASES.glob("*_cases.py"), **with_libmlx5)
-    assert re.search(r"^60 passed in", output, re.MULTILINE), output
+    assert re.search(r"^64 passed in", output, re.MULTILINE), output
 
 
 @pytest.mark.parametrize("profile", [None, "ib"])

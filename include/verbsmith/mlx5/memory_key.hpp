@@ -63,7 +63,8 @@ class MemoryKey : public Handle<MemoryKey, mlx5dv_mkey> {
   [[nodiscard]] std::uint32_t rkey() const { return checked()->rkey; }
   /// What the device granted, which may be more than was asked for.
   [[nodiscard]] std::uint16_t max_entries() const;
-  /// The bytes of the layout that was last added to a batch; 0 before the first.
+  /// The bytes of the layout that was last added to a batch; 0 before the first. A batch that is dropped or
+  /// refused does not take its size back, so give the key a layout anew before `slice` or `remote`.
   [[nodiscard]] std::uint64_t size() const;
 
   /// Part of the layout, for a local request; without a length, all from `offset` on.

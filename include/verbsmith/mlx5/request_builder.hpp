@@ -21,6 +21,13 @@ void add_copy(RequestBuilder& builder, std::uint32_t destination_key, std::uint6
 /// Adds an entry that the program has built.
 void add_raw(RequestBuilder& builder, std::span<const std::byte> entry);
 
+/// Adds a change of a key's rights and its layout, to `pieces` one after the other. If it throws, the batch
+/// is as it was. The request's `wr_flags` need IBV_SEND_INLINE.
+void add_list(RequestBuilder& builder, const MemoryKey& key, Access access, std::span<const ibv_sge> pieces);
+/// The same for a layout that takes from each of `strides` in turn.
+void add_interleaved(RequestBuilder& builder, const MemoryKey& key, Access access,
+                     std::span<const mlx5dv_mr_interleaved> strides, std::uint32_t rounds);
+
 /// Adds a change of a key, which exactly `setters` of the calls below must follow. The request's `wr_flags`
 /// need IBV_SEND_INLINE.
 /// Man: mlx5dv_wr_mkey_configure(3).

@@ -87,16 +87,12 @@ void bind_mlx5_requests() {
       });
   def("Mlx5QP.wr_mr_list", [](Pair& self, MemoryKey& key, Access access, nb::handle list) {
     const std::vector<ibv_sge> pieces = to_entries(list);
-    mlx5::add_configuration(self.builder(), key, 2);
-    mlx5::set_key_access(self.builder(), access);
-    mlx5::set_key_list(self.builder(), pieces);
+    mlx5::add_list(self.builder(), key, access, pieces);
   });
   def("Mlx5QP.wr_mr_interleaved",
       [](Pair& self, MemoryKey& key, Access access, uint32_t rounds, nb::handle list) {
         const std::vector<mlx5dv_mr_interleaved> strides = strides_of(list);
-        mlx5::add_configuration(self.builder(), key, 2);
-        mlx5::set_key_access(self.builder(), access);
-        mlx5::set_key_interleaved(self.builder(), strides, rounds);
+        mlx5::add_interleaved(self.builder(), key, access, strides, rounds);
       });
   def("Mlx5QP.wr_mkey_configure",
       [](Pair& self, MemoryKey& key, std::uint8_t setters, mlx5dv_mkey_conf_attr& attributes) {

@@ -53,6 +53,12 @@ TEST_F(Keys, AnInterleavedLayoutTakesFromEachStrideInTurn) {
   EXPECT_TRUE(untouched(bytes(4096 + 160, 8)));
 }
 
+TEST_F(Keys, TheSizeIsThatOfTheLatestLayoutThoughItsBatchWasDropped) {
+  const std::array pieces{memory.slice(0, 24)};
+  try_to_configure({.list = pieces});
+  EXPECT_EQ(key.size(), 24U);
+}
+
 TEST_F(Keys, RightsChangeWithoutTheLayout) {
   mlx5::Batch batch(qp);
   batch.map_list(key, full_access, memory.slice(1000, 8));

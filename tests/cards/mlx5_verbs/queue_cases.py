@@ -107,6 +107,19 @@ def test_a_key_scatters_by_either_layout_and_either_form(rig):
     assert rig.mr.read(9, 3000) == bytes([0, 1, 0, 2, 3, 0, 4, 5, 0])
 
 
+def test_a_refused_layout_leaves_the_batch_as_it_was(rig):
+    qp, key = rig.looped(), new_key(rig)
+    start(qp).wr_mr_list(key, ACCESS, [rig.sge(1000, 4)])
+    with pytest.raises(PyverbsRDMAError, match="5 entries"):
+        qp.wr_mr_list(key, ACCESS, [rig.sge(0, 1)] * 5)
+    with pytest.raises(PyverbsRDMAError, match="cannot have the access"):
+        qp.wr_mr_list(key, e.IBV_ACCESS_MW_BIND, [rig.sge(0, 1)])
+    with pytest.raises(PyverbsRDMAError, match="a stride"):
+        qp.wr_mr_interleaved(key, ACCESS, 1, [])
+    assert finish_with_write(rig, qp, key.rkey, 0, 4) == e.IBV_WC_SUCCESS
+    assert rig.mr.read(4, 1000) == bytes(range(4))
+
+
 def test_setters_must_be_as_many_as_announced(rig):
     qp, key = rig.looped(), new_key(rig)
     start(qp).wr_mkey_configure(key, 2, Mlx5MkeyConfAttr())
