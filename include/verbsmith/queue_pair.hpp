@@ -393,15 +393,16 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
     }
     if (needs_care) before_post(first);
   }
+  template <typename Request = ibv_send_wr>
   void before_post() const {
     checked();
     if (!posts_take_cq_lock_) return;
-    if (takes_only_batches_) fail_unaddressed();
+    if (takes_only_batches_) std::same_as<Request, ibv_recv_wr> ? fail_receive() : fail_unaddressed();
     detail::release_cq_lock_for_post();
   }
   template <typename Request>
   void before_post(const Request& first) const {
-    before_post();
+    before_post<Request>();
     if (detail::has_relocated_regions()) check_scatter(first);
   }
   void check_scatter(const ibv_recv_wr& first) const;
@@ -427,6 +428,7 @@ class QueuePair : public Handle<QueuePair, ibv_qp> {
   Posted stop_if_full(int result, const ibv_send_wr& first, const ibv_send_wr* refused) const;
   [[noreturn, gnu::cold]] void fail(int result, const ibv_recv_wr& first, const ibv_recv_wr* refused) const;
   [[noreturn, gnu::cold]] void fail_unaddressed() const;
+  [[noreturn, gnu::cold]] void fail_receive() const;  ///< on a DC initiator
 
   /// The extended QP, or else a recorder of requests.
   [[nodiscard]] detail::BatchTarget batch_target() const;

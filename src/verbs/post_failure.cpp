@@ -190,6 +190,13 @@ void QueuePair::fail_unaddressed() const {
                              number()));
 }
 
+void QueuePair::fail_receive() const {
+  throw Error(EINVAL,
+              format("cannot post to QP {}: a DC initiator has no receive queue. Messages arrive at a DC "
+                     "target, through its SRQ",
+                     number()));
+}
+
 void SharedReceiveQueue::fail(int result, const ibv_recv_wr& first, const ibv_recv_wr* refused) const {
   refuse(Failure(result), native()->context, "an SRQ", first, refused,
          [&](const ibv_recv_wr& request, int code) {

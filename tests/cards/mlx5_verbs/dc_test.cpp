@@ -86,6 +86,7 @@ TEST_F(Dc, ARequestThatLacksItsTargetIsRefusedAndPostsNothing) {
   EXPECT_ERROR(write(initiator, mlx5::DcRoute()), EINVAL, "has no target");
   EXPECT_ERROR(write(initiator, {route.port().native(), 0, 1 << 24}), EINVAL, "24 bits");
   EXPECT_ERROR(initiator.post_send(memory.slice(0, 8)), EINVAL, "only batches");
+  EXPECT_ERROR(initiator.post_recv(memory.slice(0, 8)), EINVAL, "no receive queue");
   EXPECT_ERROR(initiator.post_bind(pd.create_window(WindowType::type_1), {memory}), EINVAL, "DC QP");
   EXPECT_ERROR(initiator.connect(target.address().qp), EINVAL, "no single peer");
   EXPECT_EQ(write(initiator, route), Status::success);
