@@ -25,9 +25,9 @@ def test_cpp(launcher, libraries):
 
 
 def test_python(launcher, libraries):
-    cases = BUILD.parent / "tests/cards/efa/pyverbs_cases.py"
-    assert "7 passed" in launcher.run(
-        sys.executable, "-m", "pytest", "-q", cases, flags=ON_EFA, env=libraries
+    cases = (BUILD.parent / "tests/cards/efa").glob("*_cases.py")
+    assert "8 passed" in launcher.run(
+        sys.executable, "-m", "pytest", "-q", *cases, flags=ON_EFA, env=libraries
     )
 
 

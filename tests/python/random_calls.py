@@ -41,34 +41,14 @@ def parameters_of(function, signatures):
     return next((signatures[name] for name in names if name in signatures), [])
 
 
-class Player:
-    def __init__(self, device_name, seed):
+class Caller:
+    """Calls the objects, and those that it makes from them."""
+
+    def __init__(self, objects, seed):
+        self.objects = objects
         self.random = random.Random(seed)
         self.kinds = [kind for kind in classes() if kind.__name__ not in LEFT_OUT and kind.__name__[0] != "_"]
         self.accepted = 0
-        qp_type = self.random.choice([e.IBV_QPT_RC, e.IBV_QPT_UD])
-        access = FULL_ACCESS | e.IBV_ACCESS_MW_BIND
-        sides = [
-            Side(device_name, qp_type, access=access),
-            Side(device_name, qp_type, extended_cq=True, operations=e.IBV_QP_EX_WITH_SEND),
-        ]
-        self.objects = [TSO(b"header", 6, 100)]
-        for side, peer in sides, sides[::-1]:
-            side.connect(peer)
-            side.post_recv()
-            self.objects += [value for value in vars(side).values() if isinstance(value, Resource)]
-            self.objects += [side.sge(8), side.request(), own_route(side.ctx), connection_attr(side.ctx, 2)]
-            self.objects += [MW(side.pd, 2), MWBindInfo(side.mr, side.mr.buf, 8, e.IBV_ACCESS_REMOTE_READ)]
-        if seed % 2:
-            self.add_connections(ipv4_gid(sides[0].ctx)[1])
-
-    def add_connections(self, host):
-        listener, channel = listening(host), CMEventChannel()
-        client = endpoint(*listener.local_address)
-        self.objects += [listener, client, join(client, listener), client.reg_msgs(64), client.pd]
-        self.objects += [endpoint(*listener.local_address), channel, CMID(channel), CMID(channel)]
-        self.objects += [AddrInfo(dst=host, dst_service=listener.local_address[1]), passive_address(host)]
-        self.objects += [queues(), ConnParam()]
 
     def value(self, annotation):
         choice = self.random.choice
@@ -110,6 +90,36 @@ class Player:
             elif name != "close" or roll < 0.35:
                 self.call(getattr(target, name), signatures)
             self.accepted += 1
+
+
+class Player(Caller):
+    """Begins with two connected sides on the device."""
+
+    def __init__(self, device_name, seed):
+        super().__init__([], seed)
+        qp_type = self.random.choice([e.IBV_QPT_RC, e.IBV_QPT_UD])
+        access = FULL_ACCESS | e.IBV_ACCESS_MW_BIND
+        sides = [
+            Side(device_name, qp_type, access=access),
+            Side(device_name, qp_type, extended_cq=True, operations=e.IBV_QP_EX_WITH_SEND),
+        ]
+        self.objects = [TSO(b"header", 6, 100)]
+        for side, peer in sides, sides[::-1]:
+            side.connect(peer)
+            side.post_recv()
+            self.objects += [value for value in vars(side).values() if isinstance(value, Resource)]
+            self.objects += [side.sge(8), side.request(), own_route(side.ctx), connection_attr(side.ctx, 2)]
+            self.objects += [MW(side.pd, 2), MWBindInfo(side.mr, side.mr.buf, 8, e.IBV_ACCESS_REMOTE_READ)]
+        if seed % 2:
+            self.add_connections(ipv4_gid(sides[0].ctx)[1])
+
+    def add_connections(self, host):
+        listener, channel = listening(host), CMEventChannel()
+        client = endpoint(*listener.local_address)
+        self.objects += [listener, client, join(client, listener), client.reg_msgs(64), client.pd]
+        self.objects += [endpoint(*listener.local_address), channel, CMID(channel), CMID(channel)]
+        self.objects += [AddrInfo(dst=host, dst_service=listener.local_address[1]), passive_address(host)]
+        self.objects += [queues(), ConnParam()]
 
 
 def declared_parameters():
