@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import io
+import numbers
 import operator
 import os
 from typing import NamedTuple
@@ -24,6 +25,9 @@ class Part(NamedTuple):
 
 def part_of(memory: object, offset: int, length: int | None) -> Part | None:
     """Return None for any other memory."""
+    # An integer of NumPy is a buffer too, but nobody means its own few read-only bytes.
+    if isinstance(memory, numbers.Integral) and not isinstance(memory, bool):
+        memory = int(memory)
     if isinstance(memory, bool) or not isinstance(memory, DmaBufLike):
         if offset != 0 or length is not None:
             raise TypeError("offset and length are for a dma-buf: slice any other buffer instead")

@@ -51,7 +51,7 @@ MemoryRegion register_dmabuf(const ProtectionDomain& pd, int descriptor, std::ui
   ibv_context* context = live(pd)->context;
   ibv_mr* region = VERBSMITH_MLX5(context, mlx5dv_reg_dmabuf_mr)(
       pd.native(), offset, size, iova, descriptor, static_cast<int>(access), static_cast<int>(flags));
-  if (region != nullptr) return adopt_unmapped(region, iova, size, {pd});
+  if (region != nullptr) return adopt_unmapped(region, iova, size, access, {pd});
   throw Failure(see_errno).explained(context, "register a dma-buf",
                                      [&] { return rules::mr_access_problem(to_native(access)); });
 }

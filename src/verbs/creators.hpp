@@ -58,6 +58,7 @@ WorkQueue create_work_queue_with(const WorkQueueCreator& creator, const Context&
 std::shared_ptr<void> map_pages(std::size_t size, bool huge, bool pinned);
 
 /// Takes over a region whose memory has no address in this process, whatever the provider left in `addr`.
-MemoryRegion adopt_unmapped(ibv_mr* native, std::uint64_t iova, std::uint64_t size, Parents parents);
+MemoryRegion adopt_unmapped(ibv_mr* native, std::uint64_t iova, std::uint64_t size, Access access,
+                            Parents parents);
 
 }  // namespace verbsmith::detail

@@ -6,6 +6,7 @@
 
 #include "verbs/creators.hpp"
 #include "verbs/explain.hpp"
+#include "verbs/region_access.hpp"
 #include "verbs/region_addresses.hpp"
 #include "verbs/resource.hpp"
 #include "verbsmith/device_memory.hpp"
@@ -40,6 +41,7 @@ struct RegionState final : Resource {
   RegionView view;
   Parents memory;  // apart from the parents, since re-registration replaces it
   AddressRecord addresses;
+  bool is_read_only = false;  ///< as far as is known
 };
 
 RegionState& state_of(const MemoryRegion& region) { return Internals::state<RegionState>(region); }
@@ -63,6 +65,7 @@ MemoryRegion adopt_mapped(const ProtectionDomain& pd, ibv_mr* native, void* addr
   RegionState& state = state_of(region);
   state.cover(address, size);
   state.view.iova = iova;
+  state.is_read_only = !has(access, Access::local_write);
   state.record();
   return region;
 }
@@ -103,12 +106,16 @@ std::shared_ptr<Resource> detail::wrap(ibv_mr* native, Ownership ownership, Pare
   return wrap_as<RegionState>(native, ownership, std::move(parents));
 }
 
-MemoryRegion detail::adopt_unmapped(ibv_mr* native, std::uint64_t iova, std::uint64_t size, Parents parents) {
+MemoryRegion detail::adopt_unmapped(ibv_mr* native, std::uint64_t iova, std::uint64_t size, Access access,
+                                    Parents parents) {
   MemoryRegion region = MemoryRegion::adopt(native, std::move(parents));
   state_of(region).view = {.iova = iova, .size = size};
+  state_of(region).is_read_only = !has(access, Access::local_write);
   state_of(region).record();
   return region;
 }
+
+bool detail::is_read_only(const MemoryRegion& region) noexcept { return state_of(region).is_read_only; }
 
 std::shared_ptr<void> detail::map_pages(std::size_t size, bool huge, bool pinned) {
   constexpr int huge_page_shift = 21;
@@ -205,7 +212,8 @@ MemoryRegion ProtectionDomain::register_memory(newer::MrInitAttr attributes, Par
   ibv_mr* registered = verbs().reg_mr_ex(pd, newer::native_of(attributes));
   if (!given(newer::IBV_REG_MR_MASK_ADDR)) {
     check_registered(registered, pd, "register a dma-buf", access);
-    return adopt_unmapped(registered, attributes.iova, attributes.length, with(std::move(parents), *this));
+    return adopt_unmapped(registered, attributes.iova, attributes.length, access,
+                          with(std::move(parents), *this));
   }
   if (registered == nullptr && given(newer::IBV_REG_MR_MASK_BUF)) blame_buffer(*this, attributes, parents);
   std::uint64_t iova = given(newer::IBV_REG_MR_MASK_IOVA) ? attributes.iova
@@ -247,7 +255,7 @@ MemoryRegion ProtectionDomain::register_dmabuf(int descriptor, std::uint64_t off
                                                Access access, std::uint64_t iova) const {
   ibv_mr* region =
       verbs().reg_dmabuf_mr(live(*this), offset, size, iova, descriptor, static_cast<int>(access));
-  return adopt_unmapped(check_registered(region, native(), "register a dma-buf", access), iova, size,
+  return adopt_unmapped(check_registered(region, native(), "register a dma-buf", access), iova, size, access,
                         {*this});
 }
 
@@ -256,13 +264,13 @@ MemoryRegion ProtectionDomain::register_device_memory(const DeviceMemory& memory
   require_own(live(*this)->context, live(memory), "device memory");
   ibv_mr* region = ibv_reg_dm_mr(native(), memory.native(), offset, size, to_native(access));
   check_registered(region, native(), "register device memory", access);
-  return adopt_unmapped(region, 0, size, {*this, memory});
+  return adopt_unmapped(region, 0, size, access, {*this, memory});
 }
 
 MemoryRegion ProtectionDomain::create_null_region() const {
   ibv_pd* pd = live(*this);
   return adopt_unmapped(check(ibv_alloc_null_mr(pd), pd->context, "create a null region"), 0, SIZE_MAX,
-                        {*this});
+                        Access::local_write, {*this});
 }
 
 MemoryRegion ProtectionDomain::import_region(std::uint32_t handle) const {
@@ -317,6 +325,7 @@ void MemoryRegion::reregister(int changes, const ProtectionDomain& pd, void* add
 
   RegionState& state = state_of(*this);
   state.record();
+  if ((changes & IBV_REREG_MR_CHANGE_ACCESS) != 0) state.is_read_only = !has(access, Access::local_write);
   if (new_pd) state.replace_parent(old_pd, pd);
   if ((changes & IBV_REREG_MR_CHANGE_TRANSLATION) == 0) return;
   // Without a new owner the range may well lie in the old one's memory, so that stays.

@@ -315,5 +315,29 @@ TEST(InPlace, AMemfdStandsInForADmaBuf) {
   EXPECT_ERROR(ends.near.recv_into(region), EINVAL, "CPU");
 }
 
+TEST(InPlace, AReadIntoAReadOnlyRegionIsRefusedAndMovesNothing) {
+  const Joined ends;
+  const std::string weights = "weights";
+  const RemoteSlice remote = ends.far.expose_read_only(weights);
+  std::string room = ".......";
+  const std::string fixed = room;
+  std::vector regions{ends.near.register_read_only(fixed)};
+  if (on_soft_engine()) {
+    const int descriptor = ::memfd_create("gpu", MFD_CLOEXEC);
+    ASSERT_EQ(::ftruncate(descriptor, 7), 0);
+    regions.push_back(ends.near.register_read_only(DmaBuf{descriptor}));
+    ::close(descriptor);
+  }
+  for (const MemoryRegion& region : regions) {
+    EXPECT_ERROR(ends.near.read_into(region, remote, patience), EINVAL, "read-only");
+    EXPECT_ERROR(ends.near.read_many(region, remote, 0, 0, 7, {}, patience), EINVAL, "read-only");
+    EXPECT_ERROR(ends.near.read_many({{room, remote}, {region, remote}}, "notice", patience), EINVAL,
+                 "read-only");
+  }
+  EXPECT_EQ(room, fixed);
+  ends.near.send("still up", patience);
+  EXPECT_EQ(ends.far.recv(patience).text(), "still up");
+}
+
 }  // namespace
 }  // namespace verbsmith::test

@@ -201,3 +201,30 @@ def test_a_region_does_not_follow_its_descriptor_to_another_file(ends):
             region.read(6)
         near.write(region, far.expose(copy := bytearray(6)))
         assert copy == b"public"
+
+
+@needs_soft_engine
+def test_a_read_into_a_read_only_dma_buf_is_refused(ends):
+    near, far = ends
+    remote = far.expose(b"new")
+    with open(os.memfd_create("pages"), "r+b", 0) as pages:
+        pages.write(b"old")
+        with open(f"/proc/self/fd/{pages.fileno()}", "rb") as read_only:
+            region = near.register(read_only)
+        with pytest.raises(ValueError, match="read-only"):
+            near.read_into(region, remote, timeout=PATIENCE)
+        with pytest.raises(ValueError, match="read-only"):
+            near.read_many(region, remote, 0, 0, 3, timeout=PATIENCE)
+        assert os.pread(pages.fileno(), 3, 0) == b"old"
+    assert near.read(remote, timeout=PATIENCE) == b"new"
+
+
+@needs_soft_engine
+def test_an_integer_of_numpy_is_a_descriptor_but_an_array_of_one_is_memory(ends):
+    near, far = ends
+    with open(os.memfd_create("pages"), "r+b", 0) as pages:
+        pages.write(b"weights")
+        assert near.read(far.expose(np.int32(pages.fileno())), timeout=PATIENCE) == b"weights"
+        assert near.register(np.int64(pages.fileno()), offset=1).length == 6
+    counter = np.array(5, np.uint64)
+    assert near.fetch_add(far.expose(counter), 2, timeout=PATIENCE) == 5 and counter == 7

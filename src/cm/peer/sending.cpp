@@ -2,6 +2,7 @@
 // a region: all else passes through a ring of slots, which is why a task can be cancelled at any time.
 #include "cm/peer/state.hpp"
 #include "support/format.hpp"
+#include "verbs/region_access.hpp"
 
 namespace verbsmith::detail {
 std::size_t PeerState::staging_offset(unsigned slot) const noexcept {
@@ -104,6 +105,14 @@ std::exception_ptr PeerState::refusal_of(Task& task) const {
   }
   if (task.is_atomic() && !device_.atomics) return refuse(EOPNOTSUPP, "the device has no atomics");
   if (task.kind == Task::Kind::read && !device_.reads) return refuse(EOPNOTSUPP, "the device cannot read");
+  if (task.kind == Task::Kind::read) {
+    // The device would refuse it too, but by ending the connection.
+    bool is_refused = false;
+    task.for_each_buffer([&](const ConstBuffer& buffer) {
+      is_refused |= buffer.size() != 0 && is_direct(buffer, task.kind) && is_read_only(buffer.region());
+    });
+    if (is_refused) return refuse(EINVAL, "the region is read-only, so nothing can be read into it");
+  }
   bool is_useless = message != nullptr && is_out_of_reach(*message);
   if (!sends) {
     task.for_each_buffer([&](const ConstBuffer& buffer) {
