@@ -88,21 +88,22 @@ TEST(LongMessages, OneThatEitherSideGivesUpIsPassedOver) {
   }
 }
 
-/// A client that knows the first release's protocol alone, and takes nothing from the library's account of
-/// it.
+/// An end that knows the first release's protocol alone, and takes nothing from the library's account of it.
 class FirstRelease {
  public:
   static constexpr std::size_t slot = 64;
   static constexpr unsigned window = 64;
   enum Kind : std::uint8_t { first = 1, next, credits };
 
-  explicit FirstRelease(const Server& server)
-      : link_(Connection::prepare(own_address(server.port()), {.qp = {.capacity = {.max_recv_wr = 69}}},
-                                  patience)) {
+  static ConnectionOptions options() { return {.qp = {.capacity = {.max_recv_wr = 69}}}; }
+
+  /// Takes a client's link that is prepared, or a server's request.
+  explicit FirstRelease(Connection link) : link_(std::move(link)) {
     for (unsigned index = 0; index < 69; ++index) post_receive(index);
     const std::array<std::uint64_t, 2> greeting{htole64(0x31505356 | slot << 32), htole64(mib)};
     link_.establish({.private_data = std::as_bytes(std::span(greeting))}, patience);
-    put(credits, window, 0, {});
+    // The client speaks first, and a server waits for that.
+    link_.id().is_passive() ? take() : put(credits, window, 0, {});
   }
 
   void send(std::span<const std::byte> message) {
@@ -146,30 +147,46 @@ class FirstRelease {
   Connection link_;
   MemoryRegion slots_ = link_.pd().allocate(69 * slot);
   MemoryRegion out_ = link_.pd().allocate(slot);
-  unsigned credits_ = window;
+  unsigned credits_ = link_.id().is_passive() ? 0 : window;  // a server gets its own from the client
   unsigned owed_ = 0;
   Message received_;
 };
 
-TEST(LongMessages, APeerOfTheFirstReleaseSendsAndReceivesThem) {
-  const Server server = listen(own_host(), 0);
-  const Message message = noise(10'000);
-  const auto echo = in_thread([&] {
-    const End end = server.accept(patience);
-    Message room(message.size());
-    const MemoryRegion region = end.register_memory(room);
-    EXPECT_EQ(end.recv_into(room, patience), room.size());
-    end.send(room, patience);
-    EXPECT_EQ(end.recv(patience).text(), "thanks");
-    end.write_many({}, "notice", patience);
-    EXPECT_EQ(end.recv(patience).text(), "noted");
-  });
-  FirstRelease old(server);
+/// The two halves of a talk in which today's end would use a landing area and a notice, if it might.
+void echo_to_first_release(const End& end, std::size_t size) {
+  Message room(size);
+  const MemoryRegion region = end.register_memory(room);
+  EXPECT_EQ(end.recv_into(room, patience), room.size());
+  end.send(room, patience);
+  EXPECT_EQ(end.recv(patience).text(), "thanks");
+  end.write_many({}, "notice", patience);
+  EXPECT_EQ(end.recv(patience).text(), "noted");
+}
+
+void expect_echo(FirstRelease& old, const Message& message) {
   old.send(message);
   EXPECT_TRUE(old.recv(message.size()) == message);
   old.send(ConstBuffer("thanks").bytes());
   EXPECT_EQ(old.recv(6).text(), "notice");
   old.send(ConstBuffer("noted").bytes());
+}
+
+TEST(LongMessages, AClientOfTheFirstReleaseSendsAndReceivesThem) {
+  const Server server = listen(own_host(), 0);
+  const Message message = noise(10'000);
+  const auto echo = in_thread([&] { echo_to_first_release(server.accept(patience), message.size()); });
+  FirstRelease old(Connection::prepare(own_address(server.port()), FirstRelease::options(), patience));
+  expect_echo(old, message);
+}
+
+TEST(LongMessages, AServerOfTheFirstReleaseSendsAndReceivesThem) {
+  const Listener listener = Listener::bind(own_host(), 0, FirstRelease::options());
+  const Message message = noise(10'000);
+  const auto echo = in_thread([&] {
+    echo_to_first_release(verbsmith::connect(own_host(), listener.port(), patience), message.size());
+  });
+  FirstRelease old(listener.next_request(patience));
+  expect_echo(old, message);
 }
 
 }  // namespace
