@@ -13,7 +13,7 @@ pytestmark = pytest.mark.skipif(verbsmith.driver_name() != "soft", reason="no dr
 each_compiler = pytest.mark.parametrize("compiler", ["g++", "clang++-19"])
 
 HEADERS = sorted((ROOT / "include").rglob("*.hpp"))
-NAMESPACE = re.compile(r"^namespace (?:\w+::)*detail \{.*?^\}  // namespace (?:\w+::)*detail$", re.M | re.S)
+NAMESPACE = re.compile(r"^namespace ([\w:]*detail[\w:]*) \{.*?^\}  // namespace \1$", re.M | re.S)
 STRUCT = re.compile(r"^struct (\w+) \{\n(.*?)^\};", re.M | re.S)
 MEMBER = re.compile(r"^  (?!using|friend|static|return)\w[\w:<>,*&() ]*[\w>*&] (\w+)(?: = .*|\{.*\})?;", re.M)
 
@@ -41,8 +41,13 @@ def initialisers():
     for header in HEADERS:
         if header.name == "newer_verbs.hpp":  # C's structs, as rdma-core declares them
             continue
-        for name, body in STRUCT.findall(NAMESPACE.sub("", header.read_text())):
-            if f" {name}(" not in body:  # with a constructor it takes no designators
+        text = NAMESPACE.sub("", header.read_text())
+        provider = re.search(r"^namespace verbsmith::((?:mlx5|efa)[\w:]*) \{", text, re.M)
+        for own_name, body in STRUCT.findall(text):
+            name = f"{provider[1]}::{own_name}" if provider else own_name
+            if name.startswith("efa::") and own_name not in ("CounterMemory", "SrdOptions"):
+                continue  # libefa's structs, which stay trivial as they are in C
+            if f" {own_name}(" not in body:  # with a constructor it takes no designators
                 for member in MEMBER.findall(body):
                     if member not in ("const", "noexcept"):
                         yield f"{name}{{.{member} = some<decltype({name}::{member})>()}}"

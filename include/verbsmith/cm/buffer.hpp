@@ -83,6 +83,7 @@ class ConstBuffer {
 /// A buffer that is written to, which can be neither const nor a temporary container.
 class MutableBuffer : public ConstBuffer {
  public:
+  MutableBuffer() noexcept = default;
   /// Refers to the bytes of the values.
   /// Throws: nothing.
   template <detail::WritableRange Range>

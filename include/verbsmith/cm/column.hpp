@@ -19,7 +19,7 @@ namespace verbsmith {
 namespace detail {
 template <typename Value>
 concept Count = std::integral<Value> && !std::same_as<Value, bool> && sizeof(Value) <= sizeof(std::uint64_t);
-}
+}  // namespace detail
 
 /// One field of every row: a contiguous range of integers, which it refers to, or one integer for all rows.
 /// Throws: nothing.
@@ -27,11 +27,11 @@ class Column {
  public:
   /// Integers in memory that need not be contiguous, such as a member of an array of structs.
   struct Strided {
-    const void* first = nullptr;
-    std::size_t rows = 0;
-    std::ptrdiff_t stride = 0;  ///< bytes from one row to the next
-    std::size_t width = 8;      ///< bytes in each: 1, 2, 4 or 8
-    bool is_signed = false;
+    const void* first = nullptr;  ///< the value of row 0
+    std::size_t rows = 0;         ///< how many values there are
+    std::ptrdiff_t stride = 0;    ///< bytes from one row to the next
+    std::size_t width = 8;        ///< bytes in each: 1, 2, 4 or 8
+    bool is_signed = false;       ///< then a negative value is refused, and not taken for a huge one
   };
 
   /// The same value for all rows.
@@ -44,6 +44,7 @@ class Column {
       : items_{std::ranges::data(values), std::ranges::size(values), sizeof(Value), sizeof(Value),
                std::is_signed_v<Value>} {}
   /// Keeps a temporary vector.
+  /// Throws: std::bad_alloc.
   template <detail::Count Value>
   Column(std::vector<Value>&& values) {
     const auto own = std::make_shared<const std::vector<Value>>(std::move(values));
@@ -51,6 +52,7 @@ class Column {
     own_ = own;
   }
   /// Keeps a copy of values in braces.
+  /// Throws: std::bad_alloc.
   Column(std::initializer_list<std::uint64_t> values) : Column(std::vector<std::uint64_t>(values)) {}
   /// Refers to the values, without a copy.
   explicit Column(const Strided& items) noexcept : items_(items) {}

@@ -39,32 +39,31 @@ struct PeerOptions {
 /// All or part of a dma-buf, such as a GPU's memory. The descriptor stays the caller's, who may close it once
 /// the memory is registered.
 struct DmaBuf {
-  int descriptor = -1;
-  std::uint64_t offset = 0;
+  int descriptor = -1;       ///< as its exporter gave it
+  std::uint64_t offset = 0;  ///< where the part begins, in bytes
   /// By default all from `offset` on.
   std::optional<std::size_t> size{};
 };
 
 /// A row of `Peer::write_many`: all of `buffer` goes to the start of `remote`.
 struct WritePair {
-  ConstBuffer buffer;
-  RemoteSlice remote;
+  ConstBuffer buffer{};  ///< the source
+  RemoteSlice remote{};  ///< at least as long
 };
 
 /// A row of `Peer::read_many`: all of `buffer` is filled from the start of `remote`.
 struct ReadPair {
-  MutableBuffer buffer;
-  RemoteSlice remote;
+  MutableBuffer buffer{};  ///< the target
+  RemoteSlice remote{};    ///< at least as long
 };
 
 /// A message that follows a transfer, or `{}` for none.
 using Notice = std::optional<ConstBuffer>;
 
-/// What `Peer::start_recv_into` does with a message that does not fit.
-enum class IfTooLong : std::uint8_t {
-  fail,      ///< with EMSGSIZE, and the message waits for the next call
-  allocate,  ///< as `start_recv` does
-};
+#define VERBSMITH_IF_TOO_LONG_MEMBERS(X) X(fail, 0) X(allocate, 1)
+/// What `Peer::start_recv_into` does with a message that does not fit: it fails with EMSGSIZE, and the
+/// message waits for the next call; or it allocates, as `start_recv` does.
+VERBSMITH_ENUM(IfTooLong, VERBSMITH_IF_TOO_LONG_MEMBERS)
 
 /// The other end of a connection made by `connect` and `listen`. Copies refer to the same connection, which
 /// is closed with the last of them. A forked child cannot use it, and gets EINVAL. Once it has ended, and
@@ -111,8 +110,8 @@ class Peer {
     start_write(source, remote).wait(wait);
   }
   /// An RDMA read that fills `target` from the start of `remote`. It uses memory as `write` does.
-  /// Throws: ERANGE if `remote` is too short. EOPNOTSUPP if the device cannot read. Why the connection ended.
-  /// ETIMEDOUT or ECANCELED if `wait` ends first.
+  /// Throws: ERANGE if `remote` is too short. EINVAL for a region without `Access::local_write`. EOPNOTSUPP
+  /// if the device cannot read. Why the connection ended. ETIMEDOUT or ECANCELED if `wait` ends first.
   void read_into(const MutableBuffer& target, const RemoteSlice& remote, const Wait& wait = {}) const {
     start_read_into(target, remote).wait(wait);
   }
@@ -154,7 +153,8 @@ class Peer {
     start_write_many(std::move(pairs), notice).wait(wait);
   }
   /// Like `write_many`, but it fills the rows of `target`. The notice tells the peer that all have been read.
-  /// Throws: what `write_many` throws. EOPNOTSUPP if the device cannot read.
+  /// Throws: what `write_many` throws. EINVAL for a region without `Access::local_write`. EOPNOTSUPP if the
+  /// device cannot read.
   void read_many(const MutableBuffer& target, const RemoteSlice& remote, const Column& local_offsets,
                  const Column& remote_offsets, const Column& lengths, const Notice& notice = {},
                  const Wait& wait = {}) const {

@@ -22,8 +22,8 @@ VERBSMITH_FLAGS(Fields, std::uint64_t, VERBSMITH_EFA_FIELDS_MEMBERS)
 /// that `start_poll` or `next_poll` found last, also after `end_poll`.
 /// Throws: EINVAL if the CQ was not
 /// created with that field, or there is no such entry of this CQ.
-/// Threads: only the one that polls. Man:
-/// efadv_create_cq(3).
+/// Threads: only the one that polls.
+/// Man: efadv_create_cq(3).
 class Cq : public ExtendedCompletionQueue {
  public:
   Cq() noexcept = default;

@@ -53,8 +53,8 @@ struct QpInitAttr {
 
 /// An SRD QP. As on a UD QP, `activate` brings it up, `post_send_to` sends at most the port's MTU, and each
 /// request of a batch needs `.to(...)`. A receive needs at least one slice, and gets no GRH. Every request
-/// has a completion, whatever its flags, and any two may complete in either order. Man:
-/// efadv_create_qp_ex(3).
+/// has a completion, whatever its flags, and any two may complete in either order.
+/// Man: efadv_create_qp_ex(3).
 class SrdQp : public QueuePair {
  public:
   SrdQp() noexcept = default;
@@ -62,8 +62,8 @@ class SrdQp : public QueuePair {
   /// Takes it from `reset` or `init` to `rts`. By default it retries for ever while a peer has no receive, if
   /// the device has `Capabilities::rnr_retry`.
   /// Throws: EINVAL in another state.
-  /// Threads: one at a time. Man:
-  /// ibv_modify_qp(3).
+  /// Threads: one at a time.
+  /// Man: ibv_modify_qp(3).
   void activate(ActivateOptions options = {}) const;
 
   /// Posts an RDMA write to the start of `remote`, which lies behind `destination`. The peer needs an address

@@ -12,14 +12,17 @@
 namespace verbsmith::mlx5 {
 
 /// The completions of a DirectCq, for one loop. Each step takes one off the CQ, so a loop that ends early
-/// loses none. The CQ must outlive it. Threads: as for DirectCq.
+/// loses none. The CQ must outlive it.
+/// Threads: as for DirectCq.
 class DirectCompletions {
  public:
   /// Stands at a completion that has been taken.
   class Iterator {
    public:
-    using value_type = Completion;           ///< for std::input_iterator
-    using difference_type = std::ptrdiff_t;  ///< for std::input_iterator
+    /// For std::input_iterator.
+    using value_type = Completion;
+    /// For std::input_iterator.
+    using difference_type = std::ptrdiff_t;
 
     /// Good until the next step.
     const Completion& operator*() const noexcept { return current_; }
@@ -59,8 +62,9 @@ class DirectCompletions {
 
 /// A CQ whose entries the library reads itself, which `create_direct_cq` makes. Every queue that completes
 /// here is on the direct data path: those of RC QPs and DC initiators, and DirectSrqs. It raises no events,
-/// so `wait` polls between short sleeps. Threads: one at a time, for the CQ together with its QPs and SRQs.
-/// Or else any, if all of them use only the calls of the base classes, which take a lock.
+/// so `wait` polls between short sleeps.
+/// Threads: one at a time, for the CQ together with its QPs and SRQs. Or else any, if all of them use only
+/// the calls of the base classes, which take a lock.
 class DirectCq : public CompletionQueue {
  public:
   DirectCq() noexcept = default;
@@ -97,9 +101,10 @@ class DirectCq : public CompletionQueue {
 };
 
 /// Creates a CQ of at least `entries`. A QP that fails completes each of its requests, so the CQ must hold
-/// the depths of all its queues together, and creating one more than that throws EINVAL. Throws: EOPNOTSUPP
-/// for a device that is not mlx5, EBADF if `context` is empty, or the driver's errno if it refuses. Threads:
-/// any.
+/// the depths of all its queues together, and creating one more than that throws EINVAL.
+/// Throws: EOPNOTSUPP for a device that is not mlx5, EBADF if `context` is empty, or the driver's errno if it
+/// refuses.
+/// Threads: any.
 [[nodiscard]] DirectCq create_direct_cq(const Context& context, int entries = 1023);
 
 }  // namespace verbsmith::mlx5

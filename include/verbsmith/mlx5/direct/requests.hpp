@@ -57,9 +57,10 @@ class DirectPayload {
 
 /// The calls that DirectQp and DirectBatch share. Those that begin with a DirectRoute are for DC initiators,
 /// and the others for RC. They check what QueuePair's calls of the same names do, and a refused one changes
-/// nothing. Throws: PostError, with ENOMEM for a full queue. ERANGE if `remote` is too short. EINVAL for a
-/// route on RC or none on DC. EFAULT for inline data whose memory went with its region. EBADF if the handle
-/// is empty. Threads: as for the QP's DirectCq.
+/// nothing.
+/// Throws: PostError, with ENOMEM for a full queue. ERANGE if `remote` is too short. EINVAL for a route on RC
+/// or none on DC. EFAULT for inline data whose memory went with its region. EBADF if the handle is empty.
+/// Threads: as for the QP's DirectCq.
 template <typename Derived>
 class DirectRequests {
  public:
