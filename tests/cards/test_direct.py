@@ -25,21 +25,22 @@ def test_python(launcher):
 
 
 def test_entries_with_signatures_are_refused(launcher):
+    """For an SRQ: the card itself refuses such a QP, before the direct data path sees it."""
     program = """
 from pyverbs.device import Context
 from pyverbs.pd import PD
-from pyverbs.providers.mlx5.direct import DirectCQ
+from pyverbs.providers.mlx5.direct import DirectCQ, DirectSRQ
 from pyverbs.pyverbs_error import PyverbsRDMAError
-from pyverbs.qp import QP, QPInitAttr
+from pyverbs.srq import SrqAttr, SrqInitAttr
 context = Context(name="mlx5_0")
 cq = DirectCQ(context)
 try:
-    QP(PD(context), QPInitAttr(2, scq=cq, rcq=cq))
+    DirectSRQ(PD(context), cq, SrqInitAttr(SrqAttr()))
 except PyverbsRDMAError as error:
     print(error)
 """
-    output = on_the_card(launcher, sys.executable, "-c", program, MLX5_QP_SIGNATURE="1")
-    assert "unset MLX5_QP_SIGNATURE" in output
+    output = on_the_card(launcher, sys.executable, "-c", program, MLX5_SRQ_SIGNATURE="1")
+    assert "unset MLX5_SRQ_SIGNATURE" in output
 
 
 def test_another_vendor_is_refused(launcher):

@@ -354,7 +354,9 @@ TEST_P(Judge, EntriesGiveTheSameResults) {
     const std::uint32_t length = is_atomic ? 8 : dice.up_to(lengths[0] + lengths[1] + lengths[2]);
     const unsigned success = receives ? MLX5_CQE_RESP_WR_IMM + dice.up_to(3) : unsigned{MLX5_CQE_REQ};
     const unsigned failure = receives ? MLX5_CQE_RESP_ERR : MLX5_CQE_REQ_ERR;
-    auto halves = random_entry(dice, fails ? failure : success, length | (has_data ? 0 : 1 << 20), room);
+    // libmlx5 copies the answer to a read or an atomic from the wrong place in an entry of 128 bytes.
+    const bool may_scatter = has_data && (receives || room == 32);
+    auto halves = random_entry(dice, fails ? failure : success, length | (may_scatter ? 0 : 1 << 20), room);
     if (fails) halves[1].timestamp = htobe64(dice.up_to(0x7f) << 8 | dice.up_to(0x24));  // the syndromes
     if (!receives) halves[1].sop_drop_qpn = htobe32(card_opcode(opcode) << 24);
     const std::uint64_t id = dice.any();

@@ -142,8 +142,8 @@ TEST_F(Keys, ARequestThatTheQpLacksIsRefused) {
   EXPECT_ERROR(void(mlx5::Batch(pd.create_qp({.operations = Operations::send}))), EINVAL, "direct verbs");
 }
 
-// libmlx5 would write any number of strides into its entry.
-TEST_F(Keys, AQpWithoutSlicesHasNoRoomForALayout) {
+// libmlx5 would write any number of strides into its entry. How much room it grants depends on its release.
+TEST_F(Keys, AQpWithoutSlicesRefusesALongLayout) {
   const CompletionQueue cq = context.create_cq();
   ibv_qp_init_attr_ex attributes{.send_cq = cq.native(),
                                  .recv_cq = cq.native(),
@@ -155,7 +155,8 @@ TEST_F(Keys, AQpWithoutSlicesHasNoRoomForALayout) {
                                 .send_ops_flags = MLX5DV_QP_EX_WITH_MKEY_CONFIGURE};
   qp = mlx5::create_qp(context, attributes, &own, {pd, cq});
   const std::vector strides(6, mlx5::Stride{memory.slice(), 8, 8});
-  EXPECT_ERROR(try_to_configure({.interleaved = strides, .rounds = 1}), EINVAL, "room for 0");
+  EXPECT_ERROR(try_to_configure({.interleaved = strides, .rounds = 1}), EINVAL,
+               "7 entries, but the QP has room for");
 }
 
 }  // namespace

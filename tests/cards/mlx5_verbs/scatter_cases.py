@@ -1,7 +1,7 @@
 """A poll after an MR has been closed, into which libmlx5 could copy a small message. It needs the card."""
 
 import pytest
-from mlx5_rig import ACCESS, Rig
+from mlx5_rig import ACCESS, Rig, until
 
 import pyverbs.enums as e
 from pyverbs.cq import CQ
@@ -38,6 +38,6 @@ def test_a_small_receive_completes_after_its_mr_has_gone(make_qp, make_cq):
         early = target.read(8, 0)
         target.close()
 
-        done = cq.wait(timeout=20)
+        [done] = until(lambda: cq.poll()[1])
         assert (done.wr_id, done.status, done.byte_len) == (1, e.IBV_WC_SUCCESS, 8)
         assert early == b"8 bytes."  # the card wrote them, and left nothing for the poll to copy
