@@ -33,6 +33,7 @@ def loops(on_card: bool) -> dict[str, float]:
 def python_calls(interpreter: str, folder: object) -> dict[str, float]:
     """For one run of each statement, less the loop around it."""
     os.environ["PYTHONPATH"] = str(folder)
+    os.environ["MLX5_SCATTER_TO_CQE"] = "1"  # as Debian's has it; ours would spare the poll that copy
     counts, _ = count(interpreter, "-B", ROOT / "bench/python_calls.py", "counted", on_card=True)
     empty, *others = counts[-len(COUNTED) :]
     loop = empty / COUNTED[0][1]

@@ -325,14 +325,14 @@ class ExtendedCompletionQueue : public CompletionQueue {
     }
     return CompletionView(state_->entry);
   }
-  /// `current()`, but on a NIC also the last entry of a batch that has ended, of which the library has a
-  /// copy. Programs in C read that one from the ring.
+  /// `current()`, but on a NIC also the last entry of a batch that has ended, which programs in C
+  /// go on reading from the ring.
   /// Throws: EINVAL if there is neither.
-  /// Threads: one at a
-  /// time.
+  /// Threads: one at a time.
   [[nodiscard]] CompletionView latest() const {
     if (state().entry != nullptr) [[likely]]
       return CompletionView(state_->entry);
+    if (!state_->in_batch && state_->is_latest_in_ring) return CompletionView(native_ex());
     const bool has_copy = !state_->in_batch && state_->saved.face.read_opcode != nullptr;
     return has_copy ? CompletionView(&state_->saved.face) : current();
   }

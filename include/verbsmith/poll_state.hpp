@@ -51,9 +51,10 @@ struct PollState {
   VendorFields (*read_vendor_fields)(ibv_cq_ex*) noexcept = nullptr;
 
   // The step-by-step poll.
-  bool in_batch = false;
   bool steps_keep_lock = false;  ///< `steps_pause`, but they need not while no call is concurrent
-  ibv_cq_ex* entry = nullptr;    ///< `cq` while the device's batch is open, else `saved.face`, or null
+  bool in_batch = false;
+  bool is_latest_in_ring = false;  ///< the last entry that a step found has no copy in `saved`
+  ibv_cq_ex* entry = nullptr;      ///< `cq` while the device's batch is open, else `saved.face`, or null
   SavedEntry saved{};
 };
 
@@ -121,7 +122,7 @@ inline bool can_start_in_turn(const PollState& state) noexcept {
 inline int start_in_turn(PollState& state, ibv_poll_cq_attr* attributes) noexcept {
   const int result = ibv_start_poll(state.cq, attributes);
   if (result != 0) return result;
-  state.in_batch = true;
+  state.in_batch = state.is_latest_in_ring = true;
   state.entry = state.cq;
   locking_steps = &state;
   return 0;
@@ -130,7 +131,8 @@ inline int start_in_turn(PollState& state, ibv_poll_cq_attr* attributes) noexcep
 inline void end_in_turn() noexcept {
   PollState& state = *std::exchange(locking_steps, nullptr);
   state.in_batch = false;
-  ibv_end_poll(std::exchange(state.entry, nullptr));
+  state.entry = nullptr;
+  ibv_end_poll(state.cq);
 }
 
 /// Ends this thread's polls of a CQ that is about to be destroyed.

@@ -103,8 +103,7 @@ const Layout* poll_attr_layout = nullptr;
 [[gnu::always_inline]] inline PyObject* end_poll_fast(PyObject* self,
                                                       PyObject* const* /*arguments*/) noexcept {
   const verbsmith::detail::PollState* state = verbsmith::detail::locking_steps;
-  const auto& cq = *reinterpret_cast<Object*>(self);
-  if (!state || static_cast<void*>(state->cq) != cq.data || cq.size == 0) return nullptr;
+  if (!state || static_cast<void*>(state->cq) != reinterpret_cast<Object*>(self)->data) return nullptr;
   verbsmith::detail::end_in_turn();
   Py_RETURN_NONE;
 }

@@ -47,7 +47,6 @@ Cq::Cq(ExtendedCompletionQueue cq, Fields fields) noexcept
   if (fields == Fields::none) return;
   detail::PollState& poll = detail::Internals::state<detail::CqState>(*this).poll;
   poll.read_vendor_fields = has(fields, Fields::unsolicited) ? read_efa_fields<true> : read_efa_fields<false>;
-  poll.steps_keep_lock = false;  // these fields may be read after `end_poll`, so each step must leave a copy
 }
 
 detail::VendorFields Cq::read(Fields field, std::optional<CompletionView> entry) const {

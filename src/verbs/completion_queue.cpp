@@ -163,10 +163,10 @@ void CompletionQueue::arm(bool solicited_only) const {
 void CompletionQueue::resize(int entries) const {
   ibv_cq* cq = live(*this);
   refuse_bypassed(Internals::state<CqState>(*this), "be resized");
-  if (Internals::state<CqState>(*this).poll.entry != nullptr) {
-    throw_out_of_order("resize within a batch: call end_poll first");
-  }
+  PollState& poll = Internals::state<CqState>(*this).poll;
+  if (poll.entry != nullptr) throw_out_of_order("resize within a batch: call end_poll first");
   release_cq_lock();
+  if (std::exchange(poll.is_latest_in_ring, false)) poll.saved.save(poll);  // the ring is about to be freed
   const int result = verbs().resize_cq(cq, entries);
   if (result == 0) return;
   throw Failure(result).explained(cq->context, "resize a CQ",

@@ -17,12 +17,11 @@ ExtendedCompletionQueue wrap_extended(ibv_cq_ex* cq, Ownership ownership, Parent
   std::shared_ptr<Resource> resource = wrap(ibv_cq_ex_to_cq(cq), ownership, std::move(parents));
   const Provider provider = provider_of(cq->context);
   const bool is_lockless = provider.has_lockless_cqs && has(flags, CqFlags::single_threaded);
-  static_cast<CqState&>(*resource).poll = {
-      .cq = cq,
-      .cq_for_loops = provider.needs_one_entry_per_batch ? nullptr : cq,
-      .steps_pause = provider.shares_cq_lock,
-      .posts_take_lock = provider.posts_take_cq_lock && !is_lockless,
-      .steps_keep_lock = provider.shares_cq_lock && !provider.needs_one_entry_per_batch};
+  static_cast<CqState&>(*resource).poll = {.cq = cq,
+                                           .cq_for_loops = provider.needs_one_entry_per_batch ? nullptr : cq,
+                                           .steps_pause = provider.shares_cq_lock,
+                                           .posts_take_lock = provider.posts_take_cq_lock && !is_lockless,
+                                           .steps_keep_lock = provider.keeps_last_entry};
   return ExtendedCompletionQueue(std::move(resource));
 }
 

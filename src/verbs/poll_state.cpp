@@ -37,6 +37,7 @@ void pause_loop() noexcept {
 
 void pause_steps(PollState& state) noexcept {
   state.entry = state.saved.save(state);
+  state.is_latest_in_ring = false;
   ibv_end_poll(state.cq);
 }
 
@@ -118,6 +119,7 @@ bool restart(LoopPoll& poll) {
 
 void pause_step(PollState& state) noexcept {
   if (concurrent_callers != 0 || !state.steps_keep_lock) return pause_steps(state);
+  state.is_latest_in_ring = true;
   locking_steps = &state;
 }
 

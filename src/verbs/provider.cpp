@@ -23,6 +23,7 @@ constexpr Known known_providers[] = {
      {.shares_cq_lock = true,
       .posts_take_cq_lock = true,
       .has_lockless_cqs = true,
+      .keeps_last_entry = true,
       .counts_setters = true,
       .overflows_batches = true,
       .scatters_to_cq = true,

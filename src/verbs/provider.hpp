@@ -12,6 +12,8 @@ struct Provider {
   bool posts_take_cq_lock = false;
   /// An extended poll holds no lock on a CQ that was created as single-threaded.
   bool has_lockless_cqs = false;
+  /// The last entry that an extended poll found can still be read after it, until the CQ is resized.
+  bool keeps_last_entry = false;
   /// Before rdma-core 55, rxe overruns its queue if a batch is ended after ibv_next_poll found nothing.
   bool needs_one_entry_per_batch = false;
   /// It has no extended QPs, and ibv_qp_to_qp_ex may read past the end of its plain ones.

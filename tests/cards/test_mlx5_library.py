@@ -27,7 +27,7 @@ def test_cpp(launcher, with_libmlx5):
 
 def test_python(launcher, with_libmlx5):
     output = launcher.run(sys.executable, "-m", "pytest", "-q", *CASES.glob("*_cases.py"), **with_libmlx5)
-    assert re.search(r"^64 passed in", output, re.MULTILINE), output
+    assert re.search(r"^65 passed in", output, re.MULTILINE), output
 
 
 @pytest.mark.parametrize("profile", [None, "ib"])

@@ -34,6 +34,7 @@ PyObject* construct_struct(PyTypeObject* type, PyObject* /*arguments*/, PyObject
 }
 
 void release(Resource& self) {
+  self.data = nullptr;
   self.size = 0;
   if (Box* box = std::exchange(self.box, nullptr)) box->release();
 }

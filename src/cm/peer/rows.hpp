@@ -47,7 +47,7 @@ class Rows {
   template <typename Visit>
   void for_each_buffer(Visit visit) {
     if (auto* table = std::get_if<Table>(&source_)) return visit(table->local);
-    for (WritePair& pair : std::get<Pairs>(source_)) visit(pair.buffer);
+    for (WritePair& pair : *std::get_if<Pairs>(&source_)) visit(pair.buffer);
   }
 
  private:

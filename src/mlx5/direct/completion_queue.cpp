@@ -167,7 +167,8 @@ void Cq::take_any(const mlx5_cqe64& entry, ibv_wc& result) noexcept {
   const unsigned kind = kind_of(entry);
   const auto qp = qps_.find(result.qp_num);
   // A QP that is not known was made from the raw pointer of the CQ.
-  if (qp == qps_.end() || !(is_of_a_send(entry) || is_receive(kind) || kind == MLX5_CQE_RESP_ERR)) {
+  const bool is_of_a_request = is_of_a_send(entry) || is_receive(kind) || kind == MLX5_CQE_RESP_ERR;
+  if (qp == qps_.end() || !is_of_a_request) {
     result.status = IBV_WC_GENERAL_ERR;
     return;
   }

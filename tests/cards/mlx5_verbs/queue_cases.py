@@ -7,7 +7,7 @@ import pytest
 from mlx5_rig import ACCESS, DC_KEY, Rig, until
 
 import pyverbs.enums as e
-from pyverbs.cq import CqInitAttrEx
+from pyverbs.cq import CQ, CqInitAttrEx
 from pyverbs.providers.mlx5 import mlx5_enums as dv
 from pyverbs.providers.mlx5.mlx5dv import (
     Mlx5CQ,
@@ -204,6 +204,20 @@ def test_a_hand_made_entry_runs_and_its_completion_stays_readable(rig):
     assert (rig.cq.status, rig.cq.read_opcode()) == (e.IBV_WC_SUCCESS, dv.MLX5DV_WC_RAW_WQE)
     assert rig.mr.read(4, 512) == b"\4\5\6\7"
     assert Mlx5DvObj(dv.MLX5DV_OBJ_CQ, cq=rig.cq).dvcq.cqe_size == 128
+
+
+def test_the_last_entry_stays_readable_past_an_earlier_copy(rig):
+    rig.cq = cq = Mlx5CQ(rig.ctx, CqInitAttrEx(wc_flags=e.IBV_WC_EX_WITH_BYTE_LEN), Mlx5DVCQInitAttr())
+    qp = rig.looped()
+    for length in 100, 200:
+        start(qp).wr_rdma_read(rig.mr.rkey, rig.mr.buf + 512)
+        qp.wr_set_sge(rig.sge(0, length))
+        qp.wr_complete()
+        until(lambda: cq.start_poll() == 0)
+        if length == 100:
+            CQ(rig.ctx, 1).close()  # which pauses the poll, and so copies the entry
+        cq.end_poll()
+        assert cq.read_byte_len() == length
 
 
 def test_a_qp_needs_no_attributes_of_mlx5(rig):

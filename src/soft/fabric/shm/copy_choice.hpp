@@ -47,7 +47,8 @@ class CopyTrials {
   [[nodiscard]] bool is_on() const noexcept { return is_on_; }
 
   void count(std::uint32_t length) noexcept {
-    if ((bytes_left_ -= length) > 0) return;
+    bytes_left_ -= length;
+    if (bytes_left_ > 0) return;
     is_on_ = !is_on_;
     if (!is_on_) pause_ = std::min(2 * pause_, longest_pause);
     bytes_left_ = is_on_ ? trial_size : pause_;
