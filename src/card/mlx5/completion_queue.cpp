@@ -71,7 +71,6 @@ CompletionQueue::CompletionQueue(Session& session, const CqRequest& request, con
       arming_(layout.record, 1),
       last_arming_(never_armed),
       ignores_overrun_(request.ignores_overrun),
-      wants_timestamps_(request.wants_timestamps),
       has_real_time_(layout.has_real_time) {
   arming_.write(never_armed);
 }
@@ -82,8 +81,9 @@ std::uint32_t CompletionQueue::unpolled() const noexcept {
 }
 
 std::uint64_t CompletionQueue::timestamp() const noexcept {
-  // Through verbs, only a CQ that has asked can show it, and the exact time is dear.
-  const bool is_seen = wants_timestamps_ || Watcher::has_direct_use();
+  // Through verbs, only an extended CQ can show it, and the exact time is dear. libmlx5 does not say whether
+  // that has asked for it.
+  const bool is_seen = providers_start_poll != nullptr || Watcher::has_direct_use();
   if (!has_real_time_) return read_clock(is_seen ? CLOCK_MONOTONIC : CLOCK_MONOTONIC_COARSE);
   const Time now = read_clock(CLOCK_REALTIME);
   return static_cast<std::uint64_t>(now / second) << 32 | now % second;

@@ -45,7 +45,6 @@ class CompletionQueue : public CardCq {
   std::uint32_t after_solicited_ = 0;  ///< the position behind the latest solicited or failed completion
   std::uint32_t last_arming_;
   bool ignores_overrun_;
-  bool wants_timestamps_;
   bool has_real_time_;
   Bytes staged_;
 };

@@ -29,7 +29,7 @@ from pyverbs.providers.mlx5.mlx5dv_mkey import (
 )
 from pyverbs.providers.mlx5.mlx5dv_objects import Mlx5DvObj
 from pyverbs.pyverbs_error import PyverbsRDMAError, PyverbsUserError
-from pyverbs.wr import SendWR
+from pyverbs.wr import RecvWR, SendWR
 
 
 @pytest.fixture
@@ -210,9 +210,8 @@ def test_the_last_entry_stays_readable_past_an_earlier_copy(rig):
     rig.cq = cq = Mlx5CQ(rig.ctx, CqInitAttrEx(wc_flags=e.IBV_WC_EX_WITH_BYTE_LEN), Mlx5DVCQInitAttr())
     qp = rig.looped()
     for length in 100, 200:
-        start(qp).wr_rdma_read(rig.mr.rkey, rig.mr.buf + 512)
-        qp.wr_set_sge(rig.sge(0, length))
-        qp.wr_complete()
+        qp.post_recv(RecvWR(sg=[rig.sge(512, 512)]))
+        qp.post_send(SendWR(sg=[rig.sge(0, length)], send_flags=0))
         until(lambda: cq.start_poll() == 0)
         if length == 100:
             CQ(rig.ctx, 1).close()  # which pauses the poll, and so copies the entry
