@@ -87,8 +87,9 @@ def test_sigkill_ends_the_command_and_the_next_run_tidies_up(launcher, tmp_path)
 
 
 def test_a_terminal_stops_continues_and_interrupts_the_job():
-    job = "import os, signal; signal.signal(2, lambda *_: os._exit(9)); "
-    job += "print('re' + 'ady'); print(input()[::-1]); input()"
+    # A handler of Python's would miss a signal that comes just before a blocking call.
+    job = "import os, signal; signal.pthread_sigmask(signal.SIG_BLOCK, [2]); "
+    job += "print('re' + 'ady'); print(input()[::-1]); signal.sigwait([2]); os._exit(9)"
     shell, terminal = pty.fork()
     if shell == 0:
         os.execvpe(
