@@ -35,6 +35,17 @@ void deleted() {
   qp.send_cq().wait().check();
 }
 
+void write_nothing(bool has_slice) {
+  const auto pd = vs::Context::open().create_pd();
+  const auto memory = pd.allocate(128, vs::Access::local_write | vs::Access::remote_write);
+  const auto qp = looped(pd);
+  has_slice ? qp.post_write(memory.slice(0, 0), memory.remote()) : qp.post_write({}, memory.remote());
+  qp.send_cq().wait().check();
+}
+
+void empty_slice() { write_nothing(true); }
+void no_slice() { write_nothing(false); }
+
 void raw_listener() {
   const auto id = vs::CmId::create();
   id.bind(vs::SocketAddress::resolve("127.0.0.1", 0));
@@ -62,7 +73,8 @@ void guarded() {
 }  // namespace
 
 int main(int, char** arguments) {
-  const std::map<std::string, void (*)()> forms{
-      {"changed", changed}, {"deleted", deleted}, {"raw_listener", raw_listener}, {"guarded", guarded}};
+  const std::map<std::string, void (*)()> forms{{"changed", changed},           {"deleted", deleted},
+                                                {"raw_listener", raw_listener}, {"guarded", guarded},
+                                                {"empty_slice", empty_slice},   {"no_slice", no_slice}};
   forms.at(arguments[1])();
 }

@@ -94,6 +94,41 @@ MISTAKE("buffer-changed", changed_before_the_qp_fails) {
   next_completion();
 }
 
+MISTAKE("buffer-changed", changed_before_underscore_exit) {
+  connect_pair(IBV_QPT_RC);
+  post(IBV_WR_RDMA_WRITE, part(rig.here, 0, 64), 0, signaled);
+  if (fixed) finish(1);
+  bytes_of(rig.here)[0] = 1;
+  _exit(0);
+}
+
+static void change_beside_an_atomic(bool comes_first) {
+  connect_pair(IBV_QPT_RC);
+  post(IBV_WR_RDMA_WRITE, part(rig.there, 0, 2 * page), 4 * page, signaled);
+  if (!fixed && comes_first) bytes_of(rig.there)[page] = 1;
+  for (int word = 0; word < 2; ++word)
+    post(IBV_WR_ATOMIC_FETCH_AND_ADD, part(rig.here, 8 * word, 8), 8 * word, signaled);
+  if (!fixed && !comes_first) bytes_of(rig.there)[0] = 9;
+  finish(3);
+}
+
+MISTAKE("buffer-changed", long_buffer_changed_before_an_atomic_on_it) { change_beside_an_atomic(true); }
+MISTAKE("buffer-changed", long_buffer_changed_after_an_atomic_on_it) { change_beside_an_atomic(false); }
+
+static struct ibv_mr* enrol_on_demand(void* address, size_t size) {
+  struct ibv_mr* region = ibv_reg_mr(rig.pd, address, size, full_access | IBV_ACCESS_ON_DEMAND);
+  MUST(region);
+  return region;
+}
+
+MISTAKE("buffer-changed", on_demand_target_of_a_read_changed) {
+  connect_pair(IBV_QPT_RC);
+  memset(rig.there->addr, 5, page);
+  struct ibv_mr* region = enrol_on_demand(map(page, MAP_PRIVATE), page);
+  post(IBV_WR_RDMA_READ, part(region, 0, page), 0, signaled);
+  TOO_EARLY(1, bytes_of(region)[300] = 1);
+}
+
 MISTAKE("buffer-changed", batch_changed) {
   connect_pair(IBV_QPT_RC);
   struct ibv_qp_ex* qp = ibv_qp_to_qp_ex(rig.a);
@@ -154,6 +189,48 @@ static char* write_from_the_heap(void) {
 MISTAKE("buffer-freed", freed) {
   char* block = write_from_the_heap();
   TOO_EARLY(1, free(block));
+}
+
+static void (*volatile release)(void*) = free;
+
+MISTAKE("buffer-freed", freed_through_a_static_pointer) {
+  char* block = write_from_the_heap();
+  TOO_EARLY(1, release(block));
+}
+
+static void free_after_many_others(int count) {
+  connect_pair(IBV_QPT_RC);
+  char* other = malloc(64);
+  enrol(other, 64);
+  char* block = calloc(1, page);
+  post(IBV_WR_RDMA_WRITE, part(enrol(block, page), 256, 256), 0, signaled);
+  // The allocator gives the same block each time.
+  for (int round = 0; round < count; ++round) release(other), MUST(malloc(64) == other);
+  TOO_EARLY(1, free(block));
+}
+
+MISTAKE("buffer-freed", freed_after_a_thousand_others) { free_after_many_others(1000); }
+UNLISTED(freed_after_too_many_others) { free_after_many_others(70000); }
+
+MISTAKE("buffer-freed", on_demand_freed) {
+  connect_pair(IBV_QPT_RC);
+  char* block = calloc(1, page);
+  post(IBV_WR_RDMA_WRITE, part(enrol_on_demand(block, page), 256, 256), 0, signaled);
+  TOO_EARLY(1, free(block));
+}
+
+MISTAKE("buffer-freed", freed_under_an_implicit_region) {
+  connect_pair(IBV_QPT_RC);
+  char* block = calloc(1, page);
+  post(IBV_WR_RDMA_WRITE, part(enrol_on_demand(NULL, SIZE_MAX), (uintptr_t)block + 256, 256), 0, signaled);
+  TOO_EARLY(1, free(block));
+}
+
+MISTAKE("buffer-freed", on_demand_unmapped) {
+  connect_pair(IBV_QPT_RC);
+  struct ibv_mr* region = enrol_on_demand(map(page, MAP_PRIVATE), page);
+  post(IBV_WR_RDMA_WRITE, part(region, 0, 256), 0, signaled);
+  TOO_EARLY(1, munmap(region->addr, page));
 }
 
 MISTAKE("buffer-freed", reallocated) {

@@ -55,6 +55,68 @@ MISTAKE("missing-fence", read_forwarded_on_another_qp_after_a_fence) {
   TOO_EARLY(1, submit(rig.b, request(WRITE, (struct ibv_sge[]){part(rig.here, 0, 8)}, 1, page, 0)));
 }
 
+/// A read of the first word on each side, and then a signaled request of the other QP.
+static void follow_on_another_qp(enum ibv_wr_opcode second, size_t local, size_t remote) {
+  connect_pair(IBV_QPT_RC);
+  post(READ, part(rig.here, 0, 8), 0, IBV_SEND_SIGNALED);
+  struct ibv_sge entry = part(rig.here, local, 8);
+  TOO_EARLY(1, submit(rig.b, request(second, &entry, 1, remote, IBV_SEND_SIGNALED | IBV_SEND_FENCE)));
+  finish(1);
+}
+
+MISTAKE("missing-fence", two_qps_read_into_the_same_bytes) { follow_on_another_qp(READ, 0, 64); }
+MISTAKE("missing-fence", another_qp_writes_over_what_is_being_read) { follow_on_another_qp(WRITE, 64, 7); }
+LEGAL(read_repeated_by_another_qp) { follow_on_another_qp(READ, 0, 0); }
+LEGAL(another_qp_adds_to_what_is_being_read) { follow_on_another_qp(ADD, 64, 0); }
+
+// The child has its memory at the parent's address, and under the same key.
+LEGAL(write_to_the_same_address_of_another_process) {
+  connect_to_child(meet);
+  struct ibv_qp* looped = make_qp(IBV_QPT_RC);
+  connect_qp(looped, looped->qp_num);
+  post(READ, part(rig.here, page, 8), 0, IBV_SEND_SIGNALED);
+  struct ibv_sge entry = part(rig.here, 2 * page, 8);
+  struct ibv_send_wr write = request(WRITE, &entry, 1, 0, IBV_SEND_SIGNALED);
+  write.wr.rdma.remote_addr = (uintptr_t)rig.here->addr;
+  write.wr.rdma.rkey = rig.here->rkey;
+  submit(looped, write);
+  finish(2);
+  meet();
+  await_child();
+}
+
+MISTAKE("missing-fence", receive_posted_over_a_read) {
+  connect_pair(IBV_QPT_RC);
+  post(READ, part(rig.here, 0, 64), 0, IBV_SEND_SIGNALED);
+  TOO_EARLY(1, post_receive(part(rig.here, 63, 64)));
+}
+
+static void add_inline_write(struct ibv_qp_ex* qp, size_t offset) {
+  qp->wr_flags = IBV_SEND_SIGNALED | IBV_SEND_FENCE;
+  ibv_wr_rdma_write(qp, rig.there->rkey, (uintptr_t)rig.there->addr + page);
+  ibv_wr_set_inline_data(qp, bytes_of(rig.here) + offset, 8);
+}
+
+MISTAKE("missing-fence", read_forwarded_inline_in_a_batch) {
+  connect_pair(IBV_QPT_RC);
+  struct ibv_qp_ex* qp = ibv_qp_to_qp_ex(rig.a);
+  post(READ, part(rig.here, 0, 64), 0, IBV_SEND_SIGNALED);
+  TOO_EARLY(1, (ibv_wr_start(qp), add_inline_write(qp, 63), MUST(ibv_wr_complete(qp) == 0)));
+  finish(1);
+}
+
+MISTAKE("missing-fence", read_forwarded_inline_in_its_own_batch) {
+  connect_pair(IBV_QPT_RC);
+  struct ibv_qp_ex* qp = ibv_qp_to_qp_ex(rig.a);
+  ibv_wr_start(qp);
+  qp->wr_flags = 0;
+  ibv_wr_rdma_read(qp, rig.there->rkey, (uintptr_t)rig.there->addr);
+  ibv_wr_set_sge(qp, rig.here->lkey, (uintptr_t)rig.here->addr, 64);
+  add_inline_write(qp, fixed ? 64 : 63);
+  MUST(ibv_wr_complete(qp) == 0);
+  finish(1);
+}
+
 MISTAKE("empty-sge", empty_entry_in_a_write) {
   connect_pair(IBV_QPT_RC);
   struct ibv_sge entries[] = {part(rig.here, 0, 8), part(rig.here, 8, 0)};
@@ -141,6 +203,19 @@ INSIDE_POLL(qp_reset_inside_a_poll,
 INSIDE_POLL(send_queue_full_inside_a_poll, overfill_send_queue())
 INSIDE_POLL(receive_queue_full_inside_a_poll, overfill_receive_queue())
 
+LEGAL(full_queue_inside_a_poll_that_holds_no_lock) {
+  struct ibv_cq_ex* cq = ibv_create_cq_ex(
+      rig.context,
+      &(struct ibv_cq_init_attr_ex){
+          .cqe = 256, .comp_mask = IBV_CQ_INIT_ATTR_MASK_FLAGS, .flags = IBV_CREATE_CQ_ATTR_SINGLE_THREADED});
+  MUST(rig.cq = ibv_cq_ex_to_cq(cq));
+  connect_pair(IBV_QPT_RC);
+  post(WRITE, part(rig.here, 0, 8), 0, IBV_SEND_SIGNALED);
+  while (ibv_start_poll(cq, &(struct ibv_poll_cq_attr){0}) != 0) continue;
+  overfill_receive_queue();
+  ibv_end_poll(cq);
+}
+
 LEGAL(post_and_other_qp_destroyed_inside_a_poll) {
   struct ibv_qp* other = make_qp(IBV_QPT_RC);
   struct ibv_cq_ex* cq = started_poll(0);
@@ -184,7 +259,12 @@ MISTAKE("unknown-gid", handle_for_a_gid_of_nobody) {
 
 MISTAKE("unknown-gid", loopback_gid_that_no_port_has) {
   struct ibv_ah_attr address = own_address();
-  address.grh.sgid_index = 1;
+  // Each device has the address at an index of its own, and the last entry for it is of RoCE v2.
+  union ibv_gid loopback, own;
+  inet_pton(AF_INET6, "::ffff:127.0.0.1", loopback.raw);
+  for (int index = 0; index < 8 && ibv_query_gid(rig.context, 1, index, &own) == 0; ++index) {
+    if (memcmp(&own, &loopback, sizeof own) == 0) address.grh.sgid_index = index;
+  }
   inet_pton(AF_INET6, fixed ? "::ffff:127.0.0.1" : "::ffff:127.0.0.9", address.grh.dgid.raw);
   MUST(ibv_create_ah(rig.pd, &address));
 }

@@ -4,6 +4,7 @@
 
 #include <malloc.h>
 #include <pthread.h>
+#include <signal.h>
 #include <sys/shm.h>
 #include <sys/syscall.h>
 
@@ -38,6 +39,14 @@ MISTAKE("stale-registration", unmapped_for_good) {
   connect_pair(IBV_QPT_RC);
   if (!fixed) munmap(rig.here->addr, region_size);
   use(rig.here);
+}
+
+MISTAKE("stale-registration", only_the_access_registered_again) {
+  connect_pair(IBV_QPT_RC);
+  map_anew(rig.here->addr, page);
+  const int changes = IBV_REREG_MR_CHANGE_ACCESS | (fixed ? IBV_REREG_MR_CHANGE_TRANSLATION : 0);
+  MUST(ibv_rereg_mr(rig.here, changes, NULL, rig.here->addr, region_size, IBV_ACCESS_LOCAL_WRITE) == 0);
+  write_from(part(rig.here, 0, page));
 }
 
 MISTAKE("stale-registration", freed_and_allocated) {
@@ -149,6 +158,36 @@ LEGAL(partly_registered_mapping_grows) {
   char* memory = map(4 * page, MAP_PRIVATE);
   ibv_dereg_mr(enrol(memory + page, page));
   MUST(mremap(memory, 4 * page, 1 << 24, MREMAP_MAYMOVE) != MAP_FAILED);
+}
+
+LEGAL(once_registered_mapping_merges_with_a_later_neighbour) {
+  connect_pair(IBV_QPT_RC);
+  // The pages on either side keep it from merging with the rig's regions.
+  char* memory = map(10 * page, MAP_PRIVATE) + page;
+  MUST(mprotect(memory - page, page, PROT_NONE) == 0 &&
+       mprotect(memory + 4 * page, 5 * page, PROT_NONE) == 0);
+  ibv_dereg_mr(enrol(memory, page));
+  map_anew(memory + 4 * page, 4 * page);
+  MUST(mremap(memory, 8 * page, 1 << 24, MREMAP_MAYMOVE) != MAP_FAILED);
+}
+
+MISTAKE("stale-registration", discarded_after_its_neighbour_was_deregistered) {
+  connect_pair(IBV_QPT_RC);
+  char* memory = map(2 * page, MAP_PRIVATE);
+  struct ibv_mr* region = enrol(memory, page);
+  ibv_dereg_mr(enrol(memory + page, page));
+  madvise(memory, page, MADV_DONTNEED);
+  use(region);
+}
+
+// The child has every descriptor. If an unmapping waited for it, neither process would ever end.
+LEGAL(unmapped_after_a_raw_fork_and_closing_the_device) {
+  struct ibv_mr* region = enrol(map(page, MAP_PRIVATE), page);
+  char* moved = mremap(region->addr, page, page, MREMAP_MAYMOVE | MREMAP_FIXED, map(page, MAP_PRIVATE));
+  const pid_t child = (pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
+  while (child == 0) pause();
+  MUST(ibv_dereg_mr(region) == 0 && ibv_dealloc_pd(rig.pd) == 0 && ibv_close_device(rig.context) == 0);
+  MUST(munmap(moved, page) == 0 && kill(child, SIGKILL) == 0);
 }
 
 LEGAL(small_block_used_again_under_its_region) {

@@ -12,6 +12,7 @@
 #include <fcntl.h>
 #include <infiniband/verbs.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,6 +27,8 @@
   __attribute__((constructor)) static void add_##name(void) { add_case(#name, rule, name); } \
   __attribute__((noinline)) static void name(void)
 #define LEGAL(name) MISTAKE("-", name)
+/// For a case that only a test of its own runs.
+#define UNLISTED(name) MISTAKE("-", name)
 
 enum { page = 4096, region_size = 16 * page, depth = 16, test_qkey = 0x1234, full_access = 0xf };
 

@@ -29,7 +29,8 @@ def test_report_says_what_where_and_what_to_do(cases, strictly, flags):
     line = line_of("ownership.c", "TOO_EARLY(1, ibv_dereg_mr(rig.here));")
     for words in (
         "strict: region-deregistered: the program deregistered",
-        f"RDMA_WRITE of 4096 bytes, wr_id 7 (0x7), on QP {report['qp']:#x}; 4096 bytes at {request['address']:#x}",
+        f"RDMA_WRITE of 4096 bytes, wr_id 7 (0x7), on QP {report['qp']:#x}; "
+        f"4096 bytes at {request['address']:#x}",
         f"ownership.c:{line - 1}\n",
         f"ownership.c:{line}\n",
         "  On a NIC: It looks the key up",
@@ -43,6 +44,21 @@ def test_report_says_what_where_and_what_to_do(cases, strictly, flags):
         "deregistered",
         "main",
     ]
+
+
+def test_request_has_its_place_whichever_thread_reads_it_from_a_card(cases, strictly):
+    name = "change_buffers_while_another_thread_reads_the_queue"
+    _, output, reports = strictly(cases, name, flags=["--card", "mlx5"])
+    found = [
+        (report["request"]["wr_id"], report["stacks"]["posted"][-1].get("function")) for report in reports
+    ]
+    assert found == [(7, "main")], output
+
+
+def test_frees_that_could_not_be_noted_do_not_pass_in_silence(cases, strictly):
+    assert strictly(cases, "freed_after_too_many_others", "fixed") == (0, "", [])
+    output = strictly(cases, "freed_after_too_many_others")[1]
+    assert "the rule buffer-freed is off for some requests: more was freed" in output
 
 
 def test_off_it_says_nothing(cases, launcher):
@@ -90,7 +106,12 @@ def deny_userfaultfd(and_populating=False):
     load, jump_if, give, fail, allow = 0x20, 0x15, 0x06, 0x50000, 0x7FFF0000
     steps = [(load, 0, 0, 0), (jump_if, 0, 1, number), (give, 0, 0, fail | errno.EPERM)]
     if and_populating:
-        steps += [(jump_if, 0, 3, madvise), (load, 0, 0, 32), (jump_if, 0, 1, 22), (give, 0, 0, fail | errno.EINVAL)]
+        steps += [
+            (jump_if, 0, 3, madvise),
+            (load, 0, 0, 32),
+            (jump_if, 0, 1, 22),
+            (give, 0, 0, fail | errno.EINVAL),
+        ]
     steps.append((give, 0, 0, allow))
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
     prctl, no_new_privileges, set_seccomp = ctypes.CDLL(None).prctl, 38, 22
@@ -146,6 +167,21 @@ def test_failed_completion_has_garbage_by_the_seed(cases, strictly):
     assert fields("--card", "mlx5") == fields("--card", "mlx5") != fields("--card", "mlx5", "--seed", "1")
 
 
+@pytest.mark.parametrize("device", [[], ["--card", "mlx5"]])
+def test_extended_poll_has_the_same_garbage(cases, strictly, device):
+    def fields(*flags):
+        return strictly(cases, "print_a_failed_completion_of_an_extended_poll", flags=[*device, *flags])[1]
+
+    assert fields() == strictly(cases, "print_a_failed_completion", flags=device)[1] != fields("--seed", "1")
+    assert fields("--strict-off", "garbage-fields") != fields()
+
+
+@pytest.mark.parametrize("device", [[], ["--card", "mlx5"]])
+def test_no_order_of_bytes_is_promised(cases, strictly, device):
+    """A program that got a 1 here would be right to watch a message's last byte."""
+    assert strictly(cases, "print_promises_of_order", flags=device) == (0, "0 0 0", [])
+
+
 def test_last_byte_says_nothing_of_the_others(cases, strictly):
     status, torn, _ = strictly(cases, "count_torn_writes")
     assert status == 0 and int(torn) > 0
@@ -171,6 +207,8 @@ def test_python_gets_its_own_lines_once_each(strictly, python):
         ("changed", ["buffer-changed"]),
         ("deleted", ["buffer-freed"]),
         ("raw_listener", ["loopback-listener"]),
+        ("empty_slice", ["empty-sge"]),
+        ("no_slice", []),
         ("guarded", []),
     ],
 )

@@ -12,13 +12,19 @@ MISTAKES = {
     **dict.fromkeys(re.findall(r"^STALE\((\w+)", TEXT, re.MULTILINE), "stale-registration"),
     **dict.fromkeys(re.findall(r"^INSIDE_POLL\((\w+)", TEXT, re.MULTILINE), "inside-poll"),
 }
-SRD_MISTAKES = {name: rule for rule, name in re.findall(r'^AFTER_SRD\("([a-z-]+)", (\w+)', TEXT, re.MULTILINE)}
+SRD_MISTAKES = {
+    name: rule for rule, name in re.findall(r'^AFTER_SRD\("([a-z-]+)", (\w+)', TEXT, re.MULTILINE)
+}
 LEGAL = re.findall(r"^LEGAL\((\w+)\)", TEXT, re.MULTILINE)
 
 # docs/strict.md lists what a card cannot see. Inside a poll the real provider spins for ever.
 UNSEEN_RULES = {"ah-destroyed", "inside-poll", "batch-without-data"}
-# A card finds a receive from before the first CQ only later, and then calls its region stale.
-UNSEEN_CASES = {"read_forwarded_inline", "shared_receive_freed_before_there_is_a_qp"}
+UNSEEN_CASES = {
+    "read_forwarded_inline_in_a_batch",
+    "read_forwarded_inline_in_its_own_batch",
+    # A card finds a receive from before the first CQ only later, and then calls its region stale.
+    "shared_receive_freed_before_there_is_a_qp",
+}
 DEVICES = {"soft": [], "mlx5": ["--card", "mlx5"]}
 
 

@@ -79,7 +79,8 @@ void rereg_mr(Session& session, Command& command) {
       checked_range(session.device(), wanted.start, wanted.length, wanted.hca_va, access);
   Region& region = region_of(session, wanted.mr_handle, false);
   const bool moves = (wanted.flags & IBV_REREG_MR_CHANGE_PD) != 0;
-  region.reregister(range, moves ? session.domain(wanted.pd_handle).use(session.context()) : DomainUse());
+  region.reregister(range, moves ? session.domain(wanted.pd_handle).use(session.context()) : DomainUse(),
+                    (wanted.flags & IBV_REREG_MR_CHANGE_TRANSLATION) == 0);
   command.respond(ib_uverbs_rereg_mr_resp{region.key(), region.key()});
 }
 

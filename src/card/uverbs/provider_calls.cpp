@@ -45,31 +45,52 @@ int ring(Queue& queue, auto call, auto take) {
 
 std::optional<std::uint32_t> number_of(const ibv_qp* qp) noexcept { return qp->qp_num; }
 std::optional<std::uint32_t> number_of(const void* /*shared_queue*/) noexcept { return std::nullopt; }
+const Qp* qp_of(const CardQp* queue) noexcept { return &queue->qp(); }
+const Qp* qp_of(const void* /*shared_queue*/) noexcept { return nullptr; }
 
 int ring_for_sends(PostedQueue& queue, auto call) {
   return ring(queue, call, [&](Runtime&) { queue.take_sends(); });
 }
 
+/// The provider must be called without the lock, since it waits for locks of its own whose holders may post
+/// or poll. So the Watcher, or a thread that delivers a message, may read the requests before this one does.
+template <typename Request>
+int ring_strictly(auto& queue, const auto* named, const Request* requests, auto call) {
+  std::optional<strict::Announcement> announcement;
+  if (const LockGuard guard; !guard.is_nested())
+    announcement.emplace(requests, qp_of(&queue), number_of(named));
+  const int result = ring(queue, call, [&](Runtime&) {
+    std::is_same_v<Request, ibv_send_wr> ? queue.take_sends() : queue.take_receives();
+    announcement.reset();
+  });
+  if (announcement) {
+    const LockGuard guard;
+    announcement.reset();
+  }
+  return result;
+}
+
 template <bool is_strict, typename Request>
-int post(PostedQueue& queue, const char* name, auto call, auto* named, Request* request, Request** bad) {
+int post(auto& owner, const char* name, auto call, auto* named, Request* request, Request** bad) {
+  PostedQueue& queue = owner;
   if (const int error = injected_error(queue, name)) {
     *bad = request;
     return error;
   }
-  return ring(
-      queue, [&] { return call(named, request, bad); },
-      [&](Runtime& runtime) {
-        if constexpr (is_strict) {
-          const strict::Announcement announcement(request, number_of(named));
-          std::is_same_v<Request, ibv_send_wr> ? queue.take_sends() : queue.take_receives();
-        } else if constexpr (std::is_same_v<Request, ibv_send_wr>) {
-          queue.take_sends();
-        } else if (runtime.policy().is_polling()) {
-          queue.note_receives();
-        } else {
-          queue.take_receives();
-        }
-      });
+  const auto have_provider_post = [&] { return call(named, request, bad); };
+  if constexpr (is_strict) {
+    return ring_strictly(owner, named, request, have_provider_post);
+  } else {
+    return ring(queue, have_provider_post, [&](Runtime& runtime) {
+      if constexpr (std::is_same_v<Request, ibv_send_wr>) {
+        queue.take_sends();
+      } else if (runtime.policy().is_polling()) {
+        queue.note_receives();
+      } else {
+        queue.take_receives();
+      }
+    });
+  }
 }
 
 /// What a PollGuard does for the soft device.
@@ -116,21 +137,27 @@ int bind_mw(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind) {
   return ring_for_sends(object_of<CardQp>(qp), [&] { return providers.bind_mw(qp, window, bind); });
 }
 
+template <bool is_strict>
 int wr_complete(ibv_qp_ex* qp) {
   auto& queue = object_of<CardQp>(&qp->qp_base);
   if (const int error = injected_error(queue, "ibv_post_send")) {
     qp->wr_abort(qp);
     return error;
   }
-  return ring_for_sends(queue, [&] { return queue.providers_wr_complete(qp); });
+  const auto have_provider_post = [&] { return queue.providers_wr_complete(qp); };
+  if constexpr (is_strict)
+    return ring_strictly<ibv_send_wr>(queue, &qp->qp_base, nullptr, have_provider_post);
+  else
+    return ring_for_sends(queue, have_provider_post);
 }
 
 // libmlx5 sets `wr_complete` anew after each change of state.
+template <bool is_strict>
 void wr_start(ibv_qp_ex* qp) {
   auto& queue = object_of<CardQp>(&qp->qp_base);
   queue.providers_wr_start(qp);
-  if (qp->wr_complete != wr_complete)
-    queue.providers_wr_complete = std::exchange(qp->wr_complete, wr_complete);
+  if (qp->wr_complete != wr_complete<is_strict>)
+    queue.providers_wr_complete = std::exchange(qp->wr_complete, wr_complete<is_strict>);
 }
 
 int poll_cq(ibv_cq* cq, int wanted, ibv_wc* completions) {
@@ -184,6 +211,32 @@ void end_poll_strictly(ibv_cq_ex* cq) {
   strict::CheckedCq::of(queue.cq()).poller = nullptr;
   queue.providers_end_poll(cq);
   strict::CheckedCq::of(queue.cq()).end_providers_poll();
+}
+
+/// Has the readers of an extended CQ give garbage for a failed completion, as a plain poll does.
+void spoil_readers(CardCq& queue, ibv_cq_ex& named) {
+  queue.providers_readers = std::make_unique<const ibv_cq_ex>(named);
+#define VERBSMITH_SPOIL(reader, field)                             \
+  if (named.reader != nullptr) {                                   \
+    named.reader = [](ibv_cq_ex* cq) {                             \
+      auto& own = object_of<CardCq>(cq);                           \
+      auto value = own.providers_readers->reader(cq);              \
+      if (cq->status == IBV_WC_SUCCESS) return value;              \
+      ibv_wc completion{.wr_id = cq->wr_id, .status = cq->status}; \
+      completion.field = value;                                    \
+      strict::CheckedCq::of(own.cq()).spoil(completion);           \
+      return value = completion.field;                             \
+    };                                                             \
+  }
+  VERBSMITH_SPOIL(read_opcode, opcode)
+  VERBSMITH_SPOIL(read_byte_len, byte_len)
+  VERBSMITH_SPOIL(read_imm_data, imm_data)
+  VERBSMITH_SPOIL(read_src_qp, src_qp)
+  VERBSMITH_SPOIL(read_wc_flags, wc_flags)
+  VERBSMITH_SPOIL(read_slid, slid)
+  VERBSMITH_SPOIL(read_sl, sl)
+  VERBSMITH_SPOIL(read_dlid_path_bits, dlid_path_bits)
+#undef VERBSMITH_SPOIL
 }
 
 int req_notify_cq(ibv_cq* cq, int solicited_only) {
@@ -262,6 +315,7 @@ Cq& wrapped_cq(Session& session, std::uint32_t handle) {
   wrap(named->start_poll, cq.providers_start_poll, strict::is_in_force() ? start_poll_strictly : start_poll);
   if (strict::is_in_force()) {
     wrap(named->end_poll, cq.providers_end_poll, end_poll_strictly);
+    spoil_readers(cq, *named);
     report_unrequested_fields(*named);
   }
   return cq.cq();
@@ -269,7 +323,8 @@ Cq& wrapped_cq(Session& session, std::uint32_t handle) {
 
 void wrap_calls(CardQp& qp) noexcept {
   if (qp.qp().state() != IBV_QPS_RESET || qp.qp().send_cq() == nullptr) return;
-  if (auto* named = struct_of<ibv_qp_ex>(qp)) wrap(named->wr_start, qp.providers_wr_start, wr_start);
+  if (auto* named = struct_of<ibv_qp_ex>(qp))
+    wrap(named->wr_start, qp.providers_wr_start, strict::is_in_force() ? wr_start<true> : wr_start<false>);
 }
 
 void wrap_calls(CardWq& wq) noexcept {

@@ -86,6 +86,7 @@ class CardCq : public Queue, protected CompletionSink, private CqListener {
 
   decltype(ibv_cq_ex::start_poll) providers_start_poll = nullptr;
   decltype(ibv_cq_ex::end_poll) providers_end_poll = nullptr;  ///< in strict mode
+  std::unique_ptr<const ibv_cq_ex> providers_readers;  ///< in strict mode: its table as the provider made it
 
  protected:
   /// With `is_due`, a completion that the application has not seen raises the event at once.

@@ -56,6 +56,8 @@ class RegionCheck : public Mapping {
 
   /// The region is about to go, or to stand for other memory.
   virtual void on_revoked() noexcept = 0;
+  /// The region has been registered again with the pages that it had under `earlier`.
+  virtual void keep_pages_of(const RegionCheck& earlier) noexcept = 0;
 };
 
 class Checker {

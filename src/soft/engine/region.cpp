@@ -163,16 +163,18 @@ std::shared_ptr<Region> Region::enrol(std::shared_ptr<Region> region, Context& c
   return region;
 }
 
-void Region::reregister(const Range& range, DomainUse domain) {
+void Region::reregister(const Range& range, DomainUse domain, bool keeps_pages) {
   refuse_if_used("memory region");
   engine_.fabric().revoke_single_copies(key_);
   if (domain) {
     protection_ = domain->protection();
     domain_ = std::move(domain);
   }
-  stop_checking();
+  if (check_) check_->on_revoked();
+  const std::unique_ptr<RegionCheck> earlier = std::move(check_);
   set_range(range);
   errno_result([this] { start_checking(); });
+  if (keeps_pages && earlier && check_) check_->keep_pages_of(*earlier);
 }
 
 bool Region::may_carry(const WindowBind& bind, std::uint32_t protection) const noexcept {

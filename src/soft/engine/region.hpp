@@ -74,8 +74,9 @@ class Region final : public Shareable {
   Region(Engine& engine, Kind kind) noexcept : kind_(kind), engine_(engine) {}
   ~Region() override { revoke(); }
 
-  /// Gives it a new range, and a new domain unless that is empty. The key stays.
-  void reregister(const Range& range, DomainUse domain);
+  /// Gives it a new range, and a new domain unless that is empty. The key stays. `keeps_pages` says that the
+  /// program has not asked for a new translation, so that a card would go on with the pages that it pinned.
+  void reregister(const Range& range, DomainUse domain, bool keeps_pages);
 
   /// For a window. `region` may be null. False if the specification forbids the bind.
   bool bind(const WindowBind& bind, Region* region, std::uint32_t qp_number) noexcept;

@@ -10,6 +10,7 @@
 #include "soft/runtime/guards.hpp"
 #include "soft/runtime/helper.hpp"
 #include "soft/runtime/ledger.hpp"
+#include "soft/runtime/strict_exit.hpp"
 #include "soft/runtime/witness.hpp"
 #include "soft/stay_loaded.hpp"
 #include "soft/strict/strict.hpp"
@@ -55,7 +56,7 @@ std::deque<Device>& Runtime::devices() {
     const auto& profiles = device_profiles();
     const ThisHost& host = ThisHost::get();
     const auto addresses = host.gids();
-    Checker* checker = strict::start_from_environment(engine_);
+    Checker* checker = strict::start_from_environment(engine_, look_at_requests_left);
     const ControlGuard guard;
     start_witness_from_environment(engine_);
     if (checker != nullptr) engine_.set_checker(*checker);

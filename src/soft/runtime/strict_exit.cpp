@@ -1,4 +1,4 @@
-// Fails a process in which strict mode has found a mistake.
+#include "soft/runtime/strict_exit.hpp"
 
 #include <unistd.h>
 
@@ -12,7 +12,7 @@ namespace verbsmith::soft {
 namespace {
 
 void end_strictly(int status, void* /*unused*/) {
-  if (const LockGuard guard; !guard.is_nested()) strict::on_exit();
+  look_at_requests_left();
   const int deserved = strict::conclude(status);
   if (deserved == status) return;
   std::fflush(nullptr);
@@ -25,4 +25,9 @@ void end_strictly(int status, void* /*unused*/) {
 }
 
 }  // namespace
+
+void look_at_requests_left() noexcept {
+  if (const LockGuard guard; !guard.is_nested()) strict::on_exit();
+}
+
 }  // namespace verbsmith::soft

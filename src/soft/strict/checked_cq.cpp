@@ -109,7 +109,7 @@ void CheckedCq::consider_holding() noexcept {
   if (hold_.polls != 0 || cq_.is_armed() || !tracker_.reporter.is_on(Rule::late_completions)) return;
   if (dice_.below(pushed_ <= early_completions ? 2 : 64) != 0) return;
   // A card's provider takes all that is there.
-  if (cq_.sink() != nullptr && cq_.size() != 0) return;
+  if (cq_.sink() != nullptr && has_completions()) return;
   hold_ = {2 + dice_.below(most_polls), cq_.size(), tracker_.revelations,
            polled_elsewhere(),          false,      read_clock() + millisecond};
 }
@@ -186,10 +186,12 @@ bool CheckedCq::begin_providers_poll(std::uint32_t wanted) noexcept {
 
 void CheckedCq::end_providers_poll(std::span<ibv_wc> completions) noexcept {
   --providers_polls_;
-  for (ibv_wc& completion : completions) {
-    if (completion.status != IBV_WC_SUCCESS && tracker_.reporter.is_on(Rule::garbage_fields))
-      fill_with_garbage(completion, tracker_.seed);
-  }
+  for (ibv_wc& completion : completions) spoil(completion);
+}
+
+void CheckedCq::spoil(ibv_wc& completion) const noexcept {
+  if (completion.status != IBV_WC_SUCCESS && tracker_.reporter.is_on(Rule::garbage_fields))
+    fill_with_garbage(completion, tracker_.seed);
 }
 
 }  // namespace verbsmith::soft::strict

@@ -33,17 +33,23 @@ class CheckedCq final : public CqCheck {
   /// Needs no lock.
   void end_providers_poll(std::span<ibv_wc> completions = {}) noexcept;
 
+  /// Fills the undefined fields of a failed completion that a provider gives. Needs no lock.
+  void spoil(ibv_wc& completion) const noexcept;
+
   /// Call it when the CQ is armed. True if a completion that a poll was denied must now raise the event.
   bool stop_holding_back() noexcept;
 
   /// Of the requests whose completions await a poll.
   [[nodiscard]] List<Entry>& entries() noexcept { return entries_; }
+  // NOLINTNEXTLINE(readability-container-size-empty): `empty` does not count what lies in a card's ring
   [[nodiscard]] bool has_completions() const noexcept { return cq_.size() != 0; }
   /// A program may read a card's CQ with no call.
   [[nodiscard]] bool may_have_been_polled(const Entry& entry) const noexcept;
 
   /// The thread that is between `ibv_start_poll` and `ibv_end_poll`. Needs no lock.
   std::atomic<const void*> poller = nullptr;
+  /// So libmlx5 would hold no lock during a poll.
+  bool is_single_threaded = false;
 
  private:
   /// One completion that is not to be seen yet, and so hides those behind it.

@@ -3,6 +3,7 @@
 #include "soft/engine/work_queue.hpp"
 #include "soft/strict/checked_cq.hpp"
 #include "soft/strict/checked_region.hpp"
+#include "soft/strict/strict.hpp"
 
 namespace verbsmith::soft::strict {
 
@@ -39,24 +40,30 @@ bool CheckedQueue::is_live() const noexcept {
 
 Posting CheckedQueue::posting_of(std::uint64_t id, unsigned opcode, std::uint64_t length,
                                  std::uint64_t serial, std::span<const ibv_sge> entries) {
-  Posting posting{&tracker_.stacks.here(),
+  Posting posting{nullptr,
                   id,
                   serial,
                   static_cast<std::uint32_t>(length),
                   static_cast<std::uint8_t>(opcode),
                   !tracker_.serves_a_card};
-  if (!tracker_.serves_a_card || entries.empty()) [[likely]] {
-    return posting;
+  if (!tracker_.announcements.empty()) [[unlikely]] {
+    consult_announcements(posting, entries);
   }
-
-  auto& announced = tracker_.announced_ids;
-  const auto found = std::ranges::find(announced.rbegin(), announced.rend(), entries[0].addr,
-                                       [](const auto& pair) { return pair.first; });
-  if (found == announced.rend()) return posting;
-  posting.id = found->second;
-  posting.has_id = true;
-  announced.erase(std::next(found).base(), announced.end());
+  if (posting.place == nullptr) posting.place = &tracker_.stacks.here();
   return posting;
+}
+
+void CheckedQueue::consult_announcements(Posting& posting, std::span<const ibv_sge> entries) const noexcept {
+  const auto has_request = [&](Announcement& post) {
+    const auto id = post.claim(owner_.qp, posting.is_receive(), entries[0].addr);
+    posting.id = id.value_or(posting.id);
+    return posting.has_id = id.has_value();
+  };
+  const Announcement* found = entries.empty() ? nullptr : tracker_.announcements.find_if(has_request);
+  if (found == nullptr && owner_.qp != nullptr)
+    found = tracker_.announcements.find_if(
+        [&](const Announcement& post) { return post.is_for(owner_.qp, posting.is_receive()); });
+  if (found != nullptr) posting.place = &found->place();
 }
 
 Entry* CheckedQueue::track(const Posting& posting, const ibv_sge& piece, bool is_written,
@@ -74,7 +81,7 @@ Entry* CheckedQueue::track(const Posting& posting, const ibv_sge& piece, bool is
   Range bytes = Range::of(reinterpret_cast<const void*>(region->memory_at(piece.addr)), piece.length);
   if (!region->covers(piece.addr, piece.length)) [[unlikely]] {
     const bool starts_within = region->covers(piece.addr, 1);
-    if (!starts_within && !(may_stay_empty && piece.addr > region->start())) return nullptr;
+    if (!starts_within && (!may_stay_empty || piece.addr <= region->start())) return nullptr;
     const auto describe = [&] {
       return support::format("an SGE ends {} bytes beyond its region, of {} bytes at {:#x}",
                              bytes.end - checked.end, region->length(), region->start());
@@ -113,8 +120,12 @@ void CheckedQueue::report_scatter(const Posting& posting, Range bytes) noexcept 
     const Posting posting =
         posting_of(request.wr_id, Posting::receive, length, posted_++ << 16 | ticket, pieces);
     bool has_entry = false;
-    for (const ibv_sge& piece : pieces)
-      has_entry |= track(posting, piece, true, &piece != pieces.data()) != nullptr;
+    for (const ibv_sge& piece : pieces) {
+      const Entry* entry = track(posting, piece, true, &piece != pieces.data());
+      if (entry == nullptr) continue;
+      has_entry = true;
+      if (!tracker_.pending_responses.empty()) check_local_order(posting, entry->bytes, {}, false);
+    }
     // Or its completion would search the whole queue.
     if (!has_entry && is_tracking_) tracker_.add(*this, posting);
   });
@@ -126,7 +137,7 @@ void CheckedQueue::report_scatter(const Posting& posting, Range bytes) noexcept 
   if (request.has(IBV_SEND_SIGNALED)) signaled_before_ = posted_;
   if (request.has(IBV_SEND_FENCE)) fenced_before_ = serial;
   if (request.is_local()) return;
-  const bool may_overlap = !tracker_.pending_responses.empty() || !pending_targets.empty();
+  const bool may_overlap = !tracker_.pending_responses.empty() || !tracker_.pending_targets.empty();
   if (request.has(IBV_SEND_INLINE) && address == nullptr && !may_overlap) return;
   tracker_.catch_up();
   tracker_.attempt([&] { track_send(request, entries, address, serial); });
@@ -137,15 +148,12 @@ void CheckedQueue::track_send(const SendRequest& request, std::span<const ibv_sg
   Qp& qp = *owner_.qp;
   const Posting posting = posting_of(request.id, request.opcode, request.length, serial, entries);
   const bool is_written = request.info().list == rules::Opcode::List::scatter;
-  const RemoteTarget target{request.remote_address, request.remote_key,
-                            qp.type() == IBV_QPT_DRIVER ? qp.sends().extra<DynamicExtra>(request).peer.number
-                                                        : request.remote_number};
-  if (!pending_targets.empty()) check_remote_order(posting, target);
+  const RemoteTarget target = target_of(request);
+  if (!tracker_.pending_targets.empty()) check_remote_order(posting, target);
   Entry* last = nullptr;
   for (const ibv_sge& piece : entries) {
     if (request.has(IBV_SEND_INLINE)) {
-      if (piece.length != 0)
-        check_local_order(posting, {piece.addr, piece.addr + piece.length}, target, true);
+      check_inline_order(posting, {piece.addr, piece.addr + piece.length});
       continue;
     }
     Entry* entry = track(posting, piece, is_written);

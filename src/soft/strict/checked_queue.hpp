@@ -67,23 +67,29 @@ class CheckedQueue final : public QueueCheck {
   /// Whether mlx5 would deliver small messages within their completions.
   [[nodiscard]] bool scatters() const noexcept { return scatters_; }
   void report_scatter(const Posting& posting, Range bytes) noexcept;
+  /// For data that the CPU copies now, from `bytes`.
+  void check_inline_order(const Posting& posting, Range bytes) noexcept {
+    if (bytes.start < bytes.end) check_local_order(posting, bytes, {}, true);
+  }
   /// For a program that may learn of completions from a counter.
   void stop_tracking() noexcept;
 
-  /// The remote bytes of its reads and atomics.
-  RangeIndex<PendingAccess> pending_targets;
   /// Those that it has handed to CQs, and that await a poll.
   std::size_t complete_entries = 0;
 
  private:
   [[nodiscard]] Posting posting_of(std::uint64_t id, unsigned opcode, std::uint64_t length,
                                    std::uint64_t serial, std::span<const ibv_sge> entries);
+  /// Gives a request that a card has read the place and the id that it was posted with, as far as known.
+  [[gnu::noinline]] void consult_announcements(Posting& posting,
+                                               std::span<const ibv_sge> entries) const noexcept;
   /// Checks an SGE, and returns its entry; or null if it names no memory that can be tracked.
   Entry* track(const Posting& posting, const ibv_sge& piece, bool is_written, bool may_stay_empty = false);
   void track_send(const SendRequest& request, std::span<const ibv_sge> entries, const void* address,
                   std::uint64_t serial);
 
   // In ordering.cpp.
+  [[nodiscard]] RemoteTarget target_of(const SendRequest& request) const noexcept;
   void check_local_order(const Posting& posting, Range bytes, const RemoteTarget& target,
                          bool is_inline) noexcept;
   void check_remote_order(const Posting& posting, const RemoteTarget& target) noexcept;

@@ -11,16 +11,18 @@
 namespace verbsmith::soft::strict {
 
 CheckedRegion::CheckedRegion(Tracker& tracker, const Region& region)
-    : tracker_(tracker),
-      place_(tracker.place_at_leisure()),
-      key_(region.key()),
-      is_on_demand_(region.allows(IBV_ACCESS_ON_DEMAND)) {
+    : tracker_(tracker), place_(tracker.place_at_leisure()), key_(region.key()) {
+  is_on_demand = region.allows(IBV_ACCESS_ON_DEMAND);
   start = region.memory_at(region.start());
   end = start + region.length();
   // The program cannot unmap a device's memory, and an on-demand region follows whatever it does.
   is_watched = region.is_on_device();
-  if (region.is_on_device() || is_on_demand_) return;
+  if (region.is_on_device()) return;
   tracker.catch_up();
+  if (is_on_demand) {
+    tracker.pages.add_for_frees(*this);
+    return;
+  }
   const auto areas = mapped_areas(start, end);
   check_file_mappings(tracker.reporter, place_, region.access(), areas);
   const std::span<const MappedArea> known = areas ? std::span(*areas) : std::span<const MappedArea>();
@@ -60,11 +62,12 @@ void CheckedRegion::compare_mappings() {
 }
 
 std::optional<Loss::Kind> CheckedRegion::find_staleness(Range bytes) noexcept {
-  if (is_on_demand_) return std::nullopt;
+  if (is_on_demand) return std::nullopt;
   constexpr std::uint64_t interval = 4096;
   constexpr std::uint64_t uses_that_all_look = 256;
   if (!named_areas_.empty()) {
-    if (++uses_ <= uses_that_all_look || uses_ % interval == 0)
+    ++uses_;
+    if (uses_ <= uses_that_all_look || uses_ % interval == 0)
       tracker_.attempt([this] { compare_mappings(); });
   } else if (!is_watched) {
     tracker_.reporter.say_off(
@@ -87,8 +90,8 @@ bool CheckedRegion::ask_if_readable(Range bytes) const noexcept {
   const bool is_readable =
       can_populate && pages.size() <= most_to_fault_in
           ? ::syscall(SYS_madvise, pages.start, pages.size(), populate_read) == 0
-          : !is_on_demand_ && ::syscall(SYS_msync, pages.start, pages.size(), MS_ASYNC) == 0;
-  if (is_on_demand_ && !can_populate)
+          : !is_on_demand && ::syscall(SYS_msync, pages.start, pages.size(), MS_ASYNC) == 0;
+  if (is_on_demand && !can_populate)
     tracker_.reporter.say_off(Rule::buffer_changed, " for on-demand regions",
                               "there is no MADV_POPULATE_READ");
   errno = callers_errno;
@@ -109,9 +112,14 @@ void CheckedRegion::on_revoked() noexcept {
   }
 }
 
+void CheckedRegion::keep_pages_of(const RegionCheck& earlier) noexcept {
+  const auto& other = static_cast<const CheckedRegion&>(earlier);
+  if (!is_on_demand && !other.is_on_demand) tracker_.pages.copy_losses(other, *this);
+}
+
 // A NIC would succeed with the old pages. So where there are no new ones, reads give zeros and writes vanish.
 bool CheckedRegion::read(const std::byte* from, std::span<std::byte> to) const noexcept {
-  if (is_on_demand_) return on_demand().read(from, to);
+  if (is_on_demand) return on_demand().read(from, to);
   if (!has_lost(Range::of(from, to.size()))) return copy_out({const_cast<std::byte*>(from)}, to);
   if (!on_demand().read(from, to)) std::ranges::fill(to, std::byte{0});
   return true;
@@ -120,9 +128,11 @@ bool CheckedRegion::read(const std::byte* from, std::span<std::byte> to) const n
 [[gnu::flatten]] bool CheckedRegion::write(std::byte* to, Bytes from, RemotePayload* remote) const noexcept {
   if (from.empty()) return true;
   const Range bytes = Range::of(to, from.size());
-  if (has_lost(bytes) || is_on_demand_) [[unlikely]] {
+  if (has_lost(bytes) || is_on_demand) [[unlikely]] {
+    if (is_on_demand && can_read(bytes))
+      return tracker_.let_device_write(bytes, [&] { return on_demand().write(to, from, remote); });
     tracker_.void_snapshots(bytes);
-    return on_demand().write(to, from, remote) || (!is_on_demand_ && remote == nullptr);
+    return on_demand().write(to, from, remote) || (!is_on_demand && remote == nullptr);
   }
   return tracker_.let_device_write(bytes, [&] {
     return orders_writes() ? tracker_.scrambler.write(to, from, remote) : copy_in({to}, from, remote);
@@ -131,13 +141,14 @@ bool CheckedRegion::read(const std::byte* from, std::span<std::byte> to) const n
 
 std::byte* CheckedRegion::word_at(std::byte* place, std::size_t size) const noexcept {
   const Range bytes = Range::of(place, size);
-  const bool may_fault = has_lost(bytes) || is_on_demand_;
-  tracker_.void_snapshots(bytes);
-  return may_fault ? on_demand().word_at(place, size) : place;
+  const bool may_fault = has_lost(bytes) || is_on_demand;
+  std::byte* const word = may_fault ? on_demand().word_at(place, size) : place;
+  word != nullptr ? tracker_.expect_atomic(bytes) : tracker_.void_snapshots(bytes);
+  return word;
 }
 
 bool CheckedRegion::lies_in_place(const std::byte* place, std::size_t size) const noexcept {
-  return !is_on_demand_ && !has_lost(Range::of(place, size));
+  return !is_on_demand && !has_lost(Range::of(place, size));
 }
 
 }  // namespace verbsmith::soft::strict

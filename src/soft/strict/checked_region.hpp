@@ -28,6 +28,7 @@ class CheckedRegion final : public RegionCheck, public WatchedPages {
   [[nodiscard]] bool can_read(Range bytes) const noexcept { return is_sure() || ask_if_readable(bytes); }
 
   void on_revoked() noexcept override;
+  void keep_pages_of(const RegionCheck& earlier) noexcept override;
   [[nodiscard]] bool read(const std::byte* from, std::span<std::byte> to) const noexcept override;
   [[nodiscard]] bool write(std::byte* to, Bytes from, RemotePayload* remote) const noexcept override;
   [[nodiscard]] std::byte* word_at(std::byte* place, std::size_t size) const noexcept override;
@@ -54,7 +55,6 @@ class CheckedRegion final : public RegionCheck, public WatchedPages {
   Tracker& tracker_;
   Place& place_;
   std::uint32_t key_;
-  bool is_on_demand_;
   bool is_on_stack_ = false;
   /// Files and System V memory of which the kernel does not tell. They are looked up again now and then.
   std::vector<MappedArea> named_areas_;

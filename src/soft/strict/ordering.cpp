@@ -18,22 +18,29 @@ Range remote_bytes(const Posting& posting, const RemoteTarget& target) noexcept 
 // Regions that overlap have different keys. Those that are zero-based, or have an iova, only seem to overlap.
 bool is_same_memory(const RemoteTarget& one, const RemoteTarget& other) noexcept {
   constexpr std::uint64_t lowest_usual_address = std::uint64_t{1} << 40;
-  return one.number == other.number && (one.key == other.key || one.address >= lowest_usual_address);
+  return one.process == other.process && (one.key == other.key || one.address >= lowest_usual_address);
 }
 
 }  // namespace
 
+RemoteTarget CheckedQueue::target_of(const SendRequest& request) const noexcept {
+  Qp& qp = *owner_.qp;
+  std::uint32_t number = qp.attributes().dest_qp_num;
+  if (qp.type() == IBV_QPT_XRC_SEND) number = request.remote_number;
+  if (qp.type() == IBV_QPT_DRIVER) number = qp.sends().extra<DynamicExtra>(request).peer.number;
+  return {request.remote_address, request.remote_key, slot_of(number)};
+}
+
 void CheckedQueue::check_local_order(const Posting& posting, Range bytes, const RemoteTarget& target,
                                      bool is_inline) noexcept {
-  const bool is_written = rules::opcode_info(posting.opcode).has_response();
+  const bool has_response = !posting.is_receive() && rules::opcode_info(posting.opcode).has_response();
   tracker_.pending_responses.for_each_overlapping(bytes, [&](const PendingAccess& access) {
     const Entry& earlier = *access.entry;
-    const bool is_own = earlier.queue == this;
-    // A fence holds back neither another QP nor the CPU, which copies inline data at the post.
-    if (is_own && !is_inline && earlier.posting.serial < fenced_before_) return;
-    if (is_written && (!is_own || earlier.posting.serial == posting.serial ||
-                       (earlier.target == target && earlier.bytes.start == bytes.start)))
+    // A fence holds back neither another queue nor the CPU, which copies inline data at the post.
+    if (earlier.queue == this && !is_inline &&
+        (earlier.posting.serial < fenced_before_ || earlier.posting.serial == posting.serial))
       return;
+    if (has_response && earlier.target == target && earlier.bytes.start == bytes.start) return;
     report_overlap(posting, bytes.within(access), "local", earlier);
   });
 }
@@ -42,10 +49,13 @@ void CheckedQueue::check_remote_order(const Posting& posting, const RemoteTarget
   const OpcodeKind kind = kind_of(posting);
   const Range bytes = remote_bytes(posting, target);
   if ((kind != OpcodeKind::write && kind != OpcodeKind::atomic) || bytes.end <= bytes.start) return;
-  pending_targets.for_each_overlapping(bytes, [&](const PendingAccess& access) {
+  tracker_.pending_targets.for_each_overlapping(bytes, [&](const PendingAccess& access) {
     const Entry& earlier = *access.entry;
-    if (earlier.posting.serial >= fenced_before_ && kind_of(earlier.posting) != kind &&
-        is_same_memory(earlier.target, target))
+    // Atomics are what independent QPs share a word by, while others read it.
+    const bool is_unordered =
+        earlier.queue == this ? earlier.posting.serial >= fenced_before_ && kind_of(earlier.posting) != kind
+                              : kind == OpcodeKind::write;
+    if (is_unordered && is_same_memory(earlier.target, target))
       report_overlap(posting, bytes.within(access), "remote", earlier);
   });
 }
@@ -79,13 +89,15 @@ void CheckedQueue::note_local_access(Entry& entry) {
 void CheckedQueue::note_remote_access(Entry& entry) {
   const Range bytes = remote_bytes(entry.posting, entry.target);
   if (bytes.end <= bytes.start) return;
-  pending_targets.reserve(pending_targets.size() + 1);
+  auto& index = tracker_.pending_targets;
+  index.reserve(index.size() + 1);
   const auto is_alike = [&](const PendingAccess& other) {
-    return other.entry->target == entry.target && kind_of(other.entry->posting) == kind_of(entry.posting);
+    return other.entry->queue == this && other.entry->target == entry.target &&
+           kind_of(other.entry->posting) == kind_of(entry.posting);
   };
-  if (PendingAccess* alike = pending_targets.find(bytes, is_alike)) pending_targets.erase(*alike);
+  if (PendingAccess* alike = index.find(bytes, is_alike)) index.erase(*alike);
   entry.remote.assign(bytes);
-  pending_targets.insert(entry.remote);
+  index.insert(entry.remote);
 }
 
 }  // namespace verbsmith::soft::strict

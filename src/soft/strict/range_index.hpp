@@ -22,6 +22,10 @@ struct Range {
   [[nodiscard]] Range within(const Range& other) const noexcept {
     return {std::max(start, other.start), std::min(end, other.end)};
   }
+  /// The smallest that covers both. This one may be empty.
+  [[nodiscard]] Range joined(const Range& other) const noexcept {
+    return size() == 0 ? other : Range{std::min(start, other.start), std::max(end, other.end)};
+  }
   /// Rounded outwards to multiples of a power of two.
   [[nodiscard]] Range widened(std::uintptr_t unit) const noexcept {
     return {start & -unit, (end + unit - 1) & -unit};

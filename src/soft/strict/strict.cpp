@@ -2,6 +2,8 @@
 
 #include <linux/capability.h>
 
+#include <csignal>
+
 #include "soft/engine/work_queue.hpp"
 #include "soft/fabric/host.hpp"
 #include "soft/soft.hpp"
@@ -65,6 +67,7 @@ class StrictChecker final : public Checker {
 
   Tracker tracker;
   std::optional<std::string> free_problem;
+  void (*look_at_exit)() noexcept = nullptr;
 
  private:
   bool would_scatter(const Qp& qp) noexcept {
@@ -157,41 +160,78 @@ const char* operation_of(const ibv_send_wr& request) noexcept {
 }
 const char* operation_of(const ibv_recv_wr& /*request*/) noexcept { return "RECV"; }
 
-void announce(const auto* requests, std::optional<std::uint32_t> qp) noexcept {
-  Tracker& tracker = the_tracker();
-  tracker.attempt([&] {
-    for (const auto* request = requests; request != nullptr; request = request->next) {
-      if (operation_of(*request) == nullptr || request->num_sge <= 0 ||
-          request->num_sge > int{max_entries_a_request} || request->sg_list == nullptr)
-        continue;
-      const std::span<const ibv_sge> entries(request->sg_list, request->num_sge);
-      tracker.announced_ids.emplace_back(entries[0].addr, request->wr_id);
-      const auto empty = std::ranges::find(entries, 0U, &ibv_sge::length);
-      if (empty == entries.end()) continue;
-      Place& place = tracker.stacks.here();
-      tracker.reporter.report(Rule::empty_sge, place, [&] {
-        return Finding{
-            "an SGE has a length of 0",
-            qp,
-            Finding::Request{operation_of(*request), request->wr_id, empty->addr, 0, total_length(entries)},
-            {{"posted", &place}}};
-      });
-    }
-    std::ranges::reverse(tracker.announced_ids);
-  });
+/// Empty if the provider will refuse it, or if it has no list.
+std::span<const ibv_sge> entries_of(const auto& request) noexcept {
+  if (request.num_sge <= 0 || request.num_sge > int{max_entries_a_request} || request.sg_list == nullptr)
+    return {};
+  return {request.sg_list, static_cast<std::size_t>(request.num_sge)};
+}
+
+void check_for_empty_sges(const auto* request, Place& place, std::optional<std::uint32_t> qp) noexcept {
+  for (; request != nullptr; request = request->next) {
+    if (operation_of(*request) == nullptr) continue;
+    const std::span<const ibv_sge> entries = entries_of(*request);
+    const auto empty = std::ranges::find(entries, 0U, &ibv_sge::length);
+    if (empty == entries.end()) continue;
+    the_tracker().reporter.report(Rule::empty_sge, place, [&] {
+      return Finding{
+          "an SGE has a length of 0",
+          qp,
+          Finding::Request{operation_of(*request), request->wr_id, empty->addr, 0, total_length(entries)},
+          {{"posted", &place}}};
+    });
+  }
+}
+
+/// Moves `rest` beyond the request that it finds.
+std::optional<std::uint64_t> take_id(const auto*& rest, std::uint64_t address) noexcept {
+  for (const auto* request = rest; request != nullptr; request = request->next) {
+    if (operation_of(*request) == nullptr) continue;
+    const std::span<const ibv_sge> entries = entries_of(*request);
+    if (entries.empty() || entries[0].addr != address) continue;
+    rest = request->next;
+    return request->wr_id;
+  }
+  return std::nullopt;
+}
+
+CheckedQueue& sends_of(const Qp& qp) noexcept { return *static_cast<CheckedQueue*>(qp.send_check()); }
+
+/// For a request that the caller is about to post.
+Posting posting_of(const WorkRequest& request) noexcept {
+  return {.place = &the_tracker().place_of_post(),
+          .id = request.id,
+          .length = static_cast<std::uint32_t>(total_length(request.entries)),
+          .opcode = static_cast<std::uint8_t>(request.opcode),
+          .has_id = true};
+}
+
+/// A signal handler may have interrupted the holder of the allocator's lock, which a report would wait for.
+/// It nearly always runs with its signal blocked.
+bool may_be_in_signal_handler() noexcept {
+  sigset_t blocked{};
+  return ::pthread_sigmask(SIG_BLOCK, nullptr, &blocked) != 0 || ::sigisemptyset(&blocked) == 0;
+}
+
+int end_without_handlers(int status) noexcept {
+  const StrictChecker* checker = the_checker.load(std::memory_order_acquire);
+  // The child of a `vfork` sees its parent's requests.
+  if (checker->tracker.pages.is_of_this_process() && !may_be_in_signal_handler()) checker->look_at_exit();
+  return checker->tracker.reporter.exit_status(status);
 }
 
 }  // namespace
 
-Checker* start_from_environment(Engine& engine) {
+Checker* start_from_environment(Engine& engine, void (*look_at_exit)() noexcept) {
   if (the_checker != nullptr) return the_checker;
   const std::optional<Settings> settings = Settings::from_environment();
   if (!settings) return nullptr;
   auto* checker = new StrictChecker(engine, *settings);
+  checker->look_at_exit = look_at_exit;
   checker->free_problem = prepare_import_hooks(
       {.on_free = [](Range block,
                      std::uintptr_t caller) noexcept { the_tracker().pages.note_free(block, caller); },
-       .exit_status = [](int status) noexcept { return the_tracker().reporter.exit_status(status); }});
+       .exit_status = end_without_handlers});
   the_checker = checker;
   return checker;
 }
@@ -225,16 +265,12 @@ void report_call(Rule rule, const Qp* qp, const std::function<std::string()>& de
 }
 
 void report_request(Rule rule, const Qp& qp, const WorkRequest& request, const char* what) noexcept {
-  Tracker& tracker = the_tracker();
-  tracker.attempt([&] {
-    const Posting posting{&tracker.stacks.here(),
-                          request.id,
-                          0,
-                          static_cast<std::uint32_t>(total_length(request.entries)),
-                          static_cast<std::uint8_t>(request.opcode),
-                          true};
-    tracker.report(rule, *static_cast<CheckedQueue*>(qp.send_check()), posting, {}, [what] { return what; });
-  });
+  the_tracker().report(rule, sends_of(qp), posting_of(request), {}, [what] { return what; });
+}
+
+void check_inline_data(const Qp& qp, const WorkRequest& request, const ibv_data_buf& data) noexcept {
+  if (!the_tracker().pending_responses.empty())
+    sends_of(qp).check_inline_order(posting_of(request), Range::of(data.addr, data.length));
 }
 
 void check_outside_polls(const Qp& qp, const char* what) noexcept {
@@ -245,7 +281,8 @@ void check_outside_polls(const Qp& qp, const char* what) noexcept {
 }
 
 void check_full_queue(const Qp& qp, bool is_send_queue) noexcept {
-  if (is_polled_by_caller(is_send_queue ? qp.send_cq() : qp.receive_cq()))
+  const Cq* cq = is_send_queue ? qp.send_cq() : qp.receive_cq();
+  if (is_polled_by_caller(cq) && !CheckedCq::of(*cq).is_single_threaded)
     check_outside_polls(qp, "a request is posted to a full queue");
 }
 
@@ -279,13 +316,45 @@ void on_address_handle_destroyed(const void* address) noexcept {
   tracker.cqs.for_each([&](CheckedCq& cq) { cq.entries().for_each(charge); });
 }
 
-Announcement::Announcement(const ibv_send_wr* requests, std::optional<std::uint32_t> qp) noexcept {
-  announce(requests, qp);
+Announcement::Announcement(const ibv_send_wr* requests, const Qp* qp,
+                           std::optional<std::uint32_t> number) noexcept
+    : sends_(requests),
+      qp_(qp),
+      is_receive_(false),
+      place_(&the_tracker().place_of_post()),
+      hook_(this, the_tracker().announcements) {
+  check_for_empty_sges(requests, *place_, number);
+  if (qp == nullptr || the_tracker().pending_responses.empty()) return;
+  for (const ibv_send_wr* request = requests; request != nullptr; request = request->next) {
+    if ((request->send_flags & IBV_SEND_INLINE) == 0 ||
+        rules::opcode_info(request->opcode).list != rules::Opcode::List::gather)
+      continue;
+    const std::span<const ibv_sge> entries = entries_of(*request);
+    const Posting posting{.place = place_,
+                          .id = request->wr_id,
+                          .length = static_cast<std::uint32_t>(total_length(entries)),
+                          .opcode = static_cast<std::uint8_t>(request->opcode),
+                          .has_id = true};
+    for (const ibv_sge& piece : entries)
+      sends_of(*qp).check_inline_order(posting, {piece.addr, piece.addr + piece.length});
+  }
 }
-Announcement::Announcement(const ibv_recv_wr* requests, std::optional<std::uint32_t> qp) noexcept {
-  announce(requests, qp);
+
+Announcement::Announcement(const ibv_recv_wr* requests, const Qp* qp,
+                           std::optional<std::uint32_t> number) noexcept
+    : receives_(requests),
+      qp_(qp),
+      is_receive_(true),
+      place_(&the_tracker().place_of_post()),
+      hook_(this, the_tracker().announcements) {
+  check_for_empty_sges(requests, *place_, number);
 }
-Announcement::~Announcement() { the_tracker().announced_ids.clear(); }
+
+std::optional<std::uint64_t> Announcement::claim(const Qp* qp, bool is_receive,
+                                                 std::uint64_t address) noexcept {
+  if (qp != nullptr && qp != qp_) return std::nullopt;
+  return is_receive ? take_id(receives_, address) : take_id(sends_, address);
+}
 
 void on_idle() noexcept { the_tracker().pages.rest(); }
 
@@ -293,6 +362,7 @@ void on_idle() noexcept { the_tracker().pages.rest(); }
 void after_fork() noexcept {
   Tracker& tracker = the_tracker();
   tracker.pages.after_fork();
+  tracker.announcements.clear();
   tracker.cqs.for_each([&](CheckedCq& cq) {
     while (Entry* entry = cq.entries().front()) tracker.drop(*entry);
   });

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 
+#include "soft/intrusive_list.hpp"
 #include "soft/strict/report/rules.hpp"
 
 namespace verbsmith::soft {
@@ -18,8 +19,11 @@ struct WorkRequest;
 
 namespace verbsmith::soft::strict {
 
+struct Place;
+
 /// Null unless VERBSMITH_STRICT asks for it. Refuses a bad setting. The caller must hold no lock.
-Checker* start_from_environment(Engine& engine);
+/// `look_at_exit` must take the lock and call `on_exit`.
+Checker* start_from_environment(Engine& engine, void (*look_at_exit)() noexcept);
 
 // These need no lock.
 
@@ -38,6 +42,8 @@ void reveal_completions() noexcept;
 /// For a mistake in the call that the program is making.
 void report_call(Rule rule, const Qp* qp, const std::function<std::string()>& describe) noexcept;
 void report_request(Rule rule, const Qp& qp, const WorkRequest& request, const char* what) noexcept;
+/// For a batch, whose inline data is copied before the request is posted.
+void check_inline_data(const Qp& qp, const WorkRequest& request, const ibv_data_buf& data) noexcept;
 /// Reports a call that takes the locks of a QP's CQs, if this thread is polling one. `what` begins the
 /// sentence.
 void check_outside_polls(const Qp& qp, const char* what) noexcept;
@@ -53,14 +59,30 @@ void after_fork() noexcept;
 /// For the requests that the process leaves behind.
 void on_exit() noexcept;
 
-/// For a card, while it reads what a call has posted: the provider has left out the ids and the empty SGEs.
+/// A post to a card, from before its provider rings the doorbell until the card has read the requests. The
+/// provider leaves out their ids, their empty SGEs and the addresses of inline data, and another thread may
+/// be the first to read them.
 class Announcement {
  public:
-  Announcement(const ibv_send_wr* requests, std::optional<std::uint32_t> qp) noexcept;
-  Announcement(const ibv_recv_wr* requests, std::optional<std::uint32_t> qp) noexcept;
-  Announcement(const Announcement&) = delete;
-  Announcement& operator=(const Announcement&) = delete;
-  ~Announcement();
+  /// `qp` is null for a shared queue or a work queue. `number` is what the program knows it by. A batch has
+  /// no list of requests.
+  Announcement(const ibv_send_wr* requests, const Qp* qp, std::optional<std::uint32_t> number) noexcept;
+  Announcement(const ibv_recv_wr* requests, const Qp* qp, std::optional<std::uint32_t> number) noexcept;
+
+  [[nodiscard]] Place& place() const noexcept { return *place_; }
+  [[nodiscard]] bool is_for(const Qp* qp, bool is_receive) const noexcept {
+    return qp == qp_ && is_receive == is_receive_;
+  }
+  /// The id of the next request whose first SGE has this address. Null for `qp` matches any queue.
+  std::optional<std::uint64_t> claim(const Qp* qp, bool is_receive, std::uint64_t address) noexcept;
+
+ private:
+  const ibv_send_wr* sends_ = nullptr;
+  const ibv_recv_wr* receives_ = nullptr;
+  const Qp* qp_;
+  bool is_receive_;
+  Place* place_;
+  ListHook<Announcement> hook_;
 };
 
 }  // namespace verbsmith::soft::strict

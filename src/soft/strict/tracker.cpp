@@ -15,6 +15,26 @@ Range words_of(const Snapshot& snapshot, Range bytes) noexcept {
   return bytes.widened(digest_word).within(snapshot);
 }
 
+void close_gap(Snapshot& snapshot) noexcept {
+  if (snapshot.gap.size() == 0) [[likely]] {
+    return;
+  }
+  const Range gap = std::exchange(snapshot.gap, {});
+  if (snapshot.region->can_read(gap))
+    snapshot.digest += digest_of(gap);
+  else
+    snapshot.is_void = true;
+}
+
+const char* sentence_for(Loss::Kind kind) noexcept {
+  static constexpr std::array sentences{
+      "the program unmapped a request's memory before it had polled the completion",
+      "the program moved a request's memory with mremap before it had polled the completion",
+      "the program discarded a request's memory with madvise before it had polled the completion",
+      "the program freed a request's memory before it had polled the completion"};
+  return sentences[static_cast<std::size_t>(kind)];
+}
+
 }  // namespace
 
 const char* Posting::operation() const noexcept {
@@ -68,6 +88,7 @@ void Tracker::watch(Entry& entry, CheckedRegion& region, bool is_written) {
     snapshot = &snapshot_pool_.take();
     snapshot->assign(bytes);
     snapshot->digest = digest_of(bytes);
+    snapshot->gap = {};
     snapshot->verified_in_poll = 0;
     snapshot->region = &region;
     snapshot->holders = 1;
@@ -81,9 +102,11 @@ void Tracker::watch(Entry& entry, CheckedRegion& region, bool is_written) {
 
 void Tracker::verify(Snapshot& snapshot) noexcept {
   if (!snapshot.region->can_read(snapshot)) [[unlikely]] {
+    if (snapshot.region->is_on_demand) charge_for_unmapping(snapshot);
     snapshot.is_void = true;
     return;
   }
+  close_gap(snapshot);
   const std::uint64_t digest = digest_of(snapshot);
   const bool was_void = std::exchange(snapshot.is_void, false);
   if (std::exchange(snapshot.digest, digest) != digest && !was_void) [[unlikely]] {
@@ -103,6 +126,13 @@ void Tracker::charge_holders(const Snapshot& snapshot) noexcept {
     if (entry.snapshot != &snapshot || !(std::exchange(is_oldest, false) || entry.has_seen_snapshot)) return;
     charge(entry, {"the program changed a request's memory before it had polled the completion",
                    Rule::buffer_changed});
+  });
+}
+
+// The kernel does not tell of an on-demand region's pages. But these could be read at the post.
+void Tracker::charge_for_unmapping(const Snapshot& snapshot) noexcept {
+  snapshot.region->entries().for_each([&](Entry& entry) {
+    if (entry.snapshot == &snapshot) charge(entry, {sentence_for(Loss::Kind::unmapped), Rule::buffer_freed});
   });
 }
 
@@ -139,7 +169,7 @@ void Tracker::finish(Entry& entry) noexcept {
   verify_once(entry);
   press_charge(entry);
   detach(entry);
-  if (entry.remote.is_indexed()) entry.queue->pending_targets.erase(entry.remote);
+  if (entry.remote.is_indexed()) pending_targets.erase(entry.remote);
   if (entry.cq != nullptr) --entry.queue->complete_entries;
   entry.hook.unlink();
   entry_pool_.give_back(entry);
@@ -158,6 +188,7 @@ void Tracker::drop(Entry& entry) noexcept {
 bool Tracker::take_out(Range bytes) noexcept {
   being_written_.clear();
   snapshots_.for_each_overlapping(bytes, [&](Snapshot& snapshot) {
+    close_gap(snapshot);
     snapshot.digest -= digest_of(words_of(snapshot, bytes));
     being_written_.push_back(&snapshot);  // it has room for all
   });
@@ -166,6 +197,14 @@ bool Tracker::take_out(Range bytes) noexcept {
 
 void Tracker::put_back(Range bytes) noexcept {
   for (Snapshot* snapshot : being_written_) snapshot->digest += digest_of(words_of(*snapshot, bytes));
+}
+
+void Tracker::expect_atomic(Range bytes) noexcept {
+  snapshots_.for_each_overlapping(bytes, [&](Snapshot& snapshot) {
+    close_gap(snapshot);
+    snapshot.gap = words_of(snapshot, bytes);
+    snapshot.digest -= digest_of(snapshot.gap);
+  });
 }
 
 void Tracker::void_snapshots(Range bytes) noexcept {
@@ -178,9 +217,7 @@ void Tracker::void_snapshots(Range bytes) noexcept {
 
 void Tracker::expect_providers_write(CheckedRegion& region, Range bytes) noexcept {
   snapshots_.for_each_overlapping(bytes, [](Snapshot& snapshot) { snapshot.is_excused = true; });
-  Range& known = region.provider_writes;
-  known =
-      known.size() == 0 ? bytes : Range{std::min(known.start, bytes.start), std::max(known.end, bytes.end)};
+  region.provider_writes = region.provider_writes.joined(bytes);
 }
 
 // The provider gives a completion back only after it has copied the message.
@@ -192,16 +229,12 @@ bool Tracker::awaits_provider(CheckedRegion& region, Range bytes) noexcept {
 }
 
 void Tracker::take_news() noexcept {
-  static constexpr std::array sentences{
-      "the program unmapped a request's memory before it had polled the completion",
-      "the program moved a request's memory with mremap before it had polled the completion",
-      "the program discarded a request's memory with madvise before it had polled the completion",
-      "the program freed a request's memory before it had polled the completion"};
-  for (const Loss& loss : pages.take_news(news_)) {
+  const PageWatch::News news = pages.take_news();
+  for (const Loss& loss : news.losses) {
     pages.for_each_overlapping(loss.range, [&](WatchedPages& watched) {
       static_cast<CheckedRegion&>(watched).entries().find_if([&](Entry& entry) {
         if (!entry.bytes.overlaps(loss.range)) return false;
-        Entry::Charge lost{sentences[static_cast<std::size_t>(loss.kind)], Rule::buffer_freed};
+        Entry::Charge lost{sentence_for(loss.kind), Rule::buffer_freed};
         if (loss.caller != 0) attempt([&] { lost.cause = {"freed", &stacks.of_caller(loss.caller)}; });
         charge(entry, lost);
         detach(entry);
@@ -209,6 +242,13 @@ void Tracker::take_news() noexcept {
       });
     });
   }
+  if (news.untold.size() == 0) return;
+  pages.for_each_overlapping(news.untold, [&](WatchedPages& watched) {
+    const auto may_be_lost = [&](const Entry& entry) { return entry.bytes.overlaps(news.untold); };
+    if (static_cast<CheckedRegion&>(watched).entries().find_if(may_be_lost) != nullptr)
+      reporter.say_off(Rule::buffer_freed, " for some requests",
+                       "more was freed between two calls of the device than could be noted");
+  });
 }
 
 Finding Tracker::finding(std::string what, const CheckedQueue& queue, const Posting& posting, Range bytes,
@@ -221,6 +261,12 @@ Finding Tracker::finding(std::string what, const CheckedQueue& queue, const Post
       {{"posted", posting.place}}};
   if (more.place != nullptr) found.stacks.push_back(more);
   return found;
+}
+
+Place& Tracker::place_of_post() noexcept {
+  Place* place = &nowhere_;
+  attempt([&] { place = &stacks.here(); });
+  return *place;
 }
 
 Place& Tracker::place_at_leisure() noexcept {

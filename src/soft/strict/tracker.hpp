@@ -13,6 +13,7 @@
 
 namespace verbsmith::soft::strict {
 
+class Announcement;
 class CheckedCq;
 class CheckedQueue;
 class CheckedRegion;
@@ -36,6 +37,7 @@ struct Posting {
 /// What some memory should hold. The requests that name the very same bytes share one.
 struct Snapshot : IndexedRange {
   std::uint64_t digest = 0;
+  Range gap;  ///< the word of the latest atomic, which the digest leaves out until the next look
   std::uint64_t verified_in_poll = 0;
   CheckedRegion* region = nullptr;
   std::uint32_t holders = 0;
@@ -57,7 +59,7 @@ struct RemoteTarget {
 
   std::uint64_t address = 0;
   std::uint32_t key = 0;
-  std::uint32_t number = 0;  ///< of an XRC SRQ, or of the peer of a QP that has many
+  std::uint32_t process = 0;  ///< its slot on the fabric
 };
 
 /// One SGE of a request, or a request that has none to track.
@@ -130,6 +132,8 @@ class Tracker {
     put_back(bytes);
     return is_written;
   }
+  /// For an atomic that the device is about to carry out.
+  void expect_atomic(Range bytes) noexcept;
   /// For a write that they cannot follow.
   void void_snapshots(Range bytes) noexcept;
   /// For a write that a card's provider will make when the program polls.
@@ -142,6 +146,8 @@ class Tracker {
   }
   /// The caller's stack, or none if memory has run out.
   Place& place_at_leisure() noexcept;
+  /// The same for the data path.
+  Place& place_of_post() noexcept;
   /// Runs `work`, which leaves a request unchecked if memory runs out.
   void attempt(auto work) noexcept {
     try {
@@ -158,6 +164,8 @@ class Tracker {
   const std::uint64_t seed;
   /// The local bytes of reads and atomics.
   RangeIndex<PendingAccess> pending_responses;
+  /// Their remote bytes.
+  RangeIndex<PendingAccess> pending_targets;
   List<CheckedQueue> queues;
   List<CheckedCq> cqs;
   /// By Completion::slots_in_use.
@@ -166,9 +174,8 @@ class Tracker {
   std::atomic<std::uint32_t> revelations = 0;
   std::uint32_t completions_polled = 0;
   bool serves_a_card = false;
-  /// A card's queues have no room for the program's ids. These are of the call in hand, with their first
-  /// SGEs.
-  std::vector<std::pair<std::uint64_t, std::uint64_t>> announced_ids;
+  /// The posts to a card that are under way.
+  List<Announcement> announcements;
 
  private:
   [[gnu::noinline]] void take_news() noexcept;
@@ -176,6 +183,7 @@ class Tracker {
   [[gnu::cold]] static Finding finding(std::string what, const CheckedQueue& queue, const Posting& posting,
                                        Range bytes, Finding::Stack more);
   void verify(Snapshot& snapshot) noexcept;
+  [[gnu::cold, gnu::noinline]] void charge_for_unmapping(const Snapshot& snapshot) noexcept;
   bool can_afford(Place& place, std::uint64_t bytes) noexcept;
   bool awaits_provider(CheckedRegion& region, Range bytes) noexcept;
   bool take_out(Range bytes) noexcept;
@@ -188,7 +196,6 @@ class Tracker {
   Pool<Snapshot> snapshot_pool_;
   Pool<Entry> entry_pool_;
   Place nowhere_;
-  PageWatch::Losses news_{};
 };
 
 }  // namespace verbsmith::soft::strict

@@ -3,6 +3,7 @@
 #include "soft/frontend/ibverbs/operations.hpp"
 #include "soft/runtime/unrequested_fields.hpp"
 #include "soft/soft.hpp"
+#include "soft/strict/checked_cq.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -53,7 +54,10 @@ ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* wanted) {
     cq->handle = cq->cq.handle();
     cq->cqe = static_cast<int>(cq->cq.granted_size());
     offer_extended_polling(*cq);
-    if (cq->cq.check() != nullptr) report_unrequested_fields(*cq, wanted->wc_flags);
+    if (cq->cq.check() != nullptr) {
+      report_unrequested_fields(*cq, wanted->wc_flags);
+      strict::CheckedCq::of(cq->cq).is_single_threaded = (flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED) != 0;
+    }
     return cq;
   });
 }

@@ -43,7 +43,7 @@ void reregister(MrHandle& mr, unsigned flags, ibv_pd* pd, void* address, std::si
   const ControlGuard guard;
   const bool changes_pd = (flags & IBV_REREG_MR_CHANGE_PD) != 0;
   if (changes_pd) mr.owner->check_owns(PdHandle::of(pd).context, Domain::kind);
-  region.reregister(range, changes_pd ? PdHandle::of(pd).domain->use(mr.owner->target) : DomainUse());
+  region.reregister(range, changes_pd ? PdHandle::of(pd).domain->use(mr.owner->target) : DomainUse(), !moves);
   if (changes_pd) mr.pd = pd;
   if (moves) mr.addr = address;
   mr.length = length;

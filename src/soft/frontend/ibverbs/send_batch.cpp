@@ -195,6 +195,36 @@ int complete_batch_strictly(ibv_qp_ex* handle) {
   return error;
 }
 
+/// True if a read or an atomic that comes before the latest request of the batch will write to `data`.
+bool will_batch_fill(const SendBatch& batch, const ibv_data_buf& data) noexcept {
+  const auto start = reinterpret_cast<std::uintptr_t>(data.addr);
+  const auto overlaps = [&](const ibv_sge& entry) {
+    return std::max<std::uint64_t>(start, entry.addr) <
+           std::min(start + data.length, entry.addr + entry.length);
+  };
+  for (std::uint32_t index = 1; index < batch.count; ++index) {
+    const auto& earlier = batch.memory.at<WorkRequest>(index);
+    if (earlier.info().has_response() && std::ranges::any_of(earlier.entries, overlaps)) return true;
+  }
+  return false;
+}
+
+void set_inline_strictly(ibv_qp_ex* handle, std::size_t count, const ibv_data_buf* buffers) {
+  Staged staged(handle);
+  staged.set_inline({buffers, count});
+  const SendBatch& batch = batch_of(handle);
+  const Qp& qp = *QpHandle::of(handle).qp;
+  const LockGuard guard;
+  if (batch.error != 0 || guard.is_nested()) return;
+  for (const ibv_data_buf& data : std::span(buffers, count)) {
+    strict::check_inline_data(qp, staged.request, data);
+    if (will_batch_fill(batch, data))
+      strict::report_request(
+          strict::Rule::missing_fence, qp, staged.request,
+          "the inline data overlaps the local bytes of an earlier read or atomic of the batch");
+  }
+}
+
 template <ibv_wr_opcode opcode>
 void add_rdma(ibv_qp_ex* qp, std::uint32_t key, std::uint64_t address) {
   Staged::add<opcode>(qp).aim(key, address);
@@ -291,6 +321,12 @@ void offer_send_batch(QpHandle& qp) {
   qp.wr_abort = end_batch;
   offer_operations(qp);
   offer_setters(qp);
+  if (!strict::is_in_force()) return;
+  qp.wr_set_inline_data_list = set_inline_strictly;
+  qp.wr_set_inline_data = [](ibv_qp_ex* handle, void* address, std::size_t length) {
+    const ibv_data_buf buffer{address, length};
+    set_inline_strictly(handle, 1, &buffer);
+  };
 }
 
 }  // namespace verbsmith::soft

@@ -17,10 +17,13 @@ namespace {
 
 #if defined(__x86_64__)
 constexpr std::array<unsigned, 2> import_relocations{R_X86_64_JUMP_SLOT, R_X86_64_GLOB_DAT};
+constexpr unsigned pointer_relocation = R_X86_64_64;
 #elif defined(__aarch64__)
 constexpr std::array<unsigned, 2> import_relocations{R_AARCH64_JUMP_SLOT, R_AARCH64_GLOB_DAT};
+constexpr unsigned pointer_relocation = R_AARCH64_ABS64;
 #else
 constexpr std::array<unsigned, 0> import_relocations{};
+constexpr unsigned pointer_relocation = ~0U;
 #endif
 
 constinit ImportHooks import_hooks{};
@@ -65,6 +68,14 @@ void* hook_for(std::string_view symbol) noexcept {
   return (symbol == "_exit" || symbol == "_Exit") && real_exit != nullptr
              ? reinterpret_cast<void*>(watched_exit)
              : nullptr;
+}
+
+/// For a variable that was initialised with a function. Null unless it still holds one that has a hook.
+void* hook_in_place_of(const void* function) noexcept {
+  if (real_free == nullptr) return nullptr;
+  if (function == reinterpret_cast<void*>(real_free)) return reinterpret_cast<void*>(watched_free);
+  return function == reinterpret_cast<void*>(real_realloc) ? reinterpret_cast<void*>(watched_realloc)
+                                                           : nullptr;
 }
 
 /// Returns the module that defines it. A program that takes a function's address may stand in for it with a
@@ -124,6 +135,7 @@ class Module {
 
   void hook(std::span<const ElfW(Rela)> relocations, ImportSurvey& survey) const noexcept {
     for (const auto& relocation : relocations) {
+      if (ELF64_R_TYPE(relocation.r_info) == pointer_relocation) hook_variable(relocation, survey);
       if (std::ranges::count(import_relocations, ELF64_R_TYPE(relocation.r_info)) == 0) continue;
       const auto& symbol = table<ElfW(Sym)>(DT_SYMTAB)[ELF64_R_SYM(relocation.r_info)];
       // The allocator's own calls are none of the program's.
@@ -139,6 +151,18 @@ class Module {
         survey.has_failed = true;
       }
     }
+  }
+
+  /// Such as a table of an allocator's functions. One that lies within code is left alone.
+  void hook_variable(const ElfW(Rela) & relocation, ImportSurvey& survey) const noexcept {
+    const auto& symbol = table<ElfW(Sym)>(DT_SYMTAB)[ELF64_R_SYM(relocation.r_info)];
+    if (symbol.st_shndx != SHN_UNDEF || (values_[DT_FLAGS] & DF_TEXTREL) != 0 ||
+        relocation.r_offset % alignof(void*) != 0 ||
+        hook_for(table<char>(DT_STRTAB) + symbol.st_name) == nullptr)
+      return;
+    auto* const variable = reinterpret_cast<void**>(base_ + relocation.r_offset);
+    if (void* const hook = hook_in_place_of(*variable); hook != nullptr && !store(variable, hook))
+      survey.has_failed = true;
   }
 
   static bool store(void** slot, void* hook) noexcept {

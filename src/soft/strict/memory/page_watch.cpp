@@ -18,6 +18,7 @@
 #include "soft/os/clock.hpp"
 #include "soft/os/descriptor.hpp"
 #include "soft/os/worker.hpp"
+#include "soft/refusal.hpp"
 #include "support/format.hpp"
 
 namespace verbsmith::soft::strict {
@@ -138,6 +139,13 @@ class PageWatch::Reader final : public Worker {
     return ::syscall(SYS_ioctl, events_.number(), UFFDIO_REGISTER, &wanted) == 0 ? 0 : errno;
   }
 
+  /// Older kernels would also end the watch of another userfaultfd. Asking for ours first fails if there is
+  /// one.
+  void unwatch(Range pages) const noexcept {
+    uffdio_range range{pages.start, pages.size()};
+    if (watch(pages) == 0) ::syscall(SYS_ioctl, events_.number(), UFFDIO_UNREGISTER, &range);
+  }
+
   /// The event of an unmapping is sent after the range is free again, so it could be taken for one of the
   /// next region there. Until it has been read, the kernel refuses this empty request with another errno.
   void await_events() const noexcept {
@@ -188,10 +196,15 @@ class PageWatch::Reader final : public Worker {
   std::atomic<bool> has_ended_ = false;
 };
 
-PageWatch::PageWatch() {
+PageWatch::PageWatch() : process_(::getpid()) {
   constexpr std::size_t usual_most_regions = 1024;  // it cannot grow, which would allocate under the lock
   regions_.reserve(usual_most_regions);
+  constexpr std::size_t most_losses = 65536;  // of which only the pages that get used take memory
+  losses_.reserve(most_losses);
+  taken_losses_.reserve(most_losses);
 }
+
+bool PageWatch::is_of_this_process() const noexcept { return process_ == ::getpid(); }
 
 bool PageWatch::is_reading() const noexcept { return reader_ && reader_->is_reading(); }
 
@@ -215,8 +228,9 @@ std::optional<std::string> PageWatch::add(WatchedPages& pages, std::span<const M
     problem = "shmdt has no event";
   } else {
     // Whole mappings, since watching a part would split one, and `mremap` refuses to span two.
-    int error = areas.empty() ? EINVAL : reader_->watch({areas.front().start, areas.back().end});
-    if (error != 0) error = reader_->watch(own);
+    pages.mappings = areas.empty() ? own : Range{areas.front().start, areas.back().end};
+    int error = reader_->watch(pages.mappings);
+    if (error != 0) error = reader_->watch(pages.mappings = own);
     if (error != 0)
       problem = error == EBUSY ? "the program watches it with a userfaultfd of its own"
                                : support::format("userfaultfd cannot watch it: {}", std::strerror(error));
@@ -230,12 +244,52 @@ std::optional<std::string> PageWatch::add(WatchedPages& pages, std::span<const M
   return problem;
 }
 
+void PageWatch::add_for_frees(WatchedPages& pages) noexcept {
+  const Lock lock(*this);
+  regions_.insert(pages);
+  count_granules(pages, 1);
+}
+
 void PageWatch::remove(WatchedPages& pages) noexcept {
   if (!pages.is_indexed()) return;
+  {
+    const Lock lock(*this);
+    regions_.erase(pages);
+    shared_regions_ -= pages.is_shared ? 1 : 0;
+    count_granules(pages, -1);
+  }
+  if (!pages.is_watched) return;
+  const int callers_errno = errno;
+  try {
+    release_mappings(pages);
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): they stay watched
+  }
+  errno = callers_errno;
+}
+
+bool PageWatch::is_any_watched(Range range) const noexcept {
+  bool is_any = false;
+  regions_.for_each_overlapping(range, [&](const WatchedPages& pages) { is_any |= pages.is_watched; });
+  return is_any;
+}
+
+// A watched mapping merges with no neighbour, so that `mremap` across both fails. It may have grown
+// meanwhile, and letting go of a part would split it.
+void PageWatch::release_mappings(const WatchedPages& pages) {
+  if (is_any_watched(pages.mappings) || !is_reading() || !is_of_this_process()) return;
+  const auto areas = mapped_areas(pages.mappings.start, pages.mappings.end);
+  if (!areas) return reader_->unwatch(pages.mappings);
+  for (const MappedArea& area : *areas) {
+    if (!is_any_watched({area.start, area.end})) reader_->unwatch({area.start, area.end});
+  }
+}
+
+void PageWatch::copy_losses(const WatchedPages& from, WatchedPages& to) noexcept {
   const Lock lock(*this);
-  regions_.erase(pages);
-  shared_regions_ -= pages.is_shared ? 1 : 0;
-  count_granules(pages, -1);
+  if (!from.is_stale || from.stale_pages.size() != to.stale_pages.size()) return;
+  to.stale_pages = from.stale_pages;  // which does not allocate, at the same size
+  to.latest_loss = from.latest_loss;
+  to.is_stale = true;
 }
 
 void PageWatch::count_granules(Range range, int change) noexcept {
@@ -249,6 +303,7 @@ void PageWatch::record(const Loss& loss, bool spares_shared) noexcept {
   bool matters = false;
   regions_.for_each_overlapping(loss.range, [&](WatchedPages& pages) {
     if (spares_shared && pages.is_shared) return;
+    if (pages.is_on_demand && loss.kind != Loss::Kind::freed) return;
     matters = true;
     if (loss.kind == Loss::Kind::freed) return;
     const auto [first, end] = page_numbers(pages, loss.range);
@@ -257,8 +312,11 @@ void PageWatch::record(const Loss& loss, bool spares_shared) noexcept {
     std::fill(pages.stale_pages.begin() + first, pages.stale_pages.begin() + end, true);
     pages.is_stale = true;
   });
-  if (!matters || loss_count_ == losses_.size()) return;
-  losses_[loss_count_++] = loss;
+  if (!matters) return;
+  if (losses_.size() < losses_.capacity())
+    losses_.push_back(loss);
+  else
+    untold_ = untold_.joined(loss.range);
   has_news_ = true;
 }
 
@@ -274,9 +332,14 @@ void PageWatch::note_free(Range block, std::uintptr_t caller) noexcept {
        granules_[granule % granules_.size()].load(std::memory_order_relaxed) == 0; ++granule) {
     if (granule == last) return;
   }
-  // The holder may be a thread that a fork has left behind.
-  constexpr std::uint64_t most_tries = 1000;
-  if (const Lock lock(*this, most_tries); lock) record({block, Loss::Kind::freed, caller}, false);
+  // The holder may be a thread that a fork has left behind, or one that this signal handler has interrupted.
+  constexpr std::uint64_t tries_a_round = 1000;
+  for (Time end = 0; end == 0 || (is_of_this_process() && read_clock() < end);) {
+    if (const Lock lock(*this, tries_a_round); lock) return record({block, Loss::Kind::freed, caller}, false);
+    if (end == 0) end = read_clock() + second;
+  }
+  has_missed_a_free_ = true;
+  has_news_ = true;
 }
 
 std::optional<Loss::Kind> PageWatch::staleness(const WatchedPages& pages, Range range) noexcept {
@@ -288,11 +351,13 @@ std::optional<Loss::Kind> PageWatch::staleness(const WatchedPages& pages, Range 
   return pages.latest_loss;
 }
 
-std::span<const Loss> PageWatch::take_news(Losses& room) noexcept {
+PageWatch::News PageWatch::take_news() noexcept {
   const Lock lock(*this);
-  std::copy_n(losses_.begin(), loss_count_, room.begin());
+  taken_losses_.swap(losses_);
+  losses_.clear();
   has_news_ = false;
-  return std::span(room).first(std::exchange(loss_count_, 0));
+  if (has_missed_a_free_.exchange(false)) untold_ = all_addresses;
+  return {taken_losses_, std::exchange(untold_, {})};
 }
 
 void PageWatch::unwatch_all() noexcept {
@@ -302,6 +367,15 @@ void PageWatch::unwatch_all() noexcept {
 
 void PageWatch::rest() noexcept {
   if (!reader_ || !regions_.empty()) return;
+  // A child that was made without fork's handlers keeps the file open, and an unmapping would wait for it to
+  // read. `mremap` takes a watch along, so any mapping may have one.
+  if (is_reading() && is_of_this_process()) {
+    errno_result([this] {
+      for (const MappedArea& area : mapped_areas(0, UINTPTR_MAX).value_or(std::vector<MappedArea>()))
+        reader_->unwatch({area.start, area.end});
+    });
+    reader_->await_events();
+  }
   reader_->stop();
   std::exchange(reader_, nullptr)->join();
 }
@@ -309,7 +383,10 @@ void PageWatch::rest() noexcept {
 void PageWatch::after_fork() noexcept {
   is_locked_ = false;
   reader_.reset();
-  loss_count_ = 0;
+  process_ = ::getpid();
+  losses_.clear();
+  untold_ = {};
+  has_missed_a_free_ = false;
   unwatch_all();
 }
 

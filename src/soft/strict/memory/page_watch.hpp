@@ -2,6 +2,8 @@
 // from `free`.
 #pragma once
 
+#include <sys/types.h>
+
 #include <array>
 #include <atomic>
 #include <memory>
@@ -30,6 +32,8 @@ struct WatchedPages : IndexedRange {
   std::atomic<bool> is_watched = false;  ///< the kernel tells of it
   std::atomic<bool> is_stale = false;    ///< in some page
   bool is_shared = false;
+  bool is_on_demand = false;  ///< so it is never stale
+  Range mappings;             ///< what the kernel was asked to tell of
   // Under the watch's lock.
   std::vector<bool> stale_pages;
   Loss::Kind latest_loss = Loss::Kind::unmapped;
@@ -44,7 +48,11 @@ class PageWatch {
 
   /// Returns why the kernel will not tell of these pages, or nothing if it will. `areas` may be empty.
   std::optional<std::string> add(WatchedPages& pages, std::span<const MappedArea> areas);
+  /// For pages that are on demand.
+  void add_for_frees(WatchedPages& pages) noexcept;
   void remove(WatchedPages& pages) noexcept;
+  /// The two must have the same range.
+  void copy_losses(const WatchedPages& from, WatchedPages& to) noexcept;
   /// For a loss that the caller has found by itself.
   void mark(const Loss& loss) noexcept;
   /// How a page of `range` was lost, if any was.
@@ -56,9 +64,15 @@ class PageWatch {
 
   /// While this is false, `is_stale` is up to date.
   [[nodiscard]] bool has_news() const noexcept { return has_news_.load(std::memory_order_acquire); }
-  using Losses = std::array<Loss, 256>;
-  /// The losses since the last call, as far as they have fitted.
-  std::span<const Loss> take_news(Losses& room) noexcept;
+  struct News {
+    std::span<const Loss> losses;
+    Range untold;  ///< covers those that could not be noted
+  };
+  /// What has happened since the last call. It is valid until the next.
+  News take_news() noexcept;
+
+  /// False in a child, until `after_fork`. Needs no lock.
+  [[nodiscard]] bool is_of_this_process() const noexcept;
 
   /// False once the reader has ended, or the program has closed its descriptor.
   [[nodiscard]] bool is_reading() const noexcept;
@@ -75,13 +89,19 @@ class PageWatch {
   void count_granules(Range range, int change) noexcept;
   void record(const Loss& loss, bool spares_shared) noexcept;
   void unwatch_all() noexcept;
+  [[nodiscard]] bool is_any_watched(Range range) const noexcept;
+  void release_mappings(const WatchedPages& pages);
 
   std::atomic<bool> is_locked_ = false;
   std::atomic<bool> has_news_ = false;
   RangeIndex<WatchedPages> regions_;
   std::atomic<std::size_t> shared_regions_ = 0;
-  Losses losses_{};
-  std::size_t loss_count_ = 0;
+  // Neither grows beyond its first capacity.
+  std::vector<Loss> losses_;
+  std::vector<Loss> taken_losses_;
+  Range untold_;
+  std::atomic<bool> has_missed_a_free_ = false;
+  std::atomic<pid_t> process_;
   /// How many regions lie in each 64 KiB, folded. Most calls of `free` look no further.
   std::array<std::atomic<int>, 4096> granules_{};
   std::shared_ptr<Reader> reader_;

@@ -43,7 +43,7 @@ constexpr auto rule_texts = std::to_array<RuleText>({
      "It starts a request without waiting for the responses to earlier ones, and a responder may answer a "
      "read late. Either request could see the wrong bytes.",
      "Give the later request IBV_SEND_FENCE, or poll the earlier one's completion first. Only polling helps "
-     "for inline data, between QPs, and on SRD."},
+     "for inline data, for a receive, between QPs, and on SRD."},
     {"empty-sge", "Some cards take a length of 0 for 2 GiB, or fail the request.",
      "Leave the SGE out. A request may have none."},
     {"sge-beyond-region",

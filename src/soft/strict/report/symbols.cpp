@@ -143,6 +143,9 @@ std::vector<Frame> frames_of(const Place& place) {
   // The preload library's own frames would only be dropped again.
   calls.erase(calls.begin(),
               std::ranges::find_if_not(calls, [](auto call) { return is_of_the_device(locate(call)); }));
+  // What is left of a thread of the device's own is how the C library started it.
+  if (std::ranges::all_of(calls, [](auto call) { return locate(call).module.ends_with("/libc.so.6"); }))
+    return {};
   const Names& names = names_for(calls);
   std::vector<Frame> frames;
   for (const std::uintptr_t call : calls) {
