@@ -145,9 +145,11 @@ void send_file(const fs::path& path, const vs::SocketAddress& address) {
           static_cast<std::uint32_t>(std::fread(&ring.bytes()[offset], 1, slot_size, file.get()));
       require(std::ferror(file.get()) == 0, "read", path);
       peer.qp().post_recv({});
-      peer.qp().post_write(ring.slice(offset, length), remote_ring.slice(offset, length),
-                           {.immediate = length});
       ended = length == 0;
+      const vs::Slice piece = ring.slice(offset, length);
+      // Some cards take a slice of no bytes for one of 2 GiB.
+      peer.qp().post_write(ended ? vs::Slices() : vs::Slices(piece), remote_ring.slice(offset, length),
+                           {.immediate = length});
       bar.show(total += length);
     }
   }

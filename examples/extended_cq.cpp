@@ -47,6 +47,7 @@ void over_ud(const Device& device) {
   receiver.post_recv(device.inbox.slice());
   sender.post_send_to(device.outbox.slice(), route.to(receiver.number()));
   report_arrival(device, "UD", vs::grh_size);  // a datagram arrives behind its route header
+  sender.send_cq().wait().check();             // until then, the device may use `route`
 }
 
 void over_rc(const Device& device) {
