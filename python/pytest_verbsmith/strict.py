@@ -49,6 +49,7 @@ class StrictRun:
         os.chmod(self._file.name, 0o622)  # a program may become another user
         patch.setenv("VERBSMITH_STRICT_JSON", self._file.name)
         self._notices: dict[str, None] = {}
+        self._shown: list[str] = []
         self._check_settings()
 
     @staticmethod
@@ -61,17 +62,17 @@ class StrictRun:
         except (PyverbsError, OSError) as error:
             raise pytest.UsageError(f"--rdma-strict: {error}") from None
 
-    def _new_reports(self) -> str:
+    def _new_reports(self) -> list[str]:
         lines = self._file.readlines()
         if lines and self._copy_to:
             with open(self._copy_to, "ab") as copy:
                 copy.write(b"".join(lines))
-        return "".join(json.loads(line)["text"] for line in lines)
+        return [json.loads(line)["text"] for line in lines]
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self) -> Generator[None, Any, None]:
         report = (yield).get_result()
-        if not (text := self._new_reports()):
+        if not (text := "".join(self._new_reports())):
             return
         if report.failed:
             report.sections.append(("strict mode", text))
@@ -82,6 +83,8 @@ class StrictRun:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         """pytest does not show what a test that passes has written."""
         self._notices.update(dict.fromkeys(NOTICE.findall(report.capstderr)))
+        if report.failed:
+            self._shown += [report.longreprtext, *(text for _, text in report.sections)]
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         for notice in self._notices:
@@ -89,6 +92,10 @@ class StrictRun:
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if text := self._new_reports():
+        # The workers of pytest-xdist hand on all their reports, also those that have failed a test.
+        rest = [
+            text for text in self._new_reports() if not any(text.strip() in shown for shown in self._shown)
+        ]
+        if text := "".join(rest):
             print(f"\nOutside any test:\n{text}")
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED

@@ -307,6 +307,9 @@ def test_strict_mode_fails_the_test_that_makes_a_mistake(run, monkeypatch):
     result.stdout.fnmatch_lines(
         ["*strict: buffer-changed*", "*test_by_mistake*py:*", "*strict: loopback-listener*"]
     )
+    result = run(source, "--rdma-strict", "-n", "1")
+    result.assert_outcomes(passed=2, failed=2)
+    result.stdout.no_fnmatch_line("Outside any test*")
     assert (
         run(source, "--rdma-strict", "--rdma-strict-off=buffer-changed", "-k", "by_mistake and not child").ret
         == 0
@@ -314,5 +317,7 @@ def test_strict_mode_fails_the_test_that_makes_a_mistake(run, monkeypatch):
     result = run(source, "--rdma-strict", "--rdma-strict-off=typo")
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     result.stderr.fnmatch_lines(["*no rule 'typo'; it has buffer-changed, *"])
-    result = run(source.replace('off("buffer-changed")', 'off("typo")'), "--rdma-strict", "-k", "purpose", "--tb=no")
+    result = run(
+        source.replace('off("buffer-changed")', 'off("typo")'), "--rdma-strict", "-k", "purpose", "--tb=no"
+    )
     result.stdout.fnmatch_lines(["verbsmith: strict mode has no rule 'typo'; it has *"])
