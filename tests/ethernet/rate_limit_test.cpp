@@ -1,4 +1,5 @@
 #include "ethernet/raw_port.hpp"
+#include "support/strict.hpp"
 
 namespace verbsmith::frames {
 namespace {
@@ -13,6 +14,7 @@ std::size_t sent_so_far(const RawPort& port) {
 
 // At 1 kbit/s a frame of 4,000 bytes takes 32 s, which is for ever to this test.
 TEST_F(RateLimit, HoldsBackWhatExceedsTheBurstUntilItIsLifted) {
+  const test::Breaks on_purpose("late-completions");
   const RawPort port;
   const MemoryRegion frame = port.pd.allocate(4000);
   port.qp.set_rate_limit({.rate_limit = 1, .max_burst_sz = 8000});

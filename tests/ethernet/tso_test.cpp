@@ -3,6 +3,7 @@
 
 #include "ethernet/raw_port.hpp"
 #include "support/peers.hpp"
+#include "support/strict.hpp"
 
 namespace verbsmith::frames {
 namespace {
@@ -49,6 +50,7 @@ TEST_P(Tso, TheLargestSendGivesItsFramesAndOneCompletion) {
 }
 
 TEST_P(Tso, AnyHeaderAndSizeReachesEveryReceiver) {
+  const test::Breaks on_purpose("empty-sge");
   RawPort sender;
   RawPort first(everything);
   RawPort second({.specs = {TcpSpec{}}});

@@ -61,6 +61,7 @@ def listening(*command, **options):
 
 @pytest.mark.parametrize("client", PING_PONG)
 @pytest.mark.parametrize("server", PING_PONG)
+@pytest.mark.rdma_strict_off("loopback-listener")
 def test_ping_pong(endpoint, server, client):
     with listening(*PING_PONG[server], "server", *endpoint) as process:
         assert "median of 100" in succeed(*PING_PONG[client], "client", *endpoint)

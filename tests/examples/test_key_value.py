@@ -6,6 +6,8 @@ import sys
 import pytest
 from test_examples import PROGRAMS, address, endpoint, listening, started, succeed  # noqa: F401
 
+pytestmark = pytest.mark.rdma_strict_off("loopback-listener")
+
 KEY_VALUE = PROGRAMS / "key-value"
 NONE_LEFT = b"drained a client: 0 remain, and hold 0 buffers\n"
 # It posts no receive, so the answers pile up in the server.

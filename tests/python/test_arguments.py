@@ -131,7 +131,7 @@ def test_errors_carry_their_code_between_processes():
     assert PyverbsUserError("no").error_code == PyverbsError("no").error_code == -1
 
 
-@pytest.mark.rdma_strict_off("loopback-listener")
+@pytest.mark.rdma_strict_off("loopback-listener", "ah-destroyed")
 def test_random_calls_never_crash(device_name):
     rounds = 25 if verbsmith.driver_name() == "soft" else 4
     accepted = run_program(f"from random_calls import play; print(play({device_name!r}, range({rounds})))")

@@ -1,6 +1,7 @@
 // What the soft device announces, held against what it does; and the codes with which it refuses.
 #include "driver/driver.hpp"
 #include "support/fixture.hpp"
+#include "support/strict.hpp"
 
 namespace verbsmith::test {
 namespace {
@@ -43,6 +44,7 @@ TEST(Announced, AtomicWriteReachesAnOnDemandRegion) {
 }
 
 TEST(Announced, WrongQkeysAreCounted) {
+  const Breaks on_purpose("ah-destroyed");
   const Side side({.qp = {.type = QpType::ud}});
   side.qp.activate({.qkey = 1});
   const auto before = side.context.query_port().qkey_viol_cntr;

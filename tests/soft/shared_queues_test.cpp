@@ -4,6 +4,7 @@
 
 #include "soft/engine/queue_index.hpp"
 #include "support/fixture.hpp"
+#include "support/strict.hpp"
 
 namespace verbsmith::test {
 namespace {
@@ -16,6 +17,7 @@ QueuePair failed_qp(const Side& side, const QpOptions& options) {
 }
 
 TEST(SharedCq, AgreesWithAListWhileQpsComeAndGoAndItStaysNearlyFull) {
+  const Breaks on_purpose("late-completions");
   const Side side;
   const CompletionQueue cq = side.context.create_cq(63);
   std::vector<QueuePair> qps(8);

@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #include "support/peers.hpp"
+#include "support/strict.hpp"
 
 namespace verbsmith::test {
 namespace {
@@ -112,6 +113,7 @@ TEST(UnreliableSendError, StopsOnlyTheSendQueueUntilItIsRestarted) {
 }
 
 TEST(Address, OnAnotherHostIsRefusedWithTheReason) {
+  const Breaks on_purpose("unknown-gid");
   const Side side;
   QpAddress peer = side.qp.address();
   peer.gid = Gid::parse("::ffff:203.0.113.9");

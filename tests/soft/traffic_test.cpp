@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "support/peers.hpp"
+#include "support/strict.hpp"
 
 namespace verbsmith::test {
 namespace {
@@ -96,6 +97,7 @@ TEST(SandboxedProcess, GetsItsLargeMessagesThroughAllTheSame) {
 }
 
 TEST_P(Traffic, ALongReadSucceedsThoughTheOneBehindItIsRefused) {
+  const Breaks on_purpose("missing-fence");
   run(
       {.size = largest},
       [](LinkedSide& client) {

@@ -10,6 +10,7 @@
 #include "soft/fabric/shm/directory.hpp"
 #include "soft/refusal.hpp"
 #include "support/fixture.hpp"
+#include "support/strict.hpp"
 
 namespace verbsmith::test {
 namespace {
@@ -253,6 +254,7 @@ TEST_F(Wire, AReceiveThatOneWaiterOfAnSrqLeavesUnusedIsAnnouncedToTheOthers) {
 }
 
 TEST_F(Wire, UnderAFaultRuleASingleCopyTransferGoesAroundTheLostFragment) {
+  const Breaks on_purpose("region-deregistered");
   const Faults faults("drop:nth=3");
   const MemoryRegion memory = side.pd.allocate(6 * soft::max_fragment);
   side.qp.post_write(memory.slice(), {.size = memory.size()});
@@ -300,6 +302,7 @@ TEST_F(Wire, ANakResumesALongMessageWhereItNames) {
 }
 
 TEST_F(Wire, ASingleCopyPayloadIsRevokedWhenItsQpOrItsRegionGoes) {
+  const Breaks on_purpose("region-deregistered");
   const auto write_from = [&](const MemoryRegion& region) {
     side.qp.post_write(region.slice(0, soft::min_single_copy), {.size = soft::min_single_copy});
   };

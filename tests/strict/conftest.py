@@ -4,7 +4,7 @@ import subprocess
 import tempfile
 
 import pytest
-from fixtures import launcher  # noqa: F401 - pytest finds it here
+from fixtures import launcher, mpi_program, namespace  # noqa: F401 - pytest finds them here
 from launch import BUILD
 
 SOURCES = sorted(pathlib.Path(__file__).parent.glob("*.c"))

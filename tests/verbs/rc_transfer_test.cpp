@@ -9,7 +9,7 @@ class RcTransfer : public TwoSided {};
 VERBSMITH_IN_BOTH_PLACEMENTS(RcTransfer);
 
 TEST_P(RcTransfer, SendsOfEverySizeArriveWhole) {
-  const Breaks on_purpose("empty-sge");
+  const Breaks on_purpose("empty-sge");  // a slice of no bytes is posted as it is; `{}` has no SGE
   static constexpr std::size_t sizes[] = {0, 1, 8, 63, 64, 65, 1023, 1024, 1025, 4096, 4097, 65537, 1500001};
   run(
       {.size = 1500002},
@@ -166,11 +166,10 @@ TEST_P(RcTransfer, OnlySignaledRequestsComplete) {
 }
 
 TEST_P(RcTransfer, BothDirectionsKeepTheirOrderUnderLoad) {
-  const Breaks on_purpose("empty-sge");
   static constexpr std::size_t depth = 32;
   static constexpr std::size_t slot = 20000;
   const auto role = [](LinkedSide& side) {
-    const auto size_of = [](std::size_t index) { return index * 7919 % slot; };
+    const auto size_of = [](std::size_t index) { return 1 + index * 7919 % slot; };
     for (std::size_t round = 0; round < 3; ++round) {
       for (std::size_t index = 0; index < depth; ++index) {
         side.qp.post_recv(side.memory.slice((depth + index) * slot, slot), index);
