@@ -229,7 +229,8 @@ void run_client(const vs::SocketAddress& address) {
   for (std::string line; std::getline(std::cin, line);) {
     if (line.size() > longest_message) throw vs::Error(EMSGSIZE, "a request may have at most 1024 bytes");
     server.qp().post_recv(answer);
-    server.qp().post_send(store(request, line));
+    // Some cards take a slice of no bytes for one of 2 GiB.
+    server.qp().post_send(line.empty() ? vs::Slices() : vs::Slices(store(request, line)));
     server.wait_send(30s);
     std::cout << text_of(answer.slice(0, server.wait_recv(30s).byte_len())) << '\n';
   }
