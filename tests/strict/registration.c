@@ -185,7 +185,7 @@ LEGAL(unmapped_after_a_raw_fork_and_closing_the_device) {
   struct ibv_mr* region = enrol(map(page, MAP_PRIVATE), page);
   char* moved = mremap(region->addr, page, page, MREMAP_MAYMOVE | MREMAP_FIXED, map(page, MAP_PRIVATE));
   const pid_t child = (pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
-  while (child == 0) pause();
+  if (child == 0) _exit(pause());
   MUST(ibv_dereg_mr(region) == 0 && ibv_dealloc_pd(rig.pd) == 0 && ibv_close_device(rig.context) == 0);
   MUST(munmap(moved, page) == 0 && kill(child, SIGKILL) == 0);
 }

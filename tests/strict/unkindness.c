@@ -74,7 +74,7 @@ enum { watched_writes = 30 };
 static void watch_last_bytes(void) {
   const volatile char* memory = rig.there->addr;
   int torn = 0;
-  for (char round = 1; round <= watched_writes; ++round) {
+  for (int round = 1; round <= watched_writes; ++round) {
     meet();
     while (memory[page - 1] != round) continue;
     torn += memory[0] != round;

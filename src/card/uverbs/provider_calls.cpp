@@ -102,9 +102,9 @@ int post(auto& owner, const char* name, auto call, auto* named, Request* request
     if (Watcher::has_direct_use()) Watcher::get().look_at_all();
     queue.before_poll();
     runtime.engine().scheduler().settle();
-    const bool had_completions = queue.cq().size() != 0;
-    runtime.poll(had_completions);
-    queue.cq().note_poll(!had_completions && queue.cq().size() == 0);
+    const std::uint32_t waiting = queue.cq().size();
+    runtime.poll(waiting != 0);
+    queue.cq().note_poll((waiting | queue.cq().size()) == 0);
     if (runtime.policy().should_pause()) return runtime.unlock_and_pause(queue.cq());
   }
   runtime.lock().unlock();

@@ -76,6 +76,7 @@ class Cq final : public Usable, public ShardMember, private Timer {
   [[nodiscard]] QueueMemory retire() noexcept;
 
   [[nodiscard]] std::uint32_t granted_size() const noexcept { return granted_size_; }
+  /// Whether `pop` has nothing. Unlike `size`, it does not count what a sink holds.
   [[nodiscard]] bool empty() const noexcept { return pushed_ == popped_; }
   [[nodiscard]] std::uint32_t size() const noexcept {
     return sink_ != nullptr ? sink_->unpolled() : pushed_ - popped_ - holes_;
