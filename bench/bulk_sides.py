@@ -126,8 +126,10 @@ def check(holds: bool) -> None:
 def blocks(side: Side) -> list[float]:
     orders = [np.random.default_rng(seed).permutation(BLOCKS) for seed in (1, 2)]
     here, there = orders if side.leads else orders[::-1]
-    # Small pages, as the raw verbs have them.
-    pool = np.frombuffer(mmap.mmap(-1, BLOCKS * side.size, mmap.MAP_PRIVATE), np.uint64).reshape(BLOCKS, -1)
+    # Huge pages, as a NumPy array has them, and as `pd.allocate` gives them to the raw verbs.
+    memory = mmap.mmap(-1, BLOCKS * side.size, mmap.MAP_PRIVATE)
+    memory.madvise(mmap.MADV_HUGEPAGE)
+    pool = np.frombuffer(memory, np.uint64).reshape(BLOCKS, -1)
     pool[:] = 0
     library = {"verbsmith": with_verbsmith, "nixl": with_nixl, "mooncake": with_mooncake}[side.kind]
     move = library(side, pool, here, there)
