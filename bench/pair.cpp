@@ -72,7 +72,7 @@ struct Side {
   }
 
   void fill_receive_queue() const {
-    for (long count = 0; count < depth; ++count) qp.post_recv(inbox.slice());
+    for (long count = 0; count < depth; ++count) qp.post_recv(landing);
     exchange(true);
   }
 
@@ -83,7 +83,7 @@ struct Side {
 
   void receive() const {
     await(recv_cq);
-    qp.post_recv(inbox.slice());
+    qp.post_recv(landing);
   }
 
   void round_trip(std::size_t length) {
@@ -117,10 +117,12 @@ struct Side {
   vs::ProtectionDomain pd = vs::Context::open().create_pd();
   vs::MemoryRegion outbox = pd.allocate(size, vs::Access::remote_read);
   vs::MemoryRegion inbox = pd.allocate(size, vs::Access::local_write | vs::Access::remote_write);
+  vs::MemoryRegion spare = pd.allocate(1);
   vs::QueuePair qp = pd.create_qp(
       {.capacity = {.max_send_wr = depth, .max_recv_wr = depth, .max_inline_data = inline_limit}});
   vs::CompletionQueue send_cq = qp.send_cq();
   vs::CompletionQueue recv_cq = qp.recv_cq();
+  vs::Slice landing = inbox.slice();  ///< of each receive
   vs::RemoteSlice peer_inbox;
   vs::RemoteSlice peer_outbox;
   long outstanding = 0;
@@ -182,6 +184,7 @@ double stream_writes(Side& side, long count) {
 }
 
 double stream_reads(Side& side, long count) {
+  side.landing = side.spare.slice();  // a receive must not overlap a read in flight
   const double time = microseconds_each(side, count, [&] {
     if (side.leads) side.qp.post_read(side.inbox.slice(), side.peer_outbox, {.flags = side.reserve()});
   });

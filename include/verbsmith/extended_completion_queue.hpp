@@ -330,11 +330,8 @@ class ExtendedCompletionQueue : public CompletionQueue {
   /// Throws: EINVAL if there is neither.
   /// Threads: one at a time.
   [[nodiscard]] CompletionView latest() const {
-    if (state().entry != nullptr) [[likely]]
-      return CompletionView(state_->entry);
-    if (!state_->in_batch && state_->is_latest_in_ring) return CompletionView(native_ex());
-    const bool has_copy = !state_->in_batch && state_->saved.face.read_opcode != nullptr;
-    return has_copy ? CompletionView(&state_->saved.face) : current();
+    ibv_cq_ex* const entry = state().entry;
+    return CompletionView(entry != nullptr ? entry : ended_entry());
   }
 
  private:
@@ -351,6 +348,7 @@ class ExtendedCompletionQueue : public CompletionQueue {
     if (state.steps_pause) detail::pause_step(state);
     return true;
   }
+  [[nodiscard, gnu::cold]] ibv_cq_ex* ended_entry() const;
   void forget_entry() const noexcept {
     state_->entry = nullptr;
     if (detail::locking_steps == state_) detail::locking_steps = nullptr;

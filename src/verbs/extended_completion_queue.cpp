@@ -107,6 +107,12 @@ ExtendedCompletionQueue ExtendedCompletionQueue::adopt(ibv_cq_ex* native, Parent
   return wrap_extended(native, Ownership::owned, std::move(parents));
 }
 
+ibv_cq_ex* ExtendedCompletionQueue::ended_entry() const {
+  if (!state_->in_batch && state_->is_latest_in_ring) return native_ex();
+  const bool has_copy = !state_->in_batch && state_->saved.face.read_opcode != nullptr;
+  return has_copy ? &state_->saved.face : current().native();
+}
+
 Completion CompletionView::copy() const {
   ibv_cq_ex* const source = cq();
   const driver::Waiver looks_for_null_readers("unrequested-field");

@@ -23,9 +23,9 @@ TEST(CopyCosts, FollowTheCoresAsTheyMoveApartAndBack) {
   costs.add(true, 8 * max_fragment, 8 * Time{3000});
   add_fragments(costs, 8, 1300);
   EXPECT_FALSE(costs.favours_single_copy());
-  add_fragments(costs, 16, 4500);
+  add_fragments(costs, 32, 4500);
   EXPECT_TRUE(costs.favours_single_copy());
-  add_fragments(costs, 16, 1300);
+  add_fragments(costs, 32, 1300);
   EXPECT_FALSE(costs.favours_single_copy());
 }
 

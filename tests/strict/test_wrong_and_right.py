@@ -14,7 +14,8 @@ EXAMPLES = re.findall(EXAMPLE, (HERE.parents[1] / "docs/strict.md").read_text(),
 @pytest.fixture(scope="module")
 def examples(tmp_path_factory):
     source = '#include "manual.h"\n' + "".join(
-        f'MISTAKE("{rule}", {rule.replace("-", "_")}) {{ set_up(); if (fixed) {{ {right} }} else {{ {wrong} }} }}\n'
+        f'MISTAKE("{rule}", {rule.replace("-", "_")}) '
+        f"{{ set_up(); if (fixed) {{ {right} }} else {{ {wrong} }} }}\n"
         for rule, wrong, right in EXAMPLES
     )
     program = tmp_path_factory.mktemp("manual") / "examples"

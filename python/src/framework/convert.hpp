@@ -205,6 +205,8 @@ class Argument<T&> {
 inline void* handle_of(PyObject* object, const Parameter& parameter, const void* tag) {
   Box* box = reinterpret_cast<Resource*>(object)->box;
   if (!box) raise_closed(object);
+  if (box->holds(tag)) [[likely]]
+    return box->find(tag);
   void* handle = box->find(tag);
   if (!handle) parameter.refuse(object);
   return handle;

@@ -10,8 +10,11 @@ namespace {
 
 using TaskKind = Task::Kind;
 
-/// What a full chain of rows takes at 2 Gbit/s. A wait that slept between chains would let the queue run dry.
-constexpr std::chrono::microseconds time_of_a_chain{2000};
+/// A device may acknowledge many chains of rows at once. A wait that slept between them would let the queue
+/// run dry.
+constexpr std::chrono::microseconds time_between_chains{10'000};
+/// Hand-offs come in runs, one for each layer, and the target cannot see the rows of the next arrive.
+constexpr std::chrono::microseconds time_between_notices{2000};
 
 std::string_view awaited_by(TaskKind kind) noexcept {
   switch (kind) {
@@ -188,10 +191,9 @@ bool PeerState::spin(Task& task, const Wait& limit) {
     const std::size_t moved = progress_of(task);
     return std::exchange(before, moved).value_or(moved) != moved ? Polled::progress : Polled::nothing;
   };
-  // Hand-offs come in runs, one for each layer, and this side cannot see the rows of the next arrive.
-  const bool awaits_rows =
-      task.rows || (task.kind == TaskKind::recv && heard_notice_.load(std::memory_order_relaxed));
-  return spin_policy_.spin(limit, look, awaits_rows ? time_of_a_chain : std::chrono::microseconds{});
+  if (task.rows) return spin_policy_.spin(limit, look, time_between_chains);
+  const bool follows_notice = task.kind == TaskKind::recv && heard_notice_.load(std::memory_order_relaxed);
+  return spin_policy_.spin(limit, look, follows_notice ? time_between_notices : std::chrono::microseconds{});
 }
 
 void PeerState::wait(Task& task, const Wait& wait) {

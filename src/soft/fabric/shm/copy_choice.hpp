@@ -20,16 +20,20 @@ class CopyCosts {
   }
 
   void add(bool single_copy, std::uint32_t length, Time duration) noexcept {
-    Time& cost = single_copy ? single_copy_ : ring_;
     const Time sample = std::max<Time>(duration * max_fragment / length, 1);
-    // A packet that was dropped, or a reader that was preempted, must not decide alone. Single copies are
-    // fewer and longer, so each counts for more.
-    const Time weight = single_copy ? 2 : 8;
-    cost = cost == 0 ? sample : cost + (std::clamp(sample, cost / 2, 2 * cost) - cost) / weight;
+    // A packet that was dropped, or a side that was preempted, must not decide alone. So the ring's cost
+    // steps towards the median of its many samples, and the few single copies are clamped.
+    if (!single_copy) {
+      const Time step = ring_ / 16 + 1;
+      ring_ = ring_ == 0 ? sample : std::clamp(sample, ring_ - step, ring_ + step);
+    } else {
+      single_copy_ = single_copy_ == 0 ? sample : (single_copy_ + std::min(sample, 2 * single_copy_)) / 2;
+    }
   }
 
+  /// Only if it is clearly the faster: the ring is timed all along, but not while it is out of favour.
   [[nodiscard]] bool favours_single_copy() const noexcept {
-    return single_copy_ != 0 && single_copy_ < ring_;
+    return single_copy_ != 0 && single_copy_ < ring_ - ring_ / 8;
   }
 
  private:

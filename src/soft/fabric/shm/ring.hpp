@@ -2,6 +2,7 @@
 // its own positions and takes no address from the other, so a peer's garbage stays inside the ring.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <bit>
@@ -111,8 +112,11 @@ class RingWriter {
                  source, srq] = header;
     slot.header = {type,  service, flags,     mtu, destination, psn,    length,
                    total, offset,  immediate, key, address,     source, srq};
-    if (RingMemory::is_bulk(ring_room(header)))
+    if (RingMemory::is_bulk(ring_room(header))) {
       bulk_written_ = RingMemory::bulk_end(bulk_written_, ring_room(header));
+      if (bulk_touched_ < RingMemory::bulk_size && bulk_written_ > bulk_touched_) [[unlikely]]
+        touch_pages();
+    }
     slot.stamp.store(++slots_written_, std::memory_order_release);
     if (slots_written_ % slots_claimed_at_once == 0) claim_cache_lines();
   }
@@ -171,6 +175,15 @@ class RingWriter {
       slot.piggybacked_ack = 0;
   }
 
+  /// In the first lap, a page fault on each side would come every few packets. The pages that exist when the
+  /// reader takes one are mapped for it together.
+  [[gnu::noinline]] void touch_pages() noexcept {
+    constexpr std::uint32_t page = 4096;
+    constexpr std::uint32_t step = 16 * page;
+    bulk_touched_ = std::min((bulk_written_ / step + 1) * step, RingMemory::bulk_size);
+    for (std::uint32_t place = bulk_written_; place < bulk_touched_; place += page) memory_.bulk[place] = {};
+  }
+
   [[nodiscard]] ReaderState reader_state() const noexcept {
     return memory_.reader_state.load(std::memory_order_relaxed);
   }
@@ -184,6 +197,7 @@ class RingWriter {
   RingMemory& memory_;
   std::uint32_t slots_written_ = 0;
   std::uint32_t bulk_written_ = 0;
+  std::uint32_t bulk_touched_ = 0;
   std::uint32_t slots_read_ = 0;
   std::uint32_t bulk_read_ = 0;
 };

@@ -123,6 +123,7 @@ class ShmFabric final : public Fabric {
   /// written, which keeps packets in order.
   std::vector<std::unique_ptr<ShmPath>> links_;
   unsigned read_since_transmit_ = 0;
+  unsigned responses_read_ = 0;
   bool has_request_for_data_ = false;
   bool caught_up_with_stream_ = false;
   bool is_marked_polling_ = false;

@@ -5,6 +5,7 @@ namespace verbsmith::soft {
 namespace {
 
 constexpr unsigned packets_of_a_stream = 16;
+constexpr unsigned responses_between_refills = 4;
 constexpr unsigned pauses_for_a_store = 48;
 constexpr Time accept_retry = 100 * millisecond;
 
@@ -45,6 +46,10 @@ void ShmFabric::deliver_other(Link& link, const Packet& packet) noexcept {
     return static_cast<void>(errno_result([&] { directory_.receive(link, packet); }));
   if (request_info(type).has_response()) has_request_for_data_ = true;
   engine_.receive(packet);
+  // Only so many reads may be in flight. If the next ones waited until all responses had been taken, the two
+  // sides would work by turns.
+  if (type == PacketType::read_response && ++responses_read_ % responses_between_refills == 0)
+    engine_.scheduler().settle();
 }
 
 void ShmFabric::take_delayed_acks() noexcept {
