@@ -1,11 +1,11 @@
 // The worst case for strict mode: one thread does the work of both sides, and no two requests share a buffer.
 
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
+#include <string>
 #include <verbsmith/verbsmith.hpp>
 
 namespace vs = verbsmith;
@@ -48,9 +48,12 @@ int main(int argc, char** argv) try {
   }
   const std::chrono::duration<double, std::micro> time = std::chrono::steady_clock::now() - start;
   if (!std::ranges::equal(inbox.bytes(), outbox.bytes())) throw std::runtime_error("the data did not arrive");
-  rusage usage{};
-  ::getrusage(RUSAGE_SELF, &usage);
-  std::printf("%.6f %ld\n", time.count() / sent, usage.ru_maxrss);
+  // getrusage would also count the program that this process ran before `exec`.
+  std::ifstream status("/proc/self/status");
+  long peak = 0;
+  for (std::string word; status >> word && (word != "VmHWM:" || !(status >> peak));) {
+  }
+  std::printf("%.6f %ld\n", time.count() / sent, peak);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "bench-strict: %s\n", error.what());
   return 1;

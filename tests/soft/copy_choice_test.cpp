@@ -2,6 +2,12 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
+#include <numeric>
+
+#include "soft/fabric/shm/store_choice.hpp"
+#include "soft/os/cpu.hpp"
+
 namespace verbsmith::soft {
 namespace {
 
@@ -49,6 +55,37 @@ TEST(CopyTrials, RecurAndTakeUnderAHundredthOfTheBytes) {
   }
   EXPECT_GT(late_on_trial, 0);
   EXPECT_LT(on_trial, fragments / 100);
+}
+
+/// How many of 1,000 payloads get non-temporal stores, if the two kinds take these times.
+int non_temporal_payloads(StoreChoice& choice, Time ordinary, Time non_temporal) {
+  int count = 0;
+  for (int payload = 0; payload < 1000; ++payload) {
+    count += choice.is_non_temporal() ? 1 : 0;
+    choice.count(max_fragment, choice.is_non_temporal() ? non_temporal : ordinary);
+  }
+  return count;
+}
+
+TEST(StoreChoice, FollowsTheCoresAsTheyMoveApartAndBack) {
+  StoreChoice choice;
+  EXPECT_LT(non_temporal_payloads(choice, 1300, 2000), 20);
+  EXPECT_GT(non_temporal_payloads(choice, 5300, 2000), 850);
+  EXPECT_GT(non_temporal_payloads(choice, 5300, 2000), 980);
+  non_temporal_payloads(choice, 1300, 2000);
+  EXPECT_LT(non_temporal_payloads(choice, 1300, 2000), 20);
+}
+
+TEST(NonTemporalCopy, MovesExactlyItsBytesFromAnyAddress) {
+  std::array<std::uint8_t, 256> source{};
+  std::iota(source.begin(), source.end(), 1);
+  for (std::size_t length = 0; length <= 200; ++length) {
+    alignas(64) std::array<std::uint8_t, 256> target{};
+    copy_non_temporally(reinterpret_cast<std::byte*>(target.data()),
+                        reinterpret_cast<const std::byte*>(&source[length % 17]), length);
+    EXPECT_TRUE(std::equal(target.begin(), target.begin() + length, &source[length % 17])) << length;
+    EXPECT_EQ(target[length], 0) << length;
+  }
 }
 
 }  // namespace

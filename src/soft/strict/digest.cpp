@@ -15,7 +15,7 @@ std::uint64_t digest_one_by_one(Range words) noexcept {
 }
 
 #ifdef __x86_64__
-constexpr std::uintptr_t avx2_step = 64;
+constexpr std::uintptr_t avx2_step = 128;
 
 /// The size must be a multiple of the step.
 [[gnu::target("avx2"), gnu::no_sanitize_address, gnu::no_sanitize_thread]] std::uint64_t digest_with_avx2(
@@ -24,9 +24,13 @@ constexpr std::uintptr_t avx2_step = 64;
   constexpr std::uintptr_t prefetch_distance = 1024;
   Lanes keys = (Lanes{0, 8, 16, 24} * digest_multiplier) + steps.start * digest_multiplier;
   Lanes sums{};
+  const bool prefetches = steps.size() > 8 * prefetch_distance;
   for (; steps.start != steps.end; steps.start += avx2_step) {
-    __builtin_prefetch(reinterpret_cast<const void*>(steps.start + prefetch_distance));
-#pragma GCC unroll 2
+    if (prefetches) {
+      __builtin_prefetch(reinterpret_cast<const void*>(steps.start + prefetch_distance));
+      __builtin_prefetch(reinterpret_cast<const void*>(steps.start + prefetch_distance + avx2_step / 2));
+    }
+#pragma GCC unroll 4
     for (std::uintptr_t offset = 0; offset != avx2_step; offset += sizeof(Lanes)) {
       const auto keyed =
           reinterpret_cast<__m256i>(*reinterpret_cast<const Lanes*>(steps.start + offset) ^ keys);

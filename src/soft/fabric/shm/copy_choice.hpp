@@ -1,7 +1,7 @@
 // Whether large messages go through the ring or by a single copy, when both sides have time for either.
 //
-// The ring is the faster if the two cores share a cache, and the kernel's copy if they do not, or if the
-// sender's memory is in huge pages. Neither can be asked, so the reader times both.
+// That depends on how near the two cores are, and on whether the sender's memory is in huge pages. Neither
+// can be asked, so the reader times both.
 #pragma once
 
 #include <algorithm>
@@ -10,6 +10,17 @@
 #include "soft/wire/packet.hpp"
 
 namespace verbsmith::soft {
+
+/// The time for a fragment's worth of bytes. It is never 0, which stands for a cost that is not known.
+constexpr Time cost_of(std::uint32_t length, Time duration) noexcept {
+  return std::max<Time>(duration * max_fragment / length, 1);
+}
+
+/// Follows the median of many samples, so that a dropped packet or a preempted side does not decide alone.
+constexpr void step_towards(Time& cost, Time sample) noexcept {
+  const Time step = cost / 16 + 1;
+  cost = cost == 0 ? sample : std::clamp(sample, cost - step, cost + step);
+}
 
 /// The reader's side: what each way has cost of late.
 class CopyCosts {
@@ -20,15 +31,10 @@ class CopyCosts {
   }
 
   void add(bool single_copy, std::uint32_t length, Time duration) noexcept {
-    const Time sample = std::max<Time>(duration * max_fragment / length, 1);
-    // A packet that was dropped, or a side that was preempted, must not decide alone. So the ring's cost
-    // steps towards the median of its many samples, and the few single copies are clamped.
-    if (!single_copy) {
-      const Time step = ring_ / 16 + 1;
-      ring_ = ring_ == 0 ? sample : std::clamp(sample, ring_ - step, ring_ + step);
-    } else {
-      single_copy_ = single_copy_ == 0 ? sample : (single_copy_ + std::min(sample, 2 * single_copy_)) / 2;
-    }
+    const Time sample = cost_of(length, duration);
+    if (!single_copy) return step_towards(ring_, sample);
+    // These samples are too few for a median.
+    single_copy_ = single_copy_ == 0 ? sample : (single_copy_ + std::min(sample, 2 * single_copy_)) / 2;
   }
 
   /// Only if it is clearly the faster: the ring is timed all along, but not while it is out of favour.
@@ -39,7 +45,6 @@ class CopyCosts {
  private:
   static constexpr unsigned fragments_a_sample = 7;  // no divisor of a usual message
 
-  // For a fragment's worth of bytes; 0 until it is known.
   Time ring_ = 0;
   Time single_copy_ = 0;
   unsigned fragments_ = 0;

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "soft/race_detector.hpp"
+
 namespace verbsmith::soft {
 namespace {
 
@@ -44,6 +46,20 @@ void Link::revoke_single_copies(std::uint32_t qp_number, std::uint32_t key) noex
       std::atomic_thread_fence(std::memory_order_seq_cst);
     }
   }
+}
+
+void Link::store_long(std::byte* place, Bytes payload) noexcept {
+  const race_detector::Dma dma;
+  const Time start = stores_.is_timed() ? read_clock() : 0;
+  if (payload.data() == place) {
+    // The caller has put it there.
+  } else if (stores_.is_non_temporal()) {
+    copy_non_temporally(place, payload.data(), payload.size());
+  } else {
+    std::memcpy(place, payload.data(), payload.size());
+  }
+  // The first lap would time the page faults.
+  if (writer_.has_all_pages()) stores_.count(payload.size(), stores_.is_timed() ? read_clock() - start : 0);
 }
 
 // A fragment is timed from the end of the one before it in its message, since the writer may be the slower.

@@ -12,6 +12,7 @@
 #include "soft/fabric/shm/copy_choice.hpp"
 #include "soft/fabric/shm/ring.hpp"
 #include "soft/fabric/shm/single_copy.hpp"
+#include "soft/fabric/shm/store_choice.hpp"
 #include "soft/os/clock.hpp"
 #include "soft/os/cpu.hpp"
 #include "soft/os/descriptor.hpp"
@@ -69,6 +70,17 @@ class Link {
   void defer(Sender& sender) noexcept;
 
   [[nodiscard]] std::byte* payload(std::uint32_t length) noexcept { return writer_.payload(length); }
+
+  /// True if the next payload should be left to `store`, and not be put into `payload` by the caller.
+  [[nodiscard]] bool stores_itself(std::uint32_t length) const noexcept {
+    return length >= StoreChoice::shortest && (stores_.is_timed() || stores_.is_non_temporal());
+  }
+  /// Puts the next payload into the ring, unless it is there already.
+  void store(Bytes payload) noexcept {
+    std::byte* const place = writer_.payload(payload.size());
+    if (payload.size() >= StoreChoice::shortest) return store_long(place, payload);
+    if (!payload.empty() && payload.data() != place) std::memcpy(place, payload.data(), payload.size());
+  }
 
   void commit(const Header& header) noexcept {
     const std::uint32_t ack = delayed_ack_.destination == header.destination ? delayed_ack_.word : 0;
@@ -252,6 +264,7 @@ class Link {
     return true;
   }
 
+  void store_long(std::byte* place, Bytes payload) noexcept;
   void time_copy(const Header& header) noexcept;
   [[gnu::noinline]] bool post_delayed_ack() noexcept;
   bool admit_slowly(Sender& sender, std::uint32_t length) noexcept;
@@ -297,6 +310,7 @@ class Link {
   CopyCosts costs_;
   Time timed_since_ = 0;  ///< 0 unless the next long packet is a sample
   CopyTrials trials_;
+  StoreChoice stores_;
   std::array<UnreadCopy, RingMemory::fragment_count>
       single_copies_{};  ///< the latest, among them all unread ones
 };

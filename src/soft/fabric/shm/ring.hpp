@@ -138,6 +138,7 @@ class RingWriter {
     return memory_.favours_single_copy.load(std::memory_order_relaxed) != 0;
   }
 
+  [[nodiscard]] bool has_all_pages() const noexcept { return bulk_touched_ == RingMemory::bulk_size; }
   [[nodiscard]] std::uint32_t written() const noexcept { return slots_written_; }
   [[nodiscard]] std::uint32_t read() const noexcept {
     return memory_.slots_read.load(std::memory_order_acquire);

@@ -46,9 +46,7 @@ Path* ShmPath::admit(Sender& sender, const Header& header) noexcept {
 }
 
 void ShmPath::commit(const Header& header, const std::byte* payload) noexcept {
-  if (std::byte* slot = link_.payload(header.length); header.length != 0 && payload != slot) {
-    std::memcpy(slot, payload, header.length);
-  }
+  link_.store({payload, header.length});
   link_.commit(header);
   if (is_one_sided(header)) link_.expect_no_poll();
   scheduler_.queue_flush(*this);

@@ -29,7 +29,7 @@ class ShmPath final : public Path {
 
   [[nodiscard]] Path* admit(Sender& sender, const Header& header) noexcept override;
   [[nodiscard]] std::byte* reserve(const Header& header) noexcept override {
-    return link_.payload(header.length);
+    return link_.stores_itself(header.length) ? nullptr : link_.payload(header.length);
   }
   void commit(const Header& header, const std::byte* payload) noexcept override;
   void post(const Header& header, const std::byte* payload) noexcept override;
