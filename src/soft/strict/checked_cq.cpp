@@ -107,7 +107,7 @@ void CheckedCq::consider_holding() noexcept {
   constexpr std::uint64_t early_completions = 1024;
   constexpr std::uint32_t most_polls = 8;
   if (hold_.polls != 0 || cq_.is_armed() || !tracker_.reporter.is_on(Rule::late_completions)) return;
-  if (dice_.below(pushed_ <= early_completions ? 2 : 64) != 0) return;
+  if (dice_.below(pushed_ <= early_completions ? 2 : 256) != 0) return;
   // A card's provider takes all that is there.
   if (cq_.sink() != nullptr && has_completions()) return;
   hold_ = {2 + dice_.below(most_polls), cq_.size(), tracker_.revelations,

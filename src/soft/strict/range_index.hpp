@@ -53,8 +53,9 @@ class RangeIndex {
  public:
   /// The only member that allocates. The index holds any number once it has room for one, but gets slower.
   void reserve(std::size_t count) {
-    if (count > buckets_.size()) [[unlikely]] {
-      rehash(std::max<std::size_t>(2 * std::bit_ceil(count), 16));
+    // Most look-ups find nothing, which is quickest in an empty bucket.
+    if (4 * count > buckets_.size()) [[unlikely]] {
+      rehash(std::max<std::size_t>(8 * std::bit_ceil(count), 16));
     }
   }
   [[nodiscard]] std::size_t size() const noexcept { return size_; }

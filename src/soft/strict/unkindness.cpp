@@ -20,16 +20,21 @@ bool Scrambler::write(std::byte* to, Bytes from, RemotePayload* remote) noexcept
   const Range words = target.widened(word);
   if (from.size() <= word || (remote == nullptr && target.overlaps(Range::of(from.data(), from.size()))))
     return copy_in({to}, from, remote);
-  const std::size_t cut = words.start + word * (1 + dice_.below(words.size() / word - 1)) - target.start;
+  // Chance costs a mispredicted branch at each step, so in a long run most packets are just cut in half.
+  constexpr unsigned writes_all_by_chance = 4096;
+  const bool is_by_chance = ++writes_ <= writes_all_by_chance || writes_ % 61 == 0;
+  const std::size_t count = words.size() / word;
+  const std::size_t cut =
+      words.start + word * (is_by_chance ? 1 + dice_.below(count - 1) : count / 2) - target.start;
   const auto write_part = [&](bool is_later) {
     return is_later ? copy_in({to + cut}, from.subspan(cut), remote) : copy_in({to}, from.first(cut), remote);
   };
-  const bool is_reversed = dice_.below(4) != 0;
+  const bool is_reversed = !is_by_chance || dice_.below(4) != 0;
   if (!write_part(is_reversed)) return false;
   std::atomic_thread_fence(std::memory_order_release);
   // A program that watches its memory sees the gap only if it gets to run. That is costly, so it gets rarer.
   constexpr unsigned writes_that_all_pause = 16;
-  if (dice_.below(++writes_ / writes_that_all_pause + 1) == 0) {
+  if (is_by_chance && dice_.below(writes_ / writes_that_all_pause + 1) == 0) {
     const timespec pause = as_timespec(50 * microsecond);
     ::syscall(SYS_nanosleep, &pause, nullptr);
   }
