@@ -5,7 +5,7 @@ from __future__ import annotations
 from pyverbs import _device_words as words
 from pyverbs import libibverbs_enums as e
 from pyverbs._binding import converted, field
-from pyverbs._codecs import GidText, Nested, Text, bits_of, one_of, printable
+from pyverbs._codecs import GidText, Nested, Text, bits_of, one_of, printable, whole
 from pyverbs.base import Resource, Struct
 
 _odp_operations = bits_of(e.ibv_odp_transport_cap_bits)
@@ -83,7 +83,7 @@ class ODPCaps(Struct, c_type="ibv_odp_caps"):
 
     @xrc_odp_caps.setter
     def xrc_odp_caps(self, value: int) -> None:
-        self._xrc_odp_caps_ = value
+        self._xrc_odp_caps_ = whole(value, "xrc_odp_caps", 32)
 
 
 ODPCaps._shown_["xrc_odp_caps"] = _odp_operations

@@ -373,7 +373,7 @@ void bind_listener() {
                                   {},
                                   buffer_size,
                                   max_message_size,
-                                  device.value_or(""),
+                                  std::move(device).value_or(""),
                                   traffic_class,
                                   service_level,
                                   ack_timeout};

@@ -23,8 +23,8 @@ std::pair<const Request*, std::size_t> find_refused(const Request& first, const 
   return {&first, 0};
 }
 
-/// Some providers negate their errnos.
-bool says_full(int result) noexcept { return std::abs(result) == ENOMEM; }
+/// Some providers negate their errnos, and rxe has one of its own for a batch.
+bool says_full(int result) noexcept { return std::abs(result) == ENOMEM || std::abs(result) == ENOSPC; }
 
 Posted stopped_at(std::size_t position) {
   chosen_driver().take_failure_detail();  // or it would explain a later failure

@@ -98,7 +98,8 @@ class FirstRelease {
   static ConnectionOptions options() { return {.qp = {.capacity = {.max_recv_wr = 69}}}; }
 
   /// Takes a client's link that is prepared, or a server's request.
-  explicit FirstRelease(Connection link) : link_(std::move(link)) {
+  explicit FirstRelease(Connection link)
+      : slots_(link.pd().allocate(69 * slot)), out_(link.pd().allocate(slot)), link_(std::move(link)) {
     for (unsigned index = 0; index < 69; ++index) post_receive(index);
     const std::array<std::uint64_t, 2> greeting{htole64(0x31505356 | slot << 32), htole64(mib)};
     link_.establish({.private_data = std::as_bytes(std::span(greeting))}, patience);
@@ -144,9 +145,9 @@ class FirstRelease {
     if (kind != credits && ++owed_ == 16) put(credits, std::exchange(owed_, 0), 0, {});
   }
 
-  Connection link_;
-  MemoryRegion slots_ = link_.pd().allocate(69 * slot);
-  MemoryRegion out_ = link_.pd().allocate(slot);
+  MemoryRegion slots_;
+  MemoryRegion out_;
+  Connection link_;  // goes first, since its receives are still posted
   unsigned credits_ = link_.id().is_passive() ? 0 : window;  // a server gets its own from the client
   unsigned owed_ = 0;
   Message received_;

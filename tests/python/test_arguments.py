@@ -29,11 +29,7 @@ STRUCTS = [kind for kind in classes() if issubclass(kind, Struct) and kind._show
 def test_every_integer_field_checks_its_value(kind):
     struct = kind.__new__(kind)
     for name, value in struct.to_dict().items():
-        if (
-            type(value) is not int
-            or getattr(getattr(kind, name), "fset", True) is None
-            or name == "xrc_odp_caps"
-        ):
+        if type(value) is not int or getattr(getattr(kind, name), "fset", True) is None:
             continue
         setattr(struct, name, 100.0)
         for wrong, error in ("1", TypeError), (None, TypeError), (1.5, TypeError), (2**64, OverflowError):
