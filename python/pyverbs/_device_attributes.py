@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from pyverbs import _device_words as words
 from pyverbs import libibverbs_enums as e
+from pyverbs._arguments import whole
 from pyverbs._binding import converted, field
-from pyverbs._codecs import GidText, Nested, Text, bits_of, one_of, printable, whole
+from pyverbs._codecs import GidText, Nested, Text, bits_of, one_of, printable
 from pyverbs.base import Resource, Struct
 
 _odp_operations = bits_of(e.ibv_odp_transport_cap_bits)

@@ -84,10 +84,11 @@ SocketAddress PathOptions::source_for(const SocketAddress& destination, const So
   std::erase_if(addresses, [&](const SocketAddress& address) {
     return address.family() != family || address.is_loopback() != destination.is_loopback();
   });
-  std::ranges::stable_sort(addresses, std::greater(),
-                           [&](const SocketAddress& address) { return common_prefix(address, destination); });
-  for (const SocketAddress& address : addresses) {
-    if (is_address_of(address, device_)) return address;
+  while (!addresses.empty()) {
+    const auto nearest = std::ranges::max_element(
+        addresses, {}, [&](const SocketAddress& address) { return common_prefix(address, destination); });
+    if (is_address_of(*nearest, device_)) return *nearest;
+    addresses.erase(nearest);
   }
   throw Error(ENODEV, format("cannot reach {} through {}: no {} address of this host leads to that device",
                              to_string(destination), support::printable(device_),

@@ -10,7 +10,6 @@ namespace {
 namespace vs = verbsmith;
 namespace wire = verbsmith::detail::wire;
 using namespace std::chrono_literals;
-using verbsmith::fuzz::Input;
 using verbsmith::fuzz::require;
 
 constexpr std::size_t longest = 5000;

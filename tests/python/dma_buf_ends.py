@@ -7,6 +7,8 @@ import random
 import struct
 import sys
 
+from memfds import ALLOW_SEALING, memfd_create
+
 import pyverbs.enums as e
 import verbsmith
 from pyverbs.mr import DmaBufMR
@@ -19,7 +21,7 @@ PATIENCE = 60
 
 def make(kind):
     """Return a descriptor to register, and a mapping of the same pages that does not go through it."""
-    memfd = os.memfd_create("pages", os.MFD_ALLOW_SEALING)
+    memfd = memfd_create("pages", ALLOW_SEALING)
     os.ftruncate(memfd, OFFSET + SIZE)
     pages = mmap.mmap(memfd, SIZE, offset=OFFSET)
     if kind == "memfd":

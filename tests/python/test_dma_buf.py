@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from memfds import memfd_create
 from rdma import FULL_ACCESS, PATIENCE, on_soft_engine, succeeded
 
 import pyverbs.enums as e
@@ -27,7 +28,7 @@ def test_traffic_between_two_processes(kind):
 @pytest.mark.skipif(os.environ.get("VERBSMITH_DRIVER") == "system", reason="it needs the soft device")
 def test_the_extended_call_takes_one_too(pair):
     client, server = pair
-    with open(os.memfd_create("pages"), "r+b", buffering=0) as pages:
+    with open(memfd_create("pages"), "r+b", buffering=0) as pages:
         pages.truncate(8192)
         region = MREx(server.pd, 64, FULL_ACCESS, fd=pages.fileno(), fd_offset=4096, iova=0x10000)
         client.mr.write(b"weights")

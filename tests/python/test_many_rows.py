@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from cm_peers import in_thread
 from joined import client_process, ends_fixture, server_fixture  # noqa: F401
+from memfds import memfd_create
 from rdma import PATIENCE, on_soft_engine
 
 from pyverbs.pyverbs_error import PyverbsUserError
@@ -162,7 +163,7 @@ def test_messages_of_changing_lengths_keep_theirs(ends):
 @needs_soft_engine
 def test_a_memfd_stands_in_for_a_dma_buf(ends):
     near, far = ends
-    with open(os.memfd_create("here"), "r+b", 0) as here, open(os.memfd_create("there"), "r+b", 0) as there:
+    with open(memfd_create("here"), "r+b", 0) as here, open(memfd_create("there"), "r+b", 0) as there:
         here.write(b"..abcd")
         there.truncate(8192)
         region, remote = near.register(here.fileno(), offset=2), far.expose(there, offset=4097, length=4)
@@ -190,7 +191,7 @@ def test_a_memfd_stands_in_for_a_dma_buf(ends):
 @needs_soft_engine
 def test_a_region_does_not_follow_its_descriptor_to_another_file(ends):
     near, far = ends
-    with open(os.memfd_create("one"), "r+b", 0) as one, open(os.memfd_create("other"), "r+b", 0) as other:
+    with open(memfd_create("one"), "r+b", 0) as one, open(memfd_create("other"), "r+b", 0) as other:
         one.write(b"public")
         other.write(b"secret")
         region = near.register(one)
@@ -207,7 +208,7 @@ def test_a_region_does_not_follow_its_descriptor_to_another_file(ends):
 def test_a_read_into_a_read_only_dma_buf_is_refused(ends):
     near, far = ends
     remote = far.expose(b"new")
-    with open(os.memfd_create("pages"), "r+b", 0) as pages:
+    with open(memfd_create("pages"), "r+b", 0) as pages:
         pages.write(b"old")
         with open(f"/proc/self/fd/{pages.fileno()}", "rb") as read_only:
             region = near.register(read_only)
@@ -222,7 +223,7 @@ def test_a_read_into_a_read_only_dma_buf_is_refused(ends):
 @needs_soft_engine
 def test_an_integer_of_numpy_is_a_descriptor_but_an_array_of_one_is_memory(ends):
     near, far = ends
-    with open(os.memfd_create("pages"), "r+b", 0) as pages:
+    with open(memfd_create("pages"), "r+b", 0) as pages:
         pages.write(b"weights")
         assert near.read(far.expose(np.int32(pages.fileno())), timeout=PATIENCE) == b"weights"
         assert near.register(np.int64(pages.fileno()), offset=1).length == 6
