@@ -62,6 +62,7 @@ namespace {
 
 /// `round` posts, awaits the card and polls. It returns how many of its `completions` it found.
 template <typename Round>
+// NOLINTNEXTLINE(performance-unnecessary-value-param): so that its captures can stay in registers
 [[gnu::noinline, gnu::flatten]] void count(const char* name, std::uint64_t completions, Round round) {
   for (int run = 0; run < runs; ++run) {
     std::uint64_t found = 0;

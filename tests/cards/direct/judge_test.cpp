@@ -66,7 +66,9 @@ struct RandomRequest {
     for (const Slice& slice : is_inline() ? local : std::vector<Slice>())
       std::copy_n(reinterpret_cast<const std::byte*>(slice.address()), slice.size(),
                   std::back_inserter(joined));
-    const auto finish = [&](auto&& request) { std::move(request).id(id).flags(flags).to(target); };
+    const auto finish = [&]<typename Request>(Request&& request) {
+      std::forward<Request>(request).id(id).flags(flags).to(target);
+    };
     const auto add_with = [&](const auto& data) {
       if (kind == send) immediate ? finish(batch.send(data, *immediate)) : finish(batch.send(data));
       if (kind == write)
