@@ -112,4 +112,4 @@ def round_trips(rounds: int, cpus: Sequence[int]) -> str:
 
 
 def compare(rounds: int, cpus: Sequence[int]) -> str:
-    return "\n".join((blocks(min(rounds, 5), cpus), beside_tcp(rounds, cpus), round_trips(rounds, cpus)))
+    return "\n".join((blocks(rounds, cpus), beside_tcp(rounds, cpus), round_trips(rounds, cpus)))

@@ -12,7 +12,7 @@ def cards(bench: Bench) -> str:
 
     def beside_soft(test: str, size: int, count: int) -> list[list[float]]:
         work = test, size, count
-        return interleave(bench.rounds, partial(meters.pair_on_card, *work), partial(meters.pair, *work))
+        return interleave(2 * bench.rounds, partial(meters.pair_on_card, *work), partial(meters.pair, *work))
 
     card, soft = beside_soft("latency", 8, 100_000)
     verbs = [

@@ -50,7 +50,7 @@ def latency(bench: Bench) -> str:
     count, meters = 100_000, bench.meters
     perftest, ucx, library = interleave_placed(
         bench,
-        6 * bench.rounds,  # in many of them the CPUs move
+        4 * bench.rounds,  # in many of them the CPUs move
         lambda: meters.perftest_latency("send", count).mean,
         partial(meters.ucx, "tag_lat", 8, count),
         partial(meters.pair, "latency", 8, count),
@@ -145,7 +145,8 @@ def threads(bench: Bench) -> str:
         ("stream", "A stream to another process", 3_000_000, 1),
     ):
         times = interleave(
-            bench.rounds, *(partial(bench.meters.threads, place, each, count) for each in (2, 1))
+            3 * bench.rounds,
+            *(partial(bench.meters.threads, place, each, 2 * count // each) for each in (2, 1)),
         )
         two, one = (per_microsecond(1, each) for each in times)
         rows.append(comparison(title, two, one, Target(at_least=least)))
