@@ -22,7 +22,8 @@ bool Scrambler::write(std::byte* to, Bytes from, RemotePayload* remote) noexcept
     return copy_in({to}, from, remote);
   // Chance costs a mispredicted branch at each step, so in a long run most packets are just cut in half.
   constexpr unsigned writes_all_by_chance = 4096;
-  const bool is_by_chance = ++writes_ <= writes_all_by_chance || writes_ % 61 == 0;
+  ++writes_;
+  const bool is_by_chance = writes_ <= writes_all_by_chance || writes_ % 61 == 0;
   const std::size_t count = words.size() / word;
   const std::size_t cut =
       words.start + word * (is_by_chance ? 1 + dice_.below(count - 1) : count / 2) - target.start;
