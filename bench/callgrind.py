@@ -4,7 +4,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness import PROGRAMS, run
+from harness import run
+from meters import ON_CARD
 
 CARD = "libverbsmith-card.so"
 PROVIDER = "libmlx5.so"
@@ -34,7 +35,7 @@ def outside_the_card(dump: str) -> int:
 
 def count(*command: object, on_card: bool, options: tuple[str, ...] = ()) -> tuple[list[int], str]:
     """The main thread's instructions up to each of those calls, and the program's output."""
-    launcher = [PROGRAMS / "verbsmith", "run", "--card", "mlx5", "--"] if on_card else []
+    launcher = ON_CARD if on_card else ()
     settings = ["env", "PYTHONHASHSEED=0", f"VERBSMITH_DRIVER={'system' if on_card else 'soft'}"]
     with tempfile.TemporaryDirectory() as folder:
         tool = ["valgrind", "--tool=callgrind", f"--callgrind-out-file={folder}/counts", "--fair-sched=yes"]
