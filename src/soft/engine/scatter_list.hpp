@@ -10,24 +10,10 @@
 #include "soft/engine/memory_access.hpp"
 #include "soft/engine/path.hpp"
 #include "soft/os/user_memory.hpp"
+#include "soft/payload_copy.hpp"
 #include "soft/race_detector.hpp"
 
 namespace verbsmith::soft {
-
-/// As memmove, but with no call for one or two words.
-inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t length) noexcept {
-  constexpr std::size_t word = sizeof(std::uint64_t);
-  if (length < word || length > 2 * word) {
-    if (length != 0) std::memmove(to, from, length);  // an empty payload may have no address
-    return;
-  }
-  std::uint64_t first = 0;
-  std::uint64_t last = 0;
-  std::memcpy(&first, from, word);
-  std::memcpy(&last, from + length - word, word);
-  std::memcpy(to, &first, word);
-  std::memcpy(to + length - word, &last, word);
-}
 
 /// `remote` is that of the packet that `from` is part of. Within an engine the two sides may overlap.
 inline bool copy_in(const Extent& to, Bytes from, RemotePayload* remote) noexcept {
@@ -62,7 +48,7 @@ inline bool copy_out(const Extent& from, std::span<std::byte> to) noexcept {
     return from.mapping->read(from.data, to);
   }
   const race_detector::Dma dma;
-  std::memcpy(to.data(), from.data, to.size());
+  copy_bytes(to.data(), from.data, to.size());
   return true;
 }
 

@@ -135,7 +135,8 @@ void Helper::work(unsigned packets) noexcept {
     requests_to_sleep_through_ = requests_after_a_miss;
   }
   if (fabric_.take_request_for_data()) last_request_for_data_ = read_clock();
-  if (!policy_.is_polling()) runtime_.prepare_to_sleep();
+  // The application's polls stay counted. Otherwise a stream's doorbells would keep it from ever taking over.
+  if (!policy_.is_polling()) fabric_.prepare_to_sleep();
   policy_.set_helper_at_work(false);
   runtime_.wake_napping_pollers();
 }

@@ -113,7 +113,10 @@ class PollingPolicy {
   }
 
   /// A whole tick has passed with no poll.
-  void note_silent_tick() noexcept { has_polled_ = is_polling_ = false; }
+  void note_silent_tick() noexcept {
+    has_polled_ = false;
+    note_sleep();
+  }
 
   /// Returns the previous value.
   bool set_helper_at_work(bool at_work) noexcept { return std::exchange(helper_at_work_, at_work); }

@@ -56,7 +56,7 @@ void Link::store_long(std::byte* place, Bytes payload) noexcept {
   } else if (stores_.is_non_temporal()) {
     copy_non_temporally(place, payload.data(), payload.size());
   } else {
-    std::memcpy(place, payload.data(), payload.size());
+    copy_long(place, payload.data(), payload.size());
   }
   // The first lap would time the page faults.
   if (writer_.has_all_pages()) stores_.count(payload.size(), stores_.is_timed() ? read_clock() - start : 0);

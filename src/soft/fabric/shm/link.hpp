@@ -10,12 +10,14 @@
 
 #include "soft/engine/path.hpp"
 #include "soft/fabric/shm/copy_choice.hpp"
+#include "soft/fabric/shm/reply_wait.hpp"
 #include "soft/fabric/shm/ring.hpp"
 #include "soft/fabric/shm/single_copy.hpp"
 #include "soft/fabric/shm/store_choice.hpp"
 #include "soft/os/clock.hpp"
 #include "soft/os/cpu.hpp"
 #include "soft/os/descriptor.hpp"
+#include "soft/payload_copy.hpp"
 #include "soft/time.hpp"
 
 namespace verbsmith::soft {
@@ -79,7 +81,7 @@ class Link {
   void store(Bytes payload) noexcept {
     std::byte* const place = writer_.payload(payload.size());
     if (payload.size() >= StoreChoice::shortest) return store_long(place, payload);
-    if (!payload.empty() && payload.data() != place) std::memcpy(place, payload.data(), payload.size());
+    if (payload.data() != place) copy_bytes(place, payload.data(), payload.size());
   }
 
   void commit(const Header& header) noexcept {
@@ -129,6 +131,9 @@ class Link {
   /// The ACK that the peer is delaying. It comes after all that the ring holds now.
   CompactAck take_delayed_ack() noexcept { return reader_.take_delayed_ack(); }
 
+  /// Call it at each `check_peer`. True while that ACK is better left: see ReplyWait.
+  [[nodiscard]] bool awaits_reply() noexcept { return reply_wait_.goes_on(reader_.has_delayed_ack()); }
+
   /// Sends a packet that cannot wait with its sender; if the ring is full, it waits here.
   void post(Header header, Bytes payload = {}) noexcept;
 
@@ -158,6 +163,7 @@ class Link {
       deliver_piggybacked_ack(header, handle);
       handle(Packet{header, reader_.payload(header.length), nullptr, spent == 0});
       reader_.advance(header.length);
+      reply_wait_.note_packet(header.type == PacketType::write);
       note_read(header.type > PacketType::write || header.has(Header::ack_request));
     }
     return spent;
@@ -292,6 +298,7 @@ class Link {
   bool wrote_ = false;
   bool read_ = false;
   bool peer_waits_ = false;
+  ReplyWait reply_wait_;
 
   bool one_sided_ = false;
   bool stalled_ = false;

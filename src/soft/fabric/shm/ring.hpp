@@ -214,8 +214,12 @@ class RingReader {
   [[nodiscard]] Header header() const noexcept { return next().header; }
   [[nodiscard]] std::uint32_t piggybacked_ack() const noexcept { return next().piggybacked_ack; }
 
+  [[nodiscard]] bool has_delayed_ack() const noexcept {
+    return memory_.delayed_ack.load(std::memory_order_relaxed) != 0;
+  }
+
   CompactAck take_delayed_ack() noexcept {
-    if (memory_.delayed_ack.load(std::memory_order_relaxed) == 0) return {};
+    if (!has_delayed_ack()) return {};
     return std::bit_cast<CompactAck>(memory_.delayed_ack.exchange(0));
   }
 

@@ -115,7 +115,7 @@ class ShmFabric final : public Fabric {
   void accept_links();
   void take_up_offer(int descriptor);
   [[gnu::noinline]] void deliver_other(Link& link, const Packet& packet) noexcept;
-  void take_delayed_acks() noexcept;
+  void take_delayed_acks(bool waits_for_replies) noexcept;
   void mark_polling(bool polling) noexcept;
 
   Engine& engine_;

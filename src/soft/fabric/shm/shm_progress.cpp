@@ -52,9 +52,11 @@ void ShmFabric::deliver_other(Link& link, const Packet& packet) noexcept {
     engine_.scheduler().settle();
 }
 
-void ShmFabric::take_delayed_acks() noexcept {
+void ShmFabric::take_delayed_acks(bool waits_for_replies) noexcept {
   for (std::size_t index = 0; index < links_.size(); ++index) {  // NOLINT(modernize-loop-convert): as above
-    if (const auto ack = links_[index]->link().take_delayed_ack()) {
+    Link& link = links_[index]->link();
+    if (waits_for_replies && link.awaits_reply()) continue;
+    if (const auto ack = link.take_delayed_ack()) {
       progress(Link::whole_ring);
       engine_.receive({ack.header(), {}});
       engine_.scheduler().settle();
@@ -64,7 +66,7 @@ void ShmFabric::take_delayed_acks() noexcept {
 
 void ShmFabric::catch_up() noexcept {
   progress(Link::whole_ring);
-  take_delayed_acks();
+  take_delayed_acks(false);
   for (const auto& path : links_) {
     if (path->link().send_delayed_ack(true)) path->flush();
   }
@@ -103,7 +105,7 @@ void ShmFabric::prepare_to_sleep() noexcept {
 }
 
 void ShmFabric::check_peers() noexcept {
-  take_delayed_acks();
+  take_delayed_acks(true);
   for (const auto& path : links_) path->link().check_peer();
 }
 
