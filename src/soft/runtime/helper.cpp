@@ -9,7 +9,7 @@
 namespace verbsmith::soft {
 namespace {
 
-// Each tick interrupts the application, which on a virtual machine costs a steady poller several percent.
+// Each tick costs a steady poller a system call, or an interruption if it has not forestalled it.
 constexpr Time slow_tick = 4 * millisecond;
 constexpr unsigned ticks_before_slowing = 16;
 // In a stream, the next packet comes sooner than a sleep and a wake-up would take.
@@ -24,6 +24,19 @@ constexpr unsigned requests_after_a_miss = 64;
 void Helper::start_ticking() noexcept {
   period_ = policy_.tick_period();
   set_timer(period_, period_);
+}
+
+bool Helper::forestall_tick() noexcept {
+  const Time now = read_clock();
+  // Only the helper renews the snapshot.
+  if (now < next_forestalling_ || runtime_.management().is_snapshot_due()) return false;
+  const Time period =
+      ++polled_ticks_ < ticks_before_slowing ? period_.load() : std::max(period_.load(), slow_tick);
+  next_forestalling_ = now + period - period / 4;
+  const int callers_errno = errno;
+  set_timer(period, period);
+  errno = callers_errno;
+  return true;
 }
 
 void Helper::retire() noexcept {

@@ -15,6 +15,10 @@ class Helper final : public Reactor {
 
   void start_ticking() noexcept;
 
+  /// For a poller. True if a tick was near, and has been put off: the poller must run the timers instead. On
+  /// a virtual machine that costs it a tenth of what being interrupted would.
+  bool forestall_tick() noexcept;
+
   /// Stops the threads, which touch the runtime no more.
   void retire() noexcept;
 
@@ -36,6 +40,7 @@ class Helper final : public Reactor {
   bool retired_ = false;
   bool is_answering_ = false;
   Time last_request_for_data_ = 0;
+  Time next_forestalling_ = 0;
   unsigned requests_to_sleep_through_ = 0;
   std::atomic<Time> period_ = 0;
   std::atomic<unsigned> polled_ticks_ = 0;  ///< in a row

@@ -54,15 +54,25 @@ class PollingPolicy {
     return is_polling_ = ++polls_ >= polls_to_begin;
   }
 
-  /// For a poll for which `count_poll` was true. True if the timers are due: a tick has left them to the
-  /// poller.
+  /// For a poll for which `count_poll` was true. True if it is time to look at the clock and the timers.
   bool keep_polling() noexcept {
     if (is_polling_) has_polled_.store(true, std::memory_order_relaxed);
+    if (--work_until_look_ > 0 && !are_timers_due()) [[likely]] {
+      return false;
+    }
+    work_until_look_ = work_between_looks;
+    return true;
+  }
+  /// True if a tick has left them to the poller.
+  [[nodiscard]] bool are_timers_due() const noexcept {
     return timers_are_due_.load(std::memory_order_relaxed);
   }
   void note_timers_run() noexcept { timers_are_due_.store(false, std::memory_order_relaxed); }
 
-  void count_busy_poll() noexcept { idle_polls_ = 0; }
+  void count_busy_poll(unsigned packets) noexcept {
+    idle_polls_ = 0;
+    work_until_look_ -= static_cast<int>(packets);
+  }
   /// True if it is time to check on the peers.
   bool count_idle_poll() noexcept { return ++idle_polls_ % polls_between_checks == 0 || should_pause(); }
   /// True at ever longer intervals, once polls have long found nothing.
@@ -161,6 +171,7 @@ class PollingPolicy {
   /// polled for as long as a tick takes.
   static constexpr unsigned polls_to_begin_while_armed = 1 << 15;
   static constexpr unsigned polls_between_checks = 128;
+  static constexpr int work_between_looks = 512;  ///< in polls and packets
   static constexpr unsigned idle_polls_to_pause = 16;
   static constexpr unsigned idle_polls_to_suspect = 1024;
   static constexpr Time longest_tick = 32 * millisecond;
@@ -171,6 +182,7 @@ class PollingPolicy {
   unsigned polls_ = 0;                   ///< since the application last slept
   unsigned polls_with_completions_ = 0;  ///< in a row
   unsigned idle_polls_ = 0;              ///< in a row
+  int work_until_look_ = work_between_looks;
   bool is_polling_ = false;
   bool is_oversubscribed_ = false;  ///< the process and its peers are more than their CPUs
   bool has_many_peers_ = false;     ///< the peers alone are

@@ -7,7 +7,7 @@
 
 #include "soft/engine/completion_queue.hpp"
 #include "soft/os/clock.hpp"
-#include "soft/runtime/runtime.hpp"
+#include "soft/runtime/helper.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -22,20 +22,30 @@ void Runtime::poll_links(bool has_completions) noexcept {
   // Polling matters even in a process with no peer: the helper then leaves the timers to this thread, instead
   // of revoking its bias of the lock at each tick.
   if (policy_.begins_polling()) fabric_.begin_polling();
-  if (policy_.keep_polling()) [[unlikely]] {
-    run_timers();
+  // The timers have read the links then. A second reading would send the ACK that a reply should piggyback.
+  if (policy_.keep_polling() && attend_to_timers()) [[unlikely]] {
+    return;
   }
   const bool reads = policy_.reads_links() && fabric_.has_links();
   // A reader that watches the very slot being written makes each message wait for a cache line. After a
   // pause the writer is ahead again, and both run at full speed.
   if (reads && fabric_.take_caught_up_with_stream() && policy_.is_polling())
     spin_pause(pauses_behind_a_stream);
-  if ((reads && fabric_.progress(PollingPolicy::packets_a_poll) != 0) || has_completions) {
-    policy_.count_busy_poll();
+  const unsigned packets = reads ? fabric_.progress(PollingPolicy::packets_a_poll) : 0;
+  if (packets != 0 || has_completions) {
+    policy_.count_busy_poll(packets);
   } else if (policy_.count_idle_poll()) {
     fabric_.check_peers();
     if (policy_.suspects_lost_descriptors()) rejoin_if_cut_off();
   }
+}
+
+// True if it has run them.
+bool Runtime::attend_to_timers() noexcept {
+  const bool are_due =
+      policy_.are_timers_due() || (policy_.is_polling() && helper_ && helper_->forestall_tick());
+  if (are_due) run_timers(ShmFabric::Caller::poller);
+  return are_due;
 }
 
 // On a NIC, connections outlive `closefrom`, since the queues stay mapped.
@@ -82,11 +92,11 @@ void Runtime::prepare_to_sleep() noexcept {
   fabric_.prepare_to_sleep();
 }
 
-std::optional<Time> Runtime::run_timers() noexcept {
+std::optional<Time> Runtime::run_timers(ShmFabric::Caller caller) noexcept {
   policy_.note_timers_run();
   const auto next_for_links = fabric_.on_tick(now());
   // An ACK that has arrived must stop its timer first.
-  fabric_.catch_up();
+  fabric_.catch_up(caller);
   return earliest(next_for_links, engine_.run_timers());
 }
 

@@ -130,7 +130,7 @@ class Runtime final : private Clock, private ShmFabric::Host {
   void prepare_to_sleep() noexcept;
 
   /// Returns when the next timer is due.
-  std::optional<Time> run_timers() noexcept;
+  std::optional<Time> run_timers(ShmFabric::Caller caller = ShmFabric::Caller::other) noexcept;
 
   /// Calls `body` without the lock.
   void unlocked(auto&& body) {
@@ -166,6 +166,7 @@ class Runtime final : private Clock, private ShmFabric::Host {
   [[nodiscard]] bool has_descriptors() const noexcept;
 
   void poll_links(bool has_completions) noexcept;
+  [[gnu::noinline]] bool attend_to_timers() noexcept;
   [[gnu::cold]] void rejoin_if_cut_off() noexcept;
 
   [[nodiscard]] Time now() const noexcept override;

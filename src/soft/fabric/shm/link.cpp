@@ -179,10 +179,13 @@ void Link::wake_passive_target() noexcept {
   constexpr unsigned checks_between_rings = 32;
   constexpr unsigned most_rings = 4;
   if (writer_.reader_is_copying()) checks_unread_ = 0;
-  if (read_at_check_ == writer_.written() || checks_unread_ == most_rings * checks_between_rings) {
+  const bool is_unread = read_at_check_ != writer_.written();
+  if (is_unread && patience_.holds_doorbell(read_clock())) return;
+  if (!is_unread || checks_unread_ == most_rings * checks_between_rings) {
     one_sided_ = false;
     checks_unread_ = 0;
   } else if (checks_unread_++ % checks_between_rings == 1) {
+    patience_.note_doorbell(read_clock());
     ring_doorbell();
   }
 }

@@ -10,7 +10,7 @@
 
 #include "soft/engine/path.hpp"
 #include "soft/fabric/shm/copy_choice.hpp"
-#include "soft/fabric/shm/reply_wait.hpp"
+#include "soft/fabric/shm/patience.hpp"
 #include "soft/fabric/shm/ring.hpp"
 #include "soft/fabric/shm/single_copy.hpp"
 #include "soft/fabric/shm/store_choice.hpp"
@@ -123,6 +123,8 @@ class Link {
     writer_.publish_delayed_ack(compact);
   }
 
+  [[nodiscard]] bool delays_awaited_ack() const noexcept { return delayed_ack_ && delayed_ack_is_awaited_; }
+
   /// True if there was one to send.
   bool send_delayed_ack(bool even_if_not_awaited) noexcept {
     return delayed_ack_ && (delayed_ack_is_awaited_ || even_if_not_awaited) && post_delayed_ack();
@@ -131,8 +133,8 @@ class Link {
   /// The ACK that the peer is delaying. It comes after all that the ring holds now.
   CompactAck take_delayed_ack() noexcept { return reader_.take_delayed_ack(); }
 
-  /// Call it at each `check_peer`. True while that ACK is better left: see ReplyWait.
-  [[nodiscard]] bool awaits_reply() noexcept { return reply_wait_.goes_on(reader_.has_delayed_ack()); }
+  /// Call it at each `check_peer`. True while that ACK is better left: see Patience.
+  [[nodiscard]] bool awaits_reply() noexcept { return patience_.leaves_ack(reader_.has_delayed_ack()); }
 
   /// Sends a packet that cannot wait with its sender; if the ring is full, it waits here.
   void post(Header header, Bytes payload = {}) noexcept;
@@ -163,7 +165,7 @@ class Link {
       deliver_piggybacked_ack(header, handle);
       handle(Packet{header, reader_.payload(header.length), nullptr, spent == 0});
       reader_.advance(header.length);
-      reply_wait_.note_packet(header.type == PacketType::write);
+      patience_.note_packet(header.type == PacketType::write);
       note_read(header.type > PacketType::write || header.has(Header::ack_request));
     }
     return spent;
@@ -298,7 +300,7 @@ class Link {
   bool wrote_ = false;
   bool read_ = false;
   bool peer_waits_ = false;
-  ReplyWait reply_wait_;
+  Patience patience_;
 
   bool one_sided_ = false;
   bool stalled_ = false;

@@ -66,6 +66,11 @@ class ShmFabric final : public Fabric {
   /// it did.
   unsigned progress(unsigned budget) noexcept;
 
+  /// A poller will be back, so it leaves the ACKs that a reply is about to piggyback.
+  enum class Caller : bool { poller, other };
+  /// Reads all that has come, and exchanges the delayed ACKs.
+  void catch_up(Caller caller) noexcept;
+
   /// Tells the peers that this process polls, so that they need not ring its doorbell.
   void begin_polling() noexcept;
   [[nodiscard]] bool is_marked_polling() const noexcept { return is_marked_polling_; }
@@ -96,7 +101,7 @@ class ShmFabric final : public Fabric {
   [[nodiscard]] const char* advice() const override;
   [[nodiscard]] bool leads_to(const Route& route, std::uint32_t number) noexcept override;
   [[nodiscard]] bool is_at(const ibv_gid& address, std::uint32_t number) noexcept override;
-  void catch_up() noexcept override;
+  void catch_up() noexcept override { catch_up(Caller::other); }
   void revoke_single_copies(std::uint32_t key) noexcept override;
   void update_subscriptions() noexcept override;
   void announce(const Subscriptions::Entry& entry) noexcept override;
@@ -115,7 +120,7 @@ class ShmFabric final : public Fabric {
   void accept_links();
   void take_up_offer(int descriptor);
   [[gnu::noinline]] void deliver_other(Link& link, const Packet& packet) noexcept;
-  void take_delayed_acks(bool waits_for_replies) noexcept;
+  void take_delayed_acks(Caller caller) noexcept;
   void mark_polling(bool polling) noexcept;
 
   Engine& engine_;

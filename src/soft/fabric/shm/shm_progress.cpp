@@ -52,10 +52,10 @@ void ShmFabric::deliver_other(Link& link, const Packet& packet) noexcept {
     engine_.scheduler().settle();
 }
 
-void ShmFabric::take_delayed_acks(bool waits_for_replies) noexcept {
+void ShmFabric::take_delayed_acks(Caller caller) noexcept {
   for (std::size_t index = 0; index < links_.size(); ++index) {  // NOLINT(modernize-loop-convert): as above
     Link& link = links_[index]->link();
-    if (waits_for_replies && link.awaits_reply()) continue;
+    if (caller == Caller::poller && link.awaits_reply()) continue;
     if (const auto ack = link.take_delayed_ack()) {
       progress(Link::whole_ring);
       engine_.receive({ack.header(), {}});
@@ -64,10 +64,11 @@ void ShmFabric::take_delayed_acks(bool waits_for_replies) noexcept {
   }
 }
 
-void ShmFabric::catch_up() noexcept {
+void ShmFabric::catch_up(Caller caller) noexcept {
   progress(Link::whole_ring);
-  take_delayed_acks(false);
+  take_delayed_acks(caller);
   for (const auto& path : links_) {
+    if (caller == Caller::poller && path->link().delays_awaited_ack()) continue;
     if (path->link().send_delayed_ack(true)) path->flush();
   }
   engine_.shared_qps().drop_unheld();
@@ -105,7 +106,7 @@ void ShmFabric::prepare_to_sleep() noexcept {
 }
 
 void ShmFabric::check_peers() noexcept {
-  take_delayed_acks(true);
+  take_delayed_acks(Caller::poller);
   for (const auto& path : links_) path->link().check_peer();
 }
 
