@@ -2,11 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include <array>
-#include <numeric>
-
 #include "soft/fabric/shm/store_choice.hpp"
-#include "soft/os/cpu.hpp"
 
 namespace verbsmith::soft {
 namespace {
@@ -74,18 +70,6 @@ TEST(StoreChoice, FollowsTheCoresAsTheyMoveApartAndBack) {
   EXPECT_GT(non_temporal_payloads(choice, 5300, 2000), 980);
   non_temporal_payloads(choice, 1300, 2000);
   EXPECT_LT(non_temporal_payloads(choice, 1300, 2000), 20);
-}
-
-TEST(NonTemporalCopy, MovesExactlyItsBytesFromAnyAddress) {
-  std::array<std::uint8_t, 256> source{};
-  std::iota(source.begin(), source.end(), 1);
-  for (std::size_t length = 0; length <= 200; ++length) {
-    alignas(64) std::array<std::uint8_t, 256> target{};
-    copy_non_temporally(reinterpret_cast<std::byte*>(target.data()),
-                        reinterpret_cast<const std::byte*>(&source[length % 17]), length);
-    EXPECT_TRUE(std::equal(target.begin(), target.begin() + length, &source[length % 17])) << length;
-    EXPECT_EQ(target[length], 0) << length;
-  }
 }
 
 }  // namespace

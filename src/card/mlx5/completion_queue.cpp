@@ -139,7 +139,8 @@ inline void CompletionQueue::publish(mlx5_cqe64& entry, std::uint8_t kind, Bytes
   auto* place = reinterpret_cast<std::byte*>(&entry);
   std::uint8_t last = kind << 4 | ((produced_++ & ring_.count()) != 0 ? MLX5_CQE_OWNER_MASK : 0);
   if (!message.empty() && message.size() <= room_for_messages()) {
-    copy_bytes(message.size() <= half ? place : place - sizeof entry, message.data(), message.size());
+    support::copy_bytes(message.size() <= half ? place : place - sizeof entry, message.data(),
+                        message.size());
     last |= message.size() <= half ? MLX5_INLINE_SCATTER_32 : MLX5_INLINE_SCATTER_64;
   }
   std::atomic_ref(entry.op_own).store(last, std::memory_order_release);

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "cm/peer/storage.hpp"
+#include "support/payload_copy.hpp"
 
 namespace verbsmith::detail {
 
@@ -31,7 +32,7 @@ class Inbox {
   [[nodiscard]] bool append(std::span<const std::byte> bytes) noexcept {
     if (!unfinished_ || bytes.size() > size_ - arrived_) return false;
     if (target_) {
-      std::ranges::copy(bytes, *target_ + arrived_);
+      support::copy_bytes(*target_ + arrived_, bytes.data(), bytes.size());
     } else if (!is_lost_) {
       unfinished_->insert(unfinished_->end(), bytes.begin(), bytes.end());
     }

@@ -2,6 +2,7 @@
 // a region: all else passes through a ring of slots, which is why a task can be cancelled at any time.
 #include "cm/peer/state.hpp"
 #include "support/format.hpp"
+#include "support/payload_copy.hpp"
 #include "verbs/region_access.hpp"
 
 namespace verbsmith::detail {
@@ -163,7 +164,7 @@ bool PeerState::post_part(Task& task) {
 
   const std::size_t start = staging_offset(first_slot_ + slots_used_ + skipped);
   const std::size_t copy = start + spacing - length;
-  if (!in_place) std::memcpy(&staging_.bytes()[copy], &task.buffer.bytes()[task.posted], length);
+  if (!in_place) support::copy_bytes(&staging_.bytes()[copy], &task.buffer.bytes()[task.posted], length);
   const unsigned credits = credits_to_return();
   wire::Header{wire::Kind::landed, static_cast<std::uint8_t>(credits)}.put(&staging_.bytes()[start]);
   const Slice header = staging_.slice(start, wire::Header::size);

@@ -1,6 +1,7 @@
 // The reads, writes and atomics of a connection. They are posted in chains, of which only the last request is
 // signaled.
 #include "cm/peer/state.hpp"
+#include "support/payload_copy.hpp"
 
 namespace verbsmith::detail {
 namespace {
@@ -98,7 +99,7 @@ void PeerState::post_chain(Task& task) {
       // A read's buffer was a MutableBuffer.
       const std::span bytes(const_cast<std::byte*>(buffer.bytes().data()) + piece.offset, length);
       if (writes) {
-        std::memcpy(&staging_.bytes()[start + staged], bytes.data(), length);
+        support::copy_bytes(&staging_.bytes()[start + staged], bytes.data(), length);
       } else {
         request.targets.push_back(bytes);
       }
@@ -139,7 +140,7 @@ void PeerState::complete(const Request& request) {
   const std::byte* answer = &staging_.bytes()[staging_offset(first_slot_)];
   if (task.is_atomic()) std::memcpy(&task.previous, answer, sizeof task.previous);
   for (const std::span<std::byte> target : request.targets) {
-    std::memcpy(target.data(), answer, target.size());
+    support::copy_bytes(target.data(), answer, target.size());
     answer += target.size();
   }
   if (request.last) conclude_transfer(request.task);

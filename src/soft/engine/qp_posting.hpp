@@ -90,7 +90,8 @@ inline SendRequest& Qp::store_send(const WorkRequest& request) noexcept {
   if (is_inline(request)) {
     slot.flags |= IBV_SEND_INLINE;
     for (const auto& entry : request.entries) {
-      if (entry.length != 0) copy_bytes(data, reinterpret_cast<const std::byte*>(entry.addr), entry.length);
+      if (entry.length != 0)
+        support::copy_bytes(data, reinterpret_cast<const std::byte*>(entry.addr), entry.length);
       data += entry.length;
     }
   } else {

@@ -10,8 +10,8 @@
 #include "soft/engine/memory_access.hpp"
 #include "soft/engine/path.hpp"
 #include "soft/os/user_memory.hpp"
-#include "soft/payload_copy.hpp"
 #include "soft/race_detector.hpp"
+#include "support/payload_copy.hpp"
 
 namespace verbsmith::soft {
 
@@ -24,7 +24,7 @@ inline bool copy_in(const Extent& to, Bytes from, RemotePayload* remote) noexcep
     return remote->copy(to.data, from);
   }
   const race_detector::Dma dma;
-  copy_bytes(to.data, from.data(), from.size());
+  support::copy_bytes(to.data, from.data(), from.size());
   return true;
 }
 
@@ -48,7 +48,7 @@ inline bool copy_out(const Extent& from, std::span<std::byte> to) noexcept {
     return from.mapping->read(from.data, to);
   }
   const race_detector::Dma dma;
-  copy_bytes(to.data(), from.data, to.size());
+  support::copy_bytes(to.data(), from.data, to.size());
   return true;
 }
 

@@ -15,6 +15,8 @@ constexpr unsigned ticks_before_slowing = 16;
 // In a stream, the next packet comes sooner than a sleep and a wake-up would take.
 constexpr unsigned packets_of_a_burst = 4;
 constexpr Time spin_time = 50 * microsecond;
+// Going back to the sockets stalls a stream until the next doorbell. Meanwhile the other thread serves them.
+constexpr Time longest_spin = 16 * millisecond;
 // If the helper has spun and no request came, the peer may share its CPU, and be unable to send while it
 // spins. It then does not spin after this many requests.
 constexpr unsigned requests_after_a_miss = 64;
@@ -163,8 +165,7 @@ bool Helper::expects_another_request() noexcept {
   return false;
 }
 
-// Spins while packets keep coming, but goes back to the sockets and timers once a tick. False if nothing
-// came.
+// Spins while packets keep coming. False if nothing came.
 bool Helper::spin() noexcept {
   const Time start = read_clock();
   Time last_work = start;
@@ -176,7 +177,9 @@ bool Helper::spin() noexcept {
     const unsigned more = fabric_.progress(Link::whole_ring);
     const Time now = read_clock();
     if (more != 0) last_work = now;
-    if (now - last_work > spin_time || now - start > millisecond) break;
+    if (now - last_work > spin_time || is_stopping() || now - start > longest_spin) break;
+    if (now >= next_forestalling_ && runtime_.engine().scheduler().is_ticking() && forestall_tick())
+      runtime_.run_timers();
   }
   return last_work != start;
 }

@@ -1,5 +1,4 @@
 // The requester's sending. What it does with ACKs, NAKs and timeouts is in requester_acks.cpp.
-#include "soft/engine/efa_network.hpp"
 #include "soft/engine/rc/requester_fast_path.hpp"
 
 namespace verbsmith::soft {
@@ -7,12 +6,6 @@ namespace {
 
 bool is_long_read(const SendRequest& request) noexcept {
   return request.opcode == IBV_WR_RDMA_READ && request.length >= min_single_copy;
-}
-
-// A limit of 0 serves as 1, as on NICs that keep its logarithm.
-unsigned most_responses(const Qp& qp) noexcept {
-  return efa_network::has(qp.port()) ? efa_network::reads_in_flight
-                                     : std::max<unsigned>(qp.attributes().max_rd_atomic, 1);
 }
 
 /// The payload of a request that has a response. It has an address even if it is empty.
@@ -74,7 +67,7 @@ bool Requester::may_begin(const SendRequest& request) const noexcept {
   if (request.has(IBV_SEND_FENCE) && responses_awaited_ != 0) return false;
   // A single-copy response is read late, and must not see what later requests do to the responder's memory.
   if (long_reads_ != 0 && request.opcode != IBV_WR_RDMA_READ) return false;
-  if (request.has_response() && responses_awaited_ >= most_responses(qp_)) return false;
+  if (request.has_response() && responses_awaited_ >= most_responses()) return false;
   return psn_distance(sends_.front().first_psn, next_psn_) +
              psn_count(request.length, qp_.attributes().path_mtu) <=
          psn_window;
@@ -178,7 +171,7 @@ bool Requester::send_packet(SendRequest& request) noexcept {
     path->commit(header, payload);
   }
   path_position_ = path->position();
-  if (reliable && has_outstanding()) start_ack_timer();
+  if (reliable) start_ack_timer();
   return true;
 }
 

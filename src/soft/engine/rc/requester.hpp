@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "soft/engine/efa_network.hpp"
 #include "soft/engine/queue_pair.hpp"
 
 namespace verbsmith::soft {
@@ -53,6 +54,12 @@ class Requester final : private Timer {
 
   [[nodiscard]] bool may_send() const noexcept { return rnr_ <= Rnr::probing; }
 
+  // A limit of 0 serves as 1, as on NICs that keep its logarithm.
+  [[nodiscard]] unsigned most_responses() const noexcept {
+    return efa_network::has(qp_.port()) ? efa_network::reads_in_flight
+                                        : std::max<unsigned>(qp_.attributes().max_rd_atomic, 1);
+  }
+
   [[nodiscard]] Header header_of(const SendRequest& request, std::uint32_t psn, std::uint32_t offset,
                                  std::uint32_t length) const noexcept {
     return {.type = request.info().packet,
@@ -87,13 +94,15 @@ class Requester final : private Timer {
   }
 
   [[nodiscard]] bool can_send_fast() const noexcept {
-    return has_fast_path_ && qp_.state() == IBV_QPS_RTS && sending_ == begun_ && responses_awaited_ == 0 &&
-           rnr_ == Rnr::none;
+    return has_fast_path_ && qp_.state() == IBV_QPS_RTS && sending_ == begun_ && rnr_ == Rnr::none;
   }
   template <typename AnyPath>
   bool send_one_fast(AnyPath& path) noexcept;
+  template <typename AnyPath>
+  bool send_read_fast(AnyPath& path, SendRequest& request) noexcept;
 
   [[nodiscard]] inline bool completes_fast(const Header& header) const noexcept;
+  [[gnu::noinline]] void receive_read_response(const Packet& packet) noexcept;
   [[gnu::noinline]] void receive_general(const Packet& packet) noexcept;
   [[gnu::noinline]] void send_in_packets() noexcept;
   [[nodiscard]] bool may_begin(const SendRequest& request) const noexcept;

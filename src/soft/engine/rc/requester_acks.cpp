@@ -18,13 +18,16 @@ constexpr Time stalled_peer_interval = 100 * millisecond;
 // The fast path takes the commonest ACK: that of the only request in the send queue, with nothing else to do.
 bool Requester::completes_fast(const Header& header) const noexcept {
   return header.type == PacketType::acknowledge && Syndrome{header.key} == Syndrome::ack &&
-         header.psn == next_psn_ && can_send_fast() && sending_ == sends_.posted() &&
-         sends_.completed() + 1 == sending_ && sends_.front().is_plain() && !qp_.counters().any() &&
-         !qp_.send_cq()->is_full();
+         header.psn == next_psn_ && can_send_fast() && responses_awaited_ == 0 &&
+         sending_ == sends_.posted() && sends_.completed() + 1 == sending_ && sends_.front().is_plain() &&
+         !qp_.counters().any() && !qp_.send_cq()->is_full();
 }
 
 void Requester::receive(const Packet& packet) noexcept {
-  if (!completes_fast(packet.header)) return receive_general(packet);
+  if (!completes_fast(packet.header)) {
+    return packet.header.type == PacketType::read_response ? receive_read_response(packet)
+                                                           : receive_general(packet);
+  }
   note_progress();
   const SendRequest& request = sends_.pop();
   if (!request.has(IBV_SEND_SIGNALED)) return;
@@ -34,6 +37,27 @@ void Requester::receive(const Packet& packet) noexcept {
                                    .byte_len = request.length,
                                    .qp_num = qp_.number()};
   cq.publish(false);
+}
+
+// The fast path takes the whole response to the oldest request, if that is a short read into one SGE.
+[[gnu::flatten]] void Requester::receive_read_response(const Packet& packet) noexcept {
+  const Header& header = packet.header;
+  if (!can_send_fast() || !has_outstanding()) return receive_general(packet);
+  SendRequest& request = sends_.front();
+  const bool is_whole = request.opcode == IBV_WR_RDMA_READ && request.status == IBV_WC_SUCCESS &&
+                        request.count == 1 && header.psn == request.first_psn &&
+                        (header.offset | response_offset_) == 0 && header.length == request.length &&
+                        packet.remote == nullptr && qp_.send_check() == nullptr;
+  const Extent to =
+      is_whole ? qp_.memory_access().local(request.entries().front(), IBV_ACCESS_LOCAL_WRITE) : Extent{};
+  if (!to || to.mapping != nullptr) return receive_general(packet);
+
+  copy_in(to, packet.payload, nullptr);
+  qp_.traffic().count_received(request.psn_count, header.length);
+  note_progress();
+  complete_front();
+  complete_unacknowledged();
+  if (sending_ != sends_.posted() && may_send()) qp_.queue_transmit();
 }
 
 void Requester::receive_general(const Packet& packet) noexcept {

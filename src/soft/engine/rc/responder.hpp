@@ -57,9 +57,12 @@ class Responder final : private ReceiveWaiter {
             .source = qp_.number()};
   }
 
+  [[nodiscard]] inline bool is_next(const Header& header) const noexcept;
   [[nodiscard]] inline bool is_whole_and_next(const Header& header) const noexcept;
+  inline void count_whole(const Header& header) noexcept;
   inline void acknowledge_fast(const Packet& packet) noexcept;
   [[gnu::noinline]] void receive_write(const Packet& packet) noexcept;
+  [[gnu::noinline]] void receive_read(const Packet& packet) noexcept;
   [[gnu::noinline]] void receive_other(const Packet& packet) noexcept;
   /// With `is_checked` it serves memory that a checker maps.
   template <bool is_checked>

@@ -1,16 +1,26 @@
-// The fast paths for the commonest packets: a whole send, in sequence, into a receive of one SGE, and a whole
-// write. They change nothing until they are sure to succeed, and leave every other case, and every error, to
-// the general path.
+// The fast paths for the commonest packets, in sequence: a whole send into a receive of one SGE, a whole
+// write, and a short read. They change nothing until they are sure to succeed, and leave every other case,
+// and every error, to the general path.
 #include "soft/engine/rc/responder.hpp"
 
 namespace verbsmith::soft {
 
-bool Responder::is_whole_and_next(const Header& header) const noexcept {
+bool Responder::is_next(const Header& header) const noexcept {
   if (!has_fast_path_ || header.psn != expected_psn_ || header.mtu != qp_.attributes().path_mtu ||
-      header.total != header.length || (header.offset | received_) != 0 || has_sent_nak_) [[unlikely]] {
+      (header.offset | received_) != 0 || has_sent_nak_) [[unlikely]] {
     return false;
   }
   return true;
+}
+
+bool Responder::is_whole_and_next(const Header& header) const noexcept {
+  return is_next(header) && header.total == header.length;
+}
+
+void Responder::count_whole(const Header& header) noexcept {
+  expected_psn_ = (expected_psn_ + psn_count(header.total, header.mtu)) & psn_mask;
+  qp_.traffic().count_received(psn_count(header.length, header.mtu), header.length);
+  has_receive_to_announce_ = false;
 }
 
 void Responder::acknowledge_fast(const Packet& packet) noexcept {
@@ -60,15 +70,12 @@ bool Responder::receive_fast(const Packet& packet) noexcept {
   } else if constexpr (is_checked) {
     if (!to.mapping->write(to.data, packet.payload, nullptr)) return false;
   } else {
-    copy_bytes(to.data, packet.payload.data(), length);
+    support::copy_bytes(to.data, packet.payload.data(), length);
   }
   const bool has_immediate = header.has(Header::with_immediate);
   const std::uint16_t ticket = is_checked ? queue.next_ticket() : 0;
   queue.drop_front();
-  const std::uint32_t packets = psn_count(length, header.mtu);
-  expected_psn_ = (expected_psn_ + packets) & psn_mask;
-  qp_.traffic().count_received(packets, length);
-  has_receive_to_announce_ = false;
+  count_whole(header);
   cq.prepare(queue.slots_in_use(), 1, ticket) = {.wr_id = receive.id,
                                                  .opcode = IBV_WC_RECV,
                                                  .byte_len = length,
@@ -93,12 +100,28 @@ bool Responder::receive_fast(const Packet& packet) noexcept {
   if (!to || to.mapping != nullptr) return receive_general(packet);
 
   write_in_order(to, packet.payload, nullptr);
-  const std::uint32_t packets = psn_count(length, header.mtu);
-  expected_psn_ = (expected_psn_ + packets) & psn_mask;
-  qp_.traffic().count_received(packets, length);
+  count_whole(header);
   qp_.engine().note_traffic();
-  has_receive_to_announce_ = false;
   acknowledge_fast(packet);
+}
+
+[[gnu::flatten]] void Responder::receive_read(const Packet& packet) noexcept {
+  const Header& header = packet.header;
+  const bool is_plain = is_next(header) && header.length == 0 && header.total != 0 &&
+                        header.total < max_fragment && !header.has(Header::with_immediate) &&
+                        allows(IBV_ACCESS_REMOTE_READ) && !reply_ && responses_.empty() &&
+                        responses_.make_room();
+  const Extent from = is_plain ? qp_.memory_access().remote(header.key, qp_.number(), IBV_ACCESS_REMOTE_READ,
+                                                            header.address, header.total)
+                               : Extent{};
+  Path* path = from && from.mapping == nullptr ? qp_.cached_path() : nullptr;
+  const Header response = responses_.header_of({.is_read = true, .psn = header.psn, .total = header.total});
+  if (path == nullptr || path->admit(qp_, response) != path) return receive_general(packet);
+
+  count_whole(header);
+  qp_.engine().note_traffic();
+  qp_.traffic().count_sent(psn_count(header.total, header.mtu), header.total);
+  path->commit(response, from.data);
 }
 
 [[gnu::flatten]] bool Responder::receive_checked(const Packet& packet) noexcept {
@@ -106,7 +129,8 @@ bool Responder::receive_fast(const Packet& packet) noexcept {
 }
 
 [[gnu::flatten]] void Responder::receive_other(const Packet& packet) noexcept {
-  if (!receive_fast<false>(packet)) receive_general(packet);
+  if (receive_fast<false>(packet)) return;
+  packet.header.type == PacketType::read ? receive_read(packet) : receive_general(packet);
 }
 
 }  // namespace verbsmith::soft

@@ -44,7 +44,8 @@ const std::byte* Responses::payload_of(const Response& response, Path& path, Hea
                                     response.address + response.offset, rest);
   if (!extent) return nullptr;
   const bool is_in_place = lies_in_place(extent, rest);
-  if (const std::uint32_t size = is_in_place ? path.single_copy_size(header, rest, rest) : 0) {
+  const bool may_stay = is_in_place && rest >= min_single_copy;
+  if (const std::uint32_t size = may_stay ? path.single_copy_size(header, rest, rest) : 0) {
     header.flags = Header::single_copy;
     header.length = size;
     return extent.data;
@@ -58,16 +59,7 @@ const std::byte* Responses::payload_of(const Response& response, Path& path, Hea
 std::optional<std::uint32_t> Responses::transmit() noexcept {
   while (!empty()) {
     Response& response = queue_[sent_ % capacity];
-    Header header{.type = response.is_read ? PacketType::read_response : PacketType::atomic_response,
-                  .service = service_,
-                  .destination = qp_.attributes().dest_qp_num,
-                  .psn = response.psn,
-                  .length = std::min(response.total - response.offset, max_fragment),
-                  .total = response.total,
-                  .offset = response.offset,
-                  .immediate = qp_.attributes().max_dest_rd_atomic,
-                  .address = response.is_read ? 0 : response.address,
-                  .source = qp_.number()};
+    Header header = header_of(response);
     Path* path = qp_.path().admit(qp_, header);
     if (path == nullptr) break;
 

@@ -7,6 +7,17 @@ namespace verbsmith::soft {
 
 class Responses {
  public:
+  struct Response {
+    bool is_read;
+    bool is_repeat;
+    std::uint32_t psn;      ///< of the next packet
+    std::uint64_t address;  ///< or the atomic's result
+    std::uint32_t key;
+    std::uint32_t protection;
+    std::uint32_t offset;
+    std::uint32_t total;
+  };
+
   Responses(Qp& qp, Service service) noexcept : qp_(qp), service_(service) {}
 
   [[nodiscard]] bool empty() const noexcept { return sent_ == added_; }
@@ -33,22 +44,25 @@ class Responses {
   void drop_from(std::uint32_t psn) noexcept;
   void clear() noexcept { sent_ = added_; }
 
+  /// That of a response's next packet.
+  [[nodiscard]] Header header_of(const Response& response) const noexcept {
+    return {.type = response.is_read ? PacketType::read_response : PacketType::atomic_response,
+            .service = service_,
+            .destination = qp_.attributes().dest_qp_num,
+            .psn = response.psn,
+            .length = std::min(response.total - response.offset, max_fragment),
+            .total = response.total,
+            .offset = response.offset,
+            .immediate = qp_.attributes().max_dest_rd_atomic,
+            .address = response.is_read ? 0 : response.address,
+            .source = qp_.number()};
+  }
+
   /// Sends until the path is full. If a read's memory has gone, drops the rest and returns its PSN.
   std::optional<std::uint32_t> transmit() noexcept;
 
  private:
   static constexpr std::uint32_t capacity = 16;
-
-  struct Response {
-    bool is_read;
-    bool is_repeat;
-    std::uint32_t psn;      ///< of the next packet
-    std::uint64_t address;  ///< or the atomic's result
-    std::uint32_t key;
-    std::uint32_t protection;
-    std::uint32_t offset;
-    std::uint32_t total;
-  };
 
   struct Atomic {
     std::uint32_t psn;

@@ -54,9 +54,9 @@ void Link::store_long(std::byte* place, Bytes payload) noexcept {
   if (payload.data() == place) {
     // The caller has put it there.
   } else if (stores_.is_non_temporal()) {
-    copy_non_temporally(place, payload.data(), payload.size());
+    support::copy_non_temporally(place, payload.data(), payload.size());
   } else {
-    copy_long(place, payload.data(), payload.size());
+    support::copy_long(place, payload.data(), payload.size());
   }
   // The first lap would time the page faults.
   if (writer_.has_all_pages()) stores_.count(payload.size(), stores_.is_timed() ? read_clock() - start : 0);

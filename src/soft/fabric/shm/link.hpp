@@ -17,8 +17,8 @@
 #include "soft/os/clock.hpp"
 #include "soft/os/cpu.hpp"
 #include "soft/os/descriptor.hpp"
-#include "soft/payload_copy.hpp"
 #include "soft/time.hpp"
+#include "support/payload_copy.hpp"
 
 namespace verbsmith::soft {
 
@@ -81,7 +81,7 @@ class Link {
   void store(Bytes payload) noexcept {
     std::byte* const place = writer_.payload(payload.size());
     if (payload.size() >= StoreChoice::shortest) return store_long(place, payload);
-    if (payload.data() != place) copy_bytes(place, payload.data(), payload.size());
+    if (payload.data() != place) support::copy_bytes(place, payload.data(), payload.size());
   }
 
   void commit(const Header& header) noexcept {
@@ -162,6 +162,7 @@ class Link {
         continue;
       }
       if (spent != 0) reader_.prefetch(4);
+      if (RingMemory::is_bulk(header.total)) reader_.prefetch_next_payload(header.length);
       deliver_piggybacked_ack(header, handle);
       handle(Packet{header, reader_.payload(header.length), nullptr, spent == 0});
       reader_.advance(header.length);

@@ -8,6 +8,7 @@
 #include <bit>
 
 #include "soft/wire/packet.hpp"
+#include "support/payload_copy.hpp"
 
 namespace verbsmith::soft {
 
@@ -226,6 +227,21 @@ class RingReader {
   /// Starts to fetch a later slot. Only for a reader that is behind: else it takes the line from the writer.
   void prefetch(std::uint32_t ahead) const noexcept {
     __builtin_prefetch(&memory_.slots[(slots_read_ + ahead) % RingMemory::slot_count]);
+  }
+
+  /// Starts to fetch what the packet after this one will copy, if it has come: payloads of a few lines end
+  /// before the processor has noticed them. This one has `length` bytes.
+  void prefetch_next_payload(std::uint32_t length) const noexcept {
+    const auto& slot = memory_.slots[(slots_read_ + 1) % RingMemory::slot_count];
+    if (slot.stamp.load(std::memory_order_acquire) != slots_read_ + 2) return;
+    const Header header = slot.header;
+    if (header.type == PacketType::read || header.type == PacketType::write)
+      support::prefetch_payload(header.address + header.offset, header.total - header.offset);
+    if (!RingMemory::is_bulk(header.length) || header.length > max_fragment) return;
+    const std::uint32_t position =
+        RingMemory::is_bulk(length) ? RingMemory::bulk_end(bulk_read_, length) : bulk_read_;
+    support::prefetch_payload(reinterpret_cast<std::uintptr_t>(memory_.payload(0, position, header.length)),
+                              header.length);
   }
 
   void refuse_single_copy() noexcept { memory_.refuses_single_copy.store(1, std::memory_order_relaxed); }

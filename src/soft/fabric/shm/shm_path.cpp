@@ -19,7 +19,7 @@ struct FastLink {
   void flush() const noexcept { link.flush(); }
 
   void commit(const Header& header, const std::byte* payload) const noexcept {
-    copy_bytes(link.payload(header.length), payload, header.length);
+    support::copy_bytes(link.payload(header.length), payload, header.length);
     link.commit(header);
     if (is_one_sided(header)) link.expect_no_poll();
   }

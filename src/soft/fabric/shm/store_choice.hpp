@@ -18,7 +18,9 @@ class StoreChoice {
   [[nodiscard]] bool is_non_temporal() const noexcept {
     // They must gain much, since the reader then has to fetch from memory.
     const bool are_favoured = non_temporal_ != 0 && non_temporal_ + non_temporal_ / 2 < ordinary_;
-    return are_favoured != (payloads_ % payloads_a_trial == 0);
+    if (are_favoured) return payloads_ % payloads_a_trial != 0;
+    // Their cost does not depend on where the cores are, so once known it seldom needs another trial.
+    return payloads_ % (payloads_ < rare_trials ? payloads_a_trial : rare_trials) == 0;
   }
 
   /// `duration` is ignored unless the payload `is_timed`.
@@ -30,6 +32,7 @@ class StoreChoice {
  private:
   static constexpr unsigned payloads_a_sample = 7;
   static constexpr unsigned payloads_a_trial = 9 * payloads_a_sample;
+  static constexpr unsigned rare_trials = 16 * payloads_a_trial;
 
   Time ordinary_ = 0;
   Time non_temporal_ = 0;

@@ -1,15 +1,13 @@
-#include "soft/payload_copy.hpp"
+#include "support/payload_copy.hpp"
 
 #if defined(__x86_64__)
 #include <emmintrin.h>
 #endif
 
-namespace verbsmith::soft {
+namespace verbsmith::support {
 
 #if defined(__x86_64__)
 namespace {
-
-constexpr std::size_t cache_line = 64;
 
 [[gnu::target("avx2")]] inline void copy_line(std::byte* to, const std::byte* from) noexcept {
   using Half [[gnu::vector_size(cache_line / 2), gnu::aligned(1), gnu::may_alias]] = char;
@@ -61,4 +59,4 @@ void copy_non_temporally(std::byte* to, const std::byte* from, std::size_t lengt
   std::memcpy(to, from, length);
 }
 
-}  // namespace verbsmith::soft
+}  // namespace verbsmith::support

@@ -1,11 +1,14 @@
 // The loops that copy payloads, where the C library's are not the fastest.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 
-namespace verbsmith::soft {
+namespace verbsmith::support {
+
+inline constexpr std::size_t cache_line = 64;
 
 /// Below this, the C library is as fast as `copy_long`.
 inline constexpr std::size_t long_payload = 2048;
@@ -15,6 +18,13 @@ void copy_long(std::byte* to, const std::byte* from, std::size_t length) noexcep
 
 /// As memcpy to the start of a cache line, but past the caches where the processor can do that.
 void copy_non_temporally(std::byte* to, const std::byte* from, std::size_t length) noexcept;
+
+/// Starts to fetch the first lines of a payload that is about to be copied, from or to. It is only a hint, so
+/// any address will do.
+inline void prefetch_payload(std::uint64_t address, std::size_t length) noexcept {
+  for (std::size_t offset = 0; offset < std::min(length, long_payload); offset += cache_line)
+    __builtin_prefetch(reinterpret_cast<const void*>(address + offset));
+}
 
 /// As memmove, but with no call for one or two words.
 inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t length) noexcept {
@@ -32,4 +42,4 @@ inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t length)
   std::memcpy(to + length - word, &last, word);
 }
 
-}  // namespace verbsmith::soft
+}  // namespace verbsmith::support
