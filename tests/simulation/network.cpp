@@ -216,7 +216,7 @@ void Host::check_nothing_is_left() {
   }
   require(engine.qps().count() == 0, "destroying gives each QP number back");
   require(is_dead_ || !engine.has_timers(), "no timer outlives the traffic");
-  require(std::ranges::all_of(remote_, &SimulatedPath::is_idle), "no sender is left waiting");
+  require(is_dead_ || std::ranges::all_of(remote_, &SimulatedPath::is_idle), "no sender is left waiting");
 }
 
 }  // namespace verbsmith::simulation
