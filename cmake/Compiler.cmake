@@ -15,6 +15,9 @@ target_compile_options(verbsmith_settings INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition
   $<$<BOOL:${VERBSMITH_WERROR}>:-Werror>)
 
+# No data path runs through these folders, so their batches are optimised only lightly, which takes half the time.
+set(verbsmith_cold_folders src_card_mlx5_devx src_print src_soft_profile)
+
 # verbsmith_unity_build(TARGET) compiles the sources of each folder in a few batches: parsing the same headers and
 # instantiating the same templates is most of a file's cost. So a folder's file-local names must differ.
 # Batches end with their folder, so that a program links only the parts of the library that it uses.
@@ -44,6 +47,12 @@ function(verbsmith_unity_build target)
       math(EXPR batch "${position} * ${batches} / ${count}")
       math(EXPR position "${position} + 1")
       set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${folder}_${batch})
+      # On the sources themselves, an option would take them out of their batch.
+      if(folder IN_LIST verbsmith_cold_folders)
+        set_source_files_properties(
+          "${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles/${target}.dir/Unity/unity_${folder}_${batch}_cxx.cxx"
+          PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Og>)
+      endif()
     endforeach()
   endforeach()
 endfunction()

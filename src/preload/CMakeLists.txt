@@ -37,6 +37,7 @@ endfunction()
 file(GLOB shared_sources CONFIGURE_DEPENDS *.cpp)
 add_library(verbsmith_preload_shared OBJECT ${shared_sources})
 target_link_libraries(verbsmith_preload_shared PRIVATE verbsmith_settings)
+verbsmith_unity_build(verbsmith_preload_shared)
 set_target_properties(verbsmith_preload_shared PROPERTIES INTERPROCEDURAL_OPTIMIZATION OFF)
 
 # verbsmith_preload_set(KIND TARGET FILE PREFIX SONAME...) makes the library of the folder KIND, and the empty
@@ -44,6 +45,7 @@ set_target_properties(verbsmith_preload_shared PROPERTIES INTERPROCEDURAL_OPTIMI
 function(verbsmith_preload_set kind target file prefix)
   file(GLOB sources CONFIGURE_DEPENDS ${kind}/*.cpp)
   verbsmith_preloaded_library(${kind} ${target} ${file} ${file} ${sources})
+  verbsmith_unity_build(${target})
   target_link_libraries(${target} PRIVATE
     verbsmith_preload_shared verbsmith_settings verbsmith_soft verbsmith_rules verbsmith_schema verbsmith_support
     Threads::Threads ${CMAKE_DL_LIBS})

@@ -13,16 +13,18 @@ struct Hex {
   std::uint64_t value;
 };
 
+/// Nothing here is hot, and inlining it for every member would triple the time to compile.
 class FieldList {
  public:
   template <typename Value>
-  FieldList& add(const std::string& name, const Value& value) {
+  [[gnu::noinline]] FieldList& add(std::string_view name, const Value& value) {
     if constexpr (HasFields<Value>) {
-      for (Field& field : fields(value)) list_.push_back({name + "." + field.name, std::move(field.value)});
+      for (Field& field : fields(value))
+        append(support::format("{}.{}", name, field.name), std::move(field.value));
     } else if constexpr (std::same_as<Value, Hex>) {
-      list_.push_back({name, support::format("{:#x}", value.value)});
+      append(name, support::format("{:#x}", value.value));
     } else if constexpr (std::convertible_to<Value, std::string_view>) {
-      list_.push_back({name, support::printable(value)});
+      append(name, support::printable(value));
     } else if constexpr (std::is_pointer_v<Value>) {
       return add(name, Hex{reinterpret_cast<std::uintptr_t>(value)});
     } else if constexpr (std::is_enum_v<Value> && !DescribedEnum<Value>) {
@@ -31,28 +33,29 @@ class FieldList {
       for (std::size_t index = 0; index < std::size(value); ++index)
         add(support::format("{}[{}]", name, index), value[index]);
     } else if constexpr (std::same_as<Value, bool>) {
-      list_.push_back({name, value ? "true" : "false"});
+      append(name, value ? "true" : "false");
     } else if constexpr (std::integral<Value>) {
-      list_.push_back({name, std::to_string(value)});
+      append(name, std::to_string(value));
     } else {
-      list_.push_back({name, to_string(value)});
+      append(name, to_string(value));
     }
     return *this;
   }
 
   template <typename Value>
-  FieldList& add(const std::string& name, const std::optional<Value>& value) {
+  FieldList& add(std::string_view name, const std::optional<Value>& value) {
     return value ? add(name, *value) : *this;
   }
 
   template <typename Value>
-  FieldList& add_pointee(const std::string& name, const Value* value) {
+  FieldList& add_pointee(std::string_view name, const Value* value) {
     return value != nullptr ? add(name, *value) : add(name, "none");
   }
 
   template <typename Value>
-  FieldList& add(const std::string& name, const std::pair<Value, Value>& values) {
-    return add(name + ".first", values.first).add(name + ".second", values.second);
+  FieldList& add(std::string_view name, const std::pair<Value, Value>& values) {
+    return add(support::format("{}.first", name), values.first)
+        .add(support::format("{}.second", name), values.second);
   }
 
   template <typename Request>
@@ -73,6 +76,10 @@ class FieldList {
   operator Fields() { return std::move(list_); }
 
  private:
+  [[gnu::noinline]] void append(std::string_view name, std::string value) {
+    list_.push_back({std::string(name), std::move(value)});
+  }
+
   Fields list_;
 };
 

@@ -22,16 +22,22 @@ constexpr Member::Kind kind_of() {
   return std::is_scalar_v<T> ? Member::Kind::unsigned_integer : Member::Kind::bytes;
 }
 
-std::vector<Layout> list_layouts() {
+// Inlined for each of several hundred members, this would take the compiler seconds.
+[[gnu::noinline]] void add_member(Layout& layout, const char* path, std::uint32_t offset, std::uint32_t size,
+                                  Member::Kind kind) {
+  layout.members.push_back({path, offset, size, kind});
+}
+
+[[gnu::cold]] std::vector<Layout> list_layouts() {
   std::vector<Layout> layouts;
 #define VERBSMITH_LAYOUT(type) layouts.push_back({#type, &typeid(::type), sizeof(::type), {}});
   // A member that these headers lack is left out: the class then says whether it can do without.
-#define VERBSMITH_MEMBER(type, path)                                                               \
-  [&]<typename T>(T* value) {                                                                      \
-    if constexpr (requires { value->path; }) {                                                     \
-      using Type = decltype(value->path);                                                          \
-      layouts.back().members.push_back({#path, offsetof(T, path), sizeof(Type), kind_of<Type>()}); \
-    }                                                                                              \
+#define VERBSMITH_MEMBER(type, path)                                                       \
+  [&]<typename T>(T* value) {                                                              \
+    if constexpr (requires { value->path; }) {                                             \
+      using Type = decltype(value->path);                                                  \
+      add_member(layouts.back(), #path, offsetof(T, path), sizeof(Type), kind_of<Type>()); \
+    }                                                                                      \
   }(static_cast<::type*>(nullptr));
 #include "layouts.inc"  // NOLINT(bugprone-sizeof-expression)
   return layouts;
