@@ -10,8 +10,8 @@ from pathlib import Path
 
 from harness import PROGRAMS, TIME_LIMIT, Target, comparison, install, interleave, run, summary, table
 from meters import free_port
+from part import KIB, MIB, Bench
 
-KIB, MIB = 1 << 10, 1 << 20
 SIDES = Path(__file__).with_name("bulk_sides.py")
 PEERS = {"nixl": "nixl-cu12==1.5.2", "mooncake": "mooncake-transfer-engine-non-cuda==0.3.13.post1"}
 #: Or UCX would take shared memory, and Mooncake TCP.
@@ -29,8 +29,8 @@ def in_cpp(*arguments: object, launcher: Sequence[object] = ()) -> float:
     return float(run(*launcher, PROGRAMS / "bench-bulk", *arguments).stdout)
 
 
-def blocks(rounds: int, cpus: Sequence[int]) -> str:
-    on_both = ["taskset", "-c", ",".join(map(str, cpus))]
+def blocks(bench: Bench) -> str:
+    on_both = ["taskset", "-c", ",".join(map(str, bench.meters.cpus))]
 
     def python(kind: str, size: int) -> list[float]:
         launcher: list[object] = [*on_both]
@@ -46,26 +46,29 @@ def blocks(rounds: int, cpus: Sequence[int]) -> str:
     ratios = [["2,048 blocks", "The faster's time / ours", "Target", "Ours / raw verbs", "Target"]]
     for size in TRANSFERS:
         kinds = (partial(python, kind, size) for kind in ("verbsmith", *PEERS))
-        runs = interleave(rounds, *kinds, partial(raw, size))
+        runs = bench.interleave_steady(2 * bench.rounds, partial(raw, size), *kinds)
         for index, call in enumerate(("write_many", "read_many")):
             title = f"`{call}`, {size // KIB} KiB each"
-            ours, nixl, mooncake, verbs = columns = [[pair[index] / 1e3 for pair in each] for each in runs]
+            verbs, ours, nixl, mooncake = [[pair[index] / 1e3 for pair in each] for each in runs]
             faster = [min(both) for both in zip(nixl, mooncake, strict=True)]
             lead = comparison(title, faster, ours, Target(at_least=1.5 if size == KIB else 1))
             cost = comparison(title, ours, verbs, Target(at_most=None if size == KIB else 1.15))
-            times.append([title, *map(summary, columns)])
+            times.append([title, *map(summary, (ours, nixl, mooncake, verbs))])
             ratios.append([title, *lead[-2:], *cost[-2:]])
     return f"{table(*times)}\n{table(*ratios)}"
 
 
-def beside_tcp(rounds: int, cpus: Sequence[int]) -> str:
+def beside_tcp(bench: Bench) -> str:
     def python(*arguments: object) -> float:
-        return in_python(*arguments, *cpus)[0]
+        return in_python(*arguments, *bench.meters.cpus)[0]
 
-    tcp, *streams = interleave(
-        rounds, *(partial(python, "stream", kind, MIB, 500) for kind in ("tcp", "recv", "recv_into"))
+    tcp, *streams = bench.interleave_steady(
+        3 * bench.rounds,
+        *(partial(python, "stream", kind, MIB, 500) for kind in ("tcp", "recv", "recv_into")),
     )
-    echoes = interleave(rounds, *(partial(python, "echo", kind, 64, 5000) for kind in ("tcp", "verbsmith")))
+    echoes = interleave(
+        bench.rounds, *(partial(python, "echo", kind, 64, 5000) for kind in ("tcp", "verbsmith"))
+    )
     return table(
         ["Python, µs", "Loopback TCP", "Ours", "TCP's time / ours", "Target"],
         *(
@@ -111,5 +114,5 @@ def round_trips(rounds: int, cpus: Sequence[int]) -> str:
     )
 
 
-def compare(rounds: int, cpus: Sequence[int]) -> str:
-    return "\n".join((blocks(rounds, cpus), beside_tcp(rounds, cpus), round_trips(rounds, cpus)))
+def bulk(bench: Bench) -> str:
+    return "\n".join((blocks(bench), beside_tcp(bench), round_trips(bench.rounds, bench.meters.cpus)))

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import build_time
-import bulk as bulk_transfers
 import soft_device
+from bulk import bulk
 from cards import cards
 from harness import DETAILS, ROOT, rounded, run
 from meters import Meters
@@ -24,10 +24,6 @@ def cost(_: Bench) -> str:
 
 def python(_: Bench) -> str:
     return run(sys.executable, ROOT / "bench/python.py").stdout
-
-
-def bulk(bench: Bench) -> str:
-    return bulk_transfers.compare(bench.rounds, bench.meters.cpus)
 
 
 def build(bench: Bench) -> str:

@@ -12,6 +12,8 @@ from pathlib import Path
 
 from harness import PROGRAMS, TIME_LIMIT, run
 
+#: Two CPUs count as near if a cache line passes between them in fewer microseconds.
+NEAR = 0.1
 ON_CARD = (PROGRAMS / "verbsmith", "run", "--card", "mlx5", "--")
 
 
@@ -60,6 +62,9 @@ class Meters:
 
     def machine(self, test: str, size: int, count: int) -> float:
         return float(run(PROGRAMS / "bench-machine", test, size, count, *self.cpus).stdout)
+
+    def are_cpus_near(self) -> bool:
+        return self.machine("line", 0, 30) < NEAR
 
     def threads(self, place: str, threads: int, count: int) -> float:
         cpus = ",".join(map(str, self.cpus))

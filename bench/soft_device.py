@@ -18,17 +18,13 @@ SIZES = {
     256 * KIB: "256 KiB",
     2 * MIB: "2 MiB",
 }
-#: Two CPUs count as near if a cache line passes between them in fewer microseconds.
-NEAR = 0.1
-
 
 Placed = list[tuple[bool | None, float]]
 """Each round's result, and whether the CPUs were near each other; None if the host moved them meanwhile."""
 
 
 def interleave_placed(bench: Bench, rounds: int, *measurements: Callable[[], float]) -> list[Placed]:
-    def is_near() -> bool:
-        return bench.meters.machine("line", 0, 30) < NEAR
+    is_near = bench.meters.are_cpus_near
 
     def placed(measure: Callable[[], float]) -> tuple[bool | None, float]:
         before, result = is_near(), measure()
@@ -144,7 +140,7 @@ def threads(bench: Bench) -> str:
         ("remote", "To another process", 400_000, 1),
         ("stream", "A stream to another process", 3_000_000, 1),
     ):
-        times = interleave(
+        times = bench.interleave_steady(
             3 * bench.rounds,
             *(partial(bench.meters.threads, place, each, 2 * count // each) for each in (2, 1)),
         )

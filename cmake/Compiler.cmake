@@ -22,7 +22,7 @@ set(verbsmith_cold_folders src_card_mlx5_devx src_print src_soft_profile)
 # instantiating the same templates is most of a file's cost. So a folder's file-local names must differ.
 # Batches end with their folder, so that a program links only the parts of the library that it uses.
 function(verbsmith_unity_build target)
-  set(largest_batch 14)  # so that an edit rebuilds little, and every core has work
+  set(largest_batch 20)  # so that an edit rebuilds little, and every core has work
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${VERBSMITH_UNITY_BUILD} UNITY_BUILD_MODE GROUP)
   if(VERBSMITH_UNITY_BUILD)
     # GCC rations inlining in units of more than 10,000 instructions, which would slow the data path.

@@ -10,7 +10,6 @@
 #include "verbsmith/completion.hpp"
 #include "verbsmith/completion_channel.hpp"
 #include "verbsmith/poll_state.hpp"
-#include "verbsmith/shortcut.hpp"
 
 namespace verbsmith {
 
