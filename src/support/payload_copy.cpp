@@ -16,15 +16,14 @@ namespace {
   asm volatile("");  // or the compiler would turn the loops around this back into memcpy
 }
 
-// The processor's own prefetcher stops at each page. Nothing beyond the payload is fetched, since the other
-// side of a ring may be at work there.
+// Loads run ahead by themselves, but stores wait for their lines in turn. Nothing beyond the payload is
+// fetched, since the other side of a ring may be at work there.
 [[gnu::target("avx2")]] void copy_prefetching(std::byte* to, const std::byte* from,
                                               std::size_t length) noexcept {
   constexpr std::size_t ahead = 2048;
   copy_line(to, from);
   std::size_t done = cache_line - reinterpret_cast<std::uintptr_t>(to) % cache_line;
   for (; done + ahead < length; done += cache_line) {
-    __builtin_prefetch(from + done + ahead);
     __builtin_prefetch(to + done + ahead);
     copy_line(to + done, from + done);
   }

@@ -19,6 +19,13 @@ TEST(PollingPolicy, ASilentTickStartsTheCountOfPollsAgain) {
   EXPECT_EQ(polls_until_polling(policy), 16);
 }
 
+TEST(PollingPolicy, FewerPollsDoIfTheyReadMuch) {
+  PollingPolicy policy;
+  int polls = 1;
+  for (; !policy.begins_polling(); ++polls) policy.count_busy_poll(16);
+  EXPECT_EQ(polls, 4);
+}
+
 TEST(PollingPolicy, APollerLooksAtTheClockAfterSoManyPollsOrPackets) {
   PollingPolicy policy;
   const auto polls_until_look = [&](unsigned packets_each) {

@@ -47,7 +47,8 @@ void Helper::retire() noexcept {
 }
 
 bool Helper::serve(std::span<const int> readable, bool timer_expired) noexcept {
-  const bool left_to_poller = timer_expired && !is_stopping() && leave_tick_to_poller();
+  const auto leaves_tick = [&] { return timer_expired && !is_stopping() && leave_tick_to_poller(); };
+  bool left_to_poller = leaves_tick();
   if (readable.empty() && !is_stopping() && !runtime_.management().is_snapshot_due() &&
       (left_to_poller || skip_idle_tick()))
     return true;
@@ -56,8 +57,10 @@ bool Helper::serve(std::span<const int> readable, bool timer_expired) noexcept {
   Descriptor request;
   {
     const LockGuard guard;
-    if (guard.is_nested() || retired_ || !serve_engine(readable, timer_expired && !left_to_poller))
-      return false;
+    if (guard.is_nested() || retired_) return false;
+    // The poller may have been in one long poll all this tick.
+    left_to_poller = left_to_poller || leaves_tick();
+    if (!serve_engine(readable, timer_expired && !left_to_poller)) return false;
     if (left_to_poller) runtime_.management().update_snapshot();
     control = runtime_.control_plane();
     if (!is_answering_) request = fabric_.take_request();

@@ -54,9 +54,13 @@ class PollingPolicy {
     return is_polling_ = ++polls_ >= polls_to_begin;
   }
 
+  void note_poll() noexcept {
+    if (is_polling_) has_polled_.store(true, std::memory_order_relaxed);
+  }
+
   /// For a poll for which `count_poll` was true. True if it is time to look at the clock and the timers.
   bool keep_polling() noexcept {
-    if (is_polling_) has_polled_.store(true, std::memory_order_relaxed);
+    note_poll();
     if (--work_until_look_ > 0 && !are_timers_due()) [[likely]] {
       return false;
     }
@@ -71,6 +75,8 @@ class PollingPolicy {
 
   void count_busy_poll(unsigned packets) noexcept {
     idle_polls_ = 0;
+    // Polls that copy much are too slow to add up within a tick.
+    polls_ += packets / packets_like_a_poll;
     work_until_look_ -= static_cast<int>(packets);
   }
   /// True if it is time to check on the peers.
@@ -167,6 +173,7 @@ class PollingPolicy {
  private:
   /// An application that polls a few times and then sleeps must not count as polling.
   static constexpr unsigned polls_to_begin = 16;
+  static constexpr unsigned packets_like_a_poll = 4;
   /// With a CQ armed it may sleep with no further call, which only a tick would notice. So it must first have
   /// polled for as long as a tick takes.
   static constexpr unsigned polls_to_begin_while_armed = 1 << 15;

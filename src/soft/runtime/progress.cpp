@@ -44,8 +44,10 @@ void Runtime::poll_links(bool has_completions) noexcept {
 bool Runtime::attend_to_timers() noexcept {
   const bool are_due =
       policy_.are_timers_due() || (policy_.is_polling() && helper_ && helper_->forestall_tick());
-  if (are_due) run_timers(ShmFabric::Caller::poller);
-  return are_due;
+  if (!are_due) return false;
+  run_timers(ShmFabric::Caller::poller);
+  policy_.note_poll();
+  return true;
 }
 
 // On a NIC, connections outlive `closefrom`, since the queues stay mapped.

@@ -17,9 +17,10 @@ constexpr Time cost_of(std::uint32_t length, Time duration) noexcept {
 }
 
 /// Follows the median of many samples, so that a dropped packet or a preempted side does not decide alone.
+/// Far above them it falls faster, since it may have begun with a page fault, or with the cores far apart.
 constexpr void step_towards(Time& cost, Time sample) noexcept {
   const Time step = cost / 16 + 1;
-  cost = cost == 0 ? sample : std::clamp(sample, cost - step, cost + step);
+  cost = cost == 0 ? sample : std::clamp(sample, cost - (sample < cost / 2 ? cost / 4 : step), cost + step);
 }
 
 /// The reader's side: what each way has cost of late.

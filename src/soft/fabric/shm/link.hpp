@@ -149,12 +149,15 @@ class Link {
   static constexpr unsigned whole_ring =
       RingMemory::slot_count + RingMemory::fragment_count * single_copy_weight;
 
-  /// Hands arrived packets to `handle` until `budget` is spent, and returns what it spent.
+  /// Hands arrived packets to `handle` until `budget` is spent, and returns what it spent. It also stops
+  /// after a ring's worth of payloads, or a writer that keeps up would hold the caller for milliseconds.
   template <typename Handle>
   unsigned read(unsigned budget, Handle&& handle) noexcept {
     unsigned spent = 0;
     fragments_in_a_row_ = 0;
-    for (; spent < budget && reader_.has_packet(); ++spent) {
+    const std::uint32_t start = reader_.bulk_position();
+    for (; spent < budget && reader_.has_packet() && reader_.bulk_position() - start <= RingMemory::bulk_size;
+         ++spent) {
       const Header header = reader_.header();
       if (header.length >= max_fragment || header.has(Header::single_copy)) [[unlikely]] {
         if (!read_long(header, handle)) break;

@@ -212,6 +212,7 @@ class RingReader {
     return next().stamp.load(std::memory_order_acquire) == slots_read_ + 1;
   }
 
+  [[nodiscard]] std::uint32_t bulk_position() const noexcept { return bulk_read_; }
   [[nodiscard]] Header header() const noexcept { return next().header; }
   [[nodiscard]] std::uint32_t piggybacked_ack() const noexcept { return next().piggybacked_ack; }
 
