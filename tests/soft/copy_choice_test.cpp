@@ -39,6 +39,14 @@ TEST(CopyCosts, AreNotSwayedByOnePreemptedCopy) {
   EXPECT_FALSE(costs.favours_single_copy());
 }
 
+TEST(CopyCosts, SoonForgetAFirstCopyThatWasPreempted) {
+  CopyCosts costs;
+  costs.add(true, 8 * max_fragment, 8 * Time{3000});
+  add_fragments(costs, 1, millisecond);
+  add_fragments(costs, 21, 1300);
+  EXPECT_FALSE(costs.favours_single_copy());
+}
+
 TEST(CopyTrials, RecurAndTakeUnderAHundredthOfTheBytes) {
   constexpr int fragments = 32 * 1024;
   CopyTrials trials;

@@ -8,6 +8,7 @@
 #include "card/uverbs/session.hpp"
 #include "soft/engine/qp_posting.hpp"
 #include "soft/log.hpp"
+#include "soft/runtime/runtime.hpp"
 
 namespace verbsmith::card::mlx5 {
 namespace {
@@ -184,6 +185,7 @@ bool QueuePair::take_sends() noexcept {
   }
   if (entry.length == 0 || end != size) return false;
 
+  soft::Runtime::get().fabric().prefetch_reply_slot();
   const auto remote = is_write ? load<mlx5_wqe_raddr_seg>(block + sizeof control) : mlx5_wqe_raddr_seg{};
   target.enqueue_send(
       {.id = EntryId{fetched_++, static_cast<std::uint8_t>(opcode), true, target.user_index()}.packed(),

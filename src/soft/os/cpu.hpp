@@ -10,6 +10,16 @@ inline constexpr bool keeps_stores_in_order = true;
 inline constexpr bool keeps_stores_in_order = false;
 #endif
 
+/// Starts to take a cache line from the other cores.
+inline void prefetch_for_writing(const void* address) noexcept {
+#if defined(__x86_64__)
+  // Without -mprfchw the builtin prefetches for reading, which leaves a shared line as it is.
+  asm volatile("prefetchw (%0)" : : "r"(address));
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
 /// Each pause takes about 20 ns.
 inline void spin_pause(unsigned pauses = 1) noexcept {
   for (; pauses != 0; --pauses) {

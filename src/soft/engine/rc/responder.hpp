@@ -59,7 +59,7 @@ class Responder final : private ReceiveWaiter {
 
   [[nodiscard]] inline bool is_next(const Header& header) const noexcept;
   [[nodiscard]] inline bool is_whole_and_next(const Header& header) const noexcept;
-  inline void count_whole(const Header& header) noexcept;
+  inline void count_whole(std::uint32_t psns, std::uint32_t packets, std::uint32_t bytes) noexcept;
   inline void acknowledge_fast(const Packet& packet) noexcept;
   [[gnu::noinline]] void receive_write(const Packet& packet) noexcept;
   [[gnu::noinline]] void receive_read(const Packet& packet) noexcept;

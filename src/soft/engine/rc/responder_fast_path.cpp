@@ -17,9 +17,9 @@ bool Responder::is_whole_and_next(const Header& header) const noexcept {
   return is_next(header) && header.total == header.length;
 }
 
-void Responder::count_whole(const Header& header) noexcept {
-  expected_psn_ = (expected_psn_ + psn_count(header.total, header.mtu)) & psn_mask;
-  qp_.traffic().count_received(psn_count(header.length, header.mtu), header.length);
+void Responder::count_whole(std::uint32_t psns, std::uint32_t packets, std::uint32_t bytes) noexcept {
+  expected_psn_ = (expected_psn_ + psns) & psn_mask;
+  qp_.traffic().count_received(packets, bytes);
   has_receive_to_announce_ = false;
 }
 
@@ -75,7 +75,8 @@ bool Responder::receive_fast(const Packet& packet) noexcept {
   const bool has_immediate = header.has(Header::with_immediate);
   const std::uint16_t ticket = is_checked ? queue.next_ticket() : 0;
   queue.drop_front();
-  count_whole(header);
+  const std::uint32_t packets = psn_count(length, header.mtu);
+  count_whole(packets, packets, length);
   cq.prepare(queue.slots_in_use(), 1, ticket) = {.wr_id = receive.id,
                                                  .opcode = IBV_WC_RECV,
                                                  .byte_len = length,
@@ -100,7 +101,8 @@ bool Responder::receive_fast(const Packet& packet) noexcept {
   if (!to || to.mapping != nullptr) return receive_general(packet);
 
   write_in_order(to, packet.payload, nullptr);
-  count_whole(header);
+  const std::uint32_t packets = psn_count(length, header.mtu);
+  count_whole(packets, packets, length);
   qp_.engine().note_traffic();
   acknowledge_fast(packet);
 }
@@ -118,9 +120,10 @@ bool Responder::receive_fast(const Packet& packet) noexcept {
   const Header response = responses_.header_of({.is_read = true, .psn = header.psn, .total = header.total});
   if (path == nullptr || path->admit(qp_, response) != path) return receive_general(packet);
 
-  count_whole(header);
+  const std::uint32_t packets = psn_count(header.total, header.mtu);
+  count_whole(packets, 1, 0);
   qp_.engine().note_traffic();
-  qp_.traffic().count_sent(psn_count(header.total, header.mtu), header.total);
+  qp_.traffic().count_sent(packets, header.total);
   path->commit(response, from.data);
 }
 

@@ -71,6 +71,7 @@ class Link {
   /// Queues a sender although there is room. Only for a caller that is sure to call `resume_senders`.
   void defer(Sender& sender) noexcept;
 
+  [[nodiscard]] const void* next_slot() const noexcept { return writer_.next_slot(); }
   [[nodiscard]] std::byte* payload(std::uint32_t length) noexcept { return writer_.payload(length); }
 
   /// True if the next payload should be left to `store`, and not be put into `payload` by the caller.

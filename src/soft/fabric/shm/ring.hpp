@@ -99,6 +99,10 @@ class RingWriter {
     return fits(length);
   }
 
+  [[nodiscard]] const void* next_slot() const noexcept {
+    return &memory_.slots[slots_written_ % RingMemory::slot_count];
+  }
+
   /// Where the next packet's payload goes.
   [[nodiscard]] std::byte* payload(std::uint32_t length) noexcept {
     return memory_.payload(slots_written_, bulk_written_, length);
@@ -164,8 +168,7 @@ class RingWriter {
   static constexpr std::uint32_t slots_claimed_at_once = 8;
 
   /// Taking a slot's cache line from the reader's core is most of a small packet's cost. Stores that follow
-  /// each other closely wait for their lines together, so this writes to several later slots. A prefetch
-  /// would not do: on AMD's CPUs it leaves alone a line that both cores have.
+  /// each other closely wait for their lines together, so this writes to several later slots.
   void claim_cache_lines() noexcept {
     const std::uint32_t first = slots_written_ + slots_claimed_at_once;
     const auto are_free = [&] {

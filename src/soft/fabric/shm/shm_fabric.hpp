@@ -66,6 +66,16 @@ class ShmFabric final : public Fabric {
   /// it did.
   unsigned progress(unsigned budget) noexcept;
 
+  /// Call it first in a post, which is probably a reply to the latest packet: the slot for that then comes
+  /// from the peer's core while the request is checked. Much earlier, the peer's polls would take it back.
+  /// Needs no lock.
+  void prefetch_reply_slot() noexcept {
+    if (const void* slot = reply_slot_.load(std::memory_order_relaxed)) {
+      prefetch_for_writing(slot);
+      reply_slot_.store(nullptr, std::memory_order_relaxed);
+    }
+  }
+
   /// A poller will be back, so it leaves the ACKs that a reply is about to piggyback.
   enum class Caller : bool { poller, other };
   /// Reads all that has come, and exchanges the delayed ACKs.
@@ -120,6 +130,7 @@ class ShmFabric final : public Fabric {
   void accept_links();
   void take_up_offer(int descriptor);
   [[gnu::noinline]] void deliver_other(Link& link, const Packet& packet) noexcept;
+  inline void expect_reply_to(const Link& link) noexcept;
   void take_delayed_acks(Caller caller) noexcept;
   void mark_polling(bool polling) noexcept;
 
@@ -127,6 +138,7 @@ class ShmFabric final : public Fabric {
   /// Two processes that connect at once have two links. Both are read, but only the one in `routes_` is
   /// written, which keeps packets in order.
   std::vector<std::unique_ptr<ShmPath>> links_;
+  std::atomic<const void*> reply_slot_ = nullptr;  ///< only a hint, which may outlive its link
   unsigned read_since_transmit_ = 0;
   unsigned responses_read_ = 0;
   bool has_request_for_data_ = false;

@@ -11,6 +11,11 @@ constexpr Time accept_retry = 100 * millisecond;
 
 }  // namespace
 
+inline void ShmFabric::expect_reply_to(const Link& link) noexcept {
+  if (const ShmPath* route = routes_[link.peer_slot()])
+    reply_slot_.store(route->link().next_slot(), std::memory_order_relaxed);
+}
+
 [[gnu::flatten]] unsigned ShmFabric::progress(unsigned budget) noexcept {
   Scheduler& scheduler = engine_.scheduler();
   unsigned work = 0;
@@ -18,7 +23,10 @@ constexpr Time accept_retry = 100 * millisecond;
   for (std::size_t index = 0; index < links_.size(); ++index) {  // NOLINT(modernize-loop-convert)
     ShmPath& path = *links_[index];
     Link& link = path.link();
-    if (link.send_delayed_ack(false)) link.flush();
+    if (link.send_delayed_ack(false)) {
+      link.flush();
+      expect_reply_to(link);
+    }
     const unsigned packets = link.read(budget, [&](const Packet& packet) {
       const PacketType type = packet.header.type;
       if (type > PacketType::write && type != PacketType::acknowledge) [[unlikely]] {
@@ -27,6 +35,7 @@ constexpr Time accept_retry = 100 * millisecond;
       engine_.receive(packet);
     });
     if (packets != 0) {
+      expect_reply_to(link);
       read_since_transmit_ = packets + (scheduler.take_transmitted() ? 0 : read_since_transmit_);
       caught_up_with_stream_ =
           read_since_transmit_ >= packets_of_a_stream && packets < budget && !link.peer_waits();

@@ -95,6 +95,7 @@ template <ibv_wr_opcode opcode>
 }
 
 int post_send(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** bad) {
+  Runtime::get().fabric().prefetch_reply_slot();
   if (Qp& target = QpHandle::target_of(qp); request != nullptr && request->next == nullptr &&
                                             request->num_sge == 1 && target.type() == IBV_QPT_RC &&
                                             !are_faults_in_use()) {

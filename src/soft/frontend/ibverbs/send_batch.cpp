@@ -150,6 +150,7 @@ void end_batch(ibv_qp_ex* qp) {
 
 [[gnu::flatten]] int post_all_or_none(ibv_qp_ex* handle) noexcept {
   constexpr const char* call = "ibv_wr_complete";
+  Runtime::get().fabric().prefetch_reply_slot();
   if (const int error = injected_error(handle->qp_base.context, call)) return error;
   Qp& qp = *QpHandle::of(handle).qp;
   const SendBatch& batch = batch_of(handle);
