@@ -31,7 +31,7 @@ set_tests_properties(mlx5_profile PROPERTIES TIMEOUT 600 ENVIRONMENT "VERBSMITH_
 set_tests_properties(rules ethernet profile simulation mlx5_profile PROPERTIES LABELS soft)
 add_subdirectory(scripted_mlx5)
 
-verbsmith_tests(soft verbsmith verbsmith_support)
+verbsmith_tests(soft verbsmith ${soft_layers})
 set_tests_properties(soft PROPERTIES LABELS soft ENVIRONMENT VERBSMITH_DRIVER=soft)
 verbsmith_tests(cm verbsmith)
 if(NOT BUILD_SHARED_LIBS)  # which hides the driver's table

@@ -16,6 +16,8 @@ namespace {
   asm volatile("");  // or the compiler would turn the loops around this back into memcpy
 }
 
+}  // namespace
+
 // Loads run ahead by themselves, but stores wait for their lines in turn. Nothing beyond the payload is
 // fetched, since the other side of a ring may be at work there.
 [[gnu::target("avx2")]] void copy_prefetching(std::byte* to, const std::byte* from,
@@ -30,8 +32,6 @@ namespace {
   for (; done + cache_line < length; done += cache_line) copy_line(to + done, from + done);
   copy_line(to + length - cache_line, from + length - cache_line);
 }
-
-}  // namespace
 #endif
 
 // For these lengths glibc may use `rep movsb`. On AMD's processors that runs at a third of its speed

@@ -16,6 +16,12 @@ inline constexpr std::size_t long_payload = 2048;
 /// As memmove, for at least `long_payload` bytes.
 void copy_long(std::byte* to, const std::byte* from, std::size_t length) noexcept;
 
+#if defined(__x86_64__)
+/// What `copy_long` uses on AMD's processors, if the two do not overlap.
+[[gnu::target("avx2")]] void copy_prefetching(std::byte* to, const std::byte* from,
+                                              std::size_t length) noexcept;
+#endif
+
 /// As memcpy to the start of a cache line, but past the caches where the processor can do that.
 void copy_non_temporally(std::byte* to, const std::byte* from, std::size_t length) noexcept;
 

@@ -31,6 +31,24 @@ TEST(PayloadCopy, ActsAsMemmoveAtAnyLengthAlignmentAndOverlap) {
   }
 }
 
+#if defined(__x86_64__)
+TEST(PrefetchingCopy, MovesExactlyItsBytesBetweenAnyAddresses) {
+  if (!__builtin_cpu_supports("avx2")) GTEST_SKIP() << "the processor lacks AVX2";
+  std::mt19937 random(1);
+  std::vector<std::byte> source(3 * long_payload);
+  std::ranges::generate(source, [&] { return static_cast<std::byte>(random()); });
+  for (std::size_t length = long_payload; length < 2 * long_payload; length += 7) {
+    const std::byte* from = &source[random() % cache_line];
+    const std::size_t to = random() % cache_line;
+    std::vector<std::byte> actual(source.size());
+    std::vector expected = actual;
+    copy_prefetching(&actual[to], from, length);
+    std::memcpy(&expected[to], from, length);
+    ASSERT_EQ(std::memcmp(actual.data(), expected.data(), actual.size()), 0) << length << " bytes to " << to;
+  }
+}
+#endif
+
 TEST(NonTemporalCopy, MovesExactlyItsBytesFromAnyAddress) {
   std::array<std::uint8_t, 256> source{};
   std::iota(source.begin(), source.end(), 1);

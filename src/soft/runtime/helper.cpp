@@ -60,14 +60,17 @@ bool Helper::serve(std::span<const int> readable, bool timer_expired) noexcept {
     if (guard.is_nested() || retired_) return false;
     // The poller may have been in one long poll all this tick.
     left_to_poller = left_to_poller || leaves_tick();
-    if (!serve_engine(readable, timer_expired && !left_to_poller)) return false;
-    if (left_to_poller) runtime_.management().update_snapshot();
     control = runtime_.control_plane();
+    if (control && std::ranges::count(readable, control->descriptor().number()) == 0) control.reset();
+    // No other thread hears of the connection manager's event.
+    if (!serve_engine(readable, timer_expired && !left_to_poller, control ? millisecond : longest_spin))
+      return false;
+    if (left_to_poller) runtime_.management().update_snapshot();
     if (!is_answering_) request = fabric_.take_request();
     if (request) is_answering_ = true;
   }
   // The connection manager takes its own lock before the engine's, so it is served with ours released.
-  if (control && std::ranges::count(readable, control->descriptor().number()) != 0) {
+  if (control) {
     control->serve();
     errno_result([&] { watch_once(control->descriptor().get()); });
   }
@@ -85,14 +88,14 @@ void Helper::answer_requests(Descriptor request) noexcept {
   }
 }
 
-// False if it is time to stop.
-bool Helper::serve_engine(std::span<const int> readable, bool runs_tick) noexcept {
+// False if it is time to stop. It spins for no more than `longest`.
+bool Helper::serve_engine(std::span<const int> readable, bool runs_tick, Time longest) noexcept {
   // The rings come before the sockets, since a peer is waiting. If the application polls, they are read only
   // once, in `work`: a second reading would send the ACK that the application's reply should piggyback.
   const unsigned packets = fabric_.is_marked_polling() ? 0 : read_links();
   for (const int descriptor : readable) errno_result([&] { fabric_.on_readable(descriptor); });
   if (runs_tick) tick();
-  work(packets);
+  work(packets, longest);
   if (retired_) return false;
   if (runtime_.engine().scheduler().is_ticking() && period_ != policy_.tick_period()) start_ticking();
   if (!is_stopping()) return true;
@@ -141,15 +144,15 @@ unsigned Helper::read_links() noexcept {
   return packets;
 }
 
-void Helper::work(unsigned packets) noexcept {
+void Helper::work(unsigned packets, Time longest) noexcept {
   // The other thread is at it, and takes in everything before it sleeps.
   if (policy_.set_helper_at_work(true)) return;
   packets += fabric_.progress(Link::whole_ring);
   if (runtime_.has_napping_pollers()) {
     // Spinning would keep the pollers that are about to be woken from the CPU.
   } else if (packets >= packets_of_a_burst) {
-    spin();
-  } else if (expects_another_request() && !spin()) {
+    spin(longest);
+  } else if (expects_another_request() && !spin(longest)) {
     requests_to_sleep_through_ = requests_after_a_miss;
   }
   if (fabric_.take_request_for_data()) last_request_for_data_ = read_clock();
@@ -169,10 +172,10 @@ bool Helper::expects_another_request() noexcept {
 }
 
 // Spins while packets keep coming. False if nothing came.
-bool Helper::spin() noexcept {
+bool Helper::spin(Time longest) noexcept {
   const Time start = read_clock();
   Time last_work = start;
-  while (!policy_.is_polling()) {
+  while (!policy_.is_polling() && !runtime_.has_napping_pollers()) {
     runtime_.unlocked([&] {
       runtime_.lock().give_way();
       spin_pause();
@@ -180,7 +183,7 @@ bool Helper::spin() noexcept {
     const unsigned more = fabric_.progress(Link::whole_ring);
     const Time now = read_clock();
     if (more != 0) last_work = now;
-    if (now - last_work > spin_time || is_stopping() || now - start > longest_spin) break;
+    if (now - last_work > spin_time || is_stopping() || now - start > longest) break;
     if (now >= next_forestalling_ && runtime_.engine().scheduler().is_ticking() && forestall_tick())
       runtime_.run_timers();
   }

@@ -24,15 +24,15 @@ class Helper final : public Reactor {
 
  private:
   bool serve(std::span<const int> readable, bool timer_expired) noexcept override;
-  bool serve_engine(std::span<const int> readable, bool runs_tick) noexcept;
+  bool serve_engine(std::span<const int> readable, bool runs_tick, Time longest) noexcept;
   bool leave_tick_to_poller() noexcept;
   bool skip_idle_tick() noexcept;
   void tick() noexcept;
   void answer_requests(Descriptor request) noexcept;
   unsigned read_links() noexcept;
-  void work(unsigned packets) noexcept;
+  void work(unsigned packets, Time longest) noexcept;
   bool expects_another_request() noexcept;
-  bool spin() noexcept;
+  bool spin(Time longest) noexcept;
 
   Runtime& runtime_;
   ShmFabric& fabric_;

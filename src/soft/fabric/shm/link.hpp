@@ -17,6 +17,7 @@
 #include "soft/os/clock.hpp"
 #include "soft/os/cpu.hpp"
 #include "soft/os/descriptor.hpp"
+#include "soft/race_detector.hpp"
 #include "soft/time.hpp"
 #include "support/payload_copy.hpp"
 
@@ -82,6 +83,7 @@ class Link {
   void store(Bytes payload) noexcept {
     std::byte* const place = writer_.payload(payload.size());
     if (payload.size() >= StoreChoice::shortest) return store_long(place, payload);
+    const race_detector::Dma dma;
     if (payload.data() != place) support::copy_bytes(place, payload.data(), payload.size());
   }
 

@@ -25,8 +25,8 @@ class Patience {
   void note_packet(bool is_write) noexcept { checks_ = is_write ? 0 : checks_before_taking_ack; }
   void note_doorbell(Time now) noexcept { last_doorbell_ = now; }
 
-  /// Call it once at each check. Other programs only lose by this wait, so each one in a row that runs out
-  /// doubles the number of waits that are skipped.
+  /// Call it once at each check. A program that sends no reply only loses by this wait, so each one in a row
+  /// that runs out doubles the number of waits that are skipped.
   [[nodiscard]] bool leaves_ack(bool is_ack_delayed) noexcept {
     if (checks_ == checks_before_taking_ack || (checks_ == 0 && !begin_waiting())) return false;
     if (++checks_ != checks_before_taking_ack) return true;

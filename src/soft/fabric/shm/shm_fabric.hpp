@@ -76,7 +76,7 @@ class ShmFabric final : public Fabric {
     }
   }
 
-  /// A poller will be back, so it leaves the ACKs that a reply is about to piggyback.
+  /// A poller will be back, so it keeps the ACKs that its reply is about to piggyback.
   enum class Caller : bool { poller, other };
   /// Reads all that has come, and exchanges the delayed ACKs.
   void catch_up(Caller caller) noexcept;
@@ -131,7 +131,7 @@ class ShmFabric final : public Fabric {
   void take_up_offer(int descriptor);
   [[gnu::noinline]] void deliver_other(Link& link, const Packet& packet) noexcept;
   inline void expect_reply_to(const Link& link) noexcept;
-  void take_delayed_acks(Caller caller) noexcept;
+  void take_delayed_acks(bool is_patient) noexcept;
   void mark_polling(bool polling) noexcept;
 
   Engine& engine_;

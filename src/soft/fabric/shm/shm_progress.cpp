@@ -61,10 +61,10 @@ void ShmFabric::deliver_other(Link& link, const Packet& packet) noexcept {
     engine_.scheduler().settle();
 }
 
-void ShmFabric::take_delayed_acks(Caller caller) noexcept {
+void ShmFabric::take_delayed_acks(bool is_patient) noexcept {
   for (std::size_t index = 0; index < links_.size(); ++index) {  // NOLINT(modernize-loop-convert): as above
     Link& link = links_[index]->link();
-    if (caller == Caller::poller && link.awaits_reply()) continue;
+    if (is_patient && link.awaits_reply()) continue;
     if (const auto ack = link.take_delayed_ack()) {
       progress(Link::whole_ring);
       engine_.receive({ack.header(), {}});
@@ -75,7 +75,7 @@ void ShmFabric::take_delayed_acks(Caller caller) noexcept {
 
 void ShmFabric::catch_up(Caller caller) noexcept {
   progress(Link::whole_ring);
-  take_delayed_acks(caller);
+  take_delayed_acks(false);
   for (const auto& path : links_) {
     if (caller == Caller::poller && path->link().delays_awaited_ack()) continue;
     if (path->link().send_delayed_ack(true)) path->flush();
@@ -115,7 +115,7 @@ void ShmFabric::prepare_to_sleep() noexcept {
 }
 
 void ShmFabric::check_peers() noexcept {
-  take_delayed_acks(Caller::poller);
+  take_delayed_acks(true);
   for (const auto& path : links_) path->link().check_peer();
 }
 

@@ -19,7 +19,7 @@ class StoreChoice {
     // They must gain much, since the reader then has to fetch from memory.
     const bool are_favoured = non_temporal_ != 0 && non_temporal_ + non_temporal_ / 2 < ordinary_;
     if (are_favoured) return payloads_ % payloads_a_trial != 0;
-    // Their cost does not depend on where the cores are, so once known it seldom needs another trial.
+    // Non-temporal stores cost the same wherever the cores are, so once timed they seldom need another trial.
     return payloads_ % (payloads_ < rare_trials ? payloads_a_trial : rare_trials) == 0;
   }
 
