@@ -12,7 +12,8 @@ using OpcodeKind = rules::Opcode::Kind;
 void Responder::begin() noexcept {
   expected_psn_ = qp_.attributes().rq_psn;
   received_ = 0;
-  established_ = has_fast_path_ = has_sent_nak_ = false;
+  established_ = has_sent_nak_ = false;
+  fast_path_ = FastPath::none;
   resumed_psn_.reset();
   responses_.forget_atomics();
 }
@@ -36,7 +37,8 @@ void Responder::receive_general(const Packet& packet) noexcept {
           qp_.number(), header.source);
     }
     established_ = true;
-    has_fast_path_ = service_ == Service::reliable && !qp_.counters().any() && qp_.engine().has_fast_paths();
+    if (service_ == Service::reliable && !qp_.counters().any() && qp_.engine().has_fast_paths())
+      fast_path_ = qp_.engine().checker() != nullptr ? FastPath::checked : FastPath::plain;
     if (qp_.state() == IBV_QPS_RTR) qp_.raise(IBV_EVENT_COMM_EST);
   }
   // When the packet is sent again, the PSNs have gone on from it.

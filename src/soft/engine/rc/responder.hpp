@@ -37,6 +37,9 @@ class Responder final : private ReceiveWaiter {
     const MemoryAccess& memory;
   };
 
+  /// With a checker all memory is mapped, and only a send has a fast path for that.
+  enum class FastPath : std::uint8_t { none, plain, checked };
+
   void queue_reply(Syndrome syndrome) noexcept {
     reply_ = syndrome;
     qp_.queue_ack();
@@ -57,8 +60,7 @@ class Responder final : private ReceiveWaiter {
             .source = qp_.number()};
   }
 
-  [[nodiscard]] inline bool is_next(const Header& header) const noexcept;
-  [[nodiscard]] inline bool is_whole_and_next(const Header& header) const noexcept;
+  [[nodiscard]] inline bool is_next(const Header& header, FastPath kind = FastPath::plain) const noexcept;
   inline void count_whole(std::uint32_t psns, std::uint32_t packets, std::uint32_t bytes) noexcept;
   inline void acknowledge_fast(const Packet& packet) noexcept;
   [[gnu::noinline]] void receive_write(const Packet& packet) noexcept;
@@ -106,8 +108,8 @@ class Responder final : private ReceiveWaiter {
   std::uint32_t total_ = 0;                   ///< of the message in progress
   std::optional<std::uint32_t> resumed_psn_;  ///< see Header::resumes
   bool established_ = false;
-  bool has_fast_path_ = false;  ///< once it is established
-  bool has_sent_nak_ = false;   ///< after one NAK, what was sent behind that packet is dropped in silence
+  FastPath fast_path_ = FastPath::none;  ///< once it is established
+  bool has_sent_nak_ = false;  ///< after one NAK, what was sent behind that packet is dropped in silence
   bool has_receive_to_announce_ = false;
   bool ack_requested_ = false;
   std::optional<Syndrome> reply_;  ///< the ACK or NAK that is yet to be sent

@@ -5,16 +5,12 @@
 
 namespace verbsmith::soft {
 
-bool Responder::is_next(const Header& header) const noexcept {
-  if (!has_fast_path_ || header.psn != expected_psn_ || header.mtu != qp_.attributes().path_mtu ||
+bool Responder::is_next(const Header& header, FastPath kind) const noexcept {
+  if (fast_path_ != kind || header.psn != expected_psn_ || header.mtu != qp_.attributes().path_mtu ||
       (header.offset | received_) != 0 || has_sent_nak_) [[unlikely]] {
     return false;
   }
   return true;
-}
-
-bool Responder::is_whole_and_next(const Header& header) const noexcept {
-  return is_next(header) && header.total == header.length;
 }
 
 void Responder::count_whole(std::uint32_t psns, std::uint32_t packets, std::uint32_t bytes) noexcept {
@@ -36,8 +32,9 @@ template <bool is_checked>
 bool Responder::receive_fast(const Packet& packet) noexcept {
   const Header& header = packet.header;
   const std::uint32_t length = header.length;
-  if (header.type != PacketType::send || !is_whole_and_next(header) ||
-      header.has(Header::with_invalidate | Header::single_copy) || inbound_.is_claimed()) [[unlikely]] {
+  if (header.type != PacketType::send || !is_next(header, is_checked ? FastPath::checked : FastPath::plain) ||
+      header.total != length || header.has(Header::with_invalidate | Header::single_copy) ||
+      inbound_.is_claimed()) [[unlikely]] {
     return false;
   }
   Srq* srq = qp_.srq();
@@ -56,7 +53,6 @@ bool Responder::receive_fast(const Packet& packet) noexcept {
   }
   const Extent to = queue.memory_access().local({entry.addr, length, entry.lkey}, IBV_ACCESS_LOCAL_WRITE);
   if (!to || (to.mapping != nullptr) != is_checked) [[unlikely]] {
-    if constexpr (!is_checked) return to && queue.check() != nullptr && receive_checked(packet);
     return false;
   }
   if (FaultInjector* faults = qp_.engine().faults(); faults != nullptr && faults->forces_rnr_nak(qp_))
@@ -92,7 +88,7 @@ bool Responder::receive_fast(const Packet& packet) noexcept {
 [[gnu::flatten]] void Responder::receive_write(const Packet& packet) noexcept {
   const Header& header = packet.header;
   const std::uint32_t length = header.length;
-  const bool is_plain = is_whole_and_next(header) && length != 0 &&
+  const bool is_plain = is_next(header) && header.total == length && length != 0 &&
                         !header.has(Header::with_immediate | Header::single_copy) &&
                         allows(IBV_ACCESS_REMOTE_WRITE);
   const Extent to = is_plain ? qp_.memory_access().remote(header.key, qp_.number(), IBV_ACCESS_REMOTE_WRITE,
@@ -132,7 +128,7 @@ bool Responder::receive_fast(const Packet& packet) noexcept {
 }
 
 [[gnu::flatten]] void Responder::receive_other(const Packet& packet) noexcept {
-  if (receive_fast<false>(packet)) return;
+  if (receive_fast<false>(packet) || (fast_path_ == FastPath::checked && receive_checked(packet))) return;
   packet.header.type == PacketType::read ? receive_read(packet) : receive_general(packet);
 }
 
