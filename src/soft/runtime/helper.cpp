@@ -30,8 +30,8 @@ void Helper::start_ticking() noexcept {
 
 bool Helper::forestall_tick() noexcept {
   const Time now = read_clock();
-  // Only the helper renews the snapshot.
-  if (now < next_forestalling_ || runtime_.management().is_snapshot_due()) return false;
+  // Only the helper renews the snapshot, and the timer is what wakes it to stop.
+  if (now < next_forestalling_ || is_stopping() || runtime_.management().is_snapshot_due()) return false;
   const Time period =
       ++polled_ticks_ < ticks_before_slowing ? period_.load() : std::max(period_.load(), slow_tick);
   next_forestalling_ = now + period - period / 4;
