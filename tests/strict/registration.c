@@ -110,7 +110,10 @@ MISTAKE("stale-registration", read_of_a_stale_region) { reach_stale_target(IBV_W
 MISTAKE("stale-registration", atomic_on_a_stale_region) { reach_stale_target(IBV_WR_ATOMIC_CMP_AND_SWP); }
 
 static void unmap_and_wait(void) {
-  if (!fixed) munmap(rig.there->addr, rig.there->length);
+  // A hole could take the mapping of a link that is just being accepted, and the write would then destroy
+  // that.
+  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
+  if (!fixed) MUST(mmap(rig.there->addr, rig.there->length, PROT_NONE, flags, -1, 0) == rig.there->addr);
   meet();
   meet();
 }

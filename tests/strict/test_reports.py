@@ -183,8 +183,13 @@ def test_no_order_of_bytes_is_promised(cases, strictly, device):
 
 
 def test_last_byte_says_nothing_of_the_others(cases, strictly):
-    status, torn, _ = strictly(cases, "count_torn_writes")
-    assert status == 0 and int(torn) > 0
+    def count_torn_writes():
+        status, torn, _ = strictly(cases, "count_torn_writes")
+        assert status == 0
+        return int(torn)
+
+    # The watcher sees a gap only if it has a CPU just then. On a busy machine, half of the runs see none.
+    assert any(count_torn_writes() > 0 for _ in range(30))
     assert strictly(cases, "count_torn_writes", flags=["--strict-off", "unordered-bytes"]) == (0, "0", [])
 
 
