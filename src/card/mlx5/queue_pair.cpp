@@ -135,6 +135,7 @@ bool QueuePair::take_sends() noexcept {
   if (sends_.count() == 0 || target.state() < IBV_QPS_RTS || target.is_orphaned()) return false;
   const auto posted = static_cast<std::uint16_t>(send_doorbell_.read());
   if (!note_doorbell(posted != fetched_)) return false;
+  soft::Runtime::get().fabric().prefetch_reply_slot();
   const SendQueue& queue = target.sends();
   const std::uint16_t oldest = queue.empty() ? fetched_ : EntryId::of(queue.front().id).counter;
   const std::uint32_t room = sends_.count() - static_cast<std::uint16_t>(fetched_ - oldest);
@@ -185,15 +186,15 @@ bool QueuePair::take_sends() noexcept {
   }
   if (entry.length == 0 || end != size) return false;
 
-  soft::Runtime::get().fabric().prefetch_reply_slot();
   const auto remote = is_write ? load<mlx5_wqe_raddr_seg>(block + sizeof control) : mlx5_wqe_raddr_seg{};
-  target.enqueue_send(
-      {.id = EntryId{fetched_++, static_cast<std::uint8_t>(opcode), true, target.user_index()}.packed(),
-       .opcode = is_write ? IBV_WR_RDMA_WRITE : IBV_WR_SEND,
-       .flags = flags_of(control),
-       .entries = {&entry, 1},
-       .remote_address = be64toh(remote.raddr),
-       .remote_key = be32toh(remote.rkey)});
+  WorkRequest& request = fast_request_;
+  request.id = EntryId{fetched_++, static_cast<std::uint8_t>(opcode), true, target.user_index()}.packed();
+  request.opcode = is_write ? IBV_WR_RDMA_WRITE : IBV_WR_SEND;
+  request.flags = flags_of(control);
+  request.entries = {&entry, 1};
+  request.remote_address = be64toh(remote.raddr);
+  request.remote_key = be32toh(remote.rkey);
+  target.enqueue_send(request);
   return true;
 }
 

@@ -61,6 +61,7 @@ class QueuePair : public CardQp, private ReceiveSource, private LocalWork {
   std::shared_ptr<Region> send_region_;
   std::optional<SendDecoder> decoder_;
   ReceiveRing receives_;
+  WorkRequest fast_request_;         ///< kept, since a new one is cleared with a slow string instruction
   bool has_noted_receives_ = false;  ///< and not fetched them yet
 };
 
