@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <stdexcept>
 #include <utility>
 
 namespace verbsmith::detail {
@@ -42,7 +43,13 @@ TEST(SpinPolicy, AWaitThatHasExpiredNeitherPollsNorBacksOff) {
 
 TEST(SpinPolicy, EndlessProgressStillLetsTheCallerSeeSignals) {
   SpinPolicy policy;
-  EXPECT_FALSE(policy.spin(Wait::forever(), [] { return Polled::progress; }));
+  const Wait wait =
+      Wait(std::chrono::seconds(30)).on_signal([](void*) { throw std::domain_error("a signal"); }).started();
+  // A spin also ends if the thread is preempted for long.
+  const auto spin_on = [&] {
+    while (!wait.expired()) static_cast<void>(policy.spin(wait, [] { return Polled::progress; }));
+  };
+  EXPECT_THROW(spin_on(), std::domain_error);
 }
 
 }  // namespace
