@@ -24,11 +24,9 @@ Placed = list[tuple[bool | None, float]]
 
 
 def interleave_placed(bench: Bench, rounds: int, *measurements: Callable[[], float]) -> list[Placed]:
-    is_near = bench.meters.are_cpus_near
-
     def placed(measure: Callable[[], float]) -> tuple[bool | None, float]:
-        before, result = is_near(), measure()
-        return before if is_near() == before else None, result
+        before, result = bench.meters.are_cpus_near(), measure()
+        return before if bench.meters.are_cpus_near() == before else None, result
 
     return interleave(rounds, *(partial(placed, measure) for measure in measurements))
 

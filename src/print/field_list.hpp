@@ -13,7 +13,7 @@ struct Hex {
   std::uint64_t value;
 };
 
-/// Nothing here is hot, and inlining it for every member would triple the time to compile.
+/// Nothing here is hot, and inlining it for every member would double the time to compile.
 class FieldList {
  public:
   template <typename Value>

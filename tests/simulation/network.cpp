@@ -103,6 +103,9 @@ void SimulatedPath::revoke(std::uint32_t requester, std::uint32_t key) {
   }
 }
 
+// A dead host's senders are never called again, and a fault rule's delay line outlives its QPs.
+bool SimulatedPath::is_idle() const { return in_flight_.empty() && (waiting_.empty() || from_.is_dead()); }
+
 bool SimulatedPath::befalls(unsigned percent, const char* mishap) {
   unsigned& left = from_.network.conditions.mishaps;
   if (left == 0 || !from_.world.random.percent(percent)) return false;
@@ -216,7 +219,7 @@ void Host::check_nothing_is_left() {
   }
   require(engine.qps().count() == 0, "destroying gives each QP number back");
   require(is_dead_ || !engine.has_timers(), "no timer outlives the traffic");
-  require(is_dead_ || std::ranges::all_of(remote_, &SimulatedPath::is_idle), "no sender is left waiting");
+  require(std::ranges::all_of(remote_, &SimulatedPath::is_idle), "no sender is left waiting");
 }
 
 }  // namespace verbsmith::simulation

@@ -66,7 +66,7 @@ class SimulatedPath final : public soft::Path {
   void revoke_single_copies(std::uint32_t requester) noexcept override { revoke(requester, 0); }
 
   void revoke(std::uint32_t requester, std::uint32_t key);
-  [[nodiscard]] bool is_idle() const { return in_flight_.empty() && waiting_.empty(); }
+  [[nodiscard]] bool is_idle() const;
 
  private:
   struct Flight final : soft::RemotePayload {

@@ -44,6 +44,7 @@ const std::byte* Responses::payload_of(const Response& response, Path& path, Hea
                                     response.address + response.offset, rest);
   if (!extent) return nullptr;
   const bool is_in_place = lies_in_place(extent, rest);
+  // The fast path does not ask the path about a short response either.
   const bool may_stay = is_in_place && rest >= min_single_copy;
   if (const std::uint32_t size = may_stay ? path.single_copy_size(header, rest, rest) : 0) {
     header.flags = Header::single_copy;
